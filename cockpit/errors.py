@@ -37,3 +37,7 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 class Paused(CockpitError):
     """The run cannot go on for now, through no fault of the job."""
+
+
+class NotFinite(Paused):
+    """The numbers have broken down, so the weights in memory must not be saved."""

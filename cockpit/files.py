@@ -13,6 +13,7 @@ from typing import IO, Any, Protocol
 from cockpit.errors import InputError
 
 MAX_LINE = 16_000_000
+MAX_DEPTH = 64
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 
 
@@ -46,6 +47,17 @@ def _read(file: Openable, next_piece: Callable[[IO[str]], str]) -> Iterator[str]
         raise InputError(f"Cannot read {file}: {error.strerror or error}.") from error
 
 
+def is_too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        if not (
+            level := [v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)]
+        ):
+            return False
+        level = [inner for container in level for inner in container]
+    return True
+
+
 def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads("".join(line for _, line in numbered_lines(path)))
@@ -53,9 +65,10 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not valid TOML: {error}.") from error
 
 
-def write_atomically(path: Path, text: str) -> None:
+def write_atomically(path: Path, text: str, mode: int = 0o666) -> None:
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     try:
+        draft.touch(mode)
         draft.write_text(text, encoding="utf-8")
         draft.replace(path)
     finally:

@@ -1,6 +1,7 @@
 """Text and numbers made fit for a terminal."""
 
 import math
+import os
 import re
 
 # Sequences cut off at the end match too, so text that arrives in pieces never shows half of one.
@@ -10,11 +11,20 @@ _ESCAPES = re.compile(
     r"|\x1b[ -/]*(?:[0-~]|\Z)"
     r"|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 )
+_SECRET_NAME = re.compile(r"(TOKEN|KEY|SECRET|PASSWORD|WEBHOOK)(_|$)")
 
 
 def plain(text: str) -> str:
     """`text` without anything that a terminal would obey, apart from line breaks and tabs."""
     return _ESCAPES.sub("", text)
+
+
+def without_secrets(text: str) -> str:
+    """An exception may quote a key that the user's code took from the environment."""
+    for name, value in os.environ.items():
+        if len(value) >= 8 and _SECRET_NAME.search(name):
+            text = text.replace(value, "***")
+    return text
 
 
 def one_line(text: str, limit: int = 400) -> str:

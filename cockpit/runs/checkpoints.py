@@ -4,6 +4,7 @@ import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from cockpit.files import read_json, write_json
 
@@ -34,16 +35,37 @@ class Checkpoints:
     def last_step(self) -> int:
         return max(self.complete(), default=0)
 
-    def publish(self, step: int, *, requested: bool, keep: int) -> None:
+    def marker(self, step: int) -> dict[str, Any]:
+        return read_json(self.folder / f"checkpoint-{step}" / MARKER) or {}
+
+    def amend(self, step: int, **details: Any) -> None:
+        write_json(self.folder / f"checkpoint-{step}" / MARKER, self.marker(step) | details)
+
+    def best_by_measure(self) -> dict[str, tuple[float, int]]:
+        """Merit and step. The measure changes with reward weights and stages; the newest is last."""
+        best: dict[str, tuple[float, int]] = {}
+        for step in self.complete():
+            if merit := self.marker(step).get("merit"):
+                measure, value = merit
+                best[measure] = max(best.pop(measure, (value, step)), (value, step))
+        return best
+
+    def best(self) -> int | None:
+        return next((step for _, step in reversed(self.best_by_measure().values())), None)
+
+    def publish(self, step: int, keep: int, **details: Any) -> None:
         draft, target = self.drafts / f"checkpoint-{step}", self.folder / f"checkpoint-{step}"
-        write_json(draft / MARKER, {"step": step, "requested": requested})
+        write_json(draft / MARKER, {"step": step, **details})
         # Older checkpoints are about to go, so this one must survive a power cut.
         for file in filter(Path.is_file, draft.rglob("*")):
             with file.open("rb") as opened:
                 os.fsync(opened.fileno())
         shutil.rmtree(target, ignore_errors=True)
         draft.rename(target)
-        automatic = [path for path in self.complete().values() if not read_json(path / MARKER)["requested"]]
-        for old in automatic[:-keep]:
-            (old / MARKER).unlink()
-            shutil.rmtree(old)
+        best = {step for _, step in self.best_by_measure().values()}
+        automatic = [
+            (old, path) for old, path in self.complete().items() if not self.marker(old)["requested"]
+        ]
+        for old, path in automatic[:-keep]:
+            if old not in best:
+                shutil.rmtree(path.rename(self.drafts / "pruned"))  # a kill leaves no half of it in sight

@@ -1,10 +1,14 @@
 """The layout of one run's folder."""
 
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from cockpit.errors import CockpitError
+from cockpit.errors import CockpitError, InputError
 from cockpit.files import read_json, read_toml, write_json
 from cockpit.runs import lock
 from cockpit.runs.checkpoints import Checkpoints
@@ -51,6 +55,18 @@ class Run:
         return Records(self.folder / "rollouts.jsonl")
 
     @property
+    def extremes(self) -> Records:
+        return Records(self.folder / "extremes.jsonl")
+
+    @property
+    def events(self) -> Records:
+        return Records(self.folder / "events.jsonl")
+
+    @property
+    def state_file(self) -> Path:
+        return self.folder / "state.json"
+
+    @property
     def checkpoints(self) -> Checkpoints:
         return Checkpoints(self.folder / "checkpoints")
 
@@ -58,22 +74,40 @@ class Run:
         return self.folder / f"eval-{moment}.json"
 
     def header(self) -> dict[str, Any]:
-        header = read_json(self.header_file)
-        if header["format"] > FORMAT:
-            raise CockpitError(f"{self.name} was written by a newer cockpit.", "Upgrade to open it.")
-        return header
+        with self._reading(self.header_file):
+            header = json.loads(self.header_file.read_bytes())
+            if header["format"] > FORMAT:
+                raise CockpitError(f"{self.name} was written by a newer cockpit.", "Upgrade to open it.")
+            return header | {"created": float(header["created"]), "directory": str(header["directory"])}
+
+    def is_script(self) -> bool:
+        """Whether the user's own script trains it, through the public callback."""
+        return self.header().get("script", False)
+
+    def require_own_trainer(self) -> None:
+        if self.is_script():
+            raise InputError(
+                f"{self.name} is trained by a script of yours, which keeps its settings and weights."
+            )
 
     def job_values(self) -> dict[str, Any]:
         return read_toml(self.job_file)
+
+    def sync(self) -> None:
+        for records in (self.metrics, self.rollouts, self.events, self.extremes):
+            if records.path.exists():
+                with records.path.open("rb") as file:
+                    os.fsync(file.fileno())
 
     def is_alive(self) -> bool:
         return lock.is_held(self.folder)
 
     def written_state(self) -> State:
-        return State(**(read_json(self.folder / "state.json") or {}))
+        with self._reading(self.state_file):
+            return State(**(read_json(self.state_file) or {}))
 
     def write_state(self, state: State) -> None:
-        write_json(self.folder / "state.json", asdict(state))
+        write_json(self.state_file, asdict(state))
 
     def state(self) -> State:
         """The written state, corrected by the lock: a killed trainer had no chance to say so."""
@@ -83,10 +117,22 @@ class Run:
             if not state.status.is_live:
                 state.status = Status.RUNNING  # it holds its device until it has exited
             return state
-        if state.status.is_live:
+        if state.status is Status.QUEUED:
+            state.status, state.cause = Status.INTERRUPTED, "It was killed while it waited in the queue."
+            state.remedy = "Resume the run to queue it again."
+        elif state.status.is_live:
             state.status = Status.INTERRUPTED
             state.cause = "The trainer was killed, by a signal, a restart or a lack of memory."
             state.remedy = "Resume the run to continue from its last checkpoint."
         state.pid = state.phase = state.progress = None
         state.activity = ""
         return state
+
+    @contextmanager
+    def _reading(self, file: Path) -> Iterator[None]:
+        try:
+            yield
+        except FileNotFoundError as error:
+            raise CockpitError(f"{self.name} has been deleted or renamed.") from error
+        except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
+            raise CockpitError(f"The run folder cannot be read: {file} is damaged.") from error

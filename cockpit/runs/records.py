@@ -3,8 +3,9 @@
 import json
 import math
 import os
+import shutil
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
@@ -26,11 +27,26 @@ def jsonable(value: Any) -> Any:
 
 def parse_record(line: bytes) -> Record | None:
     """None for a line that a crash cut short, or that is still being written."""
+    record = _parse(line) if line.endswith(b"\n") else None
+    return record if isinstance(record, dict) and isinstance(record.get("step"), int) else None
+
+
+def parse_lines(lines: Sequence[bytes]) -> list[Record]:
+    """The objects among many lines. All at once, which is several times as fast, unless one is damaged."""
+    from pydantic_core import from_json  # not for the commands that only list runs
+
     try:
-        record = json.loads(line) if line.endswith(b"\n") else None
+        values = from_json(b"[" + b",".join(lines) + b"]")
+    except ValueError:
+        values = list(map(_parse, lines))
+    return [value for value in values if isinstance(value, dict)]
+
+
+def _parse(line: bytes) -> Any:
+    try:
+        return json.loads(line)
     except (ValueError, RecursionError):
         return None
-    return record if isinstance(record, dict) and isinstance(record.get("step"), int) else None
 
 
 @dataclass(frozen=True)
@@ -58,6 +74,28 @@ class Records:
             size = file.seek(0, os.SEEK_END)
             found = [_next_record(file, size * index // count)[1] for index in range(count)]
         return list({record["step"]: record for record in found if record}.values())
+
+    def last(self) -> Record | None:
+        return self.before(None)
+
+    def before(self, step: int | None) -> Record | None:
+        """The last record of an earlier step."""
+        if not self.path.exists():
+            return None
+        with self.path.open("rb") as file:
+            end = file.seek(0, os.SEEK_END) if step is None else _offset_of(file, step)
+
+            def is_past(offset: int) -> bool:
+                start, record = _next_record(file, offset)
+                return record is None or start >= end
+
+            beyond = bisect_left(range(end), True, key=is_past)
+            return _next_record(file, beyond - 1)[1] if beyond else None
+
+    def copy_until(self, step: int, target: Path) -> None:
+        if self.path.exists():
+            shutil.copyfile(self.path, target)
+            Records(target).drop_after(step)
 
     def drop_after(self, step: int) -> None:
         """Forget the steps that a resumed run is about to repeat, and any torn last line."""

@@ -5,6 +5,7 @@ from enum import StrEnum
 
 
 class Status(StrEnum):
+    QUEUED = "queued"
     STARTING = "starting"
     RUNNING = "running"
     PAUSED = "paused"
@@ -15,7 +16,7 @@ class Status(StrEnum):
 
     @property
     def is_live(self) -> bool:
-        return self in (Status.STARTING, Status.RUNNING)
+        return self in (Status.QUEUED, Status.STARTING, Status.RUNNING)
 
 
 class Phase(StrEnum):

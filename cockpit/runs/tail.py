@@ -1,8 +1,12 @@
 """Following a file that grows, and that a resume may cut back."""
 
+import io
 from pathlib import Path
 
-_CHUNK = 4_000_000
+from cockpit.errors import InputError
+from cockpit.files import MAX_LINE
+
+_CHUNK = 250_000  # parsed in a few milliseconds, during which the screen waits
 
 
 class Tail:
@@ -11,11 +15,17 @@ class Tail:
         self._path = path
         self._offset = 0
         self._last_line = b""
+        self.unfinished = b""
+        """What follows the last whole line."""
         if last_bytes is not None and path.exists() and path.stat().st_size > last_bytes:
             with path.open("rb") as file:
                 file.seek(-last_bytes, 2)
                 file.readline()
                 self._offset = file.tell()
+
+    @property
+    def share_read(self) -> float:
+        return self._offset / max(self._path.stat().st_size, 1) if self._path.exists() else 1.0
 
     def read(self) -> tuple[list[bytes], bool]:
         """The next whole lines, and whether the file was rewritten so that they start it anew."""
@@ -25,11 +35,13 @@ class Tail:
                 rewritten = file.read(len(self._last_line)) != self._last_line
                 if rewritten:
                     self._offset, self._last_line = file.seek(0), b""
-                lines = file.readlines(_CHUNK)
+                chunk = file.read(_CHUNK) + file.readline(MAX_LINE)
         except FileNotFoundError:
             return [], False
-        if lines and not lines[-1].endswith(b"\n"):
-            lines.pop()
+        lines = io.BytesIO(chunk).readlines()
+        if lines and len(lines[-1]) >= MAX_LINE:
+            raise InputError(f"{self._path} has a line of more than {MAX_LINE:,} bytes.")
+        self.unfinished = lines.pop() if lines and not lines[-1].endswith(b"\n") else b""
         if lines:
             self._offset += sum(map(len, lines))
             self._last_line = lines[-1]

@@ -1,0 +1,129 @@
+"""Finding episodes in a run: by text, by kind and by prompt."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import groupby
+
+from cockpit.files import read_json
+from cockpit.runs.folder import Run
+from cockpit.runs.records import Record
+
+Episodes = list[Record]
+_NEAR_THE_TOP = 0.1
+
+
+def is_whole(episode: Record) -> bool:
+    """Whether it has the shape that the app shows. A damaged line may still be JSON."""
+
+    def is_score(value: object) -> bool:
+        return isinstance(value, int | float) or value in (None, "nan", "inf", "-inf")
+
+    def is_turn(turn: object) -> bool:
+        match turn:
+            case {"prompt": str(), "completion": str(), "clipped": bool()}:
+                return True
+        return False
+
+    match episode:
+        case {"group": int(), "subject": str(), "rewards": dict(parts), "turns": [_, *_] as turns}:
+            scores = [episode.get("reward", ""), episode.get("advantage", ""), *parts.values()]
+            return (
+                all(map(is_score, scores)) and episode["advantage"] is not None and all(map(is_turn, turns))
+            )
+    return False
+
+
+def episodes_at(run: Run, step: int) -> Episodes:
+    return list(filter(is_whole, run.rollouts.at(step)))
+
+
+def reward_of(episode: Record) -> float:
+    """For sorting: one without a reward comes lowest."""
+    return episode["reward"] if isinstance(episode["reward"], int | float) else -float("inf")
+
+
+def tokens_of(episode: Record) -> int:
+    return sum(turn.get("tokens", 0) for turn in episode["turns"])
+
+
+def is_invalid(episode: Record) -> bool:
+    return any(turn.get("refusal") is not None for turn in episode["turns"])
+
+
+def is_clipped(episode: Record) -> bool:
+    return any(turn["clipped"] for turn in episode["turns"])
+
+
+def prompt_of(episode: Record) -> str:
+    return episode["turns"][0]["prompt"]
+
+
+def group_of(episode: Record) -> tuple[int, int, str]:
+    return episode["step"], episode["group"], episode.get("held_out", "")
+
+
+def mentions(episode: Record, text: str) -> bool:
+    said = (turn.get(part) or "" for turn in episode["turns"] for part in ("prompt", "completion", "refusal"))
+    return text.casefold() in "\n".join(said).casefold()
+
+
+def _of_each_group(pick: Callable[..., Record]) -> Callable[[Iterable[Record]], Iterator[Record]]:
+    return lambda episodes: (pick(group, key=reward_of) for _, group in groupby(episodes, group_of))
+
+
+FILTERS: dict[str, Callable[[Iterable[Record]], Iterator[Record]]] = {
+    "all": iter,
+    "best": _of_each_group(max),
+    "worst": _of_each_group(min),
+    "invalid": lambda episodes: filter(is_invalid, episodes),
+    "clipped": lambda episodes: filter(is_clipped, episodes),
+}
+ORDERS: dict[str, Callable[[Record], tuple[float, ...]]] = {
+    "group": lambda e: (e["step"], "held_out" in e, e["group"], -reward_of(e)),
+    "lowest reward": lambda e: (reward_of(e),),
+    "highest reward": lambda e: (-reward_of(e),),
+    "advantage": lambda e: (-abs(float(e["advantage"])),),
+    "length": lambda e: (-tokens_of(e),),
+}
+
+
+def held_out(run: Run, moment: str) -> Episodes:
+    step = run.state().step if moment == "after" else 0
+    return [e | {"step": step, "held_out": moment} for e in read_json(run.evaluation_file(moment)) or []]
+
+
+def every_episode(run: Run) -> Iterator[Record]:
+    """In order of time. Outside RL, held-out rows are scores and not episodes."""
+    is_rl = "rl" in run.job_values()
+    yield from held_out(run, "before") if is_rl else ()
+    yield from filter(is_whole, run.rollouts.read())
+    yield from held_out(run, "after") if is_rl else ()
+
+
+@dataclass
+class Progress:
+    subject: str
+    prompt: str
+    verdict: str
+    """never solved, newly solved, regressed or always solved."""
+    visits: list[tuple[int, float]]
+    """Each time that it was asked: the step, and the best reward."""
+
+
+def prompt_progress(episodes: Iterable[Record]) -> tuple[list[Progress], float | None]:
+    """Every prompt, and the reward that counts as solving: the top tenth of the run's range."""
+    visits, lowest = defaultdict[tuple[str, str], list[tuple[int, float]]](list), float("inf")
+    for (step, *_), some in groupby((e for e in episodes if reward_of(e) > -float("inf")), group_of):
+        group = list(some)
+        visits[group[0]["subject"], prompt_of(group[0])].append((step, max(map(reward_of, group))))
+        lowest = min(lowest, *map(reward_of, group))
+    highest = max((best for seen in visits.values() for _, best in seen), default=lowest)
+    bar = highest - _NEAR_THE_TOP * (highest - lowest) if highest > lowest else None
+    found = []
+    for (subject, prompt), seen in visits.items():
+        solved = [bar is not None and best >= bar for _, best in seen]
+        verdict = "regressed" if not solved[-1] else "always solved" if all(solved) else "newly solved"
+        found.append(Progress(subject, prompt, verdict if any(solved) else "never solved", seen))
+    order = ["regressed", "never solved", "newly solved", "always solved"]
+    return sorted(found, key=lambda progress: (order.index(progress.verdict), -len(progress.visits))), bar

@@ -1,0 +1,57 @@
+"""What happened to a run besides its steps: changes of settings, alerts, and its forking."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from cockpit.runs.folder import Run
+from cockpit.runs.records import Record
+from cockpit.text import number
+
+LOSS_NEAR_ZERO = (
+    "A loss near 0 is normal in RL, and so is one that rises: advantages average to 0 within a group, which "
+    "leaves mostly the KL term. The gradient is not 0. Judge the run by its reward."
+)
+_SHORT_NAMES = {"train.learning_rate": "lr", "rl.beta": "KL weight", "preference.beta": "beta"}
+
+
+@dataclass
+class Alert:
+    kind: str
+    message: str
+    """The evidence, and advice where there is no remedy to apply."""
+    remedy: list[str] = field(default_factory=list)
+    """Assignments such as rl.temperature=1.1, or one request: pause or stop."""
+    step: int = 0
+    time: float = 0.0
+    active: bool = True
+
+
+def record(run: Run, step: int, event: str, **details: Any) -> None:
+    run.events.append([{"step": step, "time": time.time(), "event": event, **details}])
+
+
+def alerts_in(events: list[Record]) -> list[Alert]:
+    alerts, latest = list[Alert](), dict[str, Alert]()
+    for event in events:
+        if event["event"] in ("alert", "cleared") and (earlier := latest.pop(event["kind"], None)):
+            earlier.active = False
+        if event["event"] == "alert":
+            alerts.append(Alert(*(event[key] for key in ("kind", "message", "remedy", "step", "time"))))
+            latest[event["kind"]] = alerts[-1]
+    return alerts
+
+
+def short_name(key: str) -> str:
+    return _SHORT_NAMES.get(key) or key.removeprefix("rl.").removeprefix("train.")
+
+
+def caption(event: Record) -> str:
+    """Of a change or a fork."""
+    if event["event"] == "fork":
+        return f"forked from {event['parent']}"
+    old, new = (
+        number(v) if isinstance(v, float) else "default" if v is None else v
+        for v in (event["old"], event["new"])
+    )
+    return f"{short_name(event['key'])} {old} → {new}"

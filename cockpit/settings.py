@@ -1,0 +1,28 @@
+"""The user's config.toml, under COCKPIT_HOME."""
+
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from cockpit.files import numbered_lines, read_toml, write_atomically
+from cockpit.home import home
+
+
+def config_file() -> Path:
+    return home() / "config.toml"
+
+
+def setting(name: str) -> Any:
+    return read_toml(config_file()).get(name) if config_file().exists() else None
+
+
+def remember(name: str, value: object) -> None:
+    """The rest of the file stays as it was written."""
+    if value == setting(name):
+        return
+    file = config_file()
+    config = tomlkit.parse("".join(line for _, line in numbered_lines(file)) if file.exists() else "")
+    config[name] = value
+    file.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(file.resolve(), config.as_string(), mode=0o600)  # it may hold a webhook's secret
