@@ -1,0 +1,1 @@
+"""Plain rules that say what is wrong with a run, and on what evidence."""

@@ -1,0 +1,1 @@
+"""One rule a file: `check(seen)` gives an alert while its fault shows."""

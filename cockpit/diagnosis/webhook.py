@@ -1,0 +1,20 @@
+"""Posting alerts to the address that the user has set. It is a secret, so it is never logged."""
+
+import os
+from typing import Any
+
+import httpx
+
+from cockpit.errors import CockpitError
+from cockpit.settings import setting
+
+
+def post(message: dict[str, Any]) -> str | None:
+    """What went wrong, if anything."""
+    try:
+        if url := os.environ.get("COCKPIT_WEBHOOK") or setting("webhook"):
+            with httpx.stream("POST", str(url), json=message, timeout=5) as reply:
+                return None if reply.is_success else f"it answered {reply.status_code}"
+    except (httpx.HTTPError, httpx.InvalidURL, CockpitError) as error:
+        return type(error).__name__
+    return None
