@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from contextlib import suppress
@@ -13,7 +14,21 @@ from cockpit.runs import controls, store
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 os.environ.update(CUDA_VISIBLE_DEVICES="", OMP_NUM_THREADS="1", HF_HUB_OFFLINE="1")
-os.environ.pop("NO_COLOR", None)
+for inherited in ("NO_COLOR", "TMUX", "COCKPIT_WEBHOOK"):
+    os.environ.pop(inherited, None)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--kills", type=int, default=0, help="Run the long fault harness, with this many kills.")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that load a model stay in one worker, so that only one trainer runs at a time."""
+    for item in items:
+        if {"tiny", "tiny_vision"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.xdist_group("models"))
+    gc.freeze()  # or every collection would scan all of torch
 
 
 @pytest.fixture(autouse=True)

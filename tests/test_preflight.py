@@ -1,9 +1,12 @@
 import json
 from pathlib import Path
 
-from support.shell import cockpit
+from support.shell import cockpit, write_job
 
+from cockpit.preflight.check import checked
 from cockpit.preflight.wording import findings_text
+from cockpit.runs import store
+from cockpit.runs.weights import find_weights
 from cockpit.spec.devices import GIB
 from cockpit.spec.jobfile import load_job
 from cockpit.spec.memory import Shape, change_that_fits, memory_needed
@@ -46,3 +49,34 @@ def test_full_tuning_of_four_billion_is_told_what_would_fit_a_24_gb_card():
     assert memory_needed(job, FOUR_BILLION, on_gpu=True) > 66 * GIB
     assert change_that_fits(job, FOUR_BILLION, True, 22 * GIB) == ["tuning=lora"]
     assert change_that_fits(job, FOUR_BILLION, True, 2 * GIB) is None
+
+
+def test_check_samples_the_starting_model_and_exits_1_without_a_signal(tiny, tmp_path):
+    job = write_job(tmp_path, tiny)
+    found = json.loads(
+        cockpit("check", job, "rewards.0.weight=0", "rewards.1.pattern=never", "--json", status=1).stdout
+    )
+    assert found["signal"]["idle_groups"] == found["signal"]["groups"] == 36
+    assert "raise rl.max_new_tokens from 6" in found["problems"][0]["message"]
+    assert "36 of 36 sampled groups (100%) would teach nothing" in findings_text(found).plain
+    assert store.all_runs() == []
+
+
+def test_a_trial_counts_the_groups_that_would_teach_nothing(tiny, tmp_path):
+    from cockpit.training.trial import trial
+
+    job = checked(load_job(str(write_job(tmp_path, tiny)), ["rewards.1.weight=0"]))
+    Path("rewards.py").write_text(
+        "def wanted_letter(completions): return [n % 2 * (n < 8) for n in range(32)]"
+    )
+    signal = trial(job, find_weights(job.model), tiny, tmp_path, None)
+    assert (signal["groups"], signal["idle_groups"]) == (12, 9)
+
+
+def test_an_environments_memory_follows_its_prompts_and_turns_and_not_max_length(tiny):
+    from cockpit.training.preview import preview
+
+    prompt = [{"role": "user", "content": "a" * 40}]
+    settings = [f"model={tiny}", "env.max_turns=3", "rl.max_new_tokens=5"]
+    jobs = (checked(load_job("workflow", [*settings, f"env.context={c}"])) for c in ("fresh", "transcript"))
+    assert [preview(job, prompt)["shape"]["longest"] for job in jobs] == [44 + 20 + 5, 44 + 20 + 5 + 2 * 65]

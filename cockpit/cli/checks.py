@@ -18,16 +18,26 @@ _SHOWN_ROWS = 3
 
 
 @commands.command()
-def check(job: JobName, assignments: Assignments = None, as_json: AsJson = False) -> None:
-    """Show what a job would train on and whether it fits, without loading weights."""
+def check(
+    job: JobName,
+    assignments: Assignments = None,
+    as_json: AsJson = False,
+    quick: Annotated[bool, typer.Option("--quick", help="Load no weights, so sample nothing.")] = False,
+) -> None:
+    """Show what a job would train on, whether it fits and, in RL, whether there is a signal."""
     from cockpit.preflight.check import plan_job
     from cockpit.preflight.full import preflight
+    from cockpit.preflight.signal import can_sample, with_signal
     from cockpit.preflight.wording import findings_text
     from cockpit.spec.jobfile import find_job, load_job
 
     find_job(job)
     try:
-        found = preflight(plan_job(load_job(job, assignments or [])))
+        plan = plan_job(load_job(job, assignments or []))
+        found = preflight(plan)
+        if not quick and can_sample(plan, found):
+            tell("Sampling the starting model, for up to a few minutes. --quick skips this.")
+            found = with_signal(plan, found)
     except InputError as error:
         found = {"problems": [{"key": error.key or "job", "message": str(error)}]}
     say_json(found, indent=2) if as_json else say_styled(findings_text(found))

@@ -2,6 +2,7 @@
 
 import signal
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 
 import typer
@@ -9,6 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from cockpit.cli.output import say, tell
+from cockpit.diagnosis.remedies import alert_line
 from cockpit.runs.folder import Run
 from cockpit.runs.result import result_lines
 from cockpit.runs.state import Phase, Status
@@ -16,23 +18,31 @@ from cockpit.runs.summary import Summary, summarize
 from cockpit.text import duration, number, one_line
 
 
-def follow(run: Run) -> None:
+def follow_all(runs: Sequence[Run]) -> bool:
+    """Returns whether they have ended, or else the user has left."""
     signal.signal(signal.SIGHUP, signal.default_int_handler)
     try:
-        summary = _watch(run)
+        for run in runs:
+            _watch(run)
     except KeyboardInterrupt:
         with suppress(OSError):  # after a hang-up there is no terminal to tell
             tell(
                 f"Detached: {run.name} goes on. Watch it with: cockpit. Stop it with: cockpit stop {run.name}"
             )
+        return False
+    return True
+
+
+def follow(run: Run) -> None:
+    if not follow_all([run]):
         return
+    summary = summarize(run)
     state = summary.state
     say(f"{run.name} {state.status} at step {summary.steps}.")
     if summary.result:
         say("\n".join(result_lines(summary.result)))
     if state.error:
         tell(f"{state.error}\nThe log: cockpit logs {run.name}")
-    if state.error:
         raise typer.Exit(1)
     if state.status is Status.PAUSED:
         tell(f"Continue with: cockpit resume {run.name}")
@@ -40,14 +50,14 @@ def follow(run: Run) -> None:
         tell(f"Talk to it with: cockpit chat {run.name}")
 
 
-def _watch(run: Run) -> Summary:
+def _watch(run: Run) -> None:
     console = Console(stderr=True)
     columns = (
         TextColumn("{task.description}", markup=False),
         BarColumn(20),
         TextColumn("{task.fields[more]}"),
     )
-    told: set[str] = set()
+    told, rung = set[str](), set[tuple[str, int]]()
     with Progress(*columns, console=console, transient=True, auto_refresh=False) as bar:
         task = bar.add_task(run.name, total=1, more="", visible=console.is_terminal)
         while True:
@@ -60,8 +70,13 @@ def _watch(run: Run) -> Summary:
                 if line not in told:
                     tell(line)
             told = set(lines)
+            for alert in summary.alerts:
+                if alert.active and (alert.kind, alert.step) not in rung:
+                    rung.add((alert.kind, alert.step))
+                    tell(f"! {alert_line(alert, summary)}")
+                    console.bell()
             if not summary.state.status.is_live:
-                return summary
+                return
             bar.update(
                 task, description=doing, completed=summary.state.progress or 0, more=figures, refresh=True
             )
@@ -71,10 +86,16 @@ def _watch(run: Run) -> Summary:
 def _describe(summary: Summary) -> tuple[str, str]:
     state = summary.state
     doing = one_line(f"{summary.run.name} {summary.doing} {state.activity}")
+    if state.status is Status.QUEUED:
+        return doing, "until its device is free"
     if state.phase is not Phase.TRAINING:
         return doing, ""
     latest = next(iter(summary.run.metrics.at(state.step)), {})
-    figures = [f"{name} {number(float(latest[name]))}" for name in ("reward", "kl") if name in latest]
+    figures = [
+        f"{name} {number(float(latest[name]))}"
+        for name in (("reward", "kl") if "reward" in latest else ("loss",))
+        if name in latest
+    ]
     if state.seconds_left:
         figures.append(f"{duration(state.seconds_left)} left")
     return doing, "  ".join([summary.steps, *figures])

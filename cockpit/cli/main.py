@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from cockpit.cli import chat, checks, doctor, env, export, runs, training
-from cockpit.cli.output import Assignments, say, tell
+from cockpit.cli import chat, checks, doctor, env, export, many, runs, steering, training
+from cockpit.cli.output import Assignments, has_terminal, say, tell
 from cockpit.errors import CockpitError, InputError
 from cockpit.runs.folder import Run
 
@@ -15,7 +15,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (training, checks, runs, chat, export, doctor):
+for module in (training, steering, checks, runs, many, chat, export, doctor):
     app.add_typer(module.commands)
 app.add_typer(env.commands, name="env")
 
@@ -31,7 +31,7 @@ def cockpit(
         say(f"cockpit {metadata.version('training-cockpit')}")
         raise typer.Exit
     if context.invoked_subcommand is None:
-        if not _has_terminal():
+        if not has_terminal():
             raise InputError("The app needs a terminal.", "For the commands, see: cockpit --help")
         _open_app(None)
 
@@ -39,7 +39,7 @@ def cockpit(
 @app.command()
 def demo(assignments: Assignments = None) -> None:
     """Teach a small model to route support tickets, and watch it learn."""
-    if _has_terminal():
+    if has_terminal():
         _open_app(training.start_job("demo", assignments, None))
     else:
         training.train("demo", assignments)
@@ -56,14 +56,12 @@ def main() -> None:
         sys.exit(1)
 
 
-def _has_terminal() -> bool:
-    return sys.stdin.isatty() and sys.stdout.isatty()
-
-
 def _open_app(run: Run | None) -> None:
     from cockpit.runs.store import live_runs
     from cockpit.ui.app import Cockpit
 
     Cockpit(run).run()
-    for live in live_runs():
-        tell(f"{live.name} goes on. Come back with: cockpit. Stop it with: cockpit stop {live.name}")
+    if live := [run.name for run in live_runs()]:
+        tell(
+            f"Still going: {', '.join(live)}. Come back with: cockpit. Stop one with: cockpit stop {live[-1]}"
+        )

@@ -2,16 +2,18 @@
 
 import sys
 import time
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from cockpit.cli.output import AsJson, RunName, say, say_json, say_table, tell
+from cockpit.cli.output import AsJson, RunName, Yes, say, say_json, say_table, tell
 from cockpit.errors import InputError
-from cockpit.runs import store
+from cockpit.runs import episodes, store
+from cockpit.runs.events import LOSS_NEAR_ZERO, caption
 from cockpit.runs.result import result_lines
-from cockpit.runs.summary import sparkline, summarize
+from cockpit.runs.summary import Summary, sparkline, summarize
 from cockpit.runs.tail import Tail
 from cockpit.text import duration
 
@@ -38,7 +40,7 @@ def show(run: RunName, as_json: AsJson = False) -> None:
     if as_json:
         say_json(summary.as_json(), indent=2)
         return
-    state, job = summary.state, summary.job
+    state, job, best = summary.state, summary.job, summary.run.checkpoints.best()
     rows = [
         ["name", run],
         ["status", f"{state.status}" + (f": {summary.doing} {state.activity}" if state.phase else "")],
@@ -47,9 +49,15 @@ def show(run: RunName, as_json: AsJson = False) -> None:
         ["method", ", ".join(job[key] for key in ("algorithm", "tuning", "preset") if key in job)],
         ["trend", sparkline(summary.run, 40)],
         *(["result", line] for line in (result_lines(summary.result) if summary.result else [])),
-        ["checkpoints", ", ".join(map(str, summary.run.checkpoints.complete()))],
+        *(["alert", line] for line in _alert_lines(summary)),
+        *(["change", f"step {change['step']}: {caption(change)}"] for change in summary.changes),
+        [
+            "checkpoints",
+            ", ".join(f"{n} (best)" if n == best else str(n) for n in summary.run.checkpoints.complete()),
+        ],
         ["folder", str(summary.run.folder)],
         *(["note", note] for note in state.notes.values()),
+        ["note", LOSS_NEAR_ZERO if "rl" in job and state.step else ""],
         ["error", state.error or ""],
     ]
     say_table([row for row in rows if row[1]])
@@ -63,11 +71,27 @@ def metrics(run: RunName) -> None:
 
 
 @commands.command()
-def rollouts(run: RunName, step: Annotated[int | None, typer.Option(help="Only this step.")] = None) -> None:
-    """Print every episode as JSON Lines."""
+def rollouts(
+    run: RunName,
+    step: Annotated[int | None, typer.Option(help="Only this step.")] = None,
+    only: Annotated[
+        Literal["all", "best", "worst", "invalid", "clipped"],
+        typer.Option(help="best and worst are of each group."),
+    ] = "all",
+    search: Annotated[str, typer.Option(help="Only those with this text.")] = "",
+) -> None:
+    """Print episodes as JSON Lines."""
     records = store.find_run(run).rollouts
-    for record in records.read() if step is None else records.at(step):
-        say_json(record)
+    for record in episodes.FILTERS[only](records.read() if step is None else records.at(step)):
+        if episodes.mentions(record, search):
+            say_json(record)
+
+
+@commands.command()
+def prompts(run: RunName) -> None:
+    """Print each prompt as JSON Lines: never solved, newly solved, regressed or always solved."""
+    for progress in episodes.prompt_progress(episodes.every_episode(store.find_run(run)))[0]:
+        say_json(asdict(progress))
 
 
 @commands.command()
@@ -106,13 +130,25 @@ def rename(run: RunName, name: str) -> None:
 
 @commands.command()
 def delete(
-    run: RunName, yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False
+    run: RunName,
+    yes: Yes = False,
+    force: Annotated[bool, typer.Option("--force", help="Even if other runs build on it.")] = False,
 ) -> None:
     """Delete a run, with its checkpoints and model. At a terminal, asks first."""
     found = store.find_run(run)
     if found.is_alive():
         raise InputError(f"{run} is running.", "Stop it before deleting it.")
+    if not force:
+        store.require_no_heirs(found)
     if not yes and sys.stdin.isatty():
         typer.confirm(f"Delete {run}, with its checkpoints and model?", abort=True, err=True)
     store.delete_run(found)
     say(f"Deleted {run}.")
+
+
+def _alert_lines(summary: Summary) -> list[str]:
+    if not summary.alerts:
+        return []
+    from cockpit.diagnosis.remedies import alert_line  # loads the job schema
+
+    return [alert_line(alert, summary) for alert in summary.alerts[-20:]]

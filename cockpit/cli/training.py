@@ -1,42 +1,51 @@
 """Commands that start and control runs."""
 
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import typer
 
-from cockpit.cli.output import Assignments, Detach, RunName, say, tell
+from cockpit.cli.output import Assignments, Detach, Now, RunName, Yes, say, tell
 from cockpit.errors import CockpitError
 from cockpit.runs import controls
 from cockpit.runs.controls import Request
 from cockpit.runs.folder import Run
 from cockpit.runs.state import Status
 from cockpit.runs.store import find_run
+from cockpit.text import plain
 
 commands = typer.Typer()
 
+Result = TypeVar("Result")
 JobName = Annotated[str, typer.Argument(metavar="JOB", help="A job file, or the name of a ready job.")]
 NewName = Annotated[str | None, typer.Option(help="The run's name. Default: the job's, numbered.")]
 
 
 @commands.command()
 def train(
-    job: JobName, assignments: Assignments = None, name: NewName = None, detach: Detach = False
+    job: JobName,
+    assignments: Assignments = None,
+    name: NewName = None,
+    detach: Detach = False,
+    now: Now = False,
 ) -> None:
-    """Start a run and follow it. Ctrl-C only stops following."""
-    _follow(start_job(job, assignments, name), detach)
+    """Start a run, or queue it if its device is busy, and follow it. Ctrl-C only stops following."""
+    follow_unless(detach, start_job(job, assignments, name, now))
 
 
 @commands.command()
-def resume(run: RunName, assignments: Assignments = None, detach: Detach = False) -> None:
+def resume(
+    run: RunName, assignments: Assignments = None, detach: Detach = False, now: Now = False, yes: Yes = False
+) -> None:
     """Continue a run from its last checkpoint. train.steps=N extends one that has ended."""
     from cockpit.runs import launch
 
     found = find_run(run)
-    launch.resume(found, assignments or [])
-    _follow(found, detach)
+    asking_about_changes(lambda agreed: launch.resume(found, assignments or [], now=now, agreed=agreed), yes)
+    follow_unless(detach, found)
 
 
 @commands.command()
@@ -52,7 +61,7 @@ def stop(
         bool, typer.Option("--force", help="Kill it, losing steps since its checkpoint.")
     ] = False,
 ) -> None:
-    """End a run after the current step, keeping and scoring what it learned."""
+    """End a run after the current step, keeping and scoring what it learned. Cancels a queued one."""
     _end(find_run(run), None if force else Request.STOP)
 
 
@@ -64,7 +73,7 @@ def save(run: RunName) -> None:
     _wait(found, lambda: Request.SAVE not in controls.pending(found))
     if Request.SAVE in controls.pending(found):
         raise CockpitError(f"{run} took no further step to save: it is {found.state().status}.")
-    say(f"{run} saved a checkpoint at step {found.checkpoints.last_step()}.")
+    say(f"{run} saved a checkpoint at step {found.checkpoints.last_step() or found.state().step}.")
 
 
 @commands.command()
@@ -78,15 +87,28 @@ def join(
     join_team(find_run(run), node)
 
 
-def start_job(job: str, assignments: list[str] | None, name: str | None) -> Run:
+def start_job(job: str, assignments: list[str] | None, name: str | None, now: bool = False) -> Run:
     # Imported here, as elsewhere among the commands, so that those that only read start quickly.
     from cockpit.preflight.check import check_and_start
     from cockpit.spec.jobfile import load_job
 
-    return check_and_start(load_job(job, assignments or []), name, Path(job).stem)
+    return check_and_start(load_job(job, assignments or []), name, Path(job).stem, now)
 
 
-def _follow(run: Run, detach: bool) -> None:
+def asking_about_changes(attempt: Callable[[bool], Result], yes: bool) -> Result:
+    """`attempt` is told whether the user has agreed to go on with files that have changed."""
+    from cockpit.runs.inputs import InputsChanged
+
+    try:
+        return attempt(yes)
+    except InputsChanged as changed:
+        if not sys.stdin.isatty():
+            raise
+        typer.confirm(f"{plain(changed.cause)} Go on?", abort=True, err=True)
+        return attempt(True)
+
+
+def follow_unless(detach: bool, run: Run) -> None:
     from cockpit.cli.follow import follow
 
     if detach:

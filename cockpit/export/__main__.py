@@ -5,22 +5,21 @@ import os
 import shutil
 import signal
 import sys
-import threading
 import traceback
 from pathlib import Path
 
+from cockpit.children import end_with_owner, private_output
 from cockpit.export.order import Form, Order
 from cockpit.modeling.failures import explain
 from cockpit.modeling.imports import importing
 
 
 def main(order: Order, scratch: Path) -> None:
-    out = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # whatever libraries print goes to the log
-    threading.Thread(target=_end_with_owner, args=(scratch,), daemon=True).start()
+    write = private_output()
+    end_with_owner(lambda: _tidy_up(scratch))
 
     def say(event: str, text: str = "", **fields: str) -> None:
-        print(json.dumps({"event": event, "text": text, **fields}), file=out, flush=True)
+        write(event=event, text=text, **fields)
 
     try:
         with importing():
@@ -34,8 +33,7 @@ def main(order: Order, scratch: Path) -> None:
         say("error", cause=failure.cause, remedy=failure.remedy.replace("then resume", "then export again"))
 
 
-def _end_with_owner(scratch: Path) -> None:
-    os.read(0, 1)  # returns when the owner has gone, however it went
+def _tidy_up(scratch: Path) -> None:
     shutil.rmtree(scratch, ignore_errors=True)
     os.killpg(os.getpid(), signal.SIGKILL)
 

@@ -30,7 +30,9 @@ class Chat:
     """One conversation. Each side continues from its own earlier answers."""
 
     def __init__(self, model: str) -> None:
-        find_weights(model)
+        self.weights = find_weights(model)
+        self.earlier: list[Message] = []
+        """Messages that open the conversation on both sides."""
         spare = spare_device()
         self.gpu, self.device = spare.gpu, spare.name
         self.system: str | None = None
@@ -95,7 +97,7 @@ class Chat:
         self._send({"interrupt": True})
 
     def forget(self) -> None:
-        self._exchanges.clear()
+        self._exchanges, self.earlier = [], []
 
     def close(self) -> None:
         self._process.kill()
@@ -103,6 +105,7 @@ class Chat:
 
     def _conversation(self, side: str, content: Any) -> list[Message]:
         messages = [{"role": "system", "content": self.system}] if self.system else []
+        messages += self.earlier
         for question, replies in self._exchanges:
             answer = replies.get(side, replies["tuned"]).text
             messages += [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]

@@ -11,6 +11,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
+from cockpit.children import private_output
 from cockpit.modeling.download import fetch
 from cockpit.modeling.failures import explain
 from cockpit.modeling.imports import importing
@@ -19,8 +20,7 @@ from cockpit.runs.weights import find_weights
 
 class Server:
     def __init__(self) -> None:
-        self._out = os.fdopen(os.dup(1), "w")
-        os.dup2(2, 1)  # whatever libraries print goes to the log
+        self._write = private_output()
         self._questions = SimpleQueue[dict[str, Any]]()
         self._interrupted = threading.Event()
         threading.Thread(target=self._listen, daemon=True).start()
@@ -67,7 +67,7 @@ class Server:
         os._exit(0)  # the owner has gone, however it went
 
     def _say(self, event: str, **fields: Any) -> None:
-        print(json.dumps({"event": event, **fields}), file=self._out, flush=True)
+        self._write(event=event, **fields)
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:

@@ -9,7 +9,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 from transformers import DynamicCache, MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
-from cockpit.errors import CockpitError
+from cockpit.errors import NotFinite
 from cockpit.modeling.prefix_tree import PrefixTree, tree_size
 
 _LARGEST_TREE = 16_384
@@ -27,8 +27,8 @@ class Sampling:
     min_p: float | None = None
 
     def choose(self, logits: torch.Tensor) -> torch.Tensor:
-        if logits.isnan().any():
-            raise CockpitError(
+        if not logits.amax(-1).isfinite().all():
+            raise NotFinite(
                 "The model's outputs are NaN.",
                 "Use an earlier checkpoint, a lower learning rate, or bf16 or fp32 in place of fp16.",
             )

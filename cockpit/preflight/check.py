@@ -1,6 +1,6 @@
 """Checks of a job that need no model and run none of the user's code."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -15,8 +15,9 @@ from cockpit.errors import InputError, suggest
 from cockpit.preflight.env_settings import check_settings
 from cockpit.rl.rewards.builtin import AgainstColumn
 from cockpit.rl.rewards.catalog import check_reward
-from cockpit.runs import launch, store
+from cockpit.runs import launch, queue, store
 from cockpit.runs.folder import Run
+from cockpit.runs.fork import forked_job, start_fork
 from cockpit.runs.weights import find_weights
 from cockpit.spec.algorithms import Kind
 from cockpit.spec.devices import Gpu
@@ -34,6 +35,8 @@ class Plan:
 
     job: Job
     gpus: list[Gpu] = field(default_factory=list)
+    waits: bool = False
+    """Whether another run has its device."""
     rows: int | None = 0
     """None where it would take code, the network or too long to count them."""
     code: list[str] = field(default_factory=list)
@@ -54,6 +57,8 @@ def plan_job(job: Job) -> Plan:
     plan = Plan(job)
     with plan.checking(""):
         plan.gpus = place(job, store.gpus_in_use())
+        busy = {device for ticket in queue.live_tickets() for device in ticket.held or ()}
+        plan.waits = not busy.isdisjoint([gpu.uuid for gpu in plan.gpus] or [queue.CPU])
         plan.job = job = resolve(job, plan.gpus[0] if plan.gpus else None)
     if job.backend == "unsloth":
         with plan.checking("backend"):
@@ -63,20 +68,41 @@ def plan_job(job: Job) -> Plan:
     with plan.checking("model"):
         find_weights(job.model)
     _check_rewards(plan, _check_data(plan))
-    if job.env and not plan.problems:
-        with plan.checking(""):
-            plan.code += check_settings(job.env)
-    for name in job.trl:
-        with plan.checking(""):
-            check_trl_key(name)
+    _check_settings(plan)
     return plan
 
 
-def check_and_start(job: Job, name: str | None, stem: str) -> Run:
+def checked(job: Job) -> Job:
+    """With every default filled in."""
     plan = plan_job(job)
     if plan.problems:
         raise InputError("\n".join(map(str, plan.problems)), key=plan.problems[0].key)
-    return launch.start(plan.job, plan.gpus, name, stem)
+    return plan.job
+
+
+def check_and_start(job: Job, name: str | None, stem: str, now: bool = False) -> Run:
+    return launch.start(checked(job), name, stem, now)
+
+
+def check_and_fork(
+    parent: Run, step: int | None, assignments: Sequence[str], name: str | None, now: bool, agreed: bool
+) -> Run:
+    job, step = forked_job(parent, step, assignments)
+    plan = Plan(job)
+    _check_rewards(plan, None)  # a fork has its parent's rows and model
+    _check_settings(plan)
+    if plan.problems:
+        raise plan.problems[0]
+    return start_fork(parent, step, job, name, now, agreed)
+
+
+def _check_settings(plan: Plan) -> None:
+    if plan.job.env and not plan.problems:
+        with plan.checking(""):
+            plan.code += check_settings(plan.job.env)
+    for name in plan.job.trl:
+        with plan.checking(""):
+            check_trl_key(name)
 
 
 def _check_unsloth(plan: Plan) -> None:

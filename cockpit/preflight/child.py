@@ -5,26 +5,35 @@ import os
 import subprocess
 import sys
 import tempfile
-import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from cockpit.children import end_with_owner, private_output
 from cockpit.errors import CockpitError, InputError
 from cockpit.spec.devices import environment_for
 from cockpit.text import one_line
 
+Child = subprocess.Popen[str]
 
-def ask(module: str, request: Any) -> Iterator[Any]:
-    """The answers of a module that calls `serve`. It sees no GPU, so it takes nothing from a live run."""
+
+def ask(
+    module: str,
+    request: Any,
+    environment: dict[str, str] | None = None,
+    started: Callable[[Child], None] | None = None,
+) -> Iterator[Any]:
+    """The answers of a module that calls `serve`. By default it sees no GPU, so takes nothing from a run."""
     command, pipe = [sys.executable, "-P", "-m", module], subprocess.PIPE
     with (
         tempfile.TemporaryFile("w+", errors="replace") as log,
         subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, stderr=log, text=True, env=environment_for(None)
+            command, stdin=pipe, stdout=pipe, stderr=log, text=True, env=environment or environment_for(None)
         ) as child,
     ):
         assert child.stdout
         print(json.dumps(request), file=child.stdin, flush=True)
+        if started:
+            started(child)
         for line in map(json.loads, child.stdout):
             if "answer" in line:
                 yield line["answer"]
@@ -38,18 +47,15 @@ def ask(module: str, request: Any) -> Iterator[Any]:
 
 
 def serve(answers: Callable[[Any], Iterator[Any]]) -> None:
-    out = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # whatever else prints is no answer
-    request = json.loads(sys.stdin.readline())
-
-    def end_with_owner() -> None:
-        os.read(0, 1)
-        os._exit(1)
-
-    threading.Thread(target=end_with_owner, daemon=True).start()
+    say, request = private_output(), json.loads(sys.stdin.readline())
+    end_with_owner()
     try:
         for answer in answers(request):
-            print(json.dumps({"answer": answer}), file=out, flush=True)
+            say(answer=answer)
     except CockpitError as error:
-        key = {"key": error.key} if isinstance(error, InputError) else {}
-        print(json.dumps({"cause": error.cause, "remedy": error.remedy} | key), file=out, flush=True)
+        say(
+            cause=error.cause,
+            remedy=error.remedy,
+            **{"key": error.key} if isinstance(error, InputError) else {},
+        )
+    os._exit(0)  # threads left by the user's code must not keep it

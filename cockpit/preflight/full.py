@@ -20,7 +20,7 @@ def preflight(plan: Plan) -> dict[str, Any]:
     problems = list(plan.problems)
     for key, look in (("env", _environment), ("model", _data_and_model)):
         try:
-            found |= {} if problems else look(plan)
+            found |= {} if problems else look(plan, found)
         except CockpitError as error:
             problems.append(InputError(error.cause, error.remedy, key=getattr(error, "key", "") or key))
     if "shape" in found:
@@ -29,19 +29,21 @@ def preflight(plan: Plan) -> dict[str, Any]:
     return found | {"problems": [{"key": problem.key, "message": str(problem)} for problem in problems]}
 
 
-def _environment(plan: Plan) -> dict[str, Any]:
+def _environment(plan: Plan, _: dict[str, Any]) -> dict[str, Any]:
     return {"environment": probe_apart(plan.job.env)} if plan.job.env else {}
 
 
-def _data_and_model(plan: Plan) -> dict[str, Any]:
-    [found] = ask("cockpit.training.preview_process", {"job": plan.job.as_values()})
-    return found
+def _data_and_model(plan: Plan, found: dict[str, Any]) -> dict[str, Any]:
+    request = {"job": plan.job.as_values(), "first_prompt": found.get("environment", {}).get("prompt")}
+    [answer] = ask("cockpit.training.preview_process", request)
+    return answer
 
 
 def _memory(plan: Plan, shape: Shape, problems: list[InputError]) -> dict[str, Any]:
     job, on_gpu = plan.job, bool(plan.gpus)
     free = min(
-        (g.memory - g.used for g in plan.gpus), default=psutil.virtual_memory().available // job.per_node
+        (g.memory - (0 if plan.waits else g.used) for g in plan.gpus),
+        default=psutil.virtual_memory().available // job.per_node,
     )
     needed = memory_needed(job, shape, on_gpu)
     change = change_that_fits(job, shape, on_gpu, free) if needed > free else None

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from cockpit.preflight.env_report import findings_table
 from cockpit.spec.devices import GIB
-from cockpit.text import plain
+from cockpit.text import duration, plain
 
 _BINS, _BAR, _LONGEST_PIECE = 6, 30, 600
 
@@ -32,6 +32,7 @@ def findings_text(found: dict[str, Any]) -> Text:
         for name in ("memory", "disk"):
             needed, free = (found[name][key] / GIB for key in ("needed", "free"))
             facts.append([name, f"about {needed:.1f} GiB; {free:.1f} GiB is free"])
+    facts += _signal_facts(found["signal"]) if "signal" in found else []
     blocks.append(_lines(Text.assemble((f"{name:<10}", "bold"), plain(value)) for name, value in facts))
     if "lengths" in found:
         blocks.append(_lines([Text("Tokens per row", "bold"), *_histogram(found["lengths"])]))
@@ -42,6 +43,21 @@ def findings_text(found: dict[str, Any]) -> Text:
     for message in found.get("environment", {}).get("prompt", []):
         blocks.append(Text.assemble((f"{message['role']}\n", "bold"), plain(message["content"])))
     return Text("\n\n").join(block for block in blocks if block)
+
+
+def _signal_facts(signal: dict[str, Any]) -> list[list[str]]:
+    if "skipped" in signal:
+        return [["signal", f"not sampled: {signal['skipped']}"]]
+    idle, groups = signal["idle_groups"], signal["groups"]
+    whole = f"about {duration(signal['seconds'])}, at " if signal["seconds"] else ""
+    return [
+        [
+            "signal",
+            f"{idle} of {groups} sampled groups ({idle / groups:.0%}) would teach nothing: equal rewards",
+        ],
+        ["clipped", f"{signal['clipped']:.0%} of completions"],
+        ["duration", f"{whole}{signal['seconds_per_step']:.1f} s a step, without loading and scoring"],
+    ]
 
 
 def row_text(pieces: list[tuple[bool, str]]) -> Text:

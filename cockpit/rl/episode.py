@@ -24,6 +24,8 @@ class Turn:
     outcome: Outcome | None = None
     sampled_logprobs: list[float] = field(default_factory=list)
     """Only where another engine did the sampling."""
+    messages: list[dict[str, Any]] = field(default_factory=list)
+    """What `prompt` was rendered from."""
 
     @classmethod
     def written(cls, prompt: str, completion: str) -> Self:
@@ -55,7 +57,8 @@ class Episode:
     start: str | None = None
     """In an environment: a digest of the first observation."""
 
-    def as_record(self) -> dict[str, Any]:
+    def as_record(self, with_messages: bool = True) -> dict[str, Any]:
+        messages = self.turns[0].messages if with_messages else None
         return {
             "group": self.group,
             "subject": self.subject,
@@ -64,5 +67,6 @@ class Episode:
             "rewards": self.rewards,
             "turns": [turn.as_record() for turn in self.turns],
             **({"task": self.task, "start": self.start} if self.task else {}),
+            **({"messages": messages} if messages else {}),
             **({"extra": self.extra} if self.extra else {}),
         }

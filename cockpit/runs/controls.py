@@ -7,6 +7,7 @@ from pathlib import Path
 
 from cockpit.errors import InputError
 from cockpit.runs.folder import Run
+from cockpit.runs.state import Status
 
 
 class Request(StrEnum):
@@ -28,6 +29,12 @@ def pending(run: Run) -> set[Request]:
     return {request for request in Request if _file(run, request).exists()}
 
 
+def requested_end(requests: set[Request]) -> Status | None:
+    return (
+        Status.STOPPED if Request.STOP in requests else Status.PAUSED if Request.PAUSE in requests else None
+    )
+
+
 def clear(run: Run, *requests: Request) -> None:
     for request in requests:
         _file(run, request).unlink(missing_ok=True)
@@ -37,7 +44,7 @@ def kill(run: Run) -> None:
     """End a trainer that no longer answers. The steps since its last checkpoint are lost."""
     _require_live(run, Request.STOP)
     if pid := run.state().pid:
-        os.killpg(pid, signal.SIGKILL)
+        (os.kill if run.is_script() else os.killpg)(pid, signal.SIGKILL)
 
 
 def _require_live(run: Run, request: Request) -> None:

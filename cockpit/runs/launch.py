@@ -1,29 +1,29 @@
-"""Starting and resuming the detached trainer process."""
+"""Starting and resuming a run's detached process."""
 
 import shutil
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from cockpit.errors import InputError
-from cockpit.files import write_atomically
-from cockpit.runs import controls, lock, store
+from cockpit.runs import controls, lock, queue, store
 from cockpit.runs.folder import Run
+from cockpit.runs.inputs import require_same_inputs
 from cockpit.runs.state import State, Status
+from cockpit.runs.steering import changed_job, editing, write_job
 from cockpit.runs.weights import find_weights, pin_start
-from cockpit.spec.devices import Gpu, environment_for
+from cockpit.spec.devices import Gpu, environment_for, visible_gpus
 from cockpit.spec.job import Job
-from cockpit.spec.jobfile import as_toml
 from cockpit.spec.presets import place
-from cockpit.spec.table import validate
-from cockpit.spec.values import parse_assignment, set_value
+from cockpit.spec.steering import STEERED
+from cockpit.spec.table import validate, without_positions
 
 # These leave the steps already taken meaning what they meant.
 RESUME_KEYS = (
-    "train.steps",
+    *STEERED,
     "train.micro_batch",
     "train.gradient_checkpointing",
     "train.save_every",
@@ -39,25 +39,40 @@ RESUME_KEYS = (
 )
 
 
-def start(job: Job, gpus: list[Gpu], name: str | None, stem: str) -> Run:
-    """Start a job that has been resolved and checked."""
+def start(job: Job, name: str | None, stem: str, now: bool = False) -> Run:
+    """Start a job that has been resolved and checked. With `now` it shares a busy device."""
     weights = find_weights(job.model)
-    run = store.create_run(name, stem)
+    return create(job, name, stem, weights.run, lambda run: pin_start(run, weights), now)
+
+
+def create(
+    job: Job, name: str | None, stem: str, parent: Run | None, fill: Callable[[Run], None], now: bool
+) -> Run:
+    gpus, run = place(job, store.gpus_in_use()), store.create_run(name, stem)
     try:
         with lock.hold(run.folder) as descriptor:
-            _write_job(run, job)
-            pin_start(run, weights)
-            store.announce(run)
-            _spawn(run, State(total_steps=job.train.steps), gpus, descriptor)
-    except Exception:
+            write_job(run, job)
+            fill(run)
+            store.announce(run, parent=parent and parent.header()["created"])
+            state = State(step=run.checkpoints.last_step(), total_steps=job.train.steps)
+            _spawn(run, state, _ticket(run, job, gpus, now), descriptor)
+    except BaseException:
         shutil.rmtree(run.folder)
         raise
     return run
 
 
-def resume(run: Run, assignments: Sequence[str] = ()) -> None:
-    with lock.hold(run.folder, "There is nothing to resume.") as descriptor:
-        job = _changed_job(run, assignments)
+def resume(run: Run, assignments: Sequence[str] = (), *, now: bool = False, agreed: bool = False) -> None:
+    """`agreed` says that the user knows of any change to the run's files."""
+
+    def require_resumable(key: str) -> None:
+        if without_positions(key) not in RESUME_KEYS:
+            remedy = f"These can: {', '.join(RESUME_KEYS)}. For others: cockpit fork {run.name} KEY=VALUE"
+            raise InputError(f"{key} cannot change on resuming.", remedy)
+
+    run.require_own_trainer()
+    with lock.hold(run.folder, "There is nothing to resume.") as descriptor, editing(run):
+        job = changed_job(run.job_values(), assignments, require_resumable)
         state, step = run.written_state(), run.checkpoints.last_step()
         total = job.train.steps or state.total_steps
         if total and (total < step or (total == step and state.status is Status.FINISHED)):
@@ -65,40 +80,59 @@ def resume(run: Run, assignments: Sequence[str] = ()) -> None:
                 f"{run.name} has already trained for {step} steps.",
                 f"To go further: cockpit resume {run.name} train.steps={2 * step}",
             )
-        gpus = place(job, store.gpus_in_use())
-        _write_job(run, job)
-        controls.clear(run, *controls.Request)
-        _spawn(run, State(step=step, total_steps=total, notes=state.notes), gpus, descriptor)
+        if not agreed:
+            require_same_inputs(run)
+        ticket = _ticket(run, job, place(job, store.gpus_in_use()), now)
+        write_job(run, job)
+        _spawn(run, State(step=step, total_steps=total, notes=state.notes), ticket, descriptor)
 
 
-def _changed_job(run: Run, assignments: Sequence[str]) -> Job:
-    values = run.job_values()
-    for key, value in map(parse_assignment, assignments):
-        if key not in RESUME_KEYS:
-            raise InputError(f"{key} cannot change on resuming.", f"These can: {', '.join(RESUME_KEYS)}.")
-        if value is None and key != "devices":
-            raise InputError(f"{key} needs a value.")
-        set_value(values, key, value)
-    return validate(Job, values)
+def score_again(run: Run, now: bool = False) -> None:
+    """Score the start and the last checkpoint on the held-out set, and train no further."""
+    run.require_own_trainer()
+    with lock.hold(run.folder, "Pause it first.") as descriptor:
+        job, state = validate(Job, run.job_values()), run.written_state()
+        if not run.checkpoints.last_step():
+            raise InputError(f"{run.name} has no checkpoint to score.")
+        if job.eval.examples == 0:
+            raise InputError(f"{run.name} holds nothing out (eval.examples = 0), so it cannot be scored.")
+        ending = state.status if state.status in (Status.FINISHED, Status.STOPPED) else Status.PAUSED
+        state = State(step=run.checkpoints.last_step(), total_steps=state.total_steps, notes=state.notes)
+        _spawn(run, state, _ticket(run, job, place(job, store.gpus_in_use()), now), descriptor, ending)
 
 
-def _write_job(run: Run, job: Job) -> None:
-    write_atomically(run.job_file, as_toml(job.as_values()))
+def _ticket(run: Run, job: Job, gpus: list[Gpu], now: bool) -> queue.Ticket:
+    chosen = [gpu.uuid for gpu in gpus] or [queue.CPU]
+    # The preset was chosen for this kind of card, so any other of its kind will do.
+    alike = (
+        [gpu.uuid for gpu in visible_gpus() if gpu.name == gpus[0].name] if gpus and not job.devices else []
+    )
+    return queue.Ticket(run.name, list(dict.fromkeys(chosen + alike)), len(chosen), chosen if now else None)
 
 
-def _spawn(run: Run, state: State, gpus: list[Gpu], lock_descriptor: int) -> None:
+def _spawn(run: Run, state: State, ticket: queue.Ticket, lock_descriptor: int, *more: str) -> None:
     # Reward code may open files by relative path, so a resumed run works where it first did.
     directory = Path(run.header()["directory"])
-    run.write_state(replace(state, gpus=[gpu.uuid for gpu in gpus]))
+    controls.clear(run, *controls.Request)
+    queue.join(ticket)
+    run.write_state(replace(state, status=Status.STARTING if queue.granted(run) else Status.QUEUED))
     with run.log_file.open("ab") as log:
-        trainer = subprocess.Popen(
-            [sys.executable, "-P", "-u", "-m", "cockpit.training", str(run.folder), str(lock_descriptor)],
+        process = subprocess.Popen(
+            [
+                sys.executable,
+                "-P",
+                "-m",
+                "cockpit.runs.waiting",
+                str(run.folder),
+                str(lock_descriptor),
+                *more,
+            ],
             cwd=directory if directory.is_dir() else run.folder,
-            env=environment_for(gpus[0] if gpus else None),
+            env=environment_for(None),
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
             pass_fds=[lock_descriptor],
             start_new_session=True,
         )
-    threading.Thread(target=trainer.wait, daemon=True).start()  # leaves no zombie behind an open app
+    threading.Thread(target=process.wait, daemon=True).start()  # leaves no zombie behind an open app

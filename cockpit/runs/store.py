@@ -4,10 +4,12 @@ import re
 import shutil
 import time
 import uuid
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
+from typing import Any
 
-from cockpit.errors import InputError, suggest
+from cockpit.errors import CockpitError, InputError, suggest
 from cockpit.files import write_json
 from cockpit.home import home
 from cockpit.runs import lock
@@ -36,7 +38,11 @@ def live_runs() -> list[Run]:
 
 
 def gpus_in_use() -> set[str]:
-    return {gpu for run in live_runs() for gpu in run.written_state().gpus}
+    gpus: set[str] = set()
+    for run in live_runs():
+        with suppress(CockpitError):  # a damaged run must not keep others from starting
+            gpus.update(run.written_state().gpus)
+    return gpus
 
 
 def run_named(name: str) -> Run | None:
@@ -77,15 +83,36 @@ def create_run(name: str | None, stem: str) -> Run:
     raise _taken(str(name))
 
 
-def announce(run: Run) -> None:
+def announce(run: Run, **details: object) -> None:
     """Make a filled-in folder visible as a run."""
-    write_json(run.header_file, {"format": FORMAT, "created": time.time(), "directory": str(Path.cwd())})
+    header = {"format": FORMAT, "created": time.time(), "directory": str(Path.cwd())}
+    write_json(run.header_file, header | details)
 
 
 def rename_run(run: Run, name: str) -> Run:
     check_new_name(name)
     with lock.hold(run.folder, "Pause or stop it before renaming it."):
         return Run(run.folder.rename(runs_folder() / name))
+
+
+def heirs_of(run: Run) -> list[Run]:
+    """The runs that were forked or started from it. They know it by when it was created, not by name."""
+
+    def header(run: Run) -> dict[str, Any]:
+        with suppress(CockpitError, OSError):  # a damaged run has no kin
+            return run.header()
+        return {}
+
+    created = header(run).get("created")
+    return [other for other in all_runs() if created and header(other).get("parent") == created]
+
+
+def require_no_heirs(run: Run) -> None:
+    if names := [heir.name for heir in heirs_of(run)]:
+        raise InputError(
+            f"Other runs build on {run.name}: {', '.join(names)}.",
+            f"Delete those first, or use: cockpit delete {run.name} --force",
+        )
 
 
 def delete_run(run: Run) -> None:

@@ -1,14 +1,17 @@
 """A run at a glance: what `runs`, `show` and the app say about it."""
 
-import math
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from cockpit.errors import CockpitError
 from cockpit.files import read_json
 from cockpit.runs import controls
 from cockpit.runs.controls import Request
+from cockpit.runs.events import Alert, alerts_in, caption
 from cockpit.runs.folder import Run
+from cockpit.runs.records import Record
+from cockpit.runs.result import result_lines
+from cockpit.runs.stall import stall_of
 from cockpit.runs.state import State, Status
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -23,6 +26,21 @@ class Summary:
     job: dict[str, Any] = field(default_factory=dict)
     result: dict[str, Any] | None = None
     requests: frozenset[Request] = frozenset()
+    events: list[Record] = field(default_factory=list)
+    stall: Alert | None = None
+    """Seen from outside, so also when the trainer is frozen."""
+
+    is_script: bool = False
+
+    @property
+    def alerts(self) -> list[Alert]:
+        alerts = alerts_in(self.events)
+        is_told = any(alert.kind == "stall" and alert.active for alert in alerts)
+        return alerts + ([self.stall] if self.stall and not is_told else [])
+
+    @property
+    def changes(self) -> list[Record]:
+        return [event for event in self.events if event["event"] in ("change", "fork")]
 
     @property
     def doing(self) -> str:
@@ -58,7 +76,9 @@ class Summary:
             "algorithm": self.job.get("algorithm"),
             "checkpoints": list(self.run.checkpoints.complete()),
             "error": state.error,
-            "alerts": [],
+            "best_checkpoint": self.run.checkpoints.best(),
+            "alerts": [asdict(alert) for alert in self.alerts],
+            "changes": [event for event in self.changes if event["event"] == "change"],
             "notes": list(state.notes.values()),
             "eval": self.result,
         }
@@ -66,23 +86,46 @@ class Summary:
 
 def summarize(run: Run) -> Summary:
     """A folder that cannot be read shows as failed, so that it hides no other run."""
+    if not run.folder.exists():
+        return Summary(run, State(Status.FAILED, cause="The run has been deleted or renamed."))
     try:
         created, state = run.header()["created"], run.state()
         requests = frozenset(controls.pending(run) if state.status.is_live else ())
-        return Summary(run, state, created, run.job_values(), read_json(run.result_file), requests)
+        job, result, events = run.job_values(), read_json(run.result_file), list(run.events.read())
+        summary = Summary(
+            run, state, created, job, result, requests, events, stall_of(run, state), run.is_script()
+        )
+        _require_showable(summary)
+        return summary
     except CockpitError as error:
         return Summary(run, State(Status.FAILED, cause=error.cause, remedy=error.remedy))
-    except (OSError, ValueError, TypeError, KeyError) as error:
+    except (OSError, ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
         return Summary(run, State(Status.FAILED, cause=f"The run folder cannot be read: {error}."))
+
+
+def _require_showable(summary: Summary) -> None:
+    """Raises here, for one run, whatever a damaged file would raise in a list of all."""
+    state = summary.state
+    words = [state.activity, summary.job.get("model", ""), *state.notes.values()]
+    words += [*map(caption, summary.changes), *(result_lines(summary.result) if summary.result else [])]
+    words += [word for alert in summary.alerts for word in (alert.kind, alert.message, *alert.remedy)]
+    "".join(words + [word for word in (state.cause, state.remedy) if word is not None])
+    sum(
+        [
+            state.step,
+            state.total_steps or 0,
+            state.progress or 0,
+            state.seconds_per_step or 0,
+            summary.created or 0,
+        ]
+    )
 
 
 def sparkline(run: Run, width: int) -> str:
     """Of the reward, or of the loss where there is none."""
     records = run.metrics.sample(4 * width)
-    values = [
-        float(value) for record in records if (value := record.get("reward", record.get("loss"))) is not None
-    ]
-    rewards = list(filter(math.isfinite, values))
+    values = (record.get("reward", record.get("loss")) for record in records)
+    rewards = [value for value in values if isinstance(value, int | float) and abs(value) < 1e300]
     bars = min(width, len(rewards))
     spans = [rewards[len(rewards) * bar // bars : len(rewards) * (bar + 1) // bars] for bar in range(bars)]
     means = [sum(span) / len(span) for span in spans]

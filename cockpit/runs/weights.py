@@ -84,6 +84,7 @@ def _trusts_code(run: Run) -> bool:
 
 
 def _newest(run: Run) -> Path:
+    run.require_own_trainer()
     checkpoints = run.checkpoints.complete()
     final = step_of(run.model_folder)
     if final is not None and final >= max(checkpoints, default=0):
@@ -96,6 +97,8 @@ def _newest(run: Run) -> Path:
 
 def _checkpoint(run: Run, step: str) -> Path:
     checkpoints = {str(number): path for number, path in run.checkpoints.complete().items()}
+    if best := run.checkpoints.best():
+        checkpoints["best"] = checkpoints[str(best)]
     if step not in checkpoints:
         raise InputError(
             f"{run.name} has no checkpoint at step {step}.", suggest("", checkpoints), key="model"

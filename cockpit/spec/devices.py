@@ -38,7 +38,7 @@ def visible_gpus() -> list[Gpu]:
 
 
 def choose_gpu(devices: list[int] | None, taken: Collection[str]) -> Gpu | None:
-    """The GPU asked for, or else the emptiest that no run has taken. None means the CPU."""
+    """The GPU asked for, or else the emptiest that no run has taken, or else one to wait for."""
     gpus = visible_gpus()
     if devices:
         if devices[0] >= len(gpus):
@@ -49,9 +49,7 @@ def choose_gpu(devices: list[int] | None, taken: Collection[str]) -> Gpu | None:
         return None
     free = [gpu for gpu in gpus if gpu.uuid not in taken]
     if not free:
-        raise InputError(
-            "Every GPU is in use by a run.", "Pause one, or set devices to share a GPU.", key="devices"
-        )
+        return max(gpus, key=lambda gpu: gpu.memory)
     return max(free, key=lambda gpu: (gpu.memory - gpu.used) // GIB)
 
 

@@ -1,13 +1,18 @@
 """The job schema. Its descriptions are the form's help lines and the job reference."""
 
 import math
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
 from cockpit.spec.algorithms import ALGORITHMS, Kind
 from cockpit.spec.env import Env
 from cockpit.spec.table import AnyCase, KeyProblem, Table
+
+if TYPE_CHECKING:
+    _AlgorithmName = str
+else:
+    _AlgorithmName = Literal[*ALGORITHMS]
 
 
 class Data(Table):
@@ -91,7 +96,7 @@ class Train(Table):
     )
     save_every: int = Field(default=50, gt=0, description="Steps between checkpoints.")
     keep_checkpoints: int = Field(
-        default=3, gt=0, description="Newest checkpoints kept, besides those you saved."
+        default=3, gt=0, description="Newest checkpoints kept, besides the best and those you saved."
     )
 
     @model_validator(mode="after")
@@ -148,18 +153,24 @@ class Eval(Table):
         ge=0,
         description="Steps between scores; 0 is off. Default: a fifth of the run, off in environments.",
     )
+    samples: int = Field(
+        default=4,
+        ge=0,
+        le=64,
+        description="In sft, dpo and kto: prompts answered at each score, for Rollouts.",
+    )
     max_turns: int | None = Field(
         default=None, gt=0, description="Turns per episode. Default: as in training."
     )
     max_new_tokens: int | None = Field(
-        default=None, gt=0, description="Longest reply. Default: as in training."
+        default=None, gt=0, description="Longest reply. Default: as in training, or 64."
     )
 
 
 class Job(Table):
     description: str | None = Field(default=None, description="One line, shown in the list of ready jobs.")
-    model: str = Field(min_length=1, description="A Hub id, a folder, an earlier run, or RUN@STEP.")
-    algorithm: Annotated[Literal["grpo", "rloo", "sft", "dpo", "kto"], AnyCase] = Field(
+    model: str = Field(min_length=1, description="A Hub id, a folder, an earlier run, RUN@STEP or RUN@best.")
+    algorithm: Annotated[_AlgorithmName, AnyCase] = Field(
         description="From rewards (grpo, rloo), examples (sft) or taste (dpo, kto)."
     )
     tuning: Annotated[Literal["lora", "qlora", "full"], AnyCase] = Field(

@@ -61,9 +61,9 @@ def memory_needed(job: Job, shape: Shape, on_gpu: bool) -> int:
 
 
 def disk_needed(job: Job, shape: Shape) -> int:
-    """Checkpoints hold weights and Adam's moments; one more exists while it is being written."""
+    """Checkpoints hold weights and Adam's moments; besides the newest there is the best, and a draft."""
     trained = shape.parameters if job.tuning == "full" else shape.adapter_parameters
-    saves = min(job.train.keep_checkpoints + 1, -(-(job.train.steps or 10**9) // job.train.save_every) + 1)
+    saves = min(job.train.keep_checkpoints + 2, job.train.steps or 10**9)
     return 12 * trained * saves
 
 

@@ -24,6 +24,7 @@ _SET_ELSEWHERE = {
     "beta": "rl.beta or preference.beta",
     "max_length": "train.max_length",
     "push_to_hub": "[hub]",
+    "hub_token": "hf auth login, which keeps the token out of the run's folder",
     "trust_remote_code": "trust_remote_code",
     "reward_weights": "each reward's weight",
     "use_vllm": "rl.vllm",

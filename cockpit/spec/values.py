@@ -98,4 +98,10 @@ def leaves(values: Values, prefix: str = "") -> Iterator[tuple[str, Any]]:
         if isinstance(value, dict):
             yield from leaves(value, f"{prefix}{name}.")
         else:
-            yield prefix + name, value
+            yield f"{prefix}{name}", value
+
+
+def flattened(values: Values) -> Values:
+    """By dotted key, with list positions: `rewards.0.weight`."""
+    numbered = {name: dict(enumerate(values.get(name, []))) for name in _LISTS_OF_TABLES}
+    return dict(leaves(values | numbered))

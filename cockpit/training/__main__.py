@@ -1,4 +1,4 @@
-"""The trainer process: `python -m cockpit.training RUN_FOLDER LOCK_DESCRIPTOR`."""
+"""The trainer process: `python -m cockpit.training RUN_FOLDER LOCK_DESCRIPTOR [STATUS]`."""
 
 import os
 import sys
@@ -7,27 +7,34 @@ from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
 
-from cockpit.errors import Paused
+from cockpit.diagnosis.rules import not_finite
+from cockpit.errors import NotFinite, Paused
 from cockpit.modeling.download import fetch
 from cockpit.modeling.failures import explain
 from cockpit.modeling.hub import check_push
 from cockpit.modeling.imports import importing
 from cockpit.rl.envs.opening import open_world
 from cockpit.runs import controls
+from cockpit.runs.controls import requested_end
+from cockpit.runs.events import Alert
 from cockpit.runs.folder import Run
+from cockpit.runs.inputs import remember_inputs
 from cockpit.runs.state import Phase, Status
 from cockpit.runs.weights import pin_revision, start_of
 from cockpit.spec.job import Job
 from cockpit.spec.table import validate
 from cockpit.training.leader import call_team, follower_failure
 from cockpit.training.reporter import Reporter
-from cockpit.training.requests import requested_end, watch_requests
+from cockpit.training.requests import watch_requests
+from cockpit.training.watchman import Watchman
 
 
-def train(reporter: Reporter) -> Status:
+def train(reporter: Reporter, watchman: Watchman, only_scores: Status | None) -> Status:
     run = reporter.run
     job, start = validate(Job, run.job_values(), run.job_file), start_of(run)
-    if job.hub:
+    if not only_scores:
+        remember_inputs(run, job)
+    if job.hub and not only_scores:
         check_push(job.hub.repo)
     reporter.enter(Phase.DOWNLOADING, job.model)
     base = fetch(start, reporter.progress)
@@ -49,20 +56,32 @@ def train(reporter: Reporter) -> Status:
                 import_module("unsloth")  # before transformers, which it patches
             from cockpit.training.session import Session
 
-        return Session(reporter, job, base, world).run()
+        session = Session(reporter, watchman, job, base, world)
+        return session.score_again(only_scores) if only_scores else session.run()
 
 
-def conduct(reporter: Reporter) -> None:
+def conduct(reporter: Reporter, only_scores: Status | None = None) -> None:
+    """With `only_scores` nothing is trained, and the run ends with that status."""
+    run, watchman = reporter.run, Watchman(reporter)
     try:
-        reporter.end(train(reporter))
-    except Paused as pause:
+        with watchman.on_duty():
+            reporter.end(train(reporter, watchman, only_scores))
+    except NotFinite as breakdown:
+        alert, step = not_finite.alert(watchman.seen, breakdown.cause), run.checkpoints.last_step()
+        watchman.tell(alert, max(reporter.state.step, step + 1))  # past the checkpoint, so resuming clears it
+        kept = f"The checkpoint at step {step} is intact." if step else "There is no checkpoint yet."
         reporter.end(
-            requested_end(controls.pending(reporter.run)) or Status.PAUSED, pause.cause, pause.remedy
+            Status.PAUSED, breakdown.cause, f"{kept} Try: cockpit resume {run.name} {' '.join(alert.remedy)}"
         )
+    except Paused as pause:
+        if not (asked := requested_end(controls.pending(run))):
+            watchman.post(Alert("paused", str(pause)), reporter.state.step)
+        reporter.end(asked or Status.PAUSED, pause.cause, pause.remedy)
     except Exception as error:
-        traceback.print_exc()
+        reporter.log(traceback.format_exc())
         failure = explain(error, "Use train.gradient_checkpointing, qlora, or a lower train.max_length.")
         reporter.end(Status.FAILED, follower_failure(reporter) or failure.cause, failure.remedy)
+        watchman.post(Alert("failed", str(reporter.state.error)), reporter.state.step)
 
 
 def main() -> None:
@@ -72,7 +91,10 @@ def main() -> None:
     os.register_at_fork(after_in_child=lock.close)
     reporter = Reporter(Run(Path(sys.argv[1])))
     watch_requests(reporter)
-    conduct(reporter)
+    try:
+        conduct(reporter, *map(Status, sys.argv[3:]))
+    except Exception:  # such as the run's folder having gone
+        reporter.log(traceback.format_exc())
     # Threads left by the user's code must not hold the device.
     os._exit(int(reporter.state.status is Status.FAILED))
 

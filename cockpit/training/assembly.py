@@ -12,34 +12,31 @@ from transformers.utils.logging import disable_progress_bar
 from cockpit.errors import CockpitError
 from cockpit.modeling.chat_format import ChatFormat
 from cockpit.modeling.precision import choose_precision, device
-from cockpit.runs.folder import Run
-from cockpit.runs.weights import start_of
+from cockpit.runs.weights import Weights
 from cockpit.spec.job import Job
 from cockpit.training.arguments import trl_config
 from cockpit.training.model import starting_model
-from cockpit.training.objectives import dpo, grpo, kto, rloo, sft
-from cockpit.training.objectives.base import Objective
+from cockpit.training.objectives.base import objective_of
 from cockpit.training.policy import ModelPolicy
 from cockpit.training.team import Team
 from cockpit.training.trl_trainer import Stepping, trainer_class
 
-OBJECTIVES: dict[str, type[Objective]] = {
-    "grpo": grpo.Grpo,
-    "rloo": rloo.Rloo,
-    "sft": sft.Sft,
-    "dpo": dpo.Dpo,
-    "kto": kto.Kto,
-}
 
-
-def load_chat(job: Job, run: Run, base: Path) -> ChatFormat:
-    chat = ChatFormat.load(base, start_of(run).adapter, job.trust_remote_code, **job.processor)
+def load_chat(job: Job, start: Weights, base: Path) -> ChatFormat:
+    chat = ChatFormat.load(base, start.adapter, job.trust_remote_code, **job.processor)
     chat.template_options |= job.trl.get("chat_template_kwargs", {})
     return chat
 
 
 def assemble(
-    job: Job, run: Run, base: Path, chat: ChatFormat, steps: int, team: Team, note: Callable[[str, str], None]
+    job: Job,
+    start: Weights,
+    base: Path,
+    output: Path,
+    chat: ChatFormat,
+    steps: int,
+    team: Team,
+    note: Callable[[str, str], None],
 ) -> Stepping:
     disable_progress_bar()
     if os.environ.get("CUDA_VISIBLE_DEVICES") and device().type == "cpu":
@@ -48,8 +45,8 @@ def assemble(
             'Install a build of torch that suits the driver, or set preset = "cpu".',
         )
     job.train.precision = choose_precision(job.train.precision)  # type: ignore[assignment]
-    start, objective = start_of(run), OBJECTIVES[job.algorithm](job)
-    config = trl_config(objective, steps, run.checkpoints.drafts)
+    objective = objective_of(job)
+    config = trl_config(objective, steps, output)
     load_start = partial(starting_model, job, start, base, chat)
     set_seed(job.seed)  # every process starts a new adapter from the same numbers
     policy = ModelPolicy(load_start(), chat, job, team, note)

@@ -1,21 +1,23 @@
 """Scoring the held-out set before, during and after training."""
 
-from pathlib import Path
+import math
 from statistics import fmean
 from typing import Any
 
 from transformers import set_seed
 
 from cockpit.data.seeds import derived_seed, digest
+from cockpit.diagnosis.seen import Seen
 from cockpit.files import read_json, write_json
 from cockpit.rl.comparison import compare
 from cockpit.rl.episode import Episode
+from cockpit.rl.task import Progress
+from cockpit.runs.inputs import code_files
 from cockpit.runs.records import jsonable
 from cockpit.runs.state import Phase
 from cockpit.spec.algorithms import ALGORITHMS
 from cockpit.spec.job import Job
-from cockpit.spec.paths import split_function
-from cockpit.spec.profiles import code_of
+from cockpit.training.recorder import record_episodes
 from cockpit.training.reporter import Reporter
 from cockpit.training.trl_trainer import Stepping
 
@@ -26,6 +28,7 @@ class Evaluator:
     def __init__(self, reporter: Reporter, job: Job, trainer: Stepping) -> None:
         self._reporter, self._run, self._job, self._trainer = reporter, reporter.run, job, trainer
         self._score = ALGORITHMS[job.algorithm].score
+        self._latest: tuple[int | None, list[Episode]] = None, []
         usual = max(trainer.course.total_steps // _SCORES_PER_RUN, _FEWEST_STEPS_BETWEEN)
         self._every = (0 if job.env else usual) if job.eval.every is None else job.eval.every
 
@@ -39,22 +42,49 @@ class Evaluator:
             return
         if judge_file.exists():
             self._reporter.note("judge", "The reward code or server changed, so the start was scored again.")
-        self._record("before")
+        self._reporter.enter(Phase.EVALUATING, "before training", 0.0)
+        write_json(self._run.evaluation_file("before"), _records(self._at(0, self._reporter.progress)))
         write_json(judge_file, judge)
         self.forget_end()
 
     def during(self, step: int) -> dict[str, float]:
         if not self._every or step % self._every:
             return {}
-        scores = [episode.reward for episode in self._evaluate(lambda _: None) if episode.reward is not None]
-        return {f"eval_{self._score}": fmean(scores)} if scores else {}
+        self._reporter.update(activity="(scoring)")
+        self.sample(step)
+        return {f"eval_{self._score}": mean} if (mean := _mean(self._at(step))) is not None else {}
+
+    def sample(self, step: int) -> None:
+        if not (self._job.is_rl or self._run.rollouts.at(step)):
+            record_episodes(self._run, step, self._trainer.course.samples(self._trainer))
+
+    def merit(self, seen: Seen) -> tuple[str, float] | None:
+        """Of the latest step, for choosing the best checkpoint: a measure, and a value to maximise."""
+        if self._every and read_json(self._run.evaluation_file("before")):
+            return self._held_out_merit(seen.latest.get(f"eval_{self._score}"))
+        name, sign = ("reward", 1) if self._job.is_rl else ("loss", -1)
+        values = seen.recent(name, 5)
+        return (
+            (f"{name} {self._weights()} {seen.latest.get('stage')}", sign * fmean(values)) if values else None
+        )
+
+    def is_best(self, seen: Seen) -> bool:
+        merit, best = self.merit(seen), self._run.checkpoints.best_by_measure()
+        return merit is not None and (merit[0] not in best or merit[1] > best[merit[0]][0])
 
     def score_end(self) -> None:
-        if episodes := self._record("after"):
-            trivial = self._trainer.course.trivial(self._trainer, episodes, self._reporter.progress)
+        step, course = self._trainer.state.global_step, self._trainer.course
+        self._reporter.enter(Phase.EVALUATING, "after training", 0.0)
+        episodes = self._at(step, self._reporter.progress)
+        write_json(self._run.evaluation_file("after"), _records(episodes))
+        self.sample(step)
+        if episodes:
+            trivial = course.trivial(self._trainer, episodes, self._reporter.progress)
             write_json(
                 self._run.evaluation_file("trivial"), {name: _records(e) for name, e in trivial.items()}
             )
+            if self._every:
+                self._run.checkpoints.amend(step, merit=self._held_out_merit(_mean(episodes)))
         self._write_result()
 
     def forget_end(self) -> None:
@@ -62,17 +92,37 @@ class Evaluator:
             self._run.evaluation_file(moment).unlink(missing_ok=True)
         self._write_result()
 
-    def _record(self, moment: str) -> list[Episode]:
-        self._reporter.enter(Phase.EVALUATING, f"{moment} training", 0.0)
-        episodes = self._evaluate(self._reporter.progress)
-        write_json(self._run.evaluation_file(moment), _records(episodes))
-        return episodes
+    def _at(self, step: int, progress: Progress | None = None) -> list[Episode]:
+        """The last step may have been scored in passing."""
+        if self._latest[0] != step:
+            set_seed(derived_seed(self._job.seed, "evaluation"))
+            progress = progress or (lambda _: self._reporter.update())
+            self._latest = step, self._trainer.course.evaluate(self._trainer, progress)
+        return self._latest[1]
 
-    def _evaluate(self, progress: Any) -> list[Episode]:
-        set_seed(derived_seed(self._job.seed, "evaluation"))
-        return self._trainer.course.evaluate(self._trainer, progress)
+    def _held_out_merit(self, score: float | None) -> tuple[str, float] | None:
+        sign = -1 if self._score == "loss" else 1
+        return (
+            None
+            if score is None or not math.isfinite(score)
+            else (f"held out {self._weights()}", sign * score)
+        )
+
+    def _weights(self) -> list[float]:
+        return [reward.weight for reward in self._job.rewards]
+
+    def _reweigh_start(self) -> None:
+        """The reward weights may have been steered, and both ends must be scored by the same."""
+        file, weights = self._run.evaluation_file("before"), self._weights()
+        if weights and (records := read_json(file)):
+            for record in records:
+                parts = zip(weights, record["rewards"].values(), strict=True)
+                scores = [weight * part for weight, part in parts if part is not None]
+                record["reward"] = sum(scores) if scores else None
+            write_json(file, records)
 
     def _write_result(self) -> None:
+        self._reweigh_start()
         before, after, trivial = (
             read_json(self._run.evaluation_file(m)) for m in ("before", "after", "trivial")
         )
@@ -85,9 +135,13 @@ class Evaluator:
 
     def _judge(self) -> str:
         env = self._job.env
-        files: list[Path | None] = [found[0] for r in self._job.rewards if (found := split_function(r.use))]
-        code = [file.read_bytes().hex() for file in [*files, env and code_of(env)] if file]
+        code = [file.read_bytes().hex() for file in code_files(self._job)]
         return f"{digest(code, env and env.url):x}"
+
+
+def _mean(episodes: list[Episode]) -> float | None:
+    scores = [episode.reward for episode in episodes if episode.reward is not None]
+    return fmean(scores) if scores else None
 
 
 def _records(episodes: list[Episode]) -> Any:

@@ -2,10 +2,10 @@
 
 import os
 import sys
-import threading
 import traceback
 from pathlib import Path
 
+from cockpit.children import end_with_owner
 from cockpit.modeling.download import fetch
 from cockpit.modeling.failures import explain
 from cockpit.modeling.imports import importing
@@ -23,9 +23,11 @@ def follow(run: Run, rank: int, meeting: Path) -> None:
         from cockpit.training.assembly import assemble, load_chat
         from cockpit.training.team import Team
 
-    team, chat = Team(rank, job.team_size, meeting / "store"), load_chat(job, run, base)
+    team, chat = Team(rank, job.team_size, meeting / "store"), load_chat(job, start_of(run), base)
     total_steps, chat.tokenizer.chat_template = team.listen()
-    trainer = assemble(job, run, base, chat, total_steps, team, lambda *_: None)
+    trainer = assemble(
+        job, start_of(run), base, run.checkpoints.drafts, chat, total_steps, team, lambda *_: None
+    )
     while order := team.listen():
         trainer.obey(*order)
 
@@ -34,11 +36,7 @@ def main() -> None:
     run, rank = Run(Path(sys.argv[1])), int(sys.argv[2])
     meeting = meeting_folder(run)
 
-    def end_with_owner() -> None:
-        os.read(0, 1)
-        os._exit(1)
-
-    threading.Thread(target=end_with_owner, daemon=True).start()
+    end_with_owner()
     try:
         follow(run, rank, meeting)
     except Exception as error:

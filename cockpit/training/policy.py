@@ -54,8 +54,26 @@ class ModelPolicy:
                 ids,
                 ids[-1] not in sampling.stop_ids,
                 sampled_logprobs=own,
+                messages=asked,
             )
-            for text, prompt, ids, own in zip(texts, prompts, completions, logprobs, strict=True)
+            for asked, text, prompt, ids, own in zip(
+                conversations, texts, prompts, completions, logprobs, strict=True
+            )
+        ]
+
+    def continue_greedily(self, prompts: list[list[int]]) -> list[Turn]:
+        room = self.chat.room(10**9) - max(map(len, prompts))
+        sampling = self._sampling(greedy=True)
+        sampling = replace(sampling, max_new_tokens=max(min(sampling.max_new_tokens, room), 1))
+        return [
+            Turn(
+                self.chat.tokenizer.decode(prompt),
+                self.chat.decode(ids),
+                prompt,
+                ids,
+                ids[-1] not in sampling.stop_ids,
+            )
+            for prompt, ids in zip(prompts, self._team.together("complete", (prompts, sampling)), strict=True)
         ]
 
     def overflow(self, messages: list[Message], *, greedy: bool = False) -> int:
@@ -65,12 +83,12 @@ class ModelPolicy:
             - self.room
         )
 
-    def can_share(self, longest: int) -> bool:
+    def can_share(self) -> bool:
         job = self._job
-        if not job.train.share_prefixes:
+        if not (job.is_rl and job.train.share_prefixes):
             return False
         has_dropout = job.lora.dropout > 0 or job.trl.get("disable_dropout") is False
-        reason = "dropout is on" if has_dropout else why_not_shared(self.model.config, longest)
+        reason = "dropout is on" if has_dropout else why_not_shared(self.model.config)
         reason = "Unsloth has its own attention" if job.backend == "unsloth" else reason
         if reason:
             self.note("sharing", f"Shared prefixes are computed for each sequence, because {reason}.")
@@ -86,7 +104,7 @@ class ModelPolicy:
         return [completion for share in shares for completion in share]
 
     def _complete(self, prompts: Sequence[list[int]], sampling: Sampling) -> list[list[int]]:
-        share = self.can_share(max(map(len, prompts)) + sampling.max_new_tokens)
+        share = self.can_share()
         completions: list[list[int]] = []
         self.model.eval()
         while some := prompts[len(completions) : len(completions) + self._at_once]:

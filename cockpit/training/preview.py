@@ -9,6 +9,7 @@ import torch
 from peft import get_peft_model
 
 from cockpit.data.row_set import RowSet
+from cockpit.data.rows import Message
 from cockpit.data.sources import has_card
 from cockpit.data.split import write_split
 from cockpit.modeling.chat_format import ChatFormat
@@ -20,36 +21,59 @@ from cockpit.runs.weights import find_weights
 from cockpit.spec.job import Job
 from cockpit.spec.memory import Shape
 from cockpit.training.arguments import trl_config
-from cockpit.training.assembly import OBJECTIVES
+from cockpit.training.assembly import load_chat
 from cockpit.training.model import lora_config
+from cockpit.training.objectives.base import objective_of
 
 _SHOWN_ROWS = 3
 _ROWS_FROM_THE_HUB = 200
 
 
-def preview(job: Job) -> dict[str, Any]:
+def preview(job: Job, first_prompt: list[Message] | None) -> dict[str, Any]:
     weights = replace(find_weights(job.model), trusts_code=job.trust_remote_code)
     base = fetch(weights, lambda _: None, with_weights=False)
-    chat = ChatFormat.load(base, weights.adapter, job.trust_remote_code, **job.processor)
-    chat.template_options |= job.trl.get("chat_template_kwargs", {})
+    chat = load_chat(job, weights, base)
     with tempfile.TemporaryDirectory() as scratch:
-        trl_config(OBJECTIVES[job.algorithm](job), 1, Path(scratch))  # finds unknown [trl] keys
+        trl_config(objective_of(job), 1, Path(scratch))  # finds unknown [trl] keys
         data: dict[str, Any] = (
             _data(job, chat, Path(scratch, "data")) if job.data else {"steps": job.train.steps}
         )
     longest = (
         data["lengths"][-1][0] + job.longest_reply * job.is_rl
         if job.data
-        else chat.room(job.train.max_length)
+        else _longest_turn(job, chat, first_prompt or [])
     )
     return data | {"shape": asdict(_shape(job, chat, base, longest)), "is_downloaded": has_weights(base)}
 
 
-def _data(job: Job, chat: ChatFormat, folder: Path) -> dict[str, Any]:
-    encoder, sampled = Encoder.of(job, chat), job.model_copy(deep=True)
+def with_sampled_hub_data(job: Job) -> tuple[Job, bool]:
+    """A copy that reads only a few rows from the Hub, and whether it reads any."""
+    sampled = job.model_copy(deep=True)
     remote = [data for data in sampled.data if has_card(data) and not Path(data.source or "").is_dir()]
     for data in remote:
         data.rows, data.stream = min(data.rows or _ROWS_FROM_THE_HUB, _ROWS_FROM_THE_HUB), True
+    return sampled, bool(remote)
+
+
+def _longest_turn(job: Job, chat: ChatFormat, first_prompt: list[Message]) -> int:
+    """Supposing that no observation is more than half as long again as the first."""
+    assert job.env
+    first, observation = (
+        len(chat.encode(chat.render(first_prompt))),
+        len(chat.encode(first_prompt[-1]["content"])),
+    )
+    later_turns = job.env.max_turns - 1 if job.env.keeps_transcript else 0
+    longest = (
+        first
+        + observation // 2
+        + later_turns * (observation * 3 // 2 + job.longest_reply)
+        + job.longest_reply
+    )
+    return min(longest, chat.room(job.train.max_length))
+
+
+def _data(job: Job, chat: ChatFormat, folder: Path) -> dict[str, Any]:
+    encoder, (sampled, remote) = Encoder.of(job, chat), with_sampled_hub_data(job)
     write_split(sampled, folder, encoder.measure)
     rows = RowSet(folder, job.seed)
     if rows.account["uses_tools"]:
@@ -90,5 +114,5 @@ def _shape(job: Job, chat: ChatFormat, base: Path, longest: int) -> Shape:
         vocabulary=text.vocab_size,
         is_quantized=is_quantized(base),
         longest=longest,
-        can_share_prefixes=why_not_shared(model.config, longest) is None,
+        can_share_prefixes=why_not_shared(model.config) is None,
     )

@@ -1,6 +1,10 @@
 """The process behind `cockpit check` and `cockpit data --model`."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from cockpit.data.reading import read_rows
@@ -9,6 +13,7 @@ from cockpit.modeling.download import fetch
 from cockpit.modeling.failures import explain
 from cockpit.modeling.imports import importing
 from cockpit.preflight.child import serve
+from cockpit.preflight.env_probe import trial_world
 from cockpit.runs.weights import find_weights
 from cockpit.spec.job import Data, Job
 
@@ -18,11 +23,23 @@ def answers(request: dict[str, Any]) -> Iterator[Any]:
         if "job" in request:
             with importing():
                 from cockpit.training.preview import preview
-            yield preview(Job.model_validate(request["job"]))
+            yield preview(Job.model_validate(request["job"]), request["first_prompt"])
+        elif "trial" in request:
+            yield _trial(Job.model_validate(request["trial"]))
         else:
             yield from _rows(Data.model_validate(request["data"]), request["model"])
     except Exception as error:
         raise explain(error, "") from error
+
+
+def _trial(job: Job) -> dict[str, Any]:
+    start = replace(find_weights(job.model), trusts_code=job.trust_remote_code)
+    base = fetch(start, lambda _: None)
+    with importing():
+        from cockpit.training.trial import trial
+
+    with TemporaryDirectory() as scratch, trial_world(job.env) if job.env else nullcontext() as world:
+        return trial(job, start, base, Path(scratch), world)
 
 
 def _rows(data: Data, model: str) -> Iterator[dict[str, Any]]:

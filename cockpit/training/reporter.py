@@ -3,15 +3,21 @@
 import os
 import threading
 import time
-from typing import Any
+from contextlib import suppress
+from typing import Any, TextIO
 
 from cockpit.runs.folder import Run
 from cockpit.runs.state import Phase, Status
+from cockpit.text import without_secrets
+
+_RESERVE_BYTES = 2**16  # given back at the end, so that a full disk can still be reported
 
 
 class Reporter:
-    def __init__(self, run: Run) -> None:
-        self.run = run
+    def __init__(self, run: Run, log: TextIO | None = None) -> None:
+        self.run, self._log = run, log
+        self._reserve = run.folder / ".reserve"
+        self._reserve.write_bytes(os.urandom(_RESERVE_BYTES))
         self.state = run.written_state()
         self.lock = threading.RLock()
         self.update(pid=os.getpid())
@@ -36,8 +42,10 @@ class Reporter:
             self.update(notes=self.state.notes | {topic: message})
 
     def end(self, status: Status, cause: str | None = None, remedy: str | None = None) -> None:
+        self._reserve.unlink(missing_ok=True)
         self.log(f"{status} at step {self.state.step}. {cause or ''} {remedy or ''}")
-        self.update(status=status, cause=cause, remedy=remedy)
+        self.update(status=status, cause=cause and without_secrets(cause), remedy=remedy)
 
     def log(self, message: str) -> None:
-        print(time.strftime("%H:%M:%S"), message.strip(), flush=True)
+        with suppress(OSError):  # on a full disk, the state matters more
+            print(time.strftime("%H:%M:%S"), without_secrets(message.strip()), file=self._log, flush=True)

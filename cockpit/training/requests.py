@@ -7,17 +7,11 @@ import time
 
 from cockpit.errors import Paused
 from cockpit.runs import controls
-from cockpit.runs.controls import Request
-from cockpit.runs.state import Phase, Status
+from cockpit.runs.controls import Request, requested_end
+from cockpit.runs.state import Phase
 from cockpit.training.reporter import Reporter
 
 _NOTHING_TO_LOSE = (None, Phase.DOWNLOADING, Phase.LOADING, Phase.EVALUATING)
-
-
-def requested_end(requests: set[Request]) -> Status | None:
-    return (
-        Status.STOPPED if Request.STOP in requests else Status.PAUSED if Request.PAUSE in requests else None
-    )
 
 
 def watch_requests(reporter: Reporter) -> None:

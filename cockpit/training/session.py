@@ -1,37 +1,46 @@
 """One life of a run's leading process, from loaded libraries to a saved and scored model."""
 
+import errno
+import os
 import platform
 import shutil
 import time
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import torch
 
+from cockpit.errors import NotFinite
 from cockpit.files import link_folder, read_json, write_json
 from cockpit.modeling.precision import device
 from cockpit.rl.envs.world import World
 from cockpit.runs.followers import meeting_folder
 from cockpit.runs.state import Phase, Status
-from cockpit.runs.weights import TRAINING_STATE
+from cockpit.runs.weights import TRAINING_STATE, start_of
 from cockpit.spec.job import Job
 from cockpit.training.assembly import assemble, load_chat
 from cockpit.training.callback import RunCallback
 from cockpit.training.evaluation import Evaluator
 from cockpit.training.outlets import Outlets
 from cockpit.training.reporter import Reporter
+from cockpit.training.steering import Steering
 from cockpit.training.tasks import build_course
 from cockpit.training.team import Team
+from cockpit.training.watchman import Watchman
 
 _LIBRARIES = ("training-cockpit", "torch", "transformers", "trl", "peft", "accelerate", "datasets")
 
 
 class Session:
-    def __init__(self, reporter: Reporter, job: Job, base: Path, world: World | None) -> None:
+    def __init__(
+        self, reporter: Reporter, watchman: Watchman, job: Job, base: Path, world: World | None
+    ) -> None:
+        self._watchman = watchman
         self._reporter, self._run, self._job = reporter, reporter.run, job
         reporter.enter(Phase.LOADING, "the data", 0.4)
-        self._chat = load_chat(job, self._run, base)
+        self._chat = load_chat(job, start_of(self._run), base)
         self._course = course = build_course(job, reporter, self._chat, world)
         reporter.update(total_steps=course.total_steps)
         for topic, message in course.notes.items():
@@ -41,7 +50,16 @@ class Session:
         team = Team(0, job.team_size, meeting_folder(self._run) / "store")
         team.announce((course.total_steps, self._chat.tokenizer.chat_template))
         reporter.enter(Phase.LOADING, "the model", 0.7)
-        self._trainer = assemble(job, self._run, base, self._chat, course.total_steps, team, reporter.note)
+        self._trainer = assemble(
+            job,
+            start_of(self._run),
+            base,
+            self._run.checkpoints.drafts,
+            self._chat,
+            course.total_steps,
+            team,
+            reporter.note,
+        )
         self._trainer.course = course
         self._evaluator = Evaluator(reporter, job, self._trainer)
         self._outlets = Outlets(job, reporter, self._run.checkpoints.last_step() + 1)
@@ -54,8 +72,8 @@ class Session:
         if step < self._course.total_steps:
             status = self._train(step)
         else:
-            self._trainer.command("restore", run.checkpoints.complete()[step])
-            self._trainer.state.global_step, status = step, Status.FINISHED
+            self._restore()
+            status = Status.FINISHED
         if status is not Status.PAUSED:
             self._reporter.enter(Phase.SAVING, "the model")
             link_folder(
@@ -66,41 +84,71 @@ class Session:
         self._trainer.team.announce(None)
         return status
 
+    def score_again(self, ending: Status) -> Status:
+        self._run.evaluation_file("judge").unlink(missing_ok=True)
+        self._evaluator.score_start()
+        self._restore()
+        self._evaluator.score_end()
+        self._trainer.team.announce(None)
+        return ending
+
+    def _restore(self) -> None:
+        step = self._run.checkpoints.last_step()
+        self._trainer.command("restore", self._run.checkpoints.complete()[step])
+        self._trainer.state.global_step = step
+
     def _train(self, step: int) -> Status:
-        run = self._run
-        run.metrics.drop_after(step)
-        run.rollouts.drop_after(step)
+        run, job, reporter = self._run, self._job, self._reporter
+        for history in (run.metrics, run.extremes, run.rollouts):
+            history.drop_after(step)
         self._evaluator.forget_end()
+        if not step:
+            self._evaluator.sample(0)
+        steering = Steering(reporter, job, self._trainer)
         callback = RunCallback(
-            self._reporter, self._job, self._course, self._evaluator, self._outlets, self._checkpoint
+            job,
+            reporter,
+            self._watchman,
+            self._course,
+            self._evaluator,
+            steering,
+            self._outlets,
+            self._checkpoint,
         )
         self._trainer.add_callback(callback)
-        self._reporter.enter(Phase.TRAINING, progress=step / self._course.total_steps)
+        reporter.enter(Phase.TRAINING, progress=step / self._course.total_steps)
         try:
             self._trainer.command("train", run.checkpoints.complete().get(step))
+        except NotFinite:
+            raise
         except Exception:
             # A step that failed before its update has harmed nothing, so the steps before it are kept.
             # Under FSDP a save would wait for processes that are stuck in that step.
-            if (
-                callback.weights_are_sound
-                and not self._job.fsdp
-                and self._reporter.state.step > run.checkpoints.last_step()
-            ):
+            is_recorded = reporter.state.step == self._trainer.state.global_step > run.checkpoints.last_step()
+            if callback.weights_are_sound and is_recorded and not job.fsdp:
                 with suppress(Exception):  # the first failure is the one to report
-                    self._checkpoint(False)
+                    callback.checkpoint(requested=False)
             raise
         finally:
             self._outlets.close()
         return callback.ending
 
-    def _checkpoint(self, requested: bool) -> None:
+    def _checkpoint(self, **details: Any) -> None:
         step, checkpoints = self._trainer.state.global_step, self._run.checkpoints
         self._reporter.enter(Phase.SAVING, f"checkpoint {step}")
+        self._run.sync()  # a checkpoint must not outlive the record of the steps before it
         shutil.rmtree(checkpoints.drafts, ignore_errors=True)
-        self._trainer.write_checkpoint()
-        self._chat.save(checkpoints.drafts / f"checkpoint-{step}")
-        checkpoints.publish(step, requested=requested, keep=self._job.train.keep_checkpoints)
-        if step < self._course.total_steps:
+        try:
+            self._trainer.write_checkpoint()
+            self._chat.save(checkpoints.drafts / f"checkpoint-{step}")
+            checkpoints.publish(step, self._job.train.keep_checkpoints, **details)
+        except Exception as error:
+            if shutil.disk_usage(self._run.folder).free < 2**20:  # torch does not say so
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from error
+            raise
+        finally:
+            shutil.rmtree(checkpoints.drafts, ignore_errors=True)
+        if step < self._trainer.args.max_steps:
             self._outlets.push(checkpoints.complete()[step], is_final=False)
 
     def _record_versions(self) -> None:

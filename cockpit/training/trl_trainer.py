@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +22,16 @@ from cockpit.modeling.loading import model_class
 from cockpit.modeling.logprobs import Sample, completion_logprobs
 from cockpit.modeling.masking import Tokens
 from cockpit.modeling.precision import autocast
+from cockpit.rl.task import Progress
+from cockpit.spec.steering import steer_job
 from cockpit.training import sharding
 from cockpit.training.courses import Course
 from cockpit.training.objectives.base import Objective
 from cockpit.training.objectives.batches import collate
 from cockpit.training.policy import ModelPolicy
 from cockpit.training.team import Team
+
+_ENDLESS = 2**40
 
 
 class _Dismissed(Exception):
@@ -37,6 +42,7 @@ class Stepping(Trainer):
     """Goes before one of TRL's trainers, which supplies the loss, the optimizer and the schedule."""
 
     control: Any
+    lr_scheduler: Any
     course: Course
     """Only the leader has one."""
 
@@ -56,7 +62,7 @@ class Stepping(Trainer):
         is_whole = objective.needs_reference and not isinstance(model, PeftModel)
         reference = load_start().requires_grad_(False).eval() if is_whole else None
         if objective.trl_name == "GRPO":
-            config.beta = beta if continues_adapter else 0.0
+            config.beta = float(continues_adapter)  # the KL weight may be raised from 0 later
         own = {"GRPO": {"reward_funcs": _scored_by_task}, "SFT": {}}.get(
             objective.trl_name, {"ref_model": reference}
         )
@@ -81,7 +87,14 @@ class Stepping(Trainer):
         self._step_metrics: dict[str, float] = {}
         self._scored: tuple[Sequence[Sample], bool] = ([], False)
         self._whole: tuple[Any, Any] = (None, None)
-        team.skills |= {"score": self._score, "collect": self._collect}
+        self._load_start = load_start
+        self._progress: Progress = lambda _: None
+        team.skills |= {
+            "score": self._score,
+            "collect": self._collect,
+            "steer": self._steer,
+            "make reference": self._make_reference,
+        }
         if objective.job.fsdp:
             team.is_sharded = True
             for whole in filter(None, (model, reference)):
@@ -102,8 +115,6 @@ class Stepping(Trainer):
             return
         with suppress(_Dismissed):
             self.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
-            if not self.team.leads:
-                self.team.listen()
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> torch.Tensor:
         started, step = time.perf_counter(), self.state.global_step + 1
@@ -177,6 +188,10 @@ class Stepping(Trainer):
         with use_adapter(self.model.eval(), "ref" if "ref" in self.model.peft_config else None):
             return self.logprobs(samples, packed)[0]
 
+    def score(self, examples: Sequence[Any], progress: Progress) -> list[float]:
+        self._progress = progress
+        return self.team.together("score", examples)
+
     def write_checkpoint(self) -> None:
         """Into the output folder, as checkpoint-STEP."""
         if self.team.is_sharded:
@@ -186,6 +201,7 @@ class Stepping(Trainer):
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         if "loss" in logs:
+            self.control.should_training_stop = False  # the leader's callback decides, as the total may grow
             self.control = self.callback_handler.on_log(
                 self.args, self.state, self.control, self._step_metrics | logs
             )
@@ -193,7 +209,7 @@ class Stepping(Trainer):
     def get_train_dataloader(self) -> Any:
         # A step's data follows from the seed and the step alone, so there is no order to restore.
         self.args.ignore_data_skip = True
-        steps: Any = range(self.args.max_steps)
+        steps: Any = range(_ENDLESS)
         return torch.utils.data.DataLoader(steps, batch_size=None, collate_fn=lambda _: {})
 
     def get_batch_samples(self, ticks: Any, count: int, *args: Any, **options: Any) -> tuple[list[Any], None]:
@@ -206,12 +222,51 @@ class Stepping(Trainer):
     def _score(self, examples: Sequence[Any]) -> list[float]:
         """A sharded model needs every process to run the same passes."""
         self.model.eval()
-        scores = (
-            list(self.objective.scores(self, examples)) if self.team.is_sharded or self.team.leads else []
-        )
+        scores = []
+        for score in self.objective.scores(self, examples) if self.team.is_sharded or self.team.leads else ():
+            scores.append(score)
+            self._progress(len(scores) / len(examples))
         for model in filter(None, (self.model, self.ref_model)):
             sharding.release(model)
         return scores
+
+    def _steer(self, settings: dict[str, float]) -> None:
+        job = self.objective.job
+        steer_job(job, settings)
+        self.args.learning_rate = job.train.learning_rate
+        self.args.max_steps = self.state.max_steps = job.train.steps
+        self._reschedule()
+        self.beta = job.rl.beta if job.is_rl else job.preference.beta
+        self.temperature = job.rl.temperature
+        self.policy.sampling = replace(self.policy.sampling, temperature=job.rl.temperature)
+        if self.policy.engine:
+            self.vllm_generation.temperature = job.rl.temperature
+
+    def _make_reference(self, _: None) -> bool:
+        """Returns whether every process has one. With an adapter there is always one."""
+        try:
+            if self.ref_model is None and not isinstance(self.model, PeftModel):
+                self.ref_model = self._load_start().requires_grad_(False).eval()
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+        if all(self.team.gather(self.ref_model is not None or isinstance(self.model, PeftModel))):
+            return True
+        self.ref_model = None
+        torch.cuda.empty_cache()
+        return False
+
+    def _reschedule(self) -> None:
+        """The schedule as if the peak rate and the number of steps had always been what they are now."""
+        position, self.lr_scheduler = self.lr_scheduler.last_epoch, None
+        for group in self.optimizer.param_groups:
+            group["lr"] = group["initial_lr"] = self.args.learning_rate
+        schedule = self.callback_handler.lr_scheduler = self.create_scheduler(self.args.max_steps)
+        schedule.last_epoch = position
+        if isinstance(schedule, torch.optim.lr_scheduler.LambdaLR):
+            schedule._last_lr = [self.args.learning_rate * factor(position) for factor in schedule.lr_lambdas]
+            for group, rate in zip(self.optimizer.param_groups, schedule._last_lr, strict=True):
+                group["lr"] = rate
 
     def _collect(self, _: None) -> None:
         self._whole = sharding.whole_state(self.model, self.optimizer.optimizer)
@@ -279,6 +334,10 @@ class Stepping(Trainer):
         """Each step seeds itself."""
 
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
+        """Only the moments and the schedule's position: the job's settings win over the saved ones."""
+        settings = [
+            {k: v for k, v in group.items() if k != "params"} for group in self.optimizer.param_groups
+        ]
         if self.team.is_sharded:
             moments, rates = (
                 torch.load(Path(checkpoint or "", f"{name}.pt")) for name in ("optimizer", "scheduler")
@@ -287,15 +346,9 @@ class Stepping(Trainer):
             self.lr_scheduler.load_state_dict(rates)
         else:
             super()._load_optimizer_and_scheduler(checkpoint)
-        # The saved rate belongs to the old number of steps: at the end of a decay it is 0.
-        schedule = self.lr_scheduler
-        if isinstance(schedule, torch.optim.lr_scheduler.LambdaLR):
-            schedule._last_lr = [
-                base * factor(schedule.last_epoch)
-                for base, factor in zip(schedule.base_lrs, schedule.lr_lambdas, strict=True)
-            ]
-            for group, rate in zip(self.optimizer.param_groups, schedule._last_lr, strict=True):
-                group["lr"] = rate
+        for group, own in zip(self.optimizer.param_groups, settings, strict=True):
+            group.update(own)
+        self._reschedule()
 
 
 def trainer_class(trl_name: str) -> type[Stepping]:

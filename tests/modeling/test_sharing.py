@@ -11,6 +11,17 @@ from cockpit.modeling.generation import Sampling, generate, generate_padded
 from cockpit.modeling.logprobs import Sample, completion_logprobs, micro_batches
 from cockpit.modeling.prefix_tree import SHARING_ARCHITECTURES, tree_size, why_not_shared
 
+# Shorter than the samples. Mistral's layers all slide; of the others', one does.
+_MIXED = {"sliding_window": 7, "layer_types": ["sliding_attention", "full_attention"]}
+WINDOWS = {
+    "mistral": {"sliding_window": 7},
+    "qwen2": _MIXED | {"use_sliding_window": True},
+    "qwen3": _MIXED | {"use_sliding_window": True},
+    "gemma2": _MIXED,
+    "gemma3_text": _MIXED,
+}
+MODELS = [*((name, {}) for name in SHARING_ARCHITECTURES), *WINDOWS.items()]
+
 
 def samples():
     draw = random.Random(0)
@@ -25,21 +36,19 @@ def samples():
     return [*made, made[2], next_turn]
 
 
+def test_an_architecture_without_sharing_takes_the_padded_path():
+    test_logprobs_and_gradients("gpt2", {}, packed=False, checkpointing=False)
+
+
 def gradient(model, loss):
     return torch.cat([g.flatten() for g in torch.autograd.grad(loss, list(model.parameters()))])
 
 
-@pytest.mark.parametrize(
-    ("architecture", "packed", "checkpointing"),
-    [
-        *((name, True, False) for name in SHARING_ARCHITECTURES),
-        ("llama", True, True),
-        ("llama", False, True),
-        ("gpt2", False, False),
-    ],
-)
-def test_logprobs_and_gradients(architecture, packed, checkpointing):
-    model, rows = random_model(architecture), samples()
+@pytest.mark.parametrize("checkpointing", [False, True])
+@pytest.mark.parametrize("packed", [True, False])
+@pytest.mark.parametrize(("architecture", "config"), MODELS)
+def test_logprobs_and_gradients(architecture, config, packed, checkpointing):
+    model, rows = random_model(architecture, **config), samples()
     expected = []
     for row in rows:
         logits = model(torch.tensor([row.prompt + row.completion])).logits[0, len(row.prompt) - 1 : -1]
@@ -54,10 +63,10 @@ def test_logprobs_and_gradients(architecture, packed, checkpointing):
     assert (got - wanted).norm() / wanted.norm() < 1e-4
 
 
-@pytest.mark.parametrize("architecture", SHARING_ARCHITECTURES)
-def test_greedy_generation_is_the_same_packed_padded_and_alone(architecture, monkeypatch):
+@pytest.mark.parametrize(("architecture", "config"), MODELS)
+def test_greedy_generation_is_the_same_packed_padded_and_alone(architecture, config, monkeypatch):
     monkeypatch.setattr(generation, "_PREFILL_CHUNK", 7)
-    model, prompts = random_model(architecture), [row.prompt for row in samples()]
+    model, prompts = random_model(architecture, **config), [row.prompt for row in samples()]
     stop = generate_padded(model, prompts[:1], Sampling(3, 0, [2]))[0][-1]
     sampling = Sampling(8, 0, [2, stop])
     alone = [generate_padded(model, [prompt], sampling)[0] for prompt in prompts]
@@ -78,9 +87,10 @@ def test_samples_follow_the_distribution_that_the_loss_assumes(share):
 
 
 def test_sharing_is_refused_where_it_would_not_be_exact():
-    assert "sliding window" in why_not_shared(random_model("mistral", sliding_window=8).config, 9)
-    assert "architecture" in why_not_shared(random_model("gpt2").config, 9)
-    assert why_not_shared(random_model("mistral", sliding_window=8).config, 8) is None
+    stretching = {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 10000.0}
+    assert "position encoding" in why_not_shared(random_model(rope_parameters=stretching).config)
+    assert "architecture" in why_not_shared(random_model("gpt2").config)
+    assert why_not_shared(random_model("mistral", sliding_window=8).config) is None
 
 
 @pytest.mark.parametrize("size", [1, 2, 5])

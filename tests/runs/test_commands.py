@@ -67,7 +67,7 @@ def test_the_last_complete_checkpoint_is_picked_and_saved_ones_are_not_pruned(tm
     checkpoints = Checkpoints(tmp_path)
     for step in (2, 4, 6, 8, 10):
         (checkpoints.drafts / f"checkpoint-{step}").mkdir(parents=True)
-        checkpoints.publish(step, requested=step == 4, keep=2)
+        checkpoints.publish(step, 2, requested=step == 4)
     (tmp_path / "checkpoint-20").mkdir()
     assert (list(checkpoints.complete()), checkpoints.last_step()) == ([4, 8, 10], 10)
 

@@ -1,6 +1,5 @@
 import pytest
 
-from cockpit.errors import InputError
 from cockpit.spec import devices
 from cockpit.spec.devices import GIB, Gpu, choose_gpu
 from cockpit.spec.jobfile import load_job
@@ -43,5 +42,4 @@ def test_devices_count_within_the_visible_ones_and_avoid_live_runs(monkeypatch):
     assert choose_gpu([0], set()).uuid == "GPU-3"
     assert choose_gpu(None, set()).uuid == "GPU-2"
     assert choose_gpu(None, {"GPU-2"}).uuid == "GPU-3"
-    with pytest.raises(InputError, match="Every GPU is in use"):
-        choose_gpu(None, {"GPU-1", "GPU-2", "GPU-3"})
+    assert choose_gpu(None, {"GPU-1", "GPU-2", "GPU-3"}).uuid == "GPU-3", "one to wait for"

@@ -14,8 +14,8 @@ algorithm = "grpo"
 tuning = "lora"
 seed = 1
 train = { batch_size = 2, learning_rate = 1e-5 }
-rl = { generations = 2 }
-env = { curriculum = [{ tasks = ["easy"] }, { tasks = ["hard"] }] }
+rl = { generations = 2, temperature = 0.9 }
+env = { use = "workflow", curriculum = [{ tasks = ["easy"] }, { tasks = ["hard"] }] }
 """
 
 

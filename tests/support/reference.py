@@ -1,4 +1,4 @@
-"""docs/jobs.md, made from the job schema."""
+"""The pages that are made from the job schema and from the key bindings."""
 
 from itertools import groupby
 from typing import Literal, get_args, get_origin
@@ -6,6 +6,8 @@ from typing import Literal, get_args, get_origin
 import tomlkit
 
 from cockpit.spec.values import FIELDS
+from cockpit.ui.app import Cockpit
+from cockpit.ui.keys import key_names
 
 INTRO = """# Job reference
 
@@ -37,3 +39,28 @@ def row(key):
     choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
     among = f" One of {', '.join(f'`{choice}`' for choice in choices)}." if choices else ""
     return f"| `{key.rpartition('.')[2]}` | {default} | {field.description}{among} |\n"
+
+
+KEYS_INTRO = """# Keys
+
+`?` lists these in the app. To rebind one, give its name under `[keys]` in [`config.toml`](app.md#settings),
+with one key or several:
+
+```toml
+[keys]
+monitor.pause = "P"
+charts.back = "left,h"
+```
+
+In lists, `↑` `↓` or `j` `k` move, and so do `home`, `end`, `pgup` and `pgdn`.
+"""
+
+
+def key_reference():
+    text = KEYS_INTRO
+    for scope, bindings in groupby(Cockpit().every_binding(), key=lambda b: b.id.partition(".")[0]):
+        text += f"\n## {scope.capitalize()}\n\n| Keys | Does | Name |\n|---|---|---|\n"
+        for binding in bindings:
+            keys = " ".join(f"`{key}`" for key in key_names(binding, {}).split())
+            text += f"| {keys} | {binding.tooltip} | `{binding.id}` |\n"
+    return text

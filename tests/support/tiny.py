@@ -17,7 +17,7 @@ SIZES = {
 }
 
 
-def tiny_tokenizer(template=TEMPLATE):
+def tiny_tokenizer(template=TEMPLATE, words=()):
     from tokenizers import Tokenizer, decoders, models, processors
     from transformers import PreTrainedTokenizerFast
 
@@ -25,6 +25,7 @@ def tiny_tokenizer(template=TEMPLATE):
     vocabulary = {token: n for n, token in enumerate([*specials, *string.ascii_lowercase, *"0123456789 .?"])}
     core = Tokenizer(models.BPE(vocabulary, [], unk_token="<unk>"))
     core.add_special_tokens(specials)
+    core.add_tokens(list(words))
     core.decoder = decoders.Fuse()
     core.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 1)])
     return PreTrainedTokenizerFast(
@@ -43,9 +44,10 @@ def random_model(architecture="llama", **config):
     ).eval()
 
 
-def build_tiny_model(folder, template=TEMPLATE, **config):
-    random_model(**config).save_pretrained(folder)
-    tiny_tokenizer(template).save_pretrained(folder)
+def build_tiny_model(folder, template=TEMPLATE, words=(), **config):
+    tokenizer = tiny_tokenizer(template, words)
+    random_model(**{"vocab_size": len(tokenizer)} | config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
     return folder
 
 

@@ -1,12 +1,15 @@
 """Trainers in the test's own process, which spares each the seconds that a trainer's imports take."""
 
+from contextlib import contextmanager
+from pathlib import Path
 from unittest.mock import patch
 
 import torch
 
-from cockpit.preflight.check import check_and_start
+from cockpit.data import user_code
+from cockpit.preflight.check import check_and_fork, check_and_start
 from cockpit.runs import launch
-from cockpit.runs.state import State
+from cockpit.runs.folder import Run
 from cockpit.runs.weights import start_of
 from cockpit.spec.job import Job
 from cockpit.spec.jobfile import load_job
@@ -16,14 +19,13 @@ from cockpit.training.assembly import assemble, load_chat
 from cockpit.training.model import starting_model
 from cockpit.training.reporter import Reporter
 from cockpit.training.team import Team
+from cockpit.training.trl_trainer import Stepping
 
 SINGLE_TURN = {"data": [{"prompts": ["a"]}], "rewards": [{"use": "length"}]}
 
 
 def unspawned():
-    return patch.object(
-        launch, "_spawn", lambda run, *_: run.write_state(State(notes=run.written_state().notes))
-    )
+    return patch.object(launch, "_spawn", lambda run, state, *_: run.write_state(state))
 
 
 def train_here(job, *assignments, name=None, status="finished"):
@@ -35,14 +37,15 @@ def train_here(job, *assignments, name=None, status="finished"):
     return conducted(run, status)
 
 
-def resume_here(run, *assignments, status="finished"):
+def resume_here(run, *assignments, status="finished", agreed=False):
     with unspawned():
-        launch.resume(run, assignments)
+        launch.resume(run, assignments, agreed=agreed)
     return conducted(run, status)
 
 
-def conducted(run, status):
-    conduct(Reporter(run))
+def conducted(run, status, only_scores=None):
+    user_code._module.cache_clear()  # as in a new process
+    conduct(Reporter(run), only_scores)
     assert run.state().status == status, run.state().error
     return run
 
@@ -54,8 +57,17 @@ def moved_trainer(folder, **values):
             validate(Job, {"model": str(folder), "algorithm": "grpo"} | values), None, "job"
         )
     job = validate(Job, run.job_values())
-    chat = load_chat(job, run, folder)
-    trainer = assemble(job, run, folder, chat, job.train.steps or 1, Team(), lambda *_: None)
+    chat = load_chat(job, start_of(run), folder)
+    trainer = assemble(
+        job,
+        start_of(run),
+        folder,
+        run.checkpoints.drafts,
+        chat,
+        job.train.steps or 1,
+        Team(),
+        lambda *_: None,
+    )
     torch.manual_seed(1)
     for parameter in trained_parameters(trainer.model):
         parameter.data += 0.03 * torch.randn_like(parameter)
@@ -94,3 +106,23 @@ def gradient_error(trainer, items, plain_loss):
     trainer.backpropagate(items)
     found = torch.cat([parameter.grad.flatten() for parameter in parameters])
     return float((found - wanted).norm() / wanted.norm())
+
+
+@contextmanager
+def during_steps(actions):
+    """Calls each action, with the run, in the middle of its step: after that step has taken its settings."""
+    usual = Stepping.training_step
+
+    def training_step(trainer, *arguments):
+        if action := actions.get(trainer.state.global_step + 1):
+            action(Run(Path(trainer.args.output_dir).parent.parent))
+        return usual(trainer, *arguments)
+
+    with patch.object(Stepping, "training_step", training_step):
+        yield
+
+
+def fork_here(parent, step, *assignments, status="finished"):
+    with unspawned():
+        run = check_and_fork(parent, step, assignments, None, now=False, agreed=False)
+    return conducted(run, status)

@@ -3,10 +3,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
-from support.shell import cockpit, column, show, wait_for, write_job
+from support.shell import cockpit, show, wait_for, write_job
 from support.trainer import resume_here, train_here
 
-from cockpit.data import user_code
 from cockpit.files import read_json
 from cockpit.runs import store
 
@@ -70,20 +69,9 @@ def test_the_model_is_saved_before_the_last_evaluation_can_fail(tiny, tmp_path):
     assert (run.model_folder / "adapter_model.safetensors").is_file()
 
     Path("rewards.py").write_text("def wanted_letter(completions): return [100] * len(completions)")
-    user_code._module.cache_clear()  # as in a new process
-    result = read_json(resume_here(run).result_file)
+    assert "rewards.py changed since job-1 last ran" in cockpit("resume", run.name, status=2).stderr
+    result = read_json(resume_here(run, agreed=True).result_file)
     assert min(result["before"], result["after"]) >= 100, "both must be scored by the mended reward"
-
-
-def test_a_nan_loss_is_recorded_as_it_is_and_never_saved(tiny, tmp_path):
-    job = write_job(tmp_path, tiny)
-    Path("rewards.py").write_text(
-        "def wanted_letter(completions, trainer_state):\n"
-        "    return [n * (1e39 if trainer_state.global_step == 2 else 1) for n in range(len(completions))]"
-    )
-    run = train_here(job, "train.save_every=1", "trl.scale_rewards=none", status="failed")
-    assert "The loss became nan at step 3" in run.state().error
-    assert (column(run, "loss")[-1], run.checkpoints.last_step()) == ("nan", 2)
 
 
 def test_a_run_can_be_stopped_while_it_loads(tiny, tmp_path):

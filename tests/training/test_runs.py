@@ -76,7 +76,8 @@ def test_a_run_that_is_left_paused_killed_and_stopped_repeats_an_unbroken_one(un
 
     Path("prompts.jsonl").write_text('{"prompt": "the file has changed"}')
     Path("gate").write_text("14")
-    cockpit("resume", "broken", "--detach")
+    assert "keeps its own copy" in cockpit("resume", "broken", status=2).stderr
+    cockpit("resume", "broken", "--detach", "--yes")
     hold_at(run, 14)
     os.kill(show("broken")["pid"], signal.SIGKILL)
     wait_for(lambda: run.state().status == "interrupted")
@@ -115,7 +116,7 @@ def test_continuing_a_run_starts_at_its_policy_and_resumes_exactly(unbroken, tin
     assert expected["kl"][0] == pytest.approx(0, abs=1e-7)
     assert expected["kl"][2] > 1e-5
 
-    cockpit("delete", "unbroken")
+    cockpit("delete", "unbroken", "--force")
     (run.checkpoints.complete()[4] / "checkpoint.json").unlink()
     resume_here(run)
     assert {name: column(run, name) for name in expected} == expected

@@ -2,26 +2,29 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
-from cockpit.data.formats import agents, chats, preferences
+from cockpit.data.formats import chats
 from cockpit.data.formats.images import place_images
 from cockpit.data.formats.tools import tools
 from cockpit.data.formats.values import as_text
 from cockpit.data.rows import MESSAGE_KEYS, BadRow, Row, conversation, text_of
+from cockpit.files import MAX_DEPTH, is_too_deep
 
 # Each gives None for a row that is not its own. The first to take a row has it.
-FORMATS: list[Callable[[Row], Row | None]] = [
-    agents.atif,
-    agents.agent_data_protocol,
-    preferences.pair,
-    preferences.labelled,
-    chats.xlam,
-    chats.chat,
-    chats.question_and_answer,
-    chats.plain_text,
-    chats.question_alone,
-]
+_CONVERTERS = (
+    "agents:atif",
+    "agents:agent_data_protocol",
+    "preferences:pair",
+    "preferences:labelled",
+    "chats:xlam",
+    "chats:chat",
+    "chats:question_and_answer",
+    "chats:plain_text",
+    "chats:question_alone",
+)
+FORMATS: list[Callable[[Row], Row | None]] = [resolve_name(f"cockpit.data.formats.{c}") for c in _CONVERTERS]
 KNOWN_COLUMNS = {
     *chats.CHATS,
     *chats.QUESTIONS,
@@ -59,6 +62,8 @@ def named(raw: Any, columns: dict[str, str]) -> Row:
 
 
 def recognise(row: Row, folder: Path | None, mapped: dict[str, str]) -> Row:
+    if is_too_deep(row):
+        raise BadRow(f"it is nested more than {MAX_DEPTH} levels deep.")
     # A column that the job has given another meaning loses its own, as do its rivals.
     displaced = {name.lower() for name in mapped.values()}
     for family in (chats.QUESTIONS + chats.CHATS, chats.ANSWERS):

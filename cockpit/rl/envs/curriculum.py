@@ -9,7 +9,7 @@ _WINDOW = 5
 
 class Curriculum:
     def __init__(self, stages: list[Stage], total_steps: int) -> None:
-        self._stages, self._total_steps = stages, total_steps
+        self._stages, self.total_steps = stages, total_steps
         self.index = 0
         self._rewards: list[float] = []
 
@@ -28,7 +28,7 @@ class Curriculum:
     def _is_passed(self, step: int) -> bool:
         stage, taken = self._stages[self.index], len(self._rewards)
         if stage.steps is None and stage.reward is None:
-            left_at_its_start = self._total_steps - (step - taken)
+            left_at_its_start = self.total_steps - (step - taken)
             return taken >= round(left_at_its_start / (len(self._stages) - self.index))
         reached = (
             stage.reward is not None and taken >= _WINDOW and fmean(self._rewards[-_WINDOW:]) >= stage.reward

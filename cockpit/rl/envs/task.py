@@ -43,6 +43,7 @@ class EnvironmentTask:
         ]
         self._arena.dropped = 0
         episodes = self._arena.play(starts, _player(policy, greedy=False), self._world.env.max_turns)
+        self._curriculum.total_steps = self._job.train.steps or step  # it may have been steered
         self._curriculum.record(step, stage, fmean(episode.reward or 0.0 for episode in episodes))
         outcomes = [turn.outcome for episode in episodes for turn in episode.turns if turn.outcome]
         metrics = {

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 import httpx
 
 from cockpit.errors import InputError
+from cockpit.files import MAX_DEPTH, is_too_deep
 from cockpit.rl.envs.interface import Outage
 from cockpit.spec.env import Env
 from cockpit.spec.profiles import is_loopback
@@ -76,9 +77,12 @@ class Connection:
 
     def parse(self, text: str) -> Any:
         try:
-            return json.loads(self.hide(text))
+            reply = json.loads(self.hide(text))
         except (ValueError, RecursionError):
             return self.hide(text)
+        if is_too_deep(reply):
+            raise Outage(f"{self.url} sent a reply that is nested more than {MAX_DEPTH} levels deep.")
+        return reply
 
     def hide(self, text: str) -> str:
         """A server may echo a token, and what it says is stored with the run."""

@@ -1,22 +1,25 @@
 """From a job's [[rewards]] table to the reward that it names."""
 
 from collections.abc import Sequence
+from pkgutil import resolve_name
 
 from cockpit.data.user_code import check_defined
 from cockpit.errors import InputError, suggest
-from cockpit.rl.rewards import exact_match, math_answer, regex, valid_json, wording
 from cockpit.rl.rewards.builtin import Builtin
 from cockpit.spec.job import Reward
 from cockpit.spec.paths import split_function
 from cockpit.spec.table import validate
 
+_CLASSES = {
+    "exact_match": "exact_match:ExactMatch",
+    "regex": "regex:Regex",
+    "json": "valid_json:ValidJson",
+    "math": "math_answer:MathAnswer",
+    "length": "wording:Length",
+    "diversity": "wording:Diversity",
+}
 BUILTINS: dict[str, type[Builtin]] = {
-    "exact_match": exact_match.ExactMatch,
-    "regex": regex.Regex,
-    "json": valid_json.ValidJson,
-    "math": math_answer.MathAnswer,
-    "length": wording.Length,
-    "diversity": wording.Diversity,
+    name: resolve_name(f"cockpit.rl.rewards.{place}") for name, place in _CLASSES.items()
 }
 
 

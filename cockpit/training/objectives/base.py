@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
@@ -48,3 +49,9 @@ class Objective:
     def scores(self, trainer: "Stepping", items: Sequence[Any]) -> Iterator[float]:
         """Of held-out examples, for algorithms without rewards."""
         raise NotImplementedError
+
+
+def objective_of(job: Job) -> Objective:
+    """That of `dpo` is the class Dpo in dpo.py."""
+    module = import_module(f"{__package__}.{job.algorithm}")
+    return getattr(module, job.algorithm.capitalize())(job)

@@ -89,7 +89,7 @@ def turn_batches(
     turns = [(turn, episode) for episode in episodes for turn in episode.turns]
     samples = [Sample(turn.prompt_ids, turn.completion_ids) for turn, _ in turns]
     if samples:
-        share = trainer.policy.can_share(max(len(sample.context) for sample in samples))
+        share = trainer.policy.can_share()
         width = trainer.model.config.get_text_config().hidden_size
         for indices, packed in micro_batches(samples, trainer.micro_batch, width, share):
             yield [turns[i] for i in indices], [samples[i] for i in indices], packed

@@ -1,0 +1,104 @@
+"""For your own script: `Trainer(..., callbacks=[CockpitCallback()])` makes it appear as a run."""
+
+import atexit
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import TrainerCallback
+
+from cockpit.files import write_atomically
+from cockpit.runs import controls, lock, store
+from cockpit.runs.state import Phase, State, Status
+from cockpit.spec.algorithms import ALGORITHMS
+from cockpit.spec.jobfile import as_toml
+from cockpit.text import one_line
+from cockpit.training.recorder import record_step
+from cockpit.training.reporter import Reporter
+from cockpit.training.watchman import Watchman
+
+_RL_SETTINGS = {"beta": "beta", "temperature": "temperature", "generations": "num_generations"}
+
+
+class CockpitCallback(TrainerCallback):
+    def __init__(self, name: str | None = None) -> None:
+        """Without a name, the run is called after the script, and numbered."""
+        self._name = name
+        self._open: ExitStack | None = None
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, model: Any = None, **_: Any) -> None:
+        if not state.is_world_process_zero:
+            return
+        self._end(Status.INTERRUPTED)  # an earlier train() that raised
+        run = store.create_run(self._name, Path(sys.argv[0]).stem)
+        self._open, self._ending, self._name = ExitStack(), Status.FINISHED, None
+        self._open.enter_context(lock.hold(run.folder))
+        write_atomically(run.job_file, as_toml(_job_values(args, model)))
+        run.write_state(State(step=state.global_step, total_steps=state.max_steps, gpus=_gpus(args)))
+        store.announce(run, script=True)
+        self._reporter = Reporter(run, self._open.enter_context(run.log_file.open("a", encoding="utf-8")))
+        self._reporter.enter(Phase.TRAINING)
+        self._watchman = Watchman(self._reporter)
+        self._open.enter_context(self._watchman.on_duty())
+        self._began = time.monotonic(), state.global_step
+        atexit.register(self._exiting)
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        requests = controls.pending(self._reporter.run) if self._open else set()
+        if self._open:
+            self._reporter.update(step=state.global_step, progress=state.global_step / state.max_steps)
+            controls.clear(self._reporter.run, *requests)
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            torch.distributed.broadcast_object_list(shared := [requests])  # all must stop, or none
+            requests = shared[0]
+        control.should_save |= bool(requests)
+        if ending := controls.requested_end(requests):
+            self._ending, control.should_training_stop = ending, True
+
+    def on_prediction_step(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self._open:
+            self._reporter.update()  # a long evaluation is no stall
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
+        if self._open and "train_runtime" not in logs:
+            metrics = {name: value for name, value in logs.items() if isinstance(value, int | float)}
+            pace = (time.monotonic() - self._began[0]) / max(state.global_step - self._began[1], 1)
+            record_step(self._reporter, self._watchman, state.global_step, metrics, pace)
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self._open:
+            self._end(self._ending)
+
+    def _exiting(self) -> None:
+        error = getattr(sys, "last_value", None)
+        cause = one_line(f"The script raised {error!r}." if error else "The script ended while training.")
+        self._end(Status.FAILED, cause)
+
+    def _end(self, status: Status, cause: str | None = None) -> None:
+        if self._open:
+            self._reporter.end(status, cause)
+            self._open.close()
+            self._open = None
+
+
+def _job_values(args: Any, model: Any) -> dict[str, Any]:
+    """Only named settings, as the arguments may hold a token."""
+    algorithm = type(args).__name__.removesuffix("Config").lower()
+    train = {"steps": args.max_steps} if args.max_steps > 0 else {"epochs": args.num_train_epochs}
+    train |= {"learning_rate": args.learning_rate, "precision": "fp16" if args.fp16 else "auto"}
+    return {
+        "model": getattr(getattr(model, "config", None), "name_or_path", "") or type(model).__name__,
+        "algorithm": algorithm if algorithm in ALGORITHMS else "script",
+        "seed": args.seed,
+        "train": train,
+        "rl": {key: getattr(args, name) for key, name in _RL_SETTINGS.items()}
+        if algorithm in ("grpo", "rloo")
+        else {},
+    }
+
+
+def _gpus(args: Any) -> list[str]:
+    return [f"GPU-{torch.cuda.get_device_properties(args.device).uuid}"] if args.device.type == "cuda" else []

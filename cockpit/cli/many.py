@@ -1,0 +1,99 @@
+"""Commands for several runs at once, and for other tools' runs."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cockpit.cli.output import AsJson, Detach, has_terminal, say, say_json, say_table, tell
+from cockpit.cli.training import JobName
+from cockpit.errors import InputError
+from cockpit.runs import queue
+from cockpit.runs.folder import Run
+from cockpit.runs.records import jsonable
+from cockpit.runs.store import find_run
+from cockpit.runs.summary import summarize
+
+commands = typer.Typer()
+
+
+@commands.command("queue")
+def show_queue(
+    run: Annotated[str | None, typer.Argument(metavar="[RUN]", help="A queued run to move.")] = None,
+    to: Annotated[int, typer.Option(min=1, help="Its new place.")] = 1,
+) -> None:
+    """List the waiting runs in order, or move one. `cockpit stop RUN` cancels one."""
+    if run:
+        queue.move(find_run(run), to)
+    if names := queue.waiting():
+        say_table([[str(place), name] for place, name in enumerate(names, 1)])
+    else:
+        tell("No run is waiting.")
+
+
+@commands.command()
+def sweep(
+    job: JobName,
+    assignments: Annotated[list[str], typer.Argument(metavar="KEY=A,B...", help="Such as seed=1,2,3.")],
+    name: Annotated[str | None, typer.Option(help="The runs are called NAME-1, NAME-2, …")] = None,
+    detach: Detach = False,
+) -> None:
+    """Queue a run for every combination of values, follow them, and rank the results."""
+    from cockpit.cli.follow import follow_all
+    from cockpit.preflight.sweep import start_sweep
+
+    runs = start_sweep(job, assignments, name)
+    tell(f"Queued {len(runs)} runs. To rank them: cockpit compare {' '.join(run.name for run in runs)}")
+    if detach:
+        say("\n".join(run.name for run in runs))
+    elif follow_all(runs):
+        _rank(runs, as_json=False)
+        raise typer.Exit(int(any(run.state().error for run in runs)))
+
+
+@commands.command()
+def compare(runs: Annotated[list[str], typer.Argument(metavar="RUN...")], as_json: AsJson = False) -> None:
+    """Rank runs by their held-out score, with the settings in which they differ."""
+    _rank([find_run(name) for name in dict.fromkeys(runs)], as_json)
+
+
+@commands.command()
+def watch(
+    path: Annotated[Path, typer.Argument(help="A trainer_state.json, a Trainer's folder, or JSON Lines.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print the latest values, and exit.")] = False,
+) -> None:
+    """Chart another tool's metrics, live."""
+    from cockpit.runs.foreign import ForeignLog
+
+    log = ForeignLog(path)
+    if has_terminal() and not as_json:
+        from cockpit.ui.watch import Watch
+
+        Watch(log).run()
+        return
+    from cockpit.runs.series import History
+
+    history = History()
+    while not log.is_read:
+        history.add(log.read()[0])
+    if not history:
+        raise InputError(
+            f"{path} holds no metrics.", "It should be a Trainer's state or folder, or UTF-8 JSON Lines."
+        )
+    if log.skipped:
+        tell(f"Lines that hold no step were skipped: {log.skipped:,}.")
+    say_json(
+        jsonable({"step": history.last_step} | {name: series.latest for name, series in history.items()})
+    )
+
+
+def _rank(runs: list[Run], as_json: bool) -> None:
+    from cockpit.runs.compare import caveat, comparison, ranked
+
+    summaries = ranked([summarize(run) for run in runs])
+    if as_json:
+        say_json([summary.as_json() for summary in summaries], indent=2)
+        return
+    say_table(comparison(summaries))
+    if warning := caveat(summaries):
+        tell(warning)

@@ -1,0 +1,57 @@
+"""Commands that change a run's course."""
+
+from typing import Annotated
+
+import typer
+
+from cockpit.cli.output import Assignments, Detach, Now, RunName, Yes, say
+from cockpit.cli.training import NewName, asking_about_changes, follow_unless
+from cockpit.runs.store import find_run
+
+commands = typer.Typer()
+
+
+@commands.command("set")
+def set_values(
+    run: RunName,
+    assignments: Annotated[list[str], typer.Argument(metavar="KEY=VALUE...", help="Such as rl.beta=0.1.")],
+) -> None:
+    """Change the learning rate, KL weight, temperature, reward weights or steps, from the next step."""
+    from cockpit.runs.steering import steer
+
+    found = find_run(run)
+    steer(found, assignments)
+    when = "its next step" if found.is_alive() else f"when you resume it: cockpit resume {run}"
+    say(f"{run} takes {' '.join(assignments)} from {when}.")
+
+
+@commands.command()
+def fork(
+    run: RunName,
+    assignments: Assignments = None,
+    step: Annotated[
+        int | None, typer.Option(help="A checkpoint, or 0 for the start. Default: the last.")
+    ] = None,
+    name: NewName = None,
+    detach: Detach = False,
+    now: Now = False,
+    yes: Yes = False,
+) -> None:
+    """Branch from a checkpoint with other settings, and follow the new run."""
+    from cockpit.preflight.check import check_and_fork
+
+    parent = find_run(run)
+    forked = asking_about_changes(
+        lambda agreed: check_and_fork(parent, step, assignments or [], name, now, agreed), yes
+    )
+    follow_unless(detach, forked)
+
+
+@commands.command("eval")
+def evaluate(run: RunName, detach: Detach = False, now: Now = False) -> None:
+    """Score the starting model and the last checkpoint on the held-out set again."""
+    from cockpit.runs.launch import score_again
+
+    found = find_run(run)
+    score_again(found, now)
+    follow_unless(detach, found)

@@ -1,0 +1,53 @@
+"""Sampling an RL job's starting model before launch, to see whether there is anything to learn from."""
+
+from collections.abc import Callable
+from typing import Any
+
+from cockpit.errors import CockpitError
+from cockpit.preflight.check import Plan
+from cockpit.preflight.child import Child, ask
+from cockpit.spec.devices import environment_for
+from cockpit.spec.job import Job
+from cockpit.text import number, one_line
+
+
+def can_sample(plan: Plan, found: dict[str, Any]) -> bool:
+    return plan.job.is_rl and not found["problems"]
+
+
+def with_signal(
+    plan: Plan, found: dict[str, Any], started: Callable[[Child], None] | None = None
+) -> dict[str, Any]:
+    """The preflight's findings, with `signal` added. It loads the weights, and runs the job's rewards."""
+    if plan.gpus and plan.waits:
+        return found | {"signal": {"skipped": "a run has the GPU"}}
+    environment = environment_for(plan.gpus[0] if plan.gpus else None)
+    if plan.waits:
+        environment["OMP_NUM_THREADS"] = "1"  # competing thread pools slow each other many times over
+    try:
+        [signal] = ask(
+            "cockpit.training.preview_process", {"trial": plan.job.as_values()}, environment, started
+        )
+    except CockpitError as error:
+        return found | {"problems": [{"key": getattr(error, "key", "") or "job", "message": str(error)}]}
+    signal["seconds"] = found["steps"] and found["steps"] * signal["seconds_per_step"]
+    problems = [_no_signal(plan.job, signal)] if signal["idle_groups"] == signal["groups"] else []
+    return found | {"signal": signal, "problems": problems}
+
+
+def _no_signal(job: Job, signal: dict[str, Any]) -> dict[str, str]:
+    advice = [
+        *[f"raise rl.temperature from {job.rl.temperature:g}, as the completions are all alike"]
+        * (signal["identical"] > 0.5),
+        *[f"raise rl.max_new_tokens from {job.rl.max_new_tokens}, as most are cut short"]
+        * (signal["clipped"] > 0.5),
+        *["show the form of an action in the system prompt, as most are refused"] * (signal["refused"] > 0.5),
+        "give partial credit, use easier tasks, or teach the format with sft first",
+    ]
+    reward = "none" if signal["commonest_reward"] is None else number(signal["commonest_reward"])
+    return {
+        "key": "env" if job.env else "rewards",
+        "message": f"All {signal['groups']} sampled groups had equal rewards (most often {reward}), "
+        f"so nothing would be learned. One completion: {one_line(signal['example'], 80)!r}. "
+        f"Try this: {'; or '.join(advice)}.",
+    }

@@ -1,0 +1,41 @@
+"""A grid of jobs. All are checked before any is queued."""
+
+import math
+import re
+from collections.abc import Sequence
+from itertools import product
+from pathlib import Path
+
+from cockpit.errors import InputError
+from cockpit.preflight.check import checked
+from cockpit.runs import launch, store
+from cockpit.runs.folder import Run
+from cockpit.spec.jobfile import load_job
+
+MOST_RUNS = 200
+_VALUE = re.compile(r"""(?:"[^"]*"|\[[^\]]*\]|\{[^}]*\}|[^,])+""")
+
+
+def start_sweep(job: str, assignments: Sequence[str], name: str | None) -> list[Run]:
+    axes = [_choices(assignment) for assignment in assignments]
+    count = math.prod(map(len, axes))
+    if count < 2:
+        raise InputError("A sweep needs several values.", "For example: train.learning_rate=1e-5,1e-4")
+    if count > MOST_RUNS:
+        raise InputError(f"That grid has {count:,} runs, and the limit is {MOST_RUNS}.")
+    if name:
+        store.check_new_name(f"{name}-{count}")
+    jobs = []
+    for point in product(*axes):
+        try:
+            jobs.append(checked(load_job(job, point)))
+        except InputError as error:
+            raise InputError(f"With {' '.join(point)}: {error.cause}", error.remedy) from error
+    return [launch.start(each, None, name or Path(job).stem) for each in jobs]
+
+
+def _choices(assignment: str) -> list[str]:
+    """Commas within quotes or brackets belong to the value."""
+    key, _, text = assignment.partition("=")
+    values = (re.sub(r'^"(.*)"$', r"\1", value.strip()) for value in _VALUE.findall(text))
+    return [f"{key}={value}" for value in dict.fromkeys(values)] or [assignment]

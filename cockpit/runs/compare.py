@@ -1,0 +1,75 @@
+"""Several runs side by side: the settings that differ, and their rank."""
+
+import json
+from collections.abc import Sequence
+
+from cockpit.runs.result import change
+from cockpit.runs.summary import Summary
+from cockpit.spec.values import flattened
+from cockpit.text import number, one_line
+
+# Runs that differ in these are scored on other examples, or by another measure.
+_YARDSTICK = ("data.", "rewards.", "env.", "eval.", "seed")
+
+
+def differing(summaries: Sequence[Summary]) -> dict[str, list[str]]:
+    """For each key in which they differ, every run's value."""
+    jobs = [flattened(summary.job) for summary in summaries]
+    keys = dict.fromkeys(key for job in jobs for key in job if key != "description")
+    return {
+        key: [_shown(job.get(key)) for job in jobs]
+        for key in keys
+        if any(job.get(key) != jobs[0].get(key) for job in jobs)
+    }
+
+
+def ranked(summaries: Sequence[Summary]) -> list[Summary]:
+    """By held-out score, the best first. Without one, by the last steps of training, after all others."""
+
+    def merit(summary: Summary) -> tuple[int, float]:
+        if (result := summary.result) and result["after"] is not None:
+            return 2, result["after"] * (-1 if result["score"] == "loss" else 1)
+        name, value = _training_score(summary)
+        return (0, 0.0) if value is None else (1, value * (-1 if name == "loss" else 1))
+
+    return sorted(summaries, key=merit, reverse=True)
+
+
+def comparison(summaries: Sequence[Summary]) -> list[list[str]]:
+    """A heading, and a row for each run."""
+    settings = differing(summaries)
+    rows = [["run", *settings, "status", "held out", "change", "training"]]
+    for index, summary in enumerate(summaries):
+        result, (name, value) = summary.result, _training_score(summary)
+        rows.append(
+            [
+                summary.run.name,
+                *(values[index] for values in settings.values()),
+                summary.state.status,
+                summary.scores,
+                change(result, briefly=True) if result and result["after"] is not None else "",
+                "" if value is None else f"{name} {number(value)}",
+            ]
+        )
+    return rows
+
+
+def caveat(summaries: Sequence[Summary]) -> str | None:
+    keys = [key for key in differing(summaries) if key.startswith(_YARDSTICK)]
+    if len({summary.result["score"] for summary in summaries if summary.result}) > 1:
+        keys = ["algorithm"]
+    return f"They differ in {keys[0]}, so their scores may not measure the same thing." if keys else None
+
+
+def _training_score(summary: Summary) -> tuple[str, float | None]:
+    name = "reward" if "rl" in summary.job else "loss"
+    values = [float(r[name]) for r in summary.run.metrics.read(summary.state.step - 9) if name in r]
+    return name, sum(values) / len(values) if values and sum(values) == sum(values) else None
+
+
+def _shown(value: object) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, str):
+        return one_line(value.rpartition("/")[2] if value.startswith("/") else value, 40)
+    return f"{value:g}" if isinstance(value, float) else one_line(json.dumps(value), 40)

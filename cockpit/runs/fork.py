@@ -1,0 +1,95 @@
+"""A new run that goes on from another's checkpoint, with its history, optimizer and held-out set."""
+
+import shutil
+from collections.abc import Sequence
+from itertools import takewhile
+from pathlib import Path
+
+from cockpit.errors import InputError, suggest
+from cockpit.files import link_folder
+from cockpit.runs import events, launch
+from cockpit.runs.folder import Run
+from cockpit.runs.inputs import require_same_inputs
+from cockpit.runs.steering import changed_job
+from cockpit.spec.job import Job
+from cockpit.spec.paths import anchor_paths
+from cockpit.spec.steering import is_steered
+from cockpit.spec.table import validate
+from cockpit.spec.values import Values, flattened, get_value, set_value
+
+# The checkpoint's weights and moments, or the split into trained and held-out rows, depend on these.
+_FIXED = (
+    *("model", "algorithm", "tuning", "fsdp", "backend", "preset", "presets", "processor", "system", "data"),
+    *("lora.rank", "lora.alpha", "lora.modules", "trl.optim", "train.examples", "train.max_length"),
+    *("eval.source", "eval.examples", "env.use"),
+)
+
+
+def forked_job(parent: Run, step: int | None, assignments: Sequence[str]) -> tuple[Job, int]:
+    """The job as it stood at `step`, with the assignments. Step 0 is the parent's start."""
+
+    def require_free(key: str) -> None:
+        if any(f"{key}.".startswith(f"{fixed}.") or fixed.startswith(f"{key}.") for fixed in _FIXED):
+            start = f"model={parent.name}@{step}" if step else "a job file"
+            raise InputError(f"A fork cannot change {key}.", f"Start a new run for that, from {start}.")
+
+    parent.require_own_trainer()
+    steps = [0, *parent.checkpoints.complete()]
+    step = steps[-1] if step is None else step
+    if step not in steps:
+        raise InputError(f"{parent.name} has no checkpoint at step {step}.", suggest("", map(str, steps)))
+    values = _values_at(parent, step)
+    values = changed_job(values, assignments, require_free).as_values()
+    anchor_paths(values, Path.cwd())
+    job = validate(Job, values)
+    total = job.train.steps or parent.written_state().total_steps
+    if total and total <= step:
+        raise InputError(
+            f"{parent.name} ends at step {total}, so a fork from step {step} has nothing to do.",
+            f"Add train.steps={2 * step}, or fork an earlier checkpoint.",
+        )
+    return job, step
+
+
+def start_fork(parent: Run, step: int, job: Job, name: str | None, now: bool, agreed: bool) -> Run:
+    if step and not agreed:
+        require_same_inputs(parent)
+    old, new = flattened(_values_at(parent, step)), flattened(job.as_values())
+    changed = [key for key in old | new if old.get(key) != new.get(key)]
+
+    def fill(run: Run) -> None:
+        _inherit(run, parent, step)
+        if all(map(is_steered, changed)):  # otherwise the start is scored again, under the new settings
+            for moment in ("before", "judge"):
+                if parent.evaluation_file(moment).exists():
+                    shutil.copyfile(parent.evaluation_file(moment), run.evaluation_file(moment))
+        events.record(run, step, "fork", parent=parent.name)
+        for key in changed:
+            if not (step and is_steered(key)):  # the trainer records those as it applies them
+                events.record(run, step, "change", key=key, old=old.get(key), new=new.get(key))
+
+    return launch.create(job, name, f"{parent.name}-fork", parent, fill, now)
+
+
+def _values_at(parent: Run, step: int) -> Values:
+    values = parent.job_values()
+    for key, value in parent.checkpoints.marker(step).get("settings", {}).items():
+        if get_value(values, key) is not None:
+            set_value(values, key, value)
+    return values
+
+
+def _inherit(run: Run, parent: Run, step: int) -> None:
+    shutil.copyfile(parent.folder / "start.json", run.folder / "start.json")
+    for name in ("start-model", "start-adapter", "data"):
+        if (parent.folder / name).is_dir():
+            link_folder(parent.folder / name, run.folder / name)
+    if not step:
+        return
+    checkpoint = run.checkpoints.folder / f"checkpoint-{step}"
+    checkpoint.parent.mkdir()
+    link_folder(parent.checkpoints.folder / checkpoint.name, checkpoint)
+    run.checkpoints.amend(step, requested=False)
+    for history in ("metrics", "extremes", "rollouts"):
+        getattr(parent, history).copy_until(step, getattr(run, history).path)
+    run.events.append(takewhile(lambda event: event["step"] <= step, parent.events.read()))

@@ -1,0 +1,35 @@
+"""A run's process until it has its devices, when it becomes the trainer. It is small, as many may wait."""
+
+import os
+import signal
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from cockpit.errors import CockpitError
+from cockpit.runs import controls, queue
+from cockpit.runs.folder import Run
+from cockpit.runs.state import Status
+
+
+def main() -> None:
+    run = Run(Path(sys.argv[1]))
+    state = replace(run.written_state(), pid=os.getpid())
+    signal.signal(signal.SIGTERM, lambda *_: controls.leave(run, controls.Request.PAUSE))
+    run.write_state(state)
+    try:
+        while not (ending := controls.requested_end(controls.pending(run))):
+            if devices := queue.granted(run):
+                gpus = [device for device in devices if device != queue.CPU]
+                run.write_state(replace(state, status=Status.STARTING, gpus=gpus))
+                trainer = [sys.executable, "-P", "-u", "-m", "cockpit.training", *sys.argv[1:]]
+                os.execve(sys.executable, trainer, os.environ | {"CUDA_VISIBLE_DEVICES": "".join(gpus[:1])})
+            time.sleep(1)
+        run.write_state(replace(state, status=ending))
+    except CockpitError as error:
+        run.write_state(replace(state, status=Status.FAILED, cause=error.cause, remedy=error.remedy))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,44 @@
+"""Bringing changes to the run's job file into the trainer, between steps."""
+
+from cockpit.runs import events
+from cockpit.runs.steering import steer
+from cockpit.spec.job import Job
+from cockpit.spec.steering import steered_values
+from cockpit.training.reporter import Reporter
+from cockpit.training.trl_trainer import Stepping
+
+
+class Steering:
+    def __init__(self, reporter: Reporter, job: Job, trainer: Stepping) -> None:
+        self._reporter, self._run, self._trainer = reporter, reporter.run, trainer
+        self._wanted = steered_values(job.as_values()) | {"train.steps": trainer.args.max_steps}
+        checkpoints = self._run.checkpoints
+        self.in_effect = checkpoints.marker(checkpoints.last_step()).get("settings", self._wanted)
+        """As at the last step. A resumed run records its changes since the checkpoint anew."""
+        self._applied, self._text = self._wanted, b""
+
+    def wanted(self) -> dict[str, float]:
+        if (text := self._run.job_file.read_bytes()) != self._text:
+            self._text, self._wanted = text, self._wanted | steered_values(self._run.job_values())
+        return self._wanted
+
+    def apply(self, step: int) -> bool:
+        """Just before `step`. Returns whether anything has changed."""
+        wanted = self.wanted()
+        if wanted.get("rl.beta") and not self._applied["rl.beta"] and not self._has_reference():
+            steer(self._run, ["rl.beta=0.0"])
+            self._reporter.note("beta", "The KL weight stays 0: a copy of the starting model does not fit.")
+            wanted = self.wanted()
+        if wanted != self._applied:
+            self._trainer.team.together("steer", wanted)
+            self._reporter.update(total_steps=wanted["train.steps"])
+        changed = [key for key, value in wanted.items() if self.in_effect.get(key, value) != value]
+        for key in changed:
+            change = {"key": key, "old": self.in_effect[key], "new": wanted[key]}
+            events.record(self._run, step, "change", **change)
+            self._reporter.log(f"From step {step}: {events.caption(change | {'event': 'change'})}.")
+        self._applied = self.in_effect = wanted
+        return bool(changed)
+
+    def _has_reference(self) -> bool:
+        return self._trainer.team.together("make reference")

@@ -1,0 +1,65 @@
+"""A few steps of an RL job's starting model, with no update: is there a signal, and how fast is it?"""
+
+import time
+from collections import Counter, defaultdict
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from transformers import set_seed
+
+from cockpit.rl.envs.world import World
+from cockpit.rl.episode import Episode
+from cockpit.runs.folder import Run
+from cockpit.runs.weights import Weights
+from cockpit.spec.job import Job
+from cockpit.training.assembly import assemble, load_chat
+from cockpit.training.preview import with_sampled_hub_data
+from cockpit.training.reporter import Reporter
+from cockpit.training.tasks import build_course
+from cockpit.training.team import Team
+
+_GROUPS, _SECONDS = 12, 45
+_PATIENCE = 3  # times as many of both before saying that there is no signal
+
+
+def trial(job: Job, start: Weights, base: Path, scratch: Path, world: World | None) -> dict[str, Any]:
+    job, _ = with_sampled_hub_data(job)
+    job.backend, job.rl.vllm = "transformers", None
+    chat = load_chat(job, start, base)
+    course = build_course(job, Reporter(Run(scratch)), chat, world)
+    trainer = assemble(job, start, base, scratch, chat, course.total_steps, Team(), lambda *_: None)
+    if job.train.gradient_checkpointing:
+        trainer.model.gradient_checkpointing_enable()
+    set_seed(job.seed)
+    groups, seconds, update = defaultdict[tuple[int, int], list[Episode]](list), list[float](), 0.0
+    while True:
+        began, step = time.monotonic(), len(seconds) + 1
+        episodes, _ = course.draw(trainer, step)
+        seconds.append(time.monotonic() - began)
+        if step == 1:
+            trainer.objective.prepare(trainer, episodes)
+            trainer.backpropagate(episodes)
+            update = time.monotonic() - began - seconds[0]
+        for episode in episodes:
+            groups[step, episode.group].append(episode)
+        idle = sum(len({episode.reward for episode in group} - {None}) < 2 for group in groups.values())
+        patience = _PATIENCE if idle == len(groups) else 1
+        if len(groups) >= patience * _GROUPS or sum(seconds) >= patience * _SECONDS:
+            pace = (fmean(seconds) + update) / job.team_size
+            return {"groups": len(groups), "idle_groups": idle, "seconds_per_step": pace} | _causes(
+                [*groups.values()]
+            )
+
+
+def _causes(groups: list[list[Episode]]) -> dict[str, Any]:
+    episodes = [episode for group in groups for episode in group]
+    turns = [turn for episode in episodes for turn in episode.turns]
+    replies = ({tuple(turn.completion for turn in episode.turns) for episode in group} for group in groups)
+    return {
+        "commonest_reward": Counter(episode.reward for episode in episodes).most_common(1)[0][0],
+        "clipped": fmean(turn.clipped for turn in turns),
+        "refused": fmean(bool(turn.outcome and turn.outcome.refusal is not None) for turn in turns),
+        "identical": fmean(len(different) == 1 for different in replies),
+        "example": turns[0].completion,
+    }

@@ -1,0 +1,96 @@
+"""Raising and clearing a run's alerts: by the rules after each step, and by the clock for a stall."""
+
+import sys
+import threading
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import takewhile
+
+from cockpit.diagnosis import webhook
+from cockpit.diagnosis.catalog import diagnose
+from cockpit.diagnosis.seen import Seen
+from cockpit.runs import events
+from cockpit.runs.events import Alert
+from cockpit.runs.records import Record
+from cockpit.runs.stall import stall_of
+from cockpit.training.meter import Meter
+from cockpit.training.reporter import Reporter
+
+_QUIET_STEPS_TO_CLEAR = 5
+_SECONDS_BETWEEN_LOOKS = 1
+_PLACES = {
+    "rl/rewards/scorer.py": "a reward function",
+    "rl/envs/arena.py": "the environment",
+    "training/policy.py": "sampling",
+    "training/objectives/": "the update",
+    "training/team.py": "a wait for the other processes",
+}
+
+
+class Watchman:
+    def __init__(self, reporter: Reporter) -> None:
+        self._reporter, run = reporter, reporter.run
+        step = run.checkpoints.last_step()
+        run.events.drop_after(step)
+        self.seen, self.meter = Seen(run, run.job_values()), Meter(reporter.state.gpus)
+        for record in takewhile(lambda record: record["step"] <= step, run.metrics.read()):
+            self.seen.add(record)
+        self._quiet_steps = {a.kind: 0 for a in events.alerts_in(list(run.events.read())) if a.active}
+        """Of each standing alert: for how many steps its fault has not shown."""
+
+    def observe(self, record: Record) -> list[Alert]:
+        self.seen.add(record)
+        found = {alert.kind: alert for alert in diagnose(self.seen)}
+        for kind in self._quiet_steps.keys() - found.keys():
+            self._quiet_steps[kind] += 1
+            if self._quiet_steps[kind] >= _QUIET_STEPS_TO_CLEAR or kind == "stall":
+                self._clear(kind, record["step"])
+        for alert in found.values():
+            self.tell(alert, record["step"])
+        return list(found.values())
+
+    def tell(self, alert: Alert, step: int) -> None:
+        """Once, for as long as the fault lasts."""
+        with self._reporter.lock:
+            is_new, self._quiet_steps[alert.kind] = alert.kind not in self._quiet_steps, 0
+            if not is_new:
+                return
+            details = {"kind": alert.kind, "message": alert.message, "remedy": alert.remedy}
+            events.record(self._reporter.run, step, "alert", **details)
+        self._reporter.log(f"Alert: {alert.message}")
+        self.post(alert, step)
+
+    def post(self, alert: Alert, step: int) -> None:
+        name = self._reporter.run.name
+        text = f"{name}, step {step}: {alert.message}".replace("<", "‹")  # chat services read <…> as markup
+        body = {"text": text, "run": name, "kind": alert.kind, "step": step, "message": alert.message}
+        if problem := webhook.post(body):
+            self._reporter.log(f"The webhook did not take an alert: {problem}.")
+
+    @contextmanager
+    def on_duty(self) -> Iterator[None]:
+        over = threading.Event()
+        threading.Thread(target=self._watch, args=[threading.get_ident(), over], daemon=True).start()
+        try:
+            yield
+        finally:
+            over.set()
+
+    def _watch(self, trainer: int, over: threading.Event) -> None:
+        run, state = self._reporter.run, self._reporter.state
+        while not over.wait(_SECONDS_BETWEEN_LOOKS):
+            self.meter.read()
+            with suppress(OSError):  # the trainer itself reports a full or missing folder
+                if "stall" in self._quiet_steps or not stall_of(run, state):
+                    continue
+                stack = traceback.extract_stack(sys._current_frames()[trainer])
+                places = (p for frame in stack[::-1] for file, p in _PLACES.items() if file in frame.filename)
+                if alert := stall_of(run, state, next(places, "")):
+                    self.tell(alert, alert.step)
+                    self._reporter.log(f"It is here:\n{''.join(stack.format())}")
+
+    def _clear(self, kind: str, step: int) -> None:
+        with self._reporter.lock:
+            del self._quiet_steps[kind]
+            events.record(self._reporter.run, step, "cleared", kind=kind)

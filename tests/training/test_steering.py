@@ -1,0 +1,202 @@
+"""Each steered value is checked where it is used: in the optimizer, the sampler and the loss."""
+
+from pathlib import Path
+
+import pytest
+from support.shell import cockpit, column, show, write_job
+from support.trainer import during_steps, fork_here, resume_here, train_here
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from cockpit.errors import InputError
+from cockpit.files import read_json
+from cockpit.modeling.generation import Sampling
+from cockpit.runs import controls, store
+from cockpit.runs.steering import steer
+from cockpit.runs.weights import find_weights
+from cockpit.training import trl_trainer
+
+CHANGES = [
+    "train.learning_rate=0.01",
+    "rl.beta=0.5",
+    "rl.temperature=1.7",
+    "rewards.1.weight=2",
+    "train.steps=10",
+]
+
+
+@pytest.fixture
+def updates():
+    """The optimizer's settings at each update."""
+    seen = []
+    hook = register_optimizer_step_pre_hook(
+        lambda optimizer, *_: seen.append(dict(optimizer.param_groups[0]))
+    )
+    yield seen
+    hook.remove()
+
+
+def pause(run):
+    controls.leave(run, controls.Request.PAUSE)
+
+
+def kl_weight(run, step):
+    """The loss, less its policy term, over the KL."""
+    episodes, [metrics] = run.rollouts.at(step), run.metrics.at(step)
+    tokens = [episode["turns"][0]["tokens"] for episode in episodes]
+    policy_term = -sum(e["advantage"] * n for e, n in zip(episodes, tokens, strict=True)) / sum(tokens)
+    return (metrics["loss"] - policy_term) / metrics["kl"]
+
+
+def test_every_value_takes_effect_at_the_next_step_and_survives_resuming(
+    tiny, tmp_path, updates, monkeypatch
+):
+    sampled, scored = {}, {}
+    choose, logprobs = Sampling.choose, trl_trainer.completion_logprobs
+
+    def choosing(sampling, logits):
+        sampled.setdefault(len(updates) + 1, set()).add(sampling.temperature)
+        return choose(sampling, logits)
+
+    def scoring(model, samples, temperature, *others):
+        scored.setdefault(len(updates) + 1, set()).add(temperature)
+        return logprobs(model, samples, temperature, *others)
+
+    monkeypatch.setattr(Sampling, "choose", choosing)
+    monkeypatch.setattr(trl_trainer, "completion_logprobs", scoring)
+    with during_steps({3: lambda run: cockpit("set", run.name, *CHANGES), 5: pause}):
+        run = train_here(write_job(tmp_path, tiny), "train.steps=6", status="paused")
+    resume_here(run)
+
+    rates = [0.02 * (6 - n) / 6 for n in range(3)] + [0.01 * (10 - n) / 10 for n in range(3, 10)]
+    assert [update["lr"] for update in updates] == pytest.approx(rates) == column(run, "learning_rate")
+    for step in range(2, 11):
+        temperature, beta, weight = (0.9, 0.01, 0.25) if step <= 3 else (1.7, 0.5, 2)
+        assert sampled[step] - {0} == scored[step] == {temperature}
+        assert kl_weight(run, step) == pytest.approx(beta, rel=0.01)
+        for episode in run.rollouts.at(step):
+            assert (
+                episode["reward"]
+                == episode["rewards"]["wanted_letter"] + weight * episode["rewards"]["regex"]
+            )
+    changes = {(change["step"], f"{change['key']}={change['new']:g}") for change in show(run.name)["changes"]}
+    assert changes == {(4, assignment) for assignment in CHANGES}
+
+
+def test_both_ends_of_the_verdict_use_the_last_reward_weights(tiny, tmp_path):
+    job = write_job(tmp_path, tiny)
+    Path("rewards.py").write_text("def wanted_letter(completions): return [1] * len(completions)")
+    with during_steps({1: lambda run: steer(run, ["rewards.0.weight=100"])}):
+        result = read_json(train_here(job, "train.steps=2").result_file)
+    assert result["before"] >= 100
+    assert result["difference"] <= 0.25
+
+
+def test_a_change_is_recorded_again_when_a_kill_has_lost_its_step(tiny, tmp_path):
+    with during_steps({3: lambda run: steer(run, ["rl.temperature=1.5"])}):
+        run = train_here(write_job(tmp_path, tiny), "train.steps=5", "train.save_every=2", "eval.examples=0")
+    for step in (4, 5):
+        (run.checkpoints.complete()[step] / "checkpoint.json").unlink()
+    resume_here(run)
+    assert [(e["step"], e["old"], e["new"]) for e in run.events.read() if e["event"] == "change"] == [
+        (3, 0.9, 1.5)
+    ]
+
+
+@pytest.mark.parametrize("settings", [["tuning=lora"], ["tuning=full"], ["model=unbroken"]], ids=str)
+def test_a_kl_weight_raised_from_0_pulls_towards_the_starting_policy(unbroken, tiny, tmp_path, settings):
+    job = write_job(tmp_path, tiny)
+    settings = [
+        *settings,
+        "train.steps=4",
+        "eval.examples=0",
+        "rl.temperature=2",
+        "train.learning_rate=0.003",
+    ]
+    always = train_here(job, *settings, "rl.beta=1e-30")
+    with during_steps({3: lambda run: steer(run, ["rl.beta=0.3"])}):
+        raised = train_here(job, *settings, "rl.beta=0.0")
+    assert "kl" not in raised.metrics.at(3)[0]
+    assert raised.metrics.at(4)[0]["kl"] == pytest.approx(column(always, "kl")[3], rel=1e-3)
+    assert kl_weight(raised, 4) == pytest.approx(0.3, rel=0.02)
+
+
+def test_a_kl_weight_is_refused_where_the_reference_does_not_fit(tiny, tmp_path, monkeypatch):
+    def no_room(*_, **__):
+        raise RuntimeError("CUDA out of memory")
+
+    def raise_weight(run):
+        monkeypatch.setattr("cockpit.training.model.load_model", no_room)
+        steer(run, ["rl.beta=0.3"])
+
+    with during_steps({1: raise_weight}):
+        run = train_here(write_job(tmp_path, tiny), "tuning=full", "rl.beta=0.0", "train.steps=2")
+    assert run.job_values()["rl"]["beta"] == 0
+    assert "stays 0" in run.state().notes["beta"]
+
+
+def test_a_fork_with_no_changes_repeats_its_parent(unbroken):
+    step = min(unbroken.checkpoints.complete())
+    steer(unbroken, ["rl.temperature=2"])  # after that checkpoint, so not inherited
+    fork = fork_here(unbroken, step)
+    for name in ("step", "loss", "reward", "kl", "learning_rate"):
+        assert column(fork, name) == column(unbroken, name)
+    assert column(fork, "time")[step - 1] == column(unbroken, "time")[step - 1]
+    assert column(fork, "time")[step] > column(unbroken, "time")[-1]
+    assert read_json(fork.result_file) == read_json(unbroken.result_file)
+
+    assert "build on unbroken: unbroken-fork-1" in cockpit("delete", "unbroken", status=2).stderr
+    cockpit("delete", "unbroken", "--force")
+    assert resume_here(fork, "train.steps=31").state().step == 31
+
+
+def test_a_forks_settings_win_over_the_restored_optimizer_and_schedule(unbroken, updates):
+    changes = [
+        "train.learning_rate=0.001",
+        "train.schedule=constant",
+        "trl.adam_beta1=0.5",
+        "trl.weight_decay=0.2",
+    ]
+    fork = fork_here(unbroken, None, "train.steps=32", "rl.max_new_tokens=3", *changes)
+    assert [(u["lr"], u["betas"][0], u["weight_decay"]) for u in updates] == [(0.001, 0.5, 0.2)] * 2
+    assert {e["turns"][0]["tokens"] for e in read_json(fork.evaluation_file("before"))} <= {1, 2, 3}
+    assert {e["key"] for e in fork.events.read(30) if "key" in e} >= {
+        "train.learning_rate",
+        "rl.max_new_tokens",
+    }
+
+
+def test_what_cannot_change_is_refused_and_changes_nothing(unbroken):
+    before = unbroken.job_file.read_text()
+    for assignments, message in [
+        (["train.learning_rate=0.1", "seed=1"], "cockpit fork unbroken"),
+        (["train.lerning_rate=0.1"], "Did you mean train.learning_rate"),
+        (["rl.temperature=0"], "greater than 0"),
+        (["train.learning_rate=nan"], "finite"),
+        (["train.steps=12"], "already at step 30"),
+        (["preference.beta=1"], "no meaning for grpo"),
+        (["rewards.weight=1"], "Say which"),
+        (["rewards.0.weight=0", "rewards.1.weight=0"], "at least one reward"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            steer(unbroken, assignments)
+    for step, assignments, message in [
+        (7, [], "no checkpoint at step 7"),
+        (None, [], "Add train.steps=60"),
+        (0, ["lora.rank=4"], "cannot change lora.rank"),
+        (0, ["lora={rank=4}"], "cannot change lora"),
+        (0, ["rewards.0.use=gone.py:f"], "gone.py"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            fork_here(unbroken, step, *assignments)
+    assert (unbroken.job_file.read_text(), store.all_runs()) == (before, [unbroken])
+
+
+def test_the_best_checkpoint_is_kept_however_few_are(tiny, tmp_path):
+    job = write_job(tmp_path, tiny)
+    Path("rewards.py").write_text(
+        "def wanted_letter(completions, trainer_state):\n"
+        "    return [len(text) / 6 + 10 * (trainer_state.global_step == 3) for text in completions]"
+    )
+    run = train_here(job, "train.steps=8", "eval.every=1", "train.save_every=2", "train.keep_checkpoints=1")
+    assert (list(run.checkpoints.complete()), show(run.name)["best_checkpoint"]) == ([3, 8], 3)
+    assert find_weights(f"{run.name}@best").adapter.name == "checkpoint-3"
