@@ -2,27 +2,19 @@
 
 from collections.abc import Iterable
 from functools import partial
+from typing import Any
 
-from textual.app import App, ComposeResult, SystemCommand
-from textual.binding import Binding
+from textual.app import ComposeResult, SystemCommand
 from textual.containers import Horizontal
 from textual.screen import Screen
-from textual.widgets import ContentSwitcher, Footer, Input, Static, TextArea
+from textual.widgets import ContentSwitcher, Footer, Static
 
-from cockpit.errors import CockpitError
 from cockpit.runs.folder import Run
-from cockpit.runs.store import all_runs, live_runs
-from cockpit.ui.chat import ChatPane
-from cockpit.ui.dialogs import Notice
-from cockpit.ui.keys import described, key_list
-from cockpit.ui.launch.pane import LaunchPane
-from cockpit.ui.monitor.pane import MonitorPane
-from cockpit.ui.pane import DeviceNeeded, OpenChat, OpenRun, Pane, RunMoved, showing_errors
-from cockpit.ui.rollouts import RolloutsPane
-from cockpit.ui.runs import RunsPane
-from cockpit.ui.themes import DEFAULT_THEME, load_palettes, remember_theme, remembered_theme
-
-PANES = ("launch", "monitor", "rollouts", "chat", "runs")
+from cockpit.runs.state import Status
+from cockpit.runs.store import all_runs
+from cockpit.ui.base import PANE_KEYS, PANES, BaseApp, ui_class
+from cockpit.ui.lookout import Lookout
+from cockpit.ui.pane import DeviceNeeded, OpenChat, OpenRollouts, OpenRun, Pane, RunMoved
 
 
 class PaneTab(Static):
@@ -30,122 +22,98 @@ class PaneTab(Static):
         await self.app.run_action(f"show('{self.name}')")
 
 
-class Cockpit(App[None]):
-    TITLE = "cockpit"
-    CSS_PATH = "app.tcss"
-    AUTO_FOCUS = "Dialog Input, Dialog VerticalScroll, CommandInput"
-    HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (120, "wide")]
-    BINDINGS = [
-        *(
-            Binding(f"{n},f{n}", f"show('{pane}')", show=False, tooltip=f"Go to {pane.capitalize()}")
-            for n, pane in enumerate(PANES, 1)
-        ),
-        Binding(
-            "escape", "leave_field", "leave field", tooltip="Leave a text field, so that single keys work"
-        ),
-        Binding("question_mark", "keys", "keys", tooltip="List every key"),
-        Binding("T", "next_theme", show=False, tooltip="Switch to the next theme"),
-        Binding("ctrl+p", "command_palette", show=False, tooltip="Find any action by name"),
-        Binding("q", "quit", "quit", tooltip="Quit. Runs go on"),
-    ]
+class Cockpit(BaseApp):
+    BINDINGS = PANE_KEYS
 
     def __init__(self, run: Run | None = None) -> None:
         super().__init__()
-        self._shown_run = run
-        self._palettes, self._theme_problems = load_palettes()
-        if not self._palettes:
-            raise CockpitError(str(self._theme_problems[0]))
-        self.animation_level = "none"
+        runs = [] if run else all_runs()
+        live = sorted((r for r in runs if r.is_alive()), key=lambda r: r.state().status is Status.QUEUED)
+        self._shown_run, self._first_pane = (
+            run or next(iter(live + runs), None),
+            "monitor" if run or live else "launch",
+        )
+        self._panes: dict[str, Any] = {}
+        self._switcher, self._lookout = ContentSwitcher(), Lookout()
+        self._lookout.shown_run = self._shown_run
 
     def compose(self) -> ComposeResult:
-        yield Horizontal(
-            *(PaneTab(f"{n} {pane.capitalize()}", name=pane) for n, pane in enumerate(PANES, 1)), id="tabs"
-        )
-        palette = next(iter(self._palettes.values()))
-        yield ContentSwitcher(LaunchPane(), MonitorPane(palette), RolloutsPane(), ChatPane(), RunsPane())
-        yield Footer(compact=True, show_command_palette=False)
+        tabs = (PaneTab(f"{n} {pane.capitalize()}", name=pane) for n, pane in enumerate(PANES, 1))
+        yield Horizontal(*tabs, Static(id="machine"), id="tabs")
+        yield from (self._switcher, self._lookout, Footer(compact=True, show_command_palette=False))
 
-    def on_mount(self) -> None:
-        self._set_up_themes()
-        live = self._shown_run or next(iter(live_runs()), None)
-        self._open(live or next(iter(all_runs()), None))
-        self.action_show("monitor" if live else "launch")
+    async def on_mount(self) -> None:
+        await self.action_show(self._first_pane)
 
-    def on_open_run(self, message: OpenRun) -> None:
+    async def on_open_run(self, message: OpenRun) -> None:
         if message.run != self._shown_run:
             self._open(message.run)
-        self.action_show("monitor")
+        await self.action_show("monitor")
 
-    def on_open_chat(self, message: OpenChat) -> None:
-        if self.query_one(ChatPane).open(message.model):
-            self.action_show("chat")
+    async def on_open_chat(self, message: OpenChat) -> None:
+        if (await self._pane("chat")).open(message.model, message.messages):
+            await self.action_show("chat")
+
+    async def on_open_rollouts(self, message: OpenRollouts) -> None:
+        (await self._pane("rollouts")).go_to(message.step)
+        await self.action_show("rollouts")
 
     def on_run_moved(self, message: RunMoved) -> None:
         if message.old == self._shown_run:
             self._open(message.new)
 
     def on_device_needed(self, _: DeviceNeeded) -> None:
-        self.query_one(ChatPane).release_gpu()
+        if "chat" in self._panes:
+            self._panes["chat"].release_gpu()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return action != "leave_field" or (
-            isinstance(self.focused, Input | TextArea) and not self.screen.is_modal
-        )
+        if action == "leave_field":
+            is_typing = self.focused is not None and self.focused.check_consume_key("a", "a")
+            return is_typing and not self.screen.is_modal
+        return action != "show" or len(self.screen_stack) == 1
 
-    def action_show(self, name: str) -> None:
-        self.query_one(ContentSwitcher).current = name
-        for tab in self.query(PaneTab):
+    async def action_show(self, name: str) -> None:
+        pane = await self._pane(name)
+        self._switcher.current = name
+        for tab in self.screen_stack[0].query(PaneTab):
             tab.set_class(tab.name == name, "current")
-        self.query_one(f"#{name}", Pane).enter()
+        pane.enter()
 
     def action_leave_field(self) -> None:
         assert self.focused
         self.focused.query_ancestor(Pane).focus()
 
-    def action_keys(self) -> None:
-        panes = sorted(self.query(Pane), key=lambda pane: not pane.display)
-        self.push_screen(Notice("Keys", key_list(self, panes)))
-
-    def action_next_theme(self) -> None:
-        names = list(self._palettes)
-        self.theme = names[(names.index(self.theme) + 1) % len(names)]
-
     def get_system_commands(self, screen: Screen[object]) -> Iterable[SystemCommand]:
-        for pane in self.query(Pane):
-            for binding in described(pane):
-                if binding.show and pane.check_action(binding.action.partition("(")[0], ()):
-                    title = f"{(pane.id or '').capitalize()}: {binding.description}"
-                    yield SystemCommand(title, binding.tooltip, partial(self._act, pane, binding.action))
-        for name in PANES:
-            yield SystemCommand(f"Go to {name.capitalize()}", "", partial(self.action_show, name))
-        for name in self._palettes:
+        for binding in self.every_binding():
+            scope = str(binding.id).partition(".")[0]
+            if scope in ("panes", "everywhere"):
+                if binding.action not in ("leave_field", "command_palette"):
+                    yield SystemCommand(binding.tooltip, "", partial(self.run_action, binding.action))
+            else:
+                name = str(binding.id).partition(".")[2].replace("_", " ")
+                yield SystemCommand(
+                    f"{scope.capitalize()}: {name}",
+                    binding.tooltip,
+                    partial(self._act, scope, binding.action),
+                )
+        for name in self.palettes:
             yield SystemCommand(f"Theme: {name}", "", partial(setattr, self, "theme", name))
-        yield SystemCommand("Keys", "List every key", self.action_keys)
-        yield SystemCommand("Quit", "Runs go on", self.exit)
 
-    async def _act(self, pane: Pane, action: str) -> None:
-        self.action_show(pane.id or "")
-        await pane.run_action(action)
+    async def _act(self, scope: str, action: str) -> None:
+        if scope != "charts" or len(self.screen_stack) == 1:
+            await self.action_show("monitor" if scope == "charts" else scope)
+        owner = self.screen.query_one("Deck") if scope == "charts" else self._panes[scope]
+        if not await self.run_action(action, owner):
+            self.notify("That does not apply just now.", severity="warning")
+
+    async def _pane(self, name: str) -> Any:
+        if name not in self._panes:
+            pane = self._panes[name] = ui_class(PANES[name])()
+            await self._switcher.add_content(pane)
+            pane.open_run(self._shown_run)
+        return self._panes[name]
 
     def _open(self, run: Run | None) -> None:
-        self._shown_run = run
-        self.query_one(MonitorPane).open(run)
-        self.query_one(RolloutsPane).open(run)
-
-    def _set_up_themes(self) -> None:
-        for name, palette in self._palettes.items():
-            self.register_theme(palette.as_theme(name))
-        for problem in self._theme_problems:
-            with showing_errors(self):
-                raise problem
-        wanted = DEFAULT_THEME
-        with showing_errors(self):
-            wanted = remembered_theme()
-        self.theme = wanted if wanted in self._palettes else next(iter(self._palettes))
-        self.query_one(MonitorPane).use_palette(self._palettes[self.theme])
-        self.watch(self, "theme", self._theme_chosen, init=False)
-
-    def _theme_chosen(self, name: str) -> None:
-        self.query_one(MonitorPane).use_palette(self._palettes[name])
-        with showing_errors(self):
-            remember_theme(name)
+        self._shown_run = self._lookout.shown_run = run
+        for pane in self._panes.values():
+            pane.open_run(run)

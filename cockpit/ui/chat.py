@@ -1,7 +1,8 @@
 """The Chat pane."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from textual import work
 from textual.app import ComposeResult
@@ -11,8 +12,12 @@ from textual.message import Message
 from textual.validation import Integer, Number
 from textual.widgets import Input, Label, Static
 
+from cockpit.data.rows import text_of
 from cockpit.errors import CockpitError
 from cockpit.inference.client import Chat, Reply
+from cockpit.runs.weights import find_weights
+from cockpit.ui.clipboard import copy
+from cockpit.ui.keys import scoped
 from cockpit.ui.models import model_picker
 from cockpit.ui.pane import MUTED, OpenChat, Pane, showing_errors, styled
 
@@ -28,15 +33,19 @@ class Heard(Message):
 
 
 class ChatPane(Pane):
-    BINDINGS = [
+    BINDINGS = scoped(
+        "chat",
         Binding("escape", "interrupt", "stop reply", tooltip="Stop the reply"),
         Binding("enter", "type", "type", tooltip="Go back to the message"),
-        Binding("ctrl+o", "choose", "model", tooltip="Choose a run, checkpoint or model to talk to"),
+        Binding(
+            "ctrl+o", "choose", "model", id="model", tooltip="Choose a run, checkpoint or model to talk to"
+        ),
         Binding("ctrl+t", "compare", "base on/off", tooltip="Show the starting model's answers, or not"),
         Binding("ctrl+n", "new", "new", tooltip="Start a new conversation"),
-        Binding("pageup", "page(-1)", show=False, key_display="pgup pgdn", tooltip="Scroll"),
-        Binding("pagedown", "page(1)", show=False),
-    ]
+        Binding("ctrl+y", "copy", tooltip="Copy the last reply, also over SSH"),
+        Binding("pageup", "page(-1)", id="page_up", tooltip="Scroll up"),
+        Binding("pagedown", "page(1)", id="page_down", tooltip="Scroll down"),
+    )
 
     def __init__(self) -> None:
         super().__init__(id="chat")
@@ -44,6 +53,9 @@ class ChatPane(Pane):
         self._model = ""
         self._is_ready = self._is_answering = False
         self._compare = True
+        self._system: str | None = None
+        """That of a prompt sent from Rollouts, in place of the model's own."""
+        self._last_reply = ""
         self._waiting: str | None = None
         self._images: list[str] = []
         self._replies: dict[str, Static] = {}
@@ -65,15 +77,20 @@ class ChatPane(Pane):
     def enter(self) -> None:
         (self.query_one("#message") if self._chat else self).focus()
 
-    def open(self, model: str) -> bool:
-        """Whether the model is loading. If not, the user has been told why."""
+    def open(self, model: str, messages: Sequence[dict[str, Any]] = ()) -> bool:
+        """Whether the model is loading or loaded. If not, the user has been told why."""
         with showing_errors(self):
-            chat = Chat(model)
-            self.close()
-            self._chat, self._model = chat, model
-            self.query_one("#transcript").remove_children()
-            self._set_status("starting")
-            self._load(chat)
+            is_loaded = self._chat and self._is_ready and not self._is_answering and self._model == model
+            if not (messages and is_loaded and self._chat and self._chat.weights == find_weights(model)):
+                chat = Chat(model)
+                self.close()
+                self._chat, self._model = chat, model
+                self._set_status("starting")
+                self._load(chat)
+            self.action_new()
+            self._system = None
+            if messages:
+                self._begin_with(messages)
             self.enter()
             return True
         return False
@@ -150,6 +167,19 @@ class ChatPane(Pane):
         transcript = self.query_one("#transcript")
         transcript.scroll_page_down(animate=False) if by > 0 else transcript.scroll_page_up(animate=False)
 
+    def action_copy(self) -> None:
+        copy(self.app, self._last_reply)
+
+    def _begin_with(self, messages: Sequence[dict[str, Any]]) -> None:
+        assert self._chat
+        *earlier, last = messages
+        self._system = text_of(earlier.pop(0)) if earlier and earlier[0]["role"] == "system" else ""
+        self._chat.earlier, self._waiting = earlier, text_of(last)
+        shown = [Static(styled((f"{message['role']}: {text_of(message)}", MUTED))) for message in earlier]
+        self.query_one("#transcript").mount(*shown, Static(styled("› ", self._waiting), classes="question"))
+        if self._is_ready:
+            self._loaded()
+
     @work(thread=True)
     def _load(self, chat: Chat) -> None:
         try:
@@ -182,7 +212,9 @@ class ChatPane(Pane):
     def _loaded(self) -> None:
         assert self._chat
         self._is_ready = True
-        self.query_one("#system", Input).value = self._chat.system or ""
+        self.query_one("#system", Input).value = (
+            (self._chat.system or "") if self._system is None else self._system
+        )
         self.query_one("#system", Input).cursor_position = 0
         self._set_status("ready")
         self._send_waiting()
@@ -206,6 +238,7 @@ class ChatPane(Pane):
         self.refresh_bindings()
 
     def _show(self, reply: Reply) -> None:
+        self._last_reply = reply.text if reply.side == "tuned" else self._last_reply
         self._replies[reply.side].update(styled(reply.text, (_CUTS.get(reply.cut or "", ""), "$warning")))
         self.query_one("#transcript").scroll_end(animate=False)
 

@@ -1,17 +1,19 @@
 """Small modal questions."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import TypeVar
 
 from textual.app import ComposeResult
 from textual.binding import Binding
-from textual.containers import Vertical, VerticalScroll
+from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.content import Content
 from textual.screen import ModalScreen
 from textual.widget import Widget
 from textual.widgets import Input, OptionList, Static
 
 from cockpit.errors import CockpitError
+from cockpit.text import one_line, plain
 from cockpit.ui.pane import MUTED, styled
 
 Answer = TypeVar("Answer")
@@ -41,23 +43,57 @@ class Confirm(Dialog[bool]):
         yield self.box(Static(styled(self._question)))
 
 
-class Ask(Dialog[str]):
-    """One line of text. It stays open, showing the error, until `check` accepts it."""
+@dataclass(frozen=True)
+class Entry:
+    label: str
+    value: str
+    placeholder: str = ""
 
-    def __init__(self, heading: str, value: str, hint: str, check: Callable[[str], object]) -> None:
-        super().__init__(heading, "enter accept  esc cancel")
-        self._value, self._hint, self._accepts = value, hint, check
+
+class _Entries(Dialog[Answer]):
+    """A few lines of text. It stays open, showing the error, until `accept` takes them."""
+
+    BINDINGS = [Binding("up", "app.focus_previous"), Binding("down", "app.focus_next")]
+
+    def __init__(
+        self, heading: str, entries: list[Entry], hint: str, accept: Callable[[list[str]], object]
+    ) -> None:
+        super().__init__(heading, "↑↓ move  " * (len(entries) > 1) + "enter accept  esc cancel")
+        self._entries, self._hint, self._accept = entries, hint, accept
 
     def compose(self) -> ComposeResult:
-        yield self.box(Input(self._value, compact=True), Static(styled((self._hint, MUTED)), id="hint"))
+        width, lines = max(len(one_line(entry.label, 30)) for entry in self._entries), []
+        for entry in self._entries:
+            label = Static(styled(one_line(entry.label, 30).ljust(width + 2) if width else ""))
+            lines.append(
+                Horizontal(label, Input(plain(entry.value), entry.placeholder, compact=True), classes="entry")
+            )
+        yield self.box(*lines, Static(styled((self._hint, MUTED)), id="hint"))
 
-    def on_input_submitted(self, event: Input.Submitted) -> None:
+    def on_input_submitted(self) -> None:
+        answers = [field.value.strip() for field in self.query(Input)]
         try:
-            self._accepts(event.value.strip())
-        except CockpitError as error:
+            self._accept(answers)
+        except (CockpitError, OSError) as error:
             self.query_one("#hint", Static).update(styled((str(error), "$error")))
         else:
-            self.dismiss(event.value.strip())
+            self.answer(answers)
+
+    def answer(self, answers: list[str]) -> None:
+        raise NotImplementedError
+
+
+class Fill(_Entries[None]):
+    def answer(self, answers: list[str]) -> None:
+        self.dismiss(None)
+
+
+class Ask(_Entries[str]):
+    def __init__(self, heading: str, value: str, hint: str, check: Callable[[str], object]) -> None:
+        super().__init__(heading, [Entry("", value)], hint, lambda answers: check(answers[0]))
+
+    def answer(self, answers: list[str]) -> None:
+        self.dismiss(answers[0])
 
 
 class Pick(Dialog[str]):

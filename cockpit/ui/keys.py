@@ -1,27 +1,65 @@
-"""The list of every key, made from the bindings themselves."""
+"""Every key has a name, by which the user can rebind it, and a line in the list of keys."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from textual.app import App
-from textual.binding import Binding
+from textual.binding import Binding, BindingType
 from textual.content import Content
-from textual.dom import DOMNode
+from textual.keys import format_key
 
+from cockpit.errors import InputError, suggest
+from cockpit.settings import config_file, setting
 from cockpit.ui.pane import styled
 
 
-def described(node: DOMNode) -> list[Binding]:
-    return [binding for binding in node.BINDINGS if isinstance(binding, Binding) and binding.tooltip]
+def scoped(scope: str, *bindings: Binding) -> list[BindingType]:
+    """A binding is named after its action unless it has an id, and is in the footer if it has a label."""
+    return [replace(b, id=f"{scope}.{b.id or b.action}", show=bool(b.description)) for b in bindings]
 
 
-def key_list(app: App[Any], panes: Sequence[DOMNode]) -> Content:
-    """The first pane's keys, then those that work everywhere, then the other panes'."""
-    sections = []
-    for node in (panes[0], app, *panes[1:]):
-        lines = [styled(((node.id or "everywhere").capitalize(), "bold"))]
-        for binding in described(node):
-            keys = binding.key_display or binding.key.replace(",", " ").replace("question_mark", "?")
-            lines.append(styled((f"  {keys:<11}", "$primary"), binding.tooltip))
-        sections.append(Content("\n").join(lines))
+def described(lists: Iterable[list[BindingType]]) -> list[Binding]:
+    return [b for bindings in lists for b in bindings if isinstance(b, Binding) and b.id and b.tooltip]
+
+
+def own_keys() -> dict[str, str]:
+    table = setting("keys") or {}
+    keys: dict[str, Any] = {}
+    for scope, inner in table.items() if isinstance(table, dict) else [("keys", None)]:
+        keys |= (
+            {f"{scope}.{name}": key for name, key in inner.items()}
+            if isinstance(inner, dict)
+            else {scope: inner}
+        )
+    for name, key in keys.items():
+        if not (isinstance(key, str) and key.strip()):
+            raise InputError(
+                f"{config_file()}: {name} in [keys] needs a key in quotes.",
+                'For example: monitor.pause = "P"',
+            )
+    return keys
+
+
+def check_names(keys: dict[str, str], bindings: list[Binding]) -> None:
+    known = [str(binding.id) for binding in bindings]
+    for name in keys.keys() - known:
+        raise InputError(f"{config_file()}: there is no action {name}.", suggest(name, known))
+
+
+def key_names(binding: Binding, keys: Mapping[str, str]) -> str:
+    return " ".join(map(format_key, keys.get(binding.id or "", binding.key).split(",")))
+
+
+def key_list(app: App[Any], bindings: list[Binding], first: Iterable[str]) -> Content:
+    """By scope, those in `first` first."""
+    scopes: dict[str, list[Content]] = {scope: [] for scope in first}
+    for binding in bindings:
+        line = styled((f"  {key_names(binding, app._keymap):<14}", "$primary"), binding.tooltip)
+        scopes.setdefault(str(binding.id).partition(".")[0], []).append(line)
+    sections = (
+        Content("\n").join([styled((scope.capitalize(), "bold")), *lines])
+        for scope, lines in scopes.items()
+        if lines
+    )
     return Content("\n\n").join(sections)

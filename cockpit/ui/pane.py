@@ -1,13 +1,15 @@
 """What the panes share: their base class, their messages, and text that stays text."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from textual.containers import Vertical
 from textual.content import Content
 from textual.dom import DOMNode
 from textual.message import Message
+from textual.widgets import Static
 
 from cockpit.errors import CockpitError
 from cockpit.runs.folder import Run
@@ -16,6 +18,7 @@ from cockpit.text import plain
 
 MUTED = "$foreground-muted"
 STATUS_STYLES = {
+    Status.QUEUED: MUTED,
     Status.STARTING: "$primary",
     Status.RUNNING: "$primary",
     Status.PAUSED: "$warning",
@@ -32,6 +35,14 @@ def styled(*parts: str | tuple[str, str]) -> Content:
     return Content.assemble(*((plain(text).expandtabs(4), style) for text, style in pairs))
 
 
+def put(widget: Static, content: Content, resizes: bool = False) -> None:
+    """Only a change is drawn, and only one that `resizes` the widget lays the screen out again."""
+    if not (isinstance(widget.content, Content) and widget.content.is_same(content)):
+        widget.update(content, layout=resizes)
+    if resizes:
+        widget.display = bool(content.plain)
+
+
 @contextmanager
 def showing_errors(node: DOMNode) -> Iterator[None]:
     try:
@@ -45,6 +56,9 @@ class Pane(Vertical, can_focus=True):
         """Called when the pane comes to the front."""
         self.focus()
 
+    def open_run(self, run: Run | None) -> None:
+        """Called when another run becomes the open one."""
+
 
 @dataclass
 class OpenRun(Message):
@@ -54,6 +68,13 @@ class OpenRun(Message):
 @dataclass
 class OpenChat(Message):
     model: str
+    messages: Sequence[dict[str, Any]] = ()
+    """A conversation to answer at once."""
+
+
+@dataclass
+class OpenRollouts(Message):
+    step: int | None
 
 
 @dataclass

@@ -1,8 +1,10 @@
 """Actions on a run that both the Monitor and the list of runs offer."""
 
+from collections.abc import Sequence
+
 from textual.widget import Widget
 
-from cockpit.runs import controls, launch
+from cockpit.runs import controls
 from cockpit.runs.controls import Request
 from cockpit.runs.state import Status
 from cockpit.runs.summary import Summary
@@ -28,27 +30,37 @@ def stop(pane: Widget, summary: Summary) -> None:
         if again
         else f"Stop {name} after this step? What it has learned is saved and scored."
     )
+    if summary.state.status is Status.QUEUED:
+        question = f"Take {name} out of the queue? Resuming it queues it again."
     pane.app.push_screen(Confirm("Stop", question), answered)
 
 
-def resume(pane: Widget, summary: Summary) -> None:
+def resume(pane: Widget, summary: Summary, assignments: Sequence[str] = ()) -> None:
     """A finished run is extended instead."""
-    run = summary.run
+    from cockpit.runs import launch  # with the job schema, which the first frame does not need
+    from cockpit.runs.inputs import InputsChanged, require_same_inputs
 
-    def started(answer: str | None = "") -> None:
-        if answer is not None:
-            pane.post_message(DeviceNeeded())
-            pane.post_message(OpenRun(run))
+    run, step = summary.run, summary.state.step
 
-    def extend(steps: str) -> None:
-        launch.resume(run, [f"train.steps={steps}"])
+    def start(*more: str) -> None:
+        launch.resume(run, [*assignments, *more], agreed=True)
+        pane.post_message(DeviceNeeded())
+        pane.post_message(OpenRun(run))
 
-    if summary.state.status is Status.FINISHED:
-        hint = f"The new total number of steps. It has done {summary.state.step}."
-        pane.app.push_screen(
-            Ask(f"Train {run.name} further", str(2 * summary.state.step), hint, extend), started
-        )
-        return
+    def go_on(yes: bool | None) -> None:
+        if yes and summary.state.status is Status.FINISHED:
+            hint = f"The new total number of steps. It has done {step}."
+            pane.app.push_screen(
+                Ask(f"Train {run.name} further", str(2 * step), hint, lambda n: start(f"train.steps={n}"))
+            )
+        elif yes:
+            with showing_errors(pane):
+                start()
+
     with showing_errors(pane):
-        launch.resume(run)
-        started()
+        try:
+            require_same_inputs(run)
+        except InputsChanged as changed:
+            pane.app.push_screen(Confirm("Resume", f"{changed.cause} Go on?"), go_on)
+        else:
+            go_on(True)

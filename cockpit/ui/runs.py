@@ -1,85 +1,102 @@
 """The Runs pane: every run."""
 
-from dataclasses import dataclass
+from contextlib import suppress
 
-from rich.text import Text
-from textual import work
 from textual.app import ComposeResult
 from textual.binding import Binding
-from textual.message import Message
-from textual.widgets import DataTable, Static
+from textual.content import Content
+from textual.widgets import Static
 
-from cockpit.runs import store
+from cockpit.runs import queue, store
 from cockpit.runs.folder import Run
 from cockpit.runs.summary import Summary, sparkline, summarize
-from cockpit.text import one_line
 from cockpit.ui import run_actions
+from cockpit.ui.compare import Compare
 from cockpit.ui.dialogs import Ask, Confirm
 from cockpit.ui.export import Exporter
+from cockpit.ui.keys import scoped
 from cockpit.ui.monitor.lines import notice_lines
-from cockpit.ui.pane import STATUS_STYLES, OpenChat, OpenRun, Pane, RunMoved, showing_errors
-
-
-@dataclass
-class Listed(Message):
-    rows: list[tuple[Summary, str]]
+from cockpit.ui.pane import STATUS_STYLES, OpenChat, OpenRun, Pane, RunMoved, put, showing_errors, styled
+from cockpit.ui.rows import Rows, cell
 
 
 class RunsPane(Pane):
-    BINDINGS = [
-        Binding("enter", "open", "open", priority=True, tooltip="Show the run in the Monitor"),
+    BINDINGS = scoped(
+        "runs",
+        Binding("enter", "open", "open", tooltip="Show the run in the Monitor"),
+        Binding("space", "mark", "mark", tooltip="Mark the run for comparing, or unmark it"),
+        Binding("v", "compare", "compare", tooltip="Overlay the marked runs, with the settings that differ"),
         Binding("r", "resume", "resume", tooltip="Continue the run, or extend a finished one"),
-        Binding("c", "chat", "chat", tooltip="Talk to the run's newest weights"),
+        Binding("x", "stop", "stop", tooltip="End the run, or take it out of the queue"),
+        Binding("plus,equals_sign", "move(-1)", "sooner", id="sooner", tooltip="Move a queued run forward"),
+        Binding("minus", "move(1)", "later", id="later", tooltip="Move a queued run back"),
+        Binding("c", "chat", tooltip="Talk to the run's newest weights"),
         Binding("e", "export", "export", tooltip="Write the model for use elsewhere"),
-        Binding("n", "rename", "rename", tooltip="Give the run another name"),
+        Binding("n", "rename", tooltip="Give the run another name"),
         Binding("d", "delete", "delete", tooltip="Delete the run, after confirming"),
-    ]
+    )
 
     def __init__(self) -> None:
         super().__init__(id="runs")
-        self._rows: list[tuple[Summary, str]] | None = None
+        self._runs, self._marked, self._waiting = list[Run](), list[Run](), list[str]()
+        self._table, self._name_width = Rows(), 4
+        self._read: dict[Run, tuple[object, Summary, str]] = {}
+        """Of the runs that have been in sight: the version read, its summary and its trend."""
 
     def compose(self) -> ComposeResult:
         yield Static("There are no runs yet. Press 1 to launch one.", classes="hint")
-        yield DataTable(cursor_type="row")
-        yield Static(id="about")
-        yield Exporter()
+        yield from (self._table, Static(id="about"), Exporter())
 
     def on_mount(self) -> None:
-        self.set_interval(2, lambda: self.display and self._reload())
-        self.app.theme_changed_signal.subscribe(self, lambda _: self._fill(self._rows or []))
+        self.set_interval(2, lambda: self._reload() if self.display else None)
 
     def enter(self) -> None:
-        (self if self.has_class("empty") else self.query_one(DataTable)).focus()
         self._reload()
+        (self._table if self._runs else self).focus()
 
     @property
     def selected(self) -> Summary | None:
-        row = self.query_one(DataTable).cursor_row
-        return self._rows[row][0] if self._rows and row < len(self._rows) else None
+        return self._summary(self._runs[self._table.cursor])[0] if self._runs else None
 
-    @work(thread=True, exclusive=True)
-    def _reload(self) -> None:
-        self.post_message(Listed([(summarize(run), sparkline(run, 12)) for run in store.all_runs()]))
-
-    def on_listed(self, listed: Listed) -> None:
-        if listed.rows != self._rows:
-            self._fill(listed.rows)
-
-    def on_data_table_row_highlighted(self) -> None:
+    def on_rows_highlighted(self) -> None:
         self.refresh_bindings()
         if summary := self.selected:
-            self.query_one("#about", Static).update(notice_lines(summary))
+            put(self.query_one("#about", Static), notice_lines(summary), resizes=True)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        exporting = self.query_one(Exporter).run
-        if action == "export":
-            return self.selected is not None and exporting is None
-        if action in ("rename", "delete") and self.selected and self.selected.run == exporting:
+        if not (summary := self.selected):
             return False
-        if action in ("resume", "rename", "delete"):
-            return self.selected is not None and not self.selected.state.status.is_live
-        return self.selected is not None or action not in ("open", "chat")
+        exporting, is_live = self.query_one(Exporter).run, summary.state.status.is_live
+        is_idle = not is_live and summary.run != exporting
+        applies = {
+            "export": exporting is None and summary.state.step > 0 and not summary.is_script,
+            "resume": not (is_live or summary.is_script),
+            "rename": is_idle,
+            "delete": is_idle,
+            "stop": is_live,
+            "move": summary.run.name in self._waiting,
+            "compare": len({*self._marked, summary.run}) > 1,
+        }
+        return applies.get(action, True)
+
+    def action_mark(self) -> None:
+        run = self._runs[self._table.cursor]
+        self._marked.remove(run) if run in self._marked else self._marked.append(run)
+        self._table.action_move(1)
+
+    def action_compare(self) -> None:
+        runs = self._marked if len(self._marked) > 1 else [*self._marked, self._runs[self._table.cursor]]
+        self.app.push_screen(Compare(list(runs)))
+
+    def action_move(self, by: int) -> None:
+        run = self._runs[self._table.cursor]
+        with showing_errors(self):
+            queue.move(run, self._waiting.index(run.name) + 1 + by)
+        self._reload()
+
+    def action_stop(self) -> None:
+        assert self.selected
+        run_actions.stop(self, self.selected)
 
     def action_open(self) -> None:
         assert self.selected
@@ -123,32 +140,59 @@ class RunsPane(Pane):
                     store.delete_run(run)
                     self._moved(run, None)
 
-        question = f"Delete {run.name}, with its checkpoints and model? This cannot be undone."
-        self.app.push_screen(Confirm("Delete", question), answered)
+        with showing_errors(self):
+            store.require_no_heirs(run)
+            question = f"Delete {run.name}, with its checkpoints and model? This cannot be undone."
+            self.app.push_screen(Confirm("Delete", question), answered)
 
     def _moved(self, old: Run, new: Run | None) -> None:
         self.post_message(RunMoved(old, new))
         self._reload()
 
-    def _fill(self, rows: list[tuple[Summary, str]]) -> None:
-        table, colours = self.query_one(DataTable), self.app.theme_variables
-        names = [summary.run.name for summary, _ in rows]
-        kept = self.selected.run.name if self.selected else None
-        cursor = names.index(kept) if kept in names else table.cursor_row
-        self._rows = rows
-        self.set_class(not rows, "empty")
-        table.clear(columns=True).add_columns("name", "status", "step", "trend", "held out", "model")
-        for summary, spark in rows:
-            status = summary.state.status
-            table.add_row(
-                Text(one_line(summary.run.name, 28)),
-                Text(status, colours[STATUS_STYLES[status].lstrip("$")]),
-                Text(summary.steps, justify="right"),
-                Text(spark, colours["success"]),
-                Text(summary.scores),
-                Text(one_line(summary.job.get("model", "").rpartition("/")[2], 40)),
-            )
-        table.move_cursor(row=cursor)
-        self.refresh_bindings()
-        if self.display and self.screen.focused in (None, self, table):
-            (table if rows else self).focus()
+    def _reload(self) -> None:
+        runs, waiting = store.all_runs(), queue.waiting()
+        stale = [run for run, (version, *_) in self._read.items() if version != _version(run)]
+        if (runs, waiting) == (self._runs, self._waiting) and runs and not stale:
+            return
+        for run in stale:
+            del self._read[run]
+        chosen = self._runs[self._table.cursor] if self._runs else None
+        self._runs, self._waiting, self._marked = runs, waiting, [run for run in self._marked if run in runs]
+        self._name_width = min(max([4, *(len(run.name) for run in runs)]), 24)
+        self.set_class(not runs, "empty")
+        heading = f"  {cell('name', self._name_width)}{cell('status', 11)}{'step':>9}  "
+        heading += f"{cell('trend', 12)}{cell('held out', 13)}model"
+        self._table.fill(
+            heading, len(runs), self._row, runs.index(chosen) if chosen in runs else self._table.cursor
+        )
+        if self.display and self.screen.focused in (None, self, self._table):
+            (self._table if runs else self).focus()
+
+    def _summary(self, run: Run) -> tuple[Summary, str]:
+        if run not in self._read:
+            self._read[run] = _version(run), summarize(run), sparkline(run, 12)
+        return self._read[run][1:]
+
+    def _row(self, index: int) -> Content:
+        run = self._runs[index]
+        summary, trend = self._summary(run)
+        place = f" {self._waiting.index(run.name) + 1}" if run.name in self._waiting else ""
+        has_alert = any(alert.active for alert in summary.alerts)
+        return styled(
+            ("● " if run in self._marked else "! " if has_alert else "  ", "$warning"),
+            cell(run.name, self._name_width),
+            (cell(summary.state.status + place, 11), STATUS_STYLES[summary.state.status]),
+            f"{summary.steps:>9}  ",
+            (cell(trend, 12), "$success"),
+            cell(summary.scores, 13),
+            cell(summary.job.get("model", "").rpartition("/")[2], 40),
+        )
+
+
+def _version(run: Run) -> object:
+    """Differs at every look while the run is alive, since it may stall without a word."""
+    if run.is_alive():
+        return object()
+    with suppress(OSError):
+        return run.state_file.stat().st_mtime_ns
+    return None

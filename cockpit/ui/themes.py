@@ -1,14 +1,14 @@
-"""Themes from files, and the one that the user last chose."""
+"""Themes from files."""
 
 from typing import Annotated
 
-import tomlkit
 from pydantic import Field
+from textual.dom import DOMNode
 from textual.theme import Theme
 
 from cockpit.errors import InputError
-from cockpit.files import numbered_lines, read_toml, write_atomically
-from cockpit.home import content, home
+from cockpit.files import read_toml
+from cockpit.home import content
 from cockpit.spec.table import Table, validate
 
 DEFAULT_THEME = "dark"
@@ -53,16 +53,5 @@ def load_palettes() -> tuple[dict[str, Palette], list[InputError]]:
     return palettes, problems
 
 
-def remembered_theme() -> str:
-    file = home() / "config.toml"
-    return str(read_toml(file).get("theme", DEFAULT_THEME)) if file.exists() else DEFAULT_THEME
-
-
-def remember_theme(name: str) -> None:
-    if name == remembered_theme():
-        return
-    file = home() / "config.toml"
-    config = tomlkit.parse("".join(line for _, line in numbered_lines(file)) if file.exists() else "")
-    config["theme"] = name
-    file.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(file, config.as_string())
+def palette_of(node: DOMNode) -> Palette:
+    return node.app.palettes[node.app.theme]  # type: ignore[attr-defined]

@@ -4,22 +4,34 @@ from support.screen import see
 
 from cockpit.ui.app import Cockpit
 
-SMALL, LARGE = (80, 24), (160, 45)
+SMALL, LARGE = (80, 24), (200, 50)
+THEMES = {"dark": [], "high-contrast": ["T"], "light": ["T", "T"]}
+PANES = {
+    "launch": (["enter", *"prompts", "enter"], "Ready"),
+    "monitor": (["2"], "kl 0.2"),
+    "rollouts": (["3", "left"], "step 39"),
+    "chat": (["4"], "ctrl+o"),
+    "runs": (["5"], "12/40"),
+}
+DIALOGS = {
+    "outcome": (["2", "o"], "median"),
+    "keys": (["2", "?"], "Checkpoint the run"),
+    "fork": (["2", "f"], "Checkpoints"),
+    "compare": (["5", "space", "space", "v"], "kl  triage 0.2"),
+}
+
+
+def case(name, size, theme):
+    keys, awaited = (PANES | DIALOGS)[name]
+    return pytest.param(THEMES[theme] + keys, awaited, size, id=f"{name}-{size[0]}-{theme}")
 
 
 @pytest.mark.parametrize(
     ("keys", "awaited", "size"),
     [
-        pytest.param(["2"], "kl 0.2", SMALL, id="monitor"),
-        pytest.param(["2"], "step 40 done", LARGE, id="monitor-large"),
-        pytest.param(["2", "T"], "kl 0.2", SMALL, id="monitor-high-contrast"),
-        pytest.param(["2", "T", "T"], "kl 0.2", SMALL, id="monitor-light"),
-        pytest.param(["enter", *"prompts", "enter"], "Ready", SMALL, id="launch"),
-        pytest.param(["2", "o"], "median", SMALL, id="outcome"),
-        pytest.param(["3", "left"], "step 39", SMALL, id="rollouts"),
-        pytest.param(["4"], "ctrl+o", SMALL, id="chat"),
-        pytest.param(["5"], "12/40", SMALL, id="runs"),
-        pytest.param(["2", "?"], "Everywhere", SMALL, id="keys"),
+        *(case(name, SMALL, theme) for name in PANES for theme in THEMES),
+        *(case(name, LARGE, "dark") for name in PANES),
+        *(case(name, SMALL, "dark") for name in DIALOGS),
     ],
 )
 def test_screens(snap_compare, keys, awaited, size):
@@ -27,7 +39,10 @@ def test_screens(snap_compare, keys, awaited, size):
     stored_run("triage")
 
     async def arrive(pilot):
-        await pilot.press(*keys)
+        for key in keys:
+            await pilot.press(key)
+            if key == "2":
+                await see(pilot, "kl 0.2", 10)
         await see(pilot, awaited, 10)
         await pilot.pause(0.3)
 

@@ -3,38 +3,12 @@ import subprocess
 import sys
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from support.folders import HOSTILE, stored_run
 from support.screen import screen_text, see
 
 from cockpit.runs import store
 from cockpit.ui.app import Cockpit
 from cockpit.ui.monitor.pane import MonitorPane
-from cockpit.ui.monitor.plot import plot
-from cockpit.ui.monitor.series import Series
-from cockpit.ui.themes import load_palettes
-
-
-def series_of(values):
-    series = Series()
-    for step, value in enumerate(values, 1):
-        series.add(step, value)
-    return series
-
-
-@given(st.lists(st.floats(), min_size=1, max_size=30), st.integers(12, 60), st.integers(2, 12))
-def test_any_numbers_can_be_drawn(values, width, height):
-    series = series_of(values)
-    marks = [(step, "#ff0000") for step in series.non_finite_steps]
-    drawn = plot([(series, "#00ff00")], marks, len(values), (width, height), load_palettes()[0]["dark"]).plain
-    assert [len(line) for line in drawn.split("\n")] == [width] * height
-
-
-def test_a_spike_survives_reduction():
-    points = series_of(50.0 if step == 77_777 else math.sin(step) for step in range(1, 100_001)).reduced(100)
-    assert len(points) <= 200
-    assert (77_777, 50.0) in points
 
 
 async def test_nan_and_hostile_text_are_shown_without_harm():

@@ -17,6 +17,7 @@ from cockpit.spec.jobfile import as_toml, read_values
 from cockpit.spec.paths import anchor_paths, shorten_paths
 from cockpit.spec.table import problems_in, validate
 from cockpit.spec.values import Values
+from cockpit.ui.keys import scoped
 from cockpit.ui.launch.environment import play
 from cockpit.ui.launch.fields import Edited, Field, Selector
 from cockpit.ui.launch.files import ask_for_job, ask_to_save
@@ -52,17 +53,20 @@ class Form(VerticalScroll, can_focus=False, inherit_bindings=False):
 
 
 class LaunchPane(Pane):
-    BINDINGS = [
-        Binding("ctrl+r", "start", "start", tooltip="Start a run of the job in the form"),
+    BINDINGS = scoped(
+        "launch",
+        Binding("ctrl+r", "start", "start", tooltip="Start a run of the job in the form, or queue it"),
         Binding("ctrl+o", "open", "open", tooltip="Load a ready job or a job file"),
         Binding("ctrl+s", "save", "save", tooltip="Save the form as a job file"),
         Binding(
-            "ctrl+t", "preflight", "check", tooltip="Show the rows or the environment, and whether it fits"
+            "ctrl+t", "preflight", "check", id="check", tooltip="Check the data, the memory and the signal"
         ),
         Binding("ctrl+g", "play", "play", tooltip="Play an episode of the environment yourself"),
-        Binding("up", "app.focus_previous", "move", key_display="↑↓"),
-        Binding("down", "app.focus_next", show=False),
-    ]
+        Binding(
+            "up", "app.focus_previous", "move", key_display="↑↓", id="up", tooltip="Go to the field above"
+        ),
+        Binding("down", "app.focus_next", id="down", tooltip="Go to the field below"),
+    )
 
     def __init__(self) -> None:
         super().__init__(id="launch")

@@ -21,7 +21,13 @@ def ready_lines(plan: Plan, values: Values, shown_keys: Collection[str]) -> Cont
         f"on {', '.join(gpu.name for gpu in plan.gpus) or 'the CPU'}",
     ]
     lines = [
-        styled(("✓ Ready: ", "bold $success"), ", ".join(facts), ". Press ", ("ctrl+r", "bold"), " to start.")
+        styled(
+            ("✓ Ready: ", "bold $success"),
+            ", ".join(facts),
+            ". Press ",
+            ("ctrl+r", "bold"),
+            " to queue it." if plan.waits else " to start.",
+        )
     ]
     if plan.code:
         names = dict.fromkeys(_short(code) for code in plan.code)

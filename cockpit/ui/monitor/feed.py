@@ -1,46 +1,89 @@
-"""The worker thread's side: what the trainer's callback has written since the last look."""
+"""The worker thread's side: what has been written to a run since the last look."""
 
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 
 from textual.message import Message
 
+from cockpit.errors import InputError
+from cockpit.runs.episodes import episodes_at
+from cockpit.runs.extremes import outline
 from cockpit.runs.folder import Run
-from cockpit.runs.records import Record, parse_record
+from cockpit.runs.records import Record, parse_lines
+from cockpit.runs.series import History, Numbers
 from cockpit.runs.summary import Summary, summarize
 from cockpit.runs.tail import Tail
-from cockpit.text import plain
 
-_LOG_BYTES = 200_000
+_BYTES_READ_AT_ONCE = 4_000_000
+
+
+@dataclass
+class Update:
+    history: History | None = None
+    """Replaces all that came before."""
+    columns: dict[str, Numbers] = field(default_factory=dict)
+    share_read: float = 1.0
+    """Below 1, the history is only an outline so far."""
+
+    def applied_to(self, history: History) -> History:
+        history = history if self.history is None else self.history
+        history.extend(self.columns)
+        return history
+
+
+class MetricsFeed:
+    def __init__(self, run: Run) -> None:
+        self._run, self._tail = run, Tail(run.metrics.path)
+        self._whole: History | None = None
+        self._is_new = True
+
+    def poll(self) -> Update | None:
+        """A long history comes first as an outline, which has every spike, and later whole."""
+        is_new, self._is_new, path = self._is_new, False, self._run.metrics.path
+        if is_new and path.exists() and path.stat().st_size > _BYTES_READ_AT_ONCE:
+            self._whole, sketch = History(), History()
+            sketch.add(outline(self._run))
+            return Update(sketch, share_read=0.0)
+        fresh, restarted, deadline = self._whole or History(), False, time.monotonic() + 0.5
+        while time.monotonic() < deadline:
+            try:
+                lines, rewritten = self._tail.read()
+            except InputError:  # damaged; what came before is shown
+                lines, rewritten = [], False
+            if rewritten:
+                fresh, restarted = History(), True
+            if not lines:
+                if restarted or self._whole is not None:
+                    self._whole = None
+                    return Update(fresh)
+                break
+            fresh.add([record for record in parse_lines(lines) if type(record.get("step")) is int])
+        if self._whole is not None or restarted:
+            self._whole = fresh
+            return Update(share_read=min(self._tail.share_read, 0.99))
+        return Update(columns={name: series.points for name, series in fresh.items()}) if fresh else None
 
 
 @dataclass
 class News(Message):
     feed: "Feed"
     summary: Summary
-    metrics: list[Record]
-    restarted: bool
-    """The metrics start anew, because a resume has dropped steps."""
+    update: Update | None
     episodes: list[Record] | None
-    log: list[str]
+    checkpoints: list[int]
+    best: int | None
 
 
 class Feed:
     def __init__(self, run: Run) -> None:
-        self._run = run
-        self._metrics = Tail(run.metrics.path)
-        self._log = Tail(run.log_file, _LOG_BYTES)
+        self._run, self._metrics = run, MetricsFeed(run)
         self._summary: Summary | None = None
 
     def poll(self) -> News | None:
-        summary = summarize(self._run)
-        lines, restarted = self._metrics.read()
-        metrics = list(filter(None, map(parse_record, lines)))
-        # A progress bar redraws its line after a carriage return; only its last state is shown.
-        log = [
-            plain(line.decode(errors="replace").rstrip().rpartition("\r")[2]) for line in self._log.read()[0]
-        ]
-        if summary == self._summary and not (lines or restarted or log):
+        run, summary, update = self._run, summarize(self._run), self._metrics.poll()
+        if summary == self._summary and not update:
             return None
-        self._summary = summary
-        episodes = self._run.rollouts.at(metrics[-1]["step"]) if metrics else [] if restarted else None
-        return News(self, summary, metrics, restarted, episodes, log)
+        self._summary, episodes = summary, None
+        if update and (update.columns or update.history is not None):
+            episodes = episodes_at(run, last["step"]) if (last := run.rollouts.last()) else []
+        return News(self, summary, update, episodes, list(run.checkpoints.complete()), run.checkpoints.best())

@@ -1,13 +1,32 @@
 """The Monitor's lines of text."""
 
-from textual.content import Content
+from typing import TYPE_CHECKING, Any
 
+from textual.app import App
+from textual.content import Content
+from textual.keys import format_key
+
+from cockpit.runs.events import LOSS_NEAR_ZERO, Alert, caption
 from cockpit.runs.records import Record
 from cockpit.runs.result import best_rival, result_lines
-from cockpit.runs.state import Phase
+from cockpit.runs.series import History
+from cockpit.runs.state import Phase, Status
 from cockpit.runs.summary import Summary
 from cockpit.text import duration, number, one_line
 from cockpit.ui.pane import MUTED, STATUS_STYLES, styled
+
+if TYPE_CHECKING:
+    from cockpit.diagnosis.remedies import Way
+
+_LEGEND = "On the charts: • checkpoint, ★ the best, ◆ change, ◇ stage, ! alert, ✗ not finite."
+_READINGS = {
+    "gpu0_percent": "GPU {:.0f}%",
+    "gpu0_memory_gib": "{:.1f} GiB",
+    "gpu0_celsius": "{:.0f}°C",
+    "gpu0_watts": "{:.0f} W",
+    "cpu_percent": "CPU {:.0f}%",
+    "ram_gib": "{:.1f} GiB",
+}
 
 
 def status_line(summary: Summary, width: int) -> Content:
@@ -36,20 +55,73 @@ def verdict_style(result: Record) -> str:
     return "$success" if result["verdict"] == "better" and not best_rival(result) else "$warning"
 
 
-def notice_lines(summary: Summary) -> Content:
-    """The most important first, since a small terminal shows only a few."""
+def remedies(summary: Summary) -> list[tuple[Alert, "Way"]]:
+    """Those that can be applied now, of the newest alert first."""
+    if not (alerts := [alert for alert in reversed(summary.alerts) if alert.active and alert.remedy]):
+        return []
+    from cockpit.diagnosis.remedies import way_of  # with the job schema, which a healthy run does not need
+
+    return [(alert, way) for alert in alerts if (way := way_of(alert, summary))]
+
+
+def notice_lines(summary: Summary, app: App[Any] | None = None) -> Content:
+    """The most important first, since a small terminal shows few. With `app`, a remedy names its key."""
     state, lines = summary.state, []
-    if state.cause:
+    offered, active = remedies(summary)[:1] if app else [], [a for a in reversed(summary.alerts) if a.active]
+    if state.cause and not (offered and offered[0][0].message == state.cause):
         lines.append(styled((f"✗ {state.cause} ", "bold $error"), state.remedy or ""))
+    for alert, way in offered:
+        from cockpit.diagnosis.remedies import remedy_words
+
+        key = format_key(app._keymap.get("monitor.remedy", "a").split(",")[0]) if app else ""
+        lines.append(
+            styled(
+                (f"! {alert.message}  ", "$warning"), (f"{key}: {remedy_words(alert, way)}", "bold $primary")
+            )
+        )
+    told = {state.cause, *(alert.message for alert, _ in offered)}
+    lines += [styled((f"! {alert.message}", "$warning")) for alert in active if alert.message not in told]
     if result := summary.result:
         *verdict, figures = result_lines(result)
-        lines += [*(styled((line, verdict_style(result))) for line in verdict), styled((figures, MUTED))]
+        shown = [*(styled((line, verdict_style(result))) for line in verdict), styled((figures, MUTED))]
+        lines = shown + lines if verdict and not state.cause else lines + shown
     lines += [styled((note, MUTED)) for note in state.notes.values()]
     return Content("\n").join(lines)
 
 
+def history_lines(summary: Summary) -> Content:
+    told = [
+        (a.step, f"! {a.message}{'' if a.active else ' (since over)'}", "$warning") for a in summary.alerts
+    ]
+    told += [(change["step"], f"◆ {caption(change)}", "$primary") for change in summary.changes]
+    lines = [styled((f"step {step}  ", MUTED), (text, style)) for step, text, style in sorted(told)[-200:]]
+    notes = [
+        summary.state.error,
+        *summary.state.notes.values(),
+        LOSS_NEAR_ZERO if "rl" in summary.job else None,
+    ]
+    blocks = [
+        Content("\n").join(lines) if lines else styled("No alerts and no changes."),
+        *map(styled, filter(None, notes)),
+    ]
+    return Content("\n\n").join([*blocks, styled((_LEGEND, MUTED))])
+
+
+def position_line(position: str, reading: str = "", more_keys: str = "") -> Content:
+    if position or reading:
+        return styled((one_line(position), "bold"), " · " * bool(position and reading), (reading, MUTED))
+    return styled((f"↑↓ chart  m metric  z full  + - zoom  < dip  {more_keys}", MUTED))
+
+
+def machine_line(summary: Summary, history: History) -> Content:
+    """The latest readings of a live run's first GPU, or of its CPU."""
+    latest = {name.removeprefix("system/"): series.latest for name, series in history.items()}
+    found = [form.format(latest[name]) for name, form in _READINGS.items() if name in latest]
+    return styled((" ".join(found) if summary.state.status is Status.RUNNING else "", MUTED))
+
+
 def best_and_worst(episodes: list[Record], roomy: bool) -> Content:
-    scored = [episode for episode in episodes if isinstance(episode["reward"], int | float)]
+    scored = [episode for episode in episodes if isinstance(episode.get("reward"), int | float)]
     if not scored:
         return styled(("The best and worst completions of each step appear here.", MUTED))
     lines = []

@@ -15,13 +15,15 @@ from cockpit.errors import CockpitError
 from cockpit.report.evidence import Evidence
 from cockpit.runs.folder import Run
 from cockpit.runs.result import result_lines
+from cockpit.runs.series import Series
 from cockpit.text import number, one_line
+from cockpit.ui.charts.chart import Chart, Mark, Picture
+from cockpit.ui.charts.plot import Line
+from cockpit.ui.charts.view import View
 from cockpit.ui.dialogs import Dialog
-from cockpit.ui.monitor.chart import Chart
 from cockpit.ui.monitor.lines import verdict_style
-from cockpit.ui.monitor.series import Series
 from cockpit.ui.pane import MUTED, styled
-from cockpit.ui.themes import Palette
+from cockpit.ui.themes import palette_of
 
 _LEVELS = " ▁▂▃▄▅▆▇█"
 _BINS, _BAR = 16, 12
@@ -30,12 +32,12 @@ _BINS, _BAR = 16, 12
 class Outcome(Dialog[None]):
     BINDINGS = [Binding("w", "write"), Binding("o,q", "dismiss(None)")]
 
-    def __init__(self, run: Run, palette: Palette) -> None:
+    def __init__(self, run: Run) -> None:
         super().__init__(f"Outcome of {run.name}", "w write report  ↑↓ scroll  esc close")
-        self._run, self._palette = run, palette
+        self._run = run
 
     def compose(self) -> ComposeResult:
-        yield self.box(VerticalScroll(Static(styled(("Reading…", MUTED))), Chart("episode")))
+        yield self.box(VerticalScroll(Static(styled(("Reading…", MUTED))), Chart()))
 
     @work(thread=True)
     def on_mount(self) -> None:
@@ -63,12 +65,17 @@ class Outcome(Dialog[None]):
         scores = {f"held out, {moment}": evidence.scores(moment) for moment in ("before", "after")}
         spreads = [*_histograms(scores), *_histograms({"turns in training": evidence.step_rewards})]
         self.query_one(Static).update(Content("\n\n").join([*blocks, Content("\n").join(spreads)]))
-        lines = {
-            evidence.curve: (_series(evidence.steps, evidence.values), self._palette.muted),
-            "average": (_series(evidence.steps, evidence.moving_average()), self._palette.charts[0]),
-        }
-        last_step = max(evidence.steps, default=0)
-        self.query_one(Chart).show(lines, last_step, self._palette, "", evidence.stage_marks)
+        palette, chart = palette_of(self), self.query_one(Chart)
+        lines = (
+            [Line(evidence.curve, Series(evidence.steps, evidence.values), palette.charts[0])]
+            if evidence.steps
+            else []
+        )
+        marks = [Mark(step, "◇", label, "primary") for step, label in evidence.stage_marks]
+        remark = "".join(f"◇ {mark.caption} from step {mark.step}" for mark in marks[-1:])
+        view = View(end=max(evidence.steps, default=1))
+        chart.show(Picture(lines, view, palette, marks=marks, smoothing=0.1, remark=remark))
+        chart.paint()
 
 
 def _tasks(evidence: Evidence) -> Content:
@@ -113,10 +120,3 @@ def _histograms(samples: Mapping[str, Sequence[float]]) -> list[Content]:
             )
         )
     return lines
-
-
-def _series(steps: Sequence[int], values: Sequence[float]) -> Series:
-    series = Series()
-    for step, value in zip(steps, values, strict=True):
-        series.add(step, value)
-    return series

@@ -1,123 +1,133 @@
+import threading
+
 from textual import work
 from textual.app import ComposeResult
 from textual.binding import Binding
-from textual.containers import Horizontal, Vertical
-from textual.widgets import Log, Static
+from textual.containers import Horizontal
+from textual.widgets import Static
 from textual.worker import get_current_worker
 
 from cockpit.runs.controls import Request
 from cockpit.runs.folder import Run
 from cockpit.runs.records import Record
+from cockpit.runs.series import History
 from cockpit.runs.summary import Summary
-from cockpit.spec.algorithms import ALGORITHMS
 from cockpit.ui import run_actions
-from cockpit.ui.monitor.chart import Chart
+from cockpit.ui.charts.deck import Deck
+from cockpit.ui.dialogs import Ask, Notice
+from cockpit.ui.keys import scoped
 from cockpit.ui.monitor.feed import Feed, News
-from cockpit.ui.monitor.lines import best_and_worst, notice_lines, status_line
-from cockpit.ui.monitor.outcome import Outcome
-from cockpit.ui.monitor.series import History
-from cockpit.ui.pane import OpenChat, Pane
-from cockpit.ui.themes import Palette
+from cockpit.ui.monitor.lines import (
+    best_and_worst,
+    history_lines,
+    machine_line,
+    notice_lines,
+    position_line,
+    remedies,
+    status_line,
+)
+from cockpit.ui.monitor.log import RunLog
+from cockpit.ui.monitor.marks import marks_of
+from cockpit.ui.pane import OpenChat, OpenRollouts, Pane, put
 
-_SECONDS_BETWEEN_LOOKS = 0.4
+_SECONDS_BETWEEN_LOOKS = 1.0
 _ROOMY_HEIGHT = 34
 
 
 class MonitorPane(Pane):
-    BINDINGS = [
+    BINDINGS = scoped(
+        "monitor",
+        Binding("enter", "rollouts", "rollouts", tooltip="Read the completions of the step at the cursor"),
         Binding("p", "pause", "pause", tooltip="Checkpoint the run and free its device"),
         Binding("r", "resume", "resume", tooltip="Continue the run, or extend a finished one"),
-        Binding("s", "save", "save", tooltip="Save a checkpoint after this step"),
-        Binding("x", "stop", "stop", tooltip="End the run, keeping what it learned"),
+        Binding("x", "stop", "stop", tooltip="End the run, keeping what it learned; again to kill it"),
+        Binding("t", "tune", "tune", tooltip="Change the learning rate, temperature, weights or steps"),
+        Binding("f", "fork", "fork", tooltip="Branch from a checkpoint with other settings"),
         Binding("c", "chat", "chat", tooltip="Talk to the run's newest weights"),
-        Binding("o", "outcome", "outcome", tooltip="Show the result by task, and write a report"),
-        Binding("l", "log", "log", tooltip="Show the log in place of the charts, or back"),
-        Binding("v", "next_part", "rewards", tooltip="Chart each reward alone, in turn"),
-    ]
+        Binding("s", "save", tooltip="Save a checkpoint after this step"),
+        Binding("a", "remedy", tooltip="Apply the remedy that the first alert offers"),
+        Binding("i", "history", tooltip="List all alerts, changes and notes"),
+        Binding("o", "outcome", tooltip="Show the result by task, and write a report"),
+        Binding("l", "log", tooltip="Show the log in place of the charts, or back"),
+        Binding("slash", "search", tooltip="Show the log's lines that have some text"),
+        Binding("escape", "close_log", "charts", tooltip="Leave the search, or the log"),
+    )
 
-    def __init__(self, palette: Palette) -> None:
+    def __init__(self) -> None:
         super().__init__(id="monitor", classes="empty")
         self.summary: Summary | None = None
         self.history = History()
-        self._palette = palette
+        self._deck, self._run_log = Deck(), RunLog()
         self._feed: Feed | None = None
+        self._news: News | None = None
         self._episodes: list[Record] = []
-        self._part = 0  # all together, then each in turn
+        self._share_read = 1.0
+        self._wake = threading.Event()
 
     def compose(self) -> ComposeResult:
         yield Static("No run is open. Press 1 to launch one, or 5 to open an earlier one.", classes="hint")
-        yield Static(id="status")
-        with Horizontal(id="charts"):
-            yield Vertical(Chart("main", "metric"), Chart("rewards"), id="left")
-            yield Vertical(Chart("second", "metric"), Chart("third", "metric"), id="right")
-        yield Static(id="notice")
-        with Horizontal(id="below"):
-            samples, log = Static(id="samples"), Log(max_lines=5000)
-            log.border_title, log.can_focus = "log", False
-            yield from (samples, log)
+        yield from (Static(id="status"), self._deck, Static(id="position"), Static(id="notice"))
+        yield Horizontal(Static(id="samples"), self._run_log, id="below")
 
-    def open(self, run: Run | None) -> None:
-        self.summary, self.history, self._episodes, self._part = None, History(), [], 0
+    def open_run(self, run: Run | None) -> None:
+        self.summary, self.history, self._episodes = None, History(), []
         self._feed = Feed(run) if run else None
-        self.query_one(Log).clear()
+        self._deck.action_reset_view()
+        self._run_log.follow(run.log_file if run else None)
         self.set_class(run is None, "empty")
         self.refresh_bindings()
-        self._follow(self._feed)
+        self._wake.set()
+        self._wake = threading.Event()
+        self._follow(self._feed, self._wake)
 
     def enter(self) -> None:
-        (self.query_one(Log) if self.has_class("reading") else self).focus()
-
-    def use_palette(self, palette: Palette) -> None:
-        self._palette = palette
+        (
+            self._run_log if self.has_class("reading") else self if self.has_class("empty") else self._deck
+        ).focus()
         self._draw()
 
+    def on_unmount(self) -> None:
+        self._feed = None
+        self._wake.set()
+
     @work(thread=True, exclusive=True)
-    def _follow(self, feed: Feed | None) -> None:
-        worker = get_current_worker()
-        while feed and not worker.is_cancelled:
+    def _follow(self, feed: Feed | None, wake: threading.Event) -> None:
+        while feed and feed is self._feed and not get_current_worker().is_cancelled:
             if news := feed.poll():
                 self.post_message(news)
-            if not (news and news.metrics):  # a long history is read without resting
-                worker.cancelled_event.wait(_SECONDS_BETWEEN_LOOKS)
+            share_read = news.update.share_read if news and news.update else 1
+            # After an outline there is a moment's rest, in which it is drawn.
+            if wake.wait(_SECONDS_BETWEEN_LOOKS if share_read == 1 else 0 if share_read else 0.4):
+                wake.clear()
 
     def on_news(self, news: News) -> None:
         if news.feed is not self._feed:
             return
-        if news.restarted:
-            self.history = History()
-        self.history.add(news.metrics)
+        applied_before = self._applicable()
+        if news.update:
+            self.history, self._share_read = news.update.applied_to(self.history), news.update.share_read
         if news.episodes is not None:
             self._episodes = news.episodes
-        self.query_one(Log).write_lines(news.log)
-        self.summary = news.summary
-        self.refresh_bindings()
+        self.summary, self._news = news.summary, news
+        if self._applicable() != applied_before:
+            self.refresh_bindings()
         self._draw()
 
     def on_resize(self) -> None:
         self.set_class(self.size.height >= _ROOMY_HEIGHT, "roomy")
         self._draw()
 
+    def on_deck_moved(self) -> None:
+        self._draw_position()
+
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        live = self.summary is not None and self.summary.state.status.is_live
-        applies = {
-            "pause": live,
-            "save": live,
-            "stop": live,
-            "resume": self.summary is not None and not live,
-            "chat": self.summary is not None,
-            "log": self.summary is not None,
-            "outcome": self.history.last_step > 0,
-            "next_part": len(self.history.reward_parts()) > 1,
-        }
-        return applies.get(action, True)
+        return self._applicable().get(action, self.summary is not None)
 
     def action_pause(self) -> None:
-        assert self.summary
-        run_actions.request(self, self.summary, Request.PAUSE)
+        self._request(Request.PAUSE)
 
     def action_save(self) -> None:
-        assert self.summary
-        run_actions.request(self, self.summary, Request.SAVE)
+        self._request(Request.SAVE)
 
     def action_stop(self) -> None:
         assert self.summary
@@ -131,61 +141,104 @@ class MonitorPane(Pane):
         assert self.summary
         self.post_message(OpenChat(self.summary.run.name))
 
-    def action_outcome(self) -> None:
+    def action_rollouts(self) -> None:
+        self.post_message(OpenRollouts(self._deck.view.cursor))
+
+    def action_tune(self) -> None:
+        from cockpit.ui.monitor.steering import tune
+
         assert self.summary
-        self.app.push_screen(Outcome(self.summary.run, self._palette))
+        tune(self, self.summary)
+
+    def action_fork(self) -> None:
+        from cockpit.ui.monitor.steering import fork
+
+        assert self.summary and self._news
+        cursor = self._deck.view.cursor
+        fork(
+            self,
+            self.summary,
+            max((n for n in self._news.checkpoints if cursor is None or n <= cursor), default=0),
+        )
+
+    def action_remedy(self) -> None:
+        from cockpit.ui.monitor.steering import apply_remedy
+
+        assert self.summary
+        apply_remedy(self, self.summary, *remedies(self.summary)[0])
+        self._wake.set()
+
+    def action_history(self) -> None:
+        assert self.summary
+        self.app.push_screen(Notice(f"About {self.summary.run.name}", history_lines(self.summary)))
+
+    def action_outcome(self) -> None:
+        from cockpit.ui.monitor.outcome import Outcome
+
+        assert self.summary
+        self.app.push_screen(Outcome(self.summary.run))
 
     def action_log(self) -> None:
         self.toggle_class("reading")
-        log = self.query_one(Log)
-        log.can_focus = self.has_class("reading")
-        log.call_after_refresh(log.scroll_end, animate=False, x_axis=False)
+        self._run_log.can_focus = self.has_class("reading")
+        self._run_log.call_after_refresh(self._run_log.scroll_end, animate=False, x_axis=False)
+        if self._run_log.wanted and not self.has_class("reading"):
+            self._search("")
         self.enter()
 
-    def action_next_part(self) -> None:
-        self._part = (self._part + 1) % (len(self.history.reward_parts()) + 1)
-        self._draw()
+    def action_search(self) -> None:
+        if not self.has_class("reading"):
+            self.action_log()
+        self.app.push_screen(
+            Ask("Search the log", self._run_log.wanted, "Empty shows every line.", str), self._search
+        )
+
+    def action_close_log(self) -> None:
+        self._search("") if self._run_log.wanted else self.action_log()
+
+    def _search(self, wanted: str | None) -> None:
+        if wanted is not None and self.summary:
+            self._run_log.follow(self.summary.run.log_file, wanted)
+
+    def _request(self, request: Request) -> None:
+        assert self.summary
+        run_actions.request(self, self.summary, request)
+        self._wake.set()
+
+    def _applicable(self) -> dict[str, bool]:
+        if not (summary := self.summary):
+            return {}
+        live, is_ours = summary.state.status.is_live, not summary.is_script
+        return dict.fromkeys(("pause", "save", "stop"), live) | {
+            "resume": is_ours and not live,
+            "tune": is_ours and summary.state.status != "finished",
+            "fork": is_ours,
+            "chat": is_ours and bool((self._news and self._news.checkpoints) or not live),
+            "remedy": bool(remedies(summary)),
+            "rollouts": is_ours and bool(self.history),
+            "outcome": bool(self.history),
+            "close_log": self.has_class("reading"),
+        }
 
     def _draw(self) -> None:
-        if not self.summary:
+        if not (self.summary and self._news and self.display):
             return
-        status, notice, samples = (
-            self.query_one(f"#{name}", Static) for name in ("status", "notice", "samples")
-        )
-        status.update(status_line(self.summary, self.size.width - 2))
-        notices = notice_lines(self.summary)
-        notice.update(notices)
-        notice.display = bool(notices.plain)
-        self.set_class("rl" not in self.summary.job, "offline")
-        samples.update(best_and_worst(self._episodes, self.has_class("roomy")))
-        samples.border_title = f"step {self.history.last_step}" if self._episodes else ""
-        self._draw_charts(self.summary)
+        summary, notices = self.summary, notice_lines(self.summary, self.app)
+        put(self.query_one("#status", Static), status_line(summary, self.size.width - 2))
+        put(self.query_one("#notice", Static), notices, resizes=True)
+        put(self.app.query_one("#machine", Static), machine_line(summary, self.history))
+        self.set_class("rl" not in summary.job or summary.is_script, "offline")
+        samples = self.query_one("#samples", Static)
+        put(samples, best_and_worst(self._episodes, self.has_class("roomy")))
+        samples.border_title = f"step {self._episodes[0]['step']}" if self._episodes else ""
+        empty = "Waiting for the first step." if summary.state.status.is_live else "No steps were taken."
+        marks = marks_of(summary, self.history, self._news.checkpoints, self._news.best)
+        self._deck.show({"": self.history}, summary.job.get("algorithm", ""), empty, marks)
+        self._draw_position()
 
-    def _draw_charts(self, summary: Summary) -> None:
-        history, colours = self.history, self._palette.charts
-        waiting = "Waiting for the first step." if summary.state.status.is_live else "No steps were taken."
-        algorithm = ALGORITHMS.get(summary.job.get("algorithm", ""), ALGORITHMS["grpo"])
-        held_out = f"eval_{algorithm.score}"
-        for index, (chart, name) in enumerate(
-            zip(self.query(".metric").results(Chart), algorithm.charts, strict=True)
-        ):
-            lines = {name: (history[name], colours[index % len(colours)])} if name in history else {}
-            if (
-                index == 0
-                and held_out in history
-                and algorithm.score in name.replace("accuracies", "accuracy")
-            ):
-                lines["held out"] = history[held_out], self._palette.foreground
-            empty = f"This run records no {name}." if history else waiting
-            chart.heading = name
-            chart.show(lines, history.last_step, self._palette, empty, () if index else history.stage_marks)
-        parts = [
-            (name, (series, colours[index % len(colours)]))
-            for index, (name, series) in enumerate(history.reward_parts().items(), 3)
-        ]
-        chart = self.query_one("#rewards", Chart)
-        chart.display = len(parts) > 1
-        if not parts and held_out in history and "held out" not in self.query_one("#main", Chart).names:
-            parts, chart.display = [(f"held-out {algorithm.score}", (history[held_out], colours[-1]))], True
-        shown = parts[self._part - 1 : self._part] if self._part else parts
-        chart.show(dict(shown), history.last_step, self._palette, waiting)
+    def _draw_position(self) -> None:
+        reading = f"an outline; reading every step, {self._share_read:.0%}" if self._share_read < 1 else ""
+        put(
+            self.query_one("#position", Static),
+            position_line(self._deck.position(), reading, "l log  i alerts  o outcome"),
+        )

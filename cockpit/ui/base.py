@@ -1,0 +1,103 @@
+"""What the app and `cockpit watch` share: themes, the user's keys, and the list of keys."""
+
+from importlib import import_module
+from typing import Any
+
+from textual.app import App
+from textual.binding import Binding
+from textual.dom import DOMNode
+
+from cockpit.errors import CockpitError
+from cockpit.settings import remember, setting
+from cockpit.ui.dialogs import Notice
+from cockpit.ui.keys import check_names, described, key_list, own_keys, scoped
+from cockpit.ui.pane import showing_errors
+from cockpit.ui.themes import DEFAULT_THEME, load_palettes
+
+# By name, since each is imported only when it is first shown.
+PANES = {
+    "launch": "launch.pane.LaunchPane",
+    "monitor": "monitor.pane.MonitorPane",
+    "rollouts": "rollouts.pane.RolloutsPane",
+    "chat": "chat.ChatPane",
+    "runs": "runs.RunsPane",
+}
+PANE_KEYS = scoped(
+    "panes",
+    *(
+        Binding(f"{n},f{n}", f"show('{pane}')", id=pane, tooltip=f"Go to {pane.capitalize()}")
+        for n, pane in enumerate(PANES, 1)
+    ),
+    Binding("escape", "leave_field", "leave field", tooltip="Leave a text field, so that single keys work"),
+)
+
+
+def ui_class(path: str) -> Any:
+    module, _, name = path.rpartition(".")
+    return getattr(import_module(f"cockpit.ui.{module}"), name)
+
+
+class BaseApp(App[None]):
+    TITLE = "cockpit"
+    CSS_PATH = "app.tcss"
+    AUTO_FOCUS = "Dialog Input, Dialog VerticalScroll, CommandInput"
+    HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (120, "wide")]
+    BINDINGS = scoped(
+        "everywhere",
+        Binding("question_mark", "keys", "keys", tooltip="List every key"),
+        Binding("T", "next_theme", id="theme", tooltip="Switch to the next theme"),
+        Binding("ctrl+p", "command_palette", id="palette", tooltip="Find any action by name"),
+        Binding("q", "quit", "quit", tooltip="Quit. Runs go on"),
+    )
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.palettes, self._problems = load_palettes()
+        if not self.palettes:
+            raise CockpitError(str(self._problems[0]))
+        self.animation_level = "none"
+        self._clashes: set[str] = set()
+        for name, palette in self.palettes.items():
+            self.register_theme(palette.as_theme(name))
+        try:
+            wanted = str(setting("theme") or DEFAULT_THEME)
+        except CockpitError:
+            wanted = DEFAULT_THEME  # reading the keys reports it
+        self.theme = wanted if wanted in self.palettes else next(iter(self.palettes))
+
+    async def on_mount(self) -> None:
+        for problem in self._problems:
+            with showing_errors(self):
+                raise problem
+        with showing_errors(self):
+            if keys := own_keys():
+                self.set_keymap(keys)
+                check_names(keys, BaseApp.every_binding(self))
+        self.watch(self, "theme", self._theme_chosen, init=False)
+
+    def every_binding(self) -> list[Binding]:
+        owners = [ui_class(path) for path in (*PANES.values(), "charts.deck.Deck")]
+        return described([BaseApp.BINDINGS, PANE_KEYS, *(owner.BINDINGS for owner in owners)])
+
+    def handle_bindings_clash(self, clashed_bindings: set[Binding], node: DOMNode) -> None:
+        for binding in clashed_bindings:
+            if binding.key not in self._clashes and binding.id not in self._keymap:
+                self._clashes.add(binding.key)
+                self.notify(
+                    f"[keys] has taken {binding.key} from {binding.id}.", severity="warning", markup=False
+                )
+
+    def action_keys(self) -> None:
+        active = (str(active.binding.id).partition(".")[0] for active in self.active_bindings.values())
+        scopes = sorted(
+            dict.fromkeys(active), key=lambda scope: (scope in ("everywhere", "panes"), scope == "charts")
+        )
+        self.push_screen(Notice("Keys", key_list(self, self.every_binding(), scopes)))
+
+    def action_next_theme(self) -> None:
+        names = list(self.palettes)
+        self.theme = names[(names.index(self.theme) + 1) % len(names)]
+
+    def _theme_chosen(self, name: str) -> None:
+        with showing_errors(self):
+            remember("theme", name)

@@ -1,0 +1,1 @@
+"""Charts that share one range of steps and one cursor."""

@@ -1,0 +1,159 @@
+"""One bordered chart. Its lines are drawn seldom; the cursor is laid over them, so that it moves at once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rich.cells import set_cell_size
+from rich.segment import Segment
+from rich.style import Style
+from textual.strip import Strip
+from textual.widget import Widget
+
+from cockpit.text import number, one_line
+from cockpit.ui.charts.plot import GUTTER, Line, axis, plot
+from cockpit.ui.charts.view import View
+from cockpit.ui.pane import MUTED, styled
+from cockpit.ui.themes import Palette
+
+
+@dataclass(frozen=True)
+class Mark:
+    step: int
+    symbol: str
+    caption: str
+    tone: str = "warning"
+    """A colour of the palette. A muted mark gets no vertical line."""
+
+
+@dataclass(frozen=True)
+class Picture:
+    lines: Sequence[Line]
+    view: View
+    palette: Palette
+    heading: str = ""
+    empty: str = ""
+    """Says why there are no lines."""
+    marks: Sequence[Mark] = ()
+    smoothing: float = 0
+    log: bool = False
+    remark: str = ""
+
+
+class Chart(Widget):
+    def __init__(self) -> None:
+        super().__init__()
+        self.picture: Picture | None = None
+        self._strips: list[Strip] = []
+        self._drawn: object = None
+        self._titles: object = None
+        self._drawn_view, self._gaps = View(), list[float]()
+
+    @property
+    def columns(self) -> int:
+        return max(self.size.width - GUTTER, 1)
+
+    def show(self, picture: Picture) -> None:
+        """The title and the cursor change now, and the lines with `paint`."""
+        moved = self.picture is None or self.picture.view.cursor != picture.view.cursor
+        self.picture = picture
+        self._entitle(picture)
+        if moved:
+            self.refresh()
+
+    def on_resize(self) -> None:
+        self.paint()
+
+    def paint(self) -> bool:
+        """Returns whether there was anything to do."""
+        picture, (width, height) = self.picture, self.size
+        if picture is None or not self.display or not height:
+            return False
+        view, muted = picture.view, Style(color=picture.palette.muted)
+        data = [(line, len(line.series), line.series.values[-1:].tobytes()) for line in picture.lines]
+        key = (
+            data,
+            view.first,
+            view.last,
+            self.size,
+            picture.palette,
+            picture.marks,
+            picture.smoothing,
+            picture.log,
+            picture.empty,
+        )
+        if key == self._drawn:
+            return False
+        self._drawn, self._drawn_view = key, view
+        if picture.lines and self.columns >= 4 and height >= 2:
+            self._strips = self._lines(picture, height - (height >= 4))
+            self._strips.append(Strip([Segment(" " * GUTTER + axis(view, self.columns), muted)]))
+        else:
+            self._strips = [
+                Strip([Segment("" if picture.lines else f" {one_line(picture.empty, width - 1)}", muted)])
+            ]
+        self._entitle(picture)
+        self.refresh()
+        return True
+
+    def render_line(self, y: int) -> Strip:
+        strip, picture = self._strips[y] if y < len(self._strips) else Strip([]), self.picture
+        if picture and picture.view.cursor is not None and y < len(self._strips) - 1:
+            column = self._drawn_view.column_of(picture.view.cursor, self.columns)
+            if 0 <= column < self.columns:
+                style = Style(color=picture.palette.foreground, bgcolor=picture.palette.panel)
+                strip = _overlaid(strip, GUTTER + column, "│", style, lights_up=True)
+        return strip.adjust_cell_length(self.size.width).apply_style(self.rich_style)
+
+    def _lines(self, picture: Picture, height: int) -> list[Strip]:
+        view, palette = picture.view, picture.palette
+        drawing = plot(picture.lines, view, (self.columns, height), palette, picture.smoothing, picture.log)
+        self._gaps = drawing.gaps
+        strips = []
+        for y, row in enumerate(drawing.rows):
+            label = set_cell_size(drawing.levels.get(y, "").rjust(GUTTER - 1), GUTTER)
+            strips.append(Strip([Segment(label, Style(color=palette.muted)), *row.render(self.app.console)]))
+        marks = [*picture.marks, *(Mark(int(step), "✗", "", "error") for step in drawing.gaps)]
+        shown = {view.column_of(m.step, self.columns): m for m in marks if view.first <= m.step <= view.last}
+        for column, mark in shown.items():
+            style = Style(color=getattr(palette, mark.tone))
+            for y in range(len(strips)) if mark.tone != "muted" else [len(strips) - 1]:
+                is_symbol = y == len(strips) - 1
+                strips[y] = _overlaid(
+                    strips[y], GUTTER + column, mark.symbol if is_symbol else "┊", style, covers=is_symbol
+                )
+        return strips
+
+    def _entitle(self, picture: Picture) -> None:
+        cursor, legend = picture.view.cursor, []
+        for line in picture.lines:
+            value = number(line.series.latest)
+            if cursor is not None:
+                point = line.series.at(cursor)
+                value = (
+                    "-" if not point else f"{point[1]:.6g}" + (f" @{point[0]}" if point[0] != cursor else "")
+                )
+            legend.append((f"{one_line(line.label, 60)} {value}  ", line.colour))
+        heading = (f"{one_line(picture.heading, 60)}  ", MUTED) if picture.heading else ""
+        title = styled(heading, *legend, ("log" * picture.log, MUTED)).rstrip()
+        broken = (
+            styled((f"✗ not finite at step {max(self._gaps):.0f}", "$error"))
+            if self._gaps and picture.lines
+            else None
+        )
+        subtitle = broken or styled((picture.remark, MUTED))
+        if (title, subtitle) != self._titles:  # setting either redraws the whole chart
+            self._titles = self.border_title, self.border_subtitle = title, subtitle
+
+
+def _overlaid(
+    strip: Strip, x: int, character: str, style: Style, covers: bool = False, lights_up: bool = False
+) -> Strip:
+    """Unless it `covers`, the character only fills an empty cell."""
+    cell = strip.crop(x, x + 1)
+    if covers or not cell.text.strip():
+        cell = Strip([Segment(character, style)])
+    elif lights_up:
+        cell = Strip([Segment(cell.text, style)])
+    else:
+        return strip
+    return Strip.join([strip.crop(0, x), cell, strip.crop(x + 1, strip.cell_length)])

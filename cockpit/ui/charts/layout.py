@@ -1,0 +1,76 @@
+"""Which metrics each chart shows. The user's choice is remembered for each kind of run."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from cockpit.errors import InputError
+from cockpit.settings import config_file, remember, setting
+from cockpit.spec.algorithms import ALGORITHMS
+
+MOST_CHARTS = 12
+REWARD_PARTS = "each reward"
+_TELLING = ("reward", "loss", "kl", "accuracy", "grad_norm", "learning_rate", "lr")
+_BOOKKEEPING = ("time", "epoch", "percentage", "total_flos", "train_loss", "train_runtime")
+
+
+@dataclass(frozen=True)
+class Slot:
+    metrics: tuple[str, ...]
+    log: bool = False
+
+
+def remembered_layout(kind: str) -> list[Slot] | None:
+    try:
+        slots = [
+            Slot(tuple(map(str, s["metrics"])), bool(s.get("log")))
+            for s in (setting("layouts") or {}).get(kind, [])
+        ]
+    except (TypeError, KeyError, AttributeError) as error:
+        raise InputError(f"{config_file()}: [layouts] is not as cockpit wrote it.", "Remove it.") from error
+    return [slot for slot in slots if slot.metrics][:MOST_CHARTS] or None
+
+
+def remember_layout(kind: str, slots: list[Slot] | None) -> None:
+    others = {name: layout for name, layout in (setting("layouts") or {}).items() if name != kind}
+    own = {kind: [{"metrics": list(slot.metrics), "log": slot.log} for slot in slots]} if slots else {}
+    remember("layouts", others | own)
+
+
+def default_layout(kind: str, known: Collection[str]) -> list[Slot]:
+    if not (algorithm := ALGORITHMS.get(kind)):
+        return _guessed_layout(known)
+    slots, held_out = [Slot((name,)) for name in algorithm.charts], f"eval_{algorithm.score}"
+    if algorithm.score in algorithm.charts[0].replace("accuracies", "accuracy"):
+        slots[0] = Slot((algorithm.charts[0], held_out))
+    elif held_out in known:
+        slots.append(Slot((held_out,)))
+    return slots + [Slot((REWARD_PARTS,))] * (len(reward_parts(known)) > 1)
+
+
+def reward_parts(known: Collection[str]) -> list[str]:
+    return [name for name in known if name.startswith("rewards/") and name.endswith("/mean")]
+
+
+def metrics_in(slot: Slot, known: Collection[str]) -> dict[str, str]:
+    """Those that there are, with their labels."""
+    labels: dict[str, str] = {}
+    for name in slot.metrics:
+        if name == REWARD_PARTS:
+            labels |= {
+                part: part.removeprefix("rewards/").removesuffix("/mean") for part in reward_parts(known)
+            }
+        elif name in known:
+            labels[name] = "held out" if labels and name.startswith("eval_") else name
+    return labels
+
+
+def _guessed_layout(known: Collection[str]) -> list[Slot]:
+    def rank(name: str) -> tuple[int, int]:
+        last = name.lower().rpartition("/")[2]
+        return next((n for n, word in enumerate(_TELLING) if last == word), len(_TELLING)), name.startswith(
+            "eval"
+        )
+
+    names = [n for n in known if n not in _BOOKKEEPING and not n.startswith(("_", "system/"))] or list(known)
+    chosen = sorted((n for n in names if n.removeprefix("eval_") not in set(names) - {n}), key=rank)[:6]
+    return [Slot((name, f"eval_{name}")) for name in chosen] or [Slot(("loss",))]

@@ -1,0 +1,129 @@
+"""Drawing lines with plotext. Its figure is global, so this runs on the app's thread only."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from rich.text import Text
+from textual.color import Color
+
+from cockpit.runs.series import Numbers, Series
+from cockpit.text import number
+from cockpit.ui.charts.reduce import envelope, smoothed
+from cockpit.ui.charts.view import View
+from cockpit.ui.themes import Palette
+
+GUTTER = 8
+_FEWEST_TO_SMOOTH = 12
+_Stroke = tuple[tuple[float, ...], tuple[float, ...], str]
+
+
+@dataclass(frozen=True)
+class Line:
+    label: str
+    series: Series
+    colour: str
+
+
+@dataclass(frozen=True)
+class Drawing:
+    rows: Sequence[Text]
+    levels: dict[int, str]
+    """The labels of some rows."""
+    gaps: list[float]
+    """Steps whose values are not finite."""
+
+
+def plot(
+    lines: Sequence[Line],
+    view: View,
+    size: tuple[int, int],
+    palette: Palette,
+    smoothing: float = 0,
+    log: bool = False,
+) -> Drawing:
+    width, height = size
+    raw, smooth, gaps = (
+        list[tuple[Numbers, Numbers, str]](),
+        list[tuple[Numbers, Numbers, str]](),
+        list[float](),
+    )
+    for line in lines:
+        steps, values = line.series.between(view.first, view.last)
+        if not (finite := np.isfinite(values)).all():
+            gaps += envelope(steps[~finite], steps[~finite], width)[0].tolist()
+        if not (drawable := finite & (values > 0) if log else finite).all():
+            steps, values = steps[drawable], values[drawable]
+        values, colour = np.log10(values) if log else values, line.colour
+        if smoothing and len(steps) >= _FEWEST_TO_SMOOTH:
+            smooth.append((*smoothed(steps, values, width, smoothing), colour))
+            colour = Color.parse(colour).blend(Color.parse(palette.background), 0.55).hex
+        if len(steps):
+            raw.append((*envelope(steps, values, width), colour))
+    low, high = (float(pick((pick(values) for _, values, _ in raw), default=0)) for pick in (min, max))
+
+    # plotext aborts the process on NaN and on far-off points, so it only ever sees 0 to 1.
+    def shares(values: Numbers, least: float, most: float, dots: int) -> tuple[float, ...]:
+        half_range = most / 2 - least / 2
+        found = (
+            np.nan_to_num((values / 2 - least / 2) / half_range) if half_range else np.full(len(values), 0.5)
+        )
+        return tuple(((found.clip(0, 1) * (dots - 1)).round() / (dots - 1)).tolist())
+
+    strokes = tuple(
+        (shares(steps, view.first, view.last, 2 * width), shares(values, low, high, 4 * height), colour)
+        for steps, values, colour in raw + smooth
+    )
+    rows = (
+        sorted({0, height - 1, *([(height - 1) // 2] if height >= 5 else [])})
+        if high > low
+        else [height // 2]
+    )
+    levels = {row: high * (1 - (down := row / max(height - 1, 1))) + low * down for row in rows if raw}
+    labels = {
+        row: number(10**level) if log else _label(level, high / 2 - low / 2) for row, level in levels.items()
+    }
+    return Drawing(_draw(strokes, size, palette.background), labels, gaps)
+
+
+def axis(view: View, width: int) -> str:
+    """Round steps, each under its column."""
+    span = max(view.last - view.first, 1)
+    most = max(width // (len(str(view.last)) + 6), 1)
+    magnitude = 10 ** max(math.floor(math.log10(span / most)), 0)
+    gap = next(magnitude * n for n in (1, 2, 5, 10) if span / (magnitude * n) <= most)
+    text = ""
+    for step in sorted({view.first, *range(-(-view.first // gap) * gap, view.last + 1, gap)}):
+        column = min(max(view.column_of(step, width) - len(str(step)) // 2, 0), width - len(str(step)))
+        if not text or column > len(text):
+            text = text.ljust(column) + str(step)
+    return text
+
+
+@lru_cache(maxsize=32)  # in a long run, most new steps move no dot
+def _draw(strokes: tuple[_Stroke, ...], size: tuple[int, int], background: str) -> Sequence[Text]:
+    import plotext  # slow to import, and the first frame has no chart
+
+    figure = plotext.figure
+    plotext.terminal.limit(False, False)
+    figure.clear()
+    figure.plot_size(*size)
+    figure.theme("colorless")
+    figure.axes(False)
+    for xs, ys, colour in strokes:
+        marker = plotext.marker(
+            "braille", plotext.pixel(Color.parse(colour).rgb, Color.parse(background).rgb)
+        )
+        figure.draw(figure.signal(list(xs), list(ys), marker=marker).lines())
+    for name in "xy":
+        figure.ruler(name).lim(0, 1).ticks([], [])
+    return list(Text.from_ansi(figure.build().string().rstrip("\n")).split("\n", allow_blank=True))
+
+
+def _label(level: float, half_range: float) -> str:
+    """As many digits as tell the levels apart."""
+    if not 1e-3 < half_range < 500 or abs(level) >= 1e3:
+        return number(level)
+    return f"{level:z.{max(1 - math.floor(math.log10(half_range)), 0)}f}"

@@ -1,0 +1,54 @@
+"""Which steps the charts show, and where the cursor is."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+_NARROWEST = 4
+
+
+@dataclass(frozen=True)
+class View:
+    start: int = 1
+    end: int = 2
+    """Of all the steps that there are."""
+    span: int | None = None
+    """None shows them all."""
+    right: int | None = None
+    """The last step shown. None follows the newest."""
+    cursor: int | None = None
+
+    @property
+    def last(self) -> int:
+        return min(self.right or self.end, self.end)
+
+    @property
+    def first(self) -> int:
+        return max(self.last - self.span, self.start) if self.span else self.start
+
+    def column_of(self, step: float, columns: int) -> int:
+        return round((step - self.first) / max(self.last - self.first, 1) * (columns - 1))
+
+    def zoomed(self, factor: float) -> Self:
+        """Around the cursor, or else keeping the right edge."""
+        span = max(round((self.last - self.first) * factor), _NARROWEST)
+        if span >= self.end - self.start:
+            return replace(self, span=None, right=None)
+        return replace(self, span=span)._ending_at(
+            self.last if self.cursor is None else self.cursor + span // 2
+        )
+
+    def panned(self, direction: int) -> Self:
+        view = self._ending_at(self.last + direction * max((self.span or 0) // 3, 1))
+        return (
+            view
+            if self.cursor is None
+            else replace(view, cursor=min(max(self.cursor, view.first), view.last))
+        )
+
+    def pointing_at(self, step: int) -> Self:
+        view = replace(self, cursor=(step := min(max(step, self.start), self.end)))
+        return view if self.first <= step <= self.last else view._ending_at(step + (self.span or 0) // 2)
+
+    def _ending_at(self, step: int) -> Self:
+        follows = not self.span or step >= self.end
+        return replace(self, right=None if follows else max(step, self.start + (self.span or 0)))

@@ -1,0 +1,83 @@
+"""Several runs on the same charts, above the settings in which they differ."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from textual import work
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.content import Content
+from textual.message import Message
+from textual.screen import Screen
+from textual.widgets import Footer, Static
+from textual.worker import get_current_worker
+
+from cockpit.runs.compare import caveat, comparison, ranked
+from cockpit.runs.folder import Run
+from cockpit.runs.series import History
+from cockpit.runs.summary import summarize
+from cockpit.ui.charts.deck import Deck
+from cockpit.ui.monitor.feed import MetricsFeed, Update
+from cockpit.ui.monitor.lines import position_line
+from cockpit.ui.pane import put, styled
+from cockpit.ui.rows import cell
+from cockpit.ui.themes import palette_of
+
+
+@dataclass
+class Compared(Message):
+    updates: dict[str, Update]
+    table: list[list[str]]
+    caveat: str | None
+    kind: str
+
+
+class Compare(Screen[None]):
+    BINDINGS = [Binding("escape,q", "dismiss", "close")]
+    AUTO_FOCUS = "Deck"
+
+    def __init__(self, runs: Sequence[Run]) -> None:
+        super().__init__()
+        self._runs, self._deck = runs, Deck()
+        self._histories = {run.name: History() for run in runs}
+
+    def compose(self) -> ComposeResult:
+        yield from (self._deck, Static(id="position"), Static(id="differences"))
+        yield Footer(compact=True, show_command_palette=False)
+
+    @work(thread=True)
+    def on_mount(self) -> None:
+        worker, feeds, shown = get_current_worker(), {run.name: MetricsFeed(run) for run in self._runs}, None
+        while not worker.is_cancelled:
+            updates = {name: update for name, feed in feeds.items() if (update := feed.poll())}
+            summaries = [summarize(run) for run in self._runs]
+            if updates or summaries != shown:
+                shown, kind = summaries, summaries[0].job.get("algorithm", "")
+                self.post_message(Compared(updates, comparison(ranked(summaries)), caveat(summaries), kind))
+            worker.cancelled_event.wait(0 if any(update.share_read < 1 for update in updates.values()) else 1)
+
+    def on_compared(self, news: Compared) -> None:
+        for name, update in news.updates.items():
+            self._histories[name] = update.applied_to(self._histories[name])
+        self._deck.show(self._histories, news.kind, "No steps have been taken.")
+        self.on_deck_moved()
+        colours = palette_of(self).charts
+        styles = [
+            "bold",
+            *(colours[list(self._histories).index(row[0]) % len(colours)] for row in news.table[1:]),
+        ]
+        # On its side, a table of few runs and many settings needs less width.
+        is_wide = sum(max(map(len, column)) + 2 for column in zip(*news.table, strict=True)) > self.size.width
+        grid = [[(text, style) for text in row] for row, style in zip(news.table, styles, strict=True)]
+        if is_wide and len(self._runs) <= 4:
+            grid = [list(column) for column in zip(*grid, strict=True)]
+        widths = [max(len(text) for text, _ in column) or 1 for column in zip(*grid, strict=True)]
+        lines = [
+            styled(*((cell(text, width), style) for (text, style), width in zip(row, widths, strict=True)))
+            for row in grid
+        ]
+        lines += [styled((news.caveat, "$warning"))] if news.caveat else []
+        put(self.query_one("#differences", Static), Content("\n").join(lines), resizes=True)
+
+    def on_deck_moved(self) -> None:
+        put(self.query_one("#position", Static), position_line(self._deck.position()))

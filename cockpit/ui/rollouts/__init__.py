@@ -1,0 +1,1 @@
+"""The Rollouts pane: what the model wrote."""

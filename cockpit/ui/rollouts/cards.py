@@ -1,0 +1,126 @@
+"""Episodes as text: a table's row, a card beside its group's others, and turn by turn."""
+
+from dataclasses import dataclass
+from os.path import commonprefix
+
+from textual.content import Content
+
+from cockpit.runs.episodes import Progress, group_of, is_clipped, is_invalid, tokens_of
+from cockpit.runs.records import Record
+from cockpit.text import number, one_line
+from cockpit.ui.pane import MUTED, styled
+from cockpit.ui.rows import cell
+
+EPISODE_HEADING = " step  group  reward  advantage  tokens  completion"
+PROMPT_HEADING = f"{cell('verdict', 13)}asked  first   last  prompt"
+_LONGEST_ON_A_CARD = 1500
+_TONES = {
+    "regressed": "$error",
+    "never solved": "$warning",
+    "newly solved": "$success",
+    "always solved": MUTED,
+}
+
+
+@dataclass
+class Item:
+    episode: Record
+    copies: int = 1
+    """Equal episodes of a group are shown once."""
+
+
+def without_repeats(episodes: list[Record]) -> list[Item]:
+    items: dict[object, Item] = {}
+    for episode in episodes:
+        key = group_of(episode), episode["reward"], *(turn["completion"] for turn in episode["turns"])
+        items.setdefault(key, Item(episode, 0)).copies += 1
+    return list(items.values())
+
+
+def said(episode: Record, joint: str = " → ") -> str:
+    return joint.join(turn["completion"] for turn in episode["turns"])
+
+
+def episode_row(item: Item) -> Content:
+    episode = item.episode
+    step, advantage = episode.get("held_out") or episode["step"], float(episode["advantage"])
+    return styled(
+        (f"{step:>6}"[-6:].removeprefix(" ").ljust(6) + f"{episode['group']:>6}", MUTED),
+        f"{_score(episode['reward']):>8}",
+        (f"{advantage:>+11.2f}", _tone(advantage)),
+        (f"{tokens_of(episode):>8}  ", MUTED),
+        (f"×{item.copies} " if item.copies > 1 else "", MUTED),
+        ("invalid " * is_invalid(episode), "$error"),
+        one_line(said(episode)[:600], 300) or "(nothing)",
+        ("…" * is_clipped(episode), "$warning"),
+    )
+
+
+def prompt_row(progress: Progress, opening: str) -> Content:
+    """`opening` is common to all prompts, and would push what tells them apart off the screen."""
+    first, last = (number(progress.visits[end][1]) for end in (0, -1))
+    figures = f"{len(progress.visits):>5}{first:>7}{last:>7}  "
+    subject = "…" * bool(opening) + one_line(progress.subject.removeprefix(opening))
+    return styled((cell(progress.verdict, 13), _TONES[progress.verdict]), figures, subject)
+
+
+def common_opening(prompts: list[Progress]) -> str:
+    """In whole words, where it is long."""
+    subjects = [progress.subject for progress in prompts]
+    shared = commonprefix(subjects) if len(subjects) > 1 else ""  # noqa: RUF071
+    return shared.rpartition(" ")[0] if len(shared) > 20 else ""
+
+
+def card_title(item: Item) -> Content:
+    episode, advantage = item.episode, float(item.episode["advantage"])
+    if episode["reward"] is None:
+        return styled(f"step {episode['step']}")
+    copies = f"  ×{item.copies}" if item.copies > 1 else ""
+    return styled(
+        (f"reward {_score(episode['reward'])}", "bold"),
+        (f"  adv {advantage:+.2f}", _tone(advantage)),
+        (copies, MUTED),
+    )
+
+
+def card(episode: Record) -> Content:
+    lines = [_parts(episode)] if episode["rewards"] else []
+    for count, turn in enumerate(episode["turns"], 1):
+        head = f"{count} ({_score(turn['reward'])}) " if "reward" in turn else ""
+        lines.append(styled((head, MUTED), turn["completion"][:_LONGEST_ON_A_CARD]) + _flaws(turn))
+    return Content("\n").join(lines + _extras(episode))
+
+
+def turn_by_turn(episode: Record) -> Content:
+    blocks, shown = [styled((f"reward {_score(episode['reward'])}  ", "bold")) + _parts(episode)], ""
+    for count, turn in enumerate(episode["turns"], 1):
+        if "reward" in turn:
+            blocks.append(styled((f"turn {count}: reward {_score(turn['reward'])}", "bold")))
+        new = turn["prompt"].removeprefix(shown)  # a transcript repeats all that came before
+        blocks.append(styled((new, MUTED), (turn["completion"], "bold $primary")) + _flaws(turn))
+        shown = turn["prompt"] + turn["completion"]
+    return Content("\n\n").join(blocks + _extras(episode))
+
+
+def _parts(episode: Record) -> Content:
+    return styled(("  ".join(f"{name} {_score(value)}" for name, value in episode["rewards"].items()), MUTED))
+
+
+def _extras(episode: Record) -> list[Content]:
+    return [
+        styled((f"{name}: {str(value)[:_LONGEST_ON_A_CARD]}", MUTED))
+        for name, value in episode.get("extra", {}).items()
+    ]
+
+
+def _flaws(turn: Record) -> Content:
+    refusal = "" if turn.get("refusal") is None else f" Refused. {turn['refusal']}"
+    return styled((" (clipped)" * turn["clipped"], "$warning"), (refusal, "$error"))
+
+
+def _score(value: float | str | None) -> str:
+    return "-" if value is None else number(float(value))
+
+
+def _tone(advantage: float) -> str:
+    return "$success" if advantage > 0 else "$error" if advantage < 0 else MUTED

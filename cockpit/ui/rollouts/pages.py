@@ -1,0 +1,94 @@
+"""What the pane lists. A page is read on a worker thread, since some scan the whole run."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import groupby, takewhile
+
+from cockpit.runs.episodes import (
+    FILTERS,
+    ORDERS,
+    Progress,
+    episodes_at,
+    every_episode,
+    group_of,
+    held_out,
+    mentions,
+    prompt_of,
+    prompt_progress,
+)
+from cockpit.runs.folder import Run
+from cockpit.runs.records import Record
+from cockpit.text import counted, number, one_line
+from cockpit.ui.rollouts.cards import Item, without_repeats
+
+_MOST_GROUPS = 500
+
+
+@dataclass(frozen=True)
+class Page:
+    step: int | None = None
+    """The nearest that has episodes. None is the newest."""
+    moment: str = ""
+    """before or after: the held-out set."""
+    search: str = ""
+    prompt: str | None = None
+    """One prompt, through the whole run."""
+    lists_prompts: bool = False
+    only: str = "all"
+    order: str = "group"
+
+    @property
+    def spans_the_run(self) -> bool:
+        return bool(self.search or self.prompt is not None or self.lists_prompts)
+
+
+@dataclass
+class Listing:
+    title: str
+    step: int | None = None
+    items: list[Item] = field(default_factory=list)
+    groups: dict[object, list[Item]] = field(default_factory=dict)
+    """Whole, though a filter may list only some of each."""
+    prompts: list[Progress] = field(default_factory=list)
+
+
+def read_page(run: Run, page: Page, is_wanted: Callable[[], bool]) -> Listing:
+    everything = takewhile(lambda _: is_wanted(), every_episode(run))
+    if page.lists_prompts:
+        return _prompts(everything)
+
+    def matches(episode: Record) -> bool:
+        return mentions(episode, page.search) and page.prompt in (None, prompt_of(episode))
+
+    step = None
+    if page.spans_the_run:
+        groups = (list(group) for _, group in groupby(everything, group_of))
+        hits = deque(
+            (group for group in groups if any(map(matches, FILTERS[page.only](group)))), _MOST_GROUPS
+        )
+        episodes = [episode for group in hits for episode in group]
+        title = f"with “{one_line(page.search, 30)}”" if page.search else "one prompt, through the run"
+        title += f", the last {_MOST_GROUPS} groups" if len(hits) == _MOST_GROUPS else ""
+    elif page.moment:
+        episodes, title = held_out(run, page.moment), f"held out, {page.moment} training"
+    else:
+        nearest = run.rollouts.before(None if page.step is None else page.step + 1) or next(
+            run.rollouts.read(), None
+        )
+        step = nearest["step"] if nearest else None
+        episodes, title = ([], "no steps") if step is None else (episodes_at(run, step), f"step {step}")
+    listed = sorted(filter(matches, FILTERS[page.only](episodes)), key=ORDERS[page.order])
+    whole = groupby(
+        without_repeats(sorted(episodes, key=ORDERS["group"])), lambda item: group_of(item.episode)
+    )
+    words = [title, *[page.only] * (page.only != "all"), *[f"by {page.order}"] * (page.order != "group")]
+    title = " · ".join([*words, counted(len(listed), "episode") if listed else "nothing here"])
+    return Listing(title, step, without_repeats(listed), {key: list(items) for key, items in whole})
+
+
+def _prompts(episodes: Iterator[Record]) -> Listing:
+    prompts, bar = prompt_progress(episodes)
+    counts = [f"{len(list(some))} {verdict}" for verdict, some in groupby(prompts, lambda p: p.verdict)]
+    meaning = "the reward has not varied" if bar is None else f"solved is {number(bar)} or more"
+    return Listing(" · ".join([", ".join(counts) or "no scored prompts", meaning]), prompts=prompts)

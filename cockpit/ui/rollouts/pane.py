@@ -1,0 +1,220 @@
+from dataclasses import replace
+
+from textual import work
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.containers import Horizontal
+from textual.widgets import Static
+from textual.worker import get_current_worker
+
+from cockpit.errors import CockpitError
+from cockpit.runs.episodes import FILTERS, ORDERS, group_of, prompt_of
+from cockpit.runs.folder import Run
+from cockpit.runs.records import Record
+from cockpit.text import one_line
+from cockpit.ui.clipboard import copy
+from cockpit.ui.dialogs import Ask, Notice
+from cockpit.ui.keys import scoped
+from cockpit.ui.pane import MUTED, OpenChat, Pane, put, styled
+from cockpit.ui.rollouts import cards
+from cockpit.ui.rollouts.pages import Listing, Page, read_page
+from cockpit.ui.rows import Rows
+
+_CARD_WIDTH, _MOST_CARDS = 38, 6
+
+
+class RolloutsPane(Pane):
+    BINDINGS = scoped(
+        "rollouts",
+        Binding("left", "turn(-1)", "step", key_display="←→", id="back", tooltip="Go a step back"),
+        Binding("right", "turn(1)", id="forward", tooltip="Go a step on"),
+        Binding("enter", "read", "read", tooltip="Read the episode turn by turn, or follow the prompt"),
+        Binding("slash", "search", "search", tooltip="Find text in every step"),
+        Binding("o", "only", "only", tooltip="Show only the best, worst, invalid or clipped"),
+        Binding("s", "sort", "sort", tooltip="Sort by group, reward, advantage or length"),
+        Binding("f", "follow", "follow", tooltip="Follow this prompt through training"),
+        Binding("p", "prompts", "prompts", tooltip="List prompts: regressed, never solved, newly solved"),
+        Binding("escape", "back", "back", id="leave", tooltip="Go back to the page before, or to the charts"),
+        Binding("c", "chat", tooltip="Send the prompt to Chat"),
+        Binding("y", "copy(False)", id="copy", tooltip="Copy the completion, also over SSH"),
+        Binding("Y", "copy(True)", id="copy_prompt", tooltip="Copy the prompt"),
+        Binding("b", "held_out('before')", id="before", tooltip="Show the held-out set before training"),
+        Binding("a", "held_out('after')", id="after", tooltip="Show the held-out set after training"),
+        Binding("n", "newest", tooltip="Go to the newest step"),
+    )
+
+    def __init__(self) -> None:
+        super().__init__(id="rollouts", classes="empty")
+        self._run: Run | None = None
+        self._page, self._listing, self._rows = Page(), Listing(""), Rows()
+        self._trail: list[tuple[Page, int]] = []
+        self._cards = [Static(classes="card") for _ in range(_MOST_CARDS)]
+
+    def compose(self) -> ComposeResult:
+        yield Static("No run is open. Press 5 to open one.", classes="hint")
+        yield from (Static(id="page"), self._rows, Static(id="subject"), Horizontal(*self._cards, id="group"))
+
+    def open_run(self, run: Run | None) -> None:
+        self._run, self._page, self._trail, self._listing = run, Page(), [], Listing("")
+        self._rows.fill("", 0, lambda _: styled())
+        self.set_class(run is None, "empty")
+
+    def go_to(self, step: int | None) -> None:
+        self._page, self._trail, self._rows.cursor = Page(step), [], 0
+
+    def enter(self) -> None:
+        (self._rows if self._run else self).focus()
+        if not self._page.spans_the_run:
+            self._show(self._page, self._rows.cursor)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action in ("follow", "chat", "copy"):
+            return bool(self._listing.items)
+        if action in ("turn", "only", "sort"):
+            return bool(self._run) and not (
+                self._page.spans_the_run if action == "turn" else self._page.lists_prompts
+            )
+        return bool(self._listing.items or self._listing.prompts) if action == "read" else bool(self._run)
+
+    def action_turn(self, by: int) -> None:
+        assert self._run
+        step = self._listing.step if self._page.step is None else self._page.step
+        if step is None:
+            self.action_newest()
+        elif (
+            other := self._run.rollouts.before(step)
+            if by < 0
+            else next(self._run.rollouts.read(step + 1), None)
+        ):
+            self._show(replace(self._page, step=other["step"], moment=""))
+
+    def action_newest(self) -> None:
+        self._show(Page(only=self._page.only, order=self._page.order))
+
+    def action_held_out(self, moment: str) -> None:
+        self._descend(Page(moment=moment))
+
+    def action_only(self) -> None:
+        self._show(replace(self._page, only=_after(self._page.only, list(FILTERS))))
+
+    def action_sort(self) -> None:
+        self._show(replace(self._page, order=_after(self._page.order, list(ORDERS))))
+
+    def action_search(self) -> None:
+        question = Ask("Search every step", self._page.search, "In prompts, completions and refusals.", str)
+        self.app.push_screen(question, lambda text: self._descend(Page(search=text)) if text else None)
+
+    def action_follow(self) -> None:
+        self._descend(Page(prompt=prompt_of(self._episode), only="best"))
+
+    def action_prompts(self) -> None:
+        self._descend(Page(lists_prompts=True))
+
+    async def action_back(self) -> None:
+        if self._trail:
+            self._show(*self._trail.pop())
+        else:
+            await self.app.run_action("show('monitor')")
+
+    def action_read(self) -> None:
+        if self._listing.prompts:
+            self._descend(Page(prompt=self._listing.prompts[self._rows.cursor].prompt, only="best"))
+        else:
+            self.app.push_screen(
+                Notice(one_line(self._episode["subject"], 60), cards.turn_by_turn(self._episode))
+            )
+
+    def action_chat(self) -> None:
+        assert self._run
+        episode = self._episode
+        group = [episode] if "held_out" in episode else self._run.rollouts.at(episode["step"])
+        asked = (e["messages"] for e in group if "messages" in e and prompt_of(e) == prompt_of(episode))
+        self.post_message(
+            OpenChat(self._run.name, next(asked, [{"role": "user", "content": episode["subject"]}]))
+        )
+
+    def action_copy(self, prompt: bool) -> None:
+        copy(self.app, prompt_of(self._episode) if prompt else cards.said(self._episode, "\n"))
+
+    def on_rows_highlighted(self) -> None:
+        self._draw_group()
+
+    def on_resize(self) -> None:
+        self._draw_group()
+
+    @property
+    def _episode(self) -> Record:
+        return self._listing.items[self._rows.cursor].episode
+
+    def _descend(self, page: Page) -> None:
+        self._trail.append((self._page, self._rows.cursor))
+        self._show(page)
+
+    def _show(self, page: Page, cursor: int = 0) -> None:
+        if self._run:
+            self._page = page
+            if page.spans_the_run:
+                self._list(page, Listing("reading every step…"), 0)
+            self._read(self._run, page, cursor)
+
+    @work(thread=True, exclusive=True)
+    def _read(self, run: Run, page: Page, cursor: int) -> None:
+        worker = get_current_worker()
+        try:
+            listing = read_page(run, page, lambda: not worker.is_cancelled)
+        except (CockpitError, OSError, ValueError, TypeError, LookupError) as error:
+            listing = Listing(f"the rollouts cannot be read: {error}")
+        if not worker.is_cancelled:
+            self.call_later(self._list, page, listing, cursor)
+
+    def _list(self, page: Page, listing: Listing, cursor: int) -> None:
+        if page is not self._page or not self._run:
+            return
+        self._listing = listing
+        if listing.step is not None and page.step is not None:
+            self._page = replace(page, step=listing.step)
+        put(self.query_one("#page", Static), styled((self._run.name, "bold"), (" · ", MUTED), listing.title))
+        self.set_class(not listing.items, "listing")
+        if listing.prompts:
+            opening = cards.common_opening(listing.prompts)
+            self._rows.fill(
+                cards.PROMPT_HEADING,
+                len(listing.prompts),
+                lambda n: cards.prompt_row(listing.prompts[n], opening),
+                cursor,
+            )
+        else:
+            self._rows.fill(
+                cards.EPISODE_HEADING,
+                len(listing.items),
+                lambda n: cards.episode_row(listing.items[n]),
+                cursor,
+            )
+        self.refresh_bindings()
+
+    def _draw_group(self) -> None:
+        """The chosen episode, beside the others of its group from the best to the worst."""
+        if self._rows.cursor >= len(self._listing.items):
+            return
+        episode = self._episode
+        group = self._listing.groups[group_of(episode)]
+        own = next(n for n, item in enumerate(group) if cards.said(item.episode) == cards.said(episode))
+        room = min(max(self.size.width // _CARD_WIDTH, 1), _MOST_CARDS)
+        # The group's far end first, as that is what the episode was compared with.
+        others = (
+            [len(group) - 1, 0, *range(1, len(group) - 1)]
+            if own == 0
+            else [0, len(group) - 1, *range(len(group))]
+        )
+        shown = sorted(list(dict.fromkeys([own, *others]))[:room])
+        put(self.query_one("#subject", Static), styled(("› ", MUTED), one_line(episode["subject"])))
+        for place, box in enumerate(self._cards):
+            box.display = place < len(shown)
+            if box.display:
+                box.border_title = cards.card_title(group[shown[place]])
+                box.set_class(shown[place] == own, "chosen")
+                put(box, cards.card(group[shown[place]].episode))
+
+
+def _after(current: str, names: list[str]) -> str:
+    return names[(names.index(current) + 1) % len(names)]

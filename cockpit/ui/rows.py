@@ -1,0 +1,67 @@
+"""A table that only ever builds the rows in sight, so that its length costs nothing."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from rich.cells import set_cell_size
+from textual import events
+from textual.binding import Binding
+from textual.content import Content
+from textual.geometry import Region, Size
+from textual.message import Message
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+from textual.visual import Visual
+
+from cockpit.text import one_line
+from cockpit.ui.pane import MUTED, styled
+
+
+def cell(text: str, width: int) -> str:
+    return set_cell_size(one_line(text, width), width) + "  "
+
+
+class Rows(ScrollView, can_focus=True, inherit_bindings=False):
+    BINDINGS = [
+        Binding("up,k", "move(-1)", show=False),
+        Binding("down,j", "move(1)", show=False),
+        Binding("pageup", "move(-10)", show=False),
+        Binding("pagedown", "move(10)", show=False),
+        Binding("home", "move(-1000000000)", show=False),
+        Binding("end", "move(1000000000)", show=False),
+    ]
+
+    @dataclass
+    class Highlighted(Message):
+        pass
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.cursor = self.count = 0
+        self._heading = ""
+        self._row: Callable[[int], Content] = lambda _: Content()
+
+    def fill(self, heading: str, count: int, row: Callable[[int], Content], cursor: int = 0) -> None:
+        self._heading, self.count, self._row = heading, count, row
+        self.virtual_size = Size(0, count + 1)
+        self.action_move(cursor - self.cursor)
+
+    def action_move(self, by: int) -> None:
+        self.cursor = max(min(self.cursor + by, self.count - 1), 0)
+        # The heading covers the first line in sight.
+        self.scroll_to_region(Region(0, self.cursor, 1, 2), animate=False, force=True, immediate=True)
+        self.refresh()
+        self.post_message(self.Highlighted())
+
+    def on_click(self, click: events.Click) -> None:
+        self.action_move(click.y - 1 + self.scroll_offset.y - self.cursor)
+
+    def render_line(self, y: int) -> Strip:
+        index, width = self.scroll_offset.y + y - 1, self.size.width
+        if y and index >= self.count:
+            return Strip.blank(width, self.rich_style)
+        text = self._row(index) if y else styled((self._heading, f"bold {MUTED}"))
+        text = (Content(" ") + text).truncate(width, ellipsis=True, pad=True)
+        if y and index == self.cursor:
+            text = Content(text.plain).stylize("$primary bold reverse")
+        return Visual.to_strips(self, text, width, 1, self.visual_style)[0]

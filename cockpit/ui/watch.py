@@ -1,0 +1,86 @@
+"""`cockpit watch`: the charts alone, on another tool's log."""
+
+import time
+from dataclasses import dataclass
+
+from textual import work
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.message import Message
+from textual.widgets import Footer, Static
+from textual.worker import get_current_worker
+
+from cockpit.errors import CockpitError
+from cockpit.runs.foreign import ForeignLog
+from cockpit.runs.series import History
+from cockpit.text import counted, one_line
+from cockpit.ui.base import BaseApp
+from cockpit.ui.charts.deck import Deck
+from cockpit.ui.monitor.feed import Update
+from cockpit.ui.monitor.lines import position_line
+from cockpit.ui.pane import MUTED, put, styled
+
+
+@dataclass
+class Read(Message):
+    update: Update
+    problem: str = ""
+
+
+class Watch(BaseApp):
+    AUTO_FOCUS = "Dialog Input, Dialog VerticalScroll, CommandInput, Deck"
+
+    def __init__(self, log: ForeignLog) -> None:
+        super().__init__()
+        self._source, self._deck, self.history = log, Deck(), History()
+
+    def compose(self) -> ComposeResult:
+        yield from (Static(id="status"), self._deck, Static(id="position"))
+        yield Footer(compact=True, show_command_palette=False)
+
+    def every_binding(self) -> list[Binding]:
+        return [b for b in super().every_binding() if str(b.id).startswith(("charts.", "everywhere."))]
+
+    async def on_mount(self) -> None:
+        self.on_read(Read(Update()))
+        self.call_after_refresh(self._follow)
+
+    @work(thread=True)
+    def _follow(self) -> None:
+        worker = get_current_worker()
+        while not worker.is_cancelled:
+            fresh, anew, deadline = History(), False, time.monotonic() + 2
+            try:
+                while time.monotonic() < deadline:
+                    records, restarted = self._source.read()
+                    fresh, anew = History() if restarted else fresh, anew or restarted
+                    fresh.add(records)
+                    if self._source.is_read:
+                        break
+            except (CockpitError, OSError) as error:
+                self.post_message(Read(Update(), str(error)))
+                return
+            if fresh or anew:
+                columns = {name: series.points for name, series in fresh.items()}
+                self.post_message(Read(Update(fresh) if anew else Update(columns=columns)))
+            worker.cancelled_event.wait(int(self._source.is_read))
+
+    def on_read(self, read: Read) -> None:
+        log, self.history = self._source, read.update.applied_to(self.history)
+        step = f"step {self.history.last_step}" + (f"/{log.total_steps}" if log.total_steps else "")
+        skipped = f" · {counted(log.skipped, 'line')} without a step" if log.skipped else ""
+        name = one_line("/".join(log.path.absolute().parts[-2:]), 50)
+        status = styled(
+            (name, "bold"), (" · ", MUTED), step if self.history else "waiting", (skipped, "$warning")
+        )
+        put(self.query_one("#status", Static), styled((read.problem, "$error")) if read.problem else status)
+        self._deck.show(
+            {"": self.history},
+            "watch",
+            "No metrics yet. They are read from a Trainer's state, or UTF-8 JSON Lines.",
+        )
+        self.refresh_bindings()
+        self.on_deck_moved()
+
+    def on_deck_moved(self) -> None:
+        put(self.query_one("#position", Static), position_line(self._deck.position()))

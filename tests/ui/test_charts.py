@@ -1,0 +1,107 @@
+import math
+from pathlib import Path
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+from support.folders import stored_run
+from support.screen import screen_text, see
+
+from cockpit.runs.extremes import STRETCH, outline, record_extremes
+from cockpit.runs.foreign import ForeignLog
+from cockpit.runs.series import Series
+from cockpit.ui.app import Cockpit
+from cockpit.ui.charts.deck import Deck
+from cockpit.ui.charts.plot import Line, plot
+from cockpit.ui.charts.reduce import envelope, smoothed
+from cockpit.ui.charts.view import View
+from cockpit.ui.monitor import feed
+from cockpit.ui.themes import load_palettes
+from cockpit.ui.watch import Watch
+
+
+def drawn(values, size, **options):
+    lines = [Line("", Series(range(1, len(values) + 1), values), "#00ff00")]
+    return plot(lines, View(end=len(values)), size, load_palettes()[0]["dark"], **options)
+
+
+@given(st.lists(st.floats(), min_size=1, max_size=30), st.integers(4, 60), st.integers(2, 12), st.booleans())
+def test_any_numbers_can_be_drawn(values, width, height, log):
+    rows = drawn(values, (width, height), smoothing=0.2, log=log).rows
+    assert [len(row) for row in rows] == [width] * height
+
+
+def test_a_spike_is_drawn_in_the_column_that_the_cursor_gives_it():
+    values = [50.0 if step == 77_777 else math.sin(step) for step in range(1, 100_001)]
+    assert len(envelope(np.arange(100_000.0), np.array(values), 100)[0]) <= 200
+    drawing = drawn(values, (100, 10))
+    top = drawing.rows[0].plain
+    assert (len(top) - len(top.lstrip()), drawing.levels[0]) == (
+        View(end=100_000).column_of(77_777, 100),
+        "50",
+    )
+
+
+def test_a_log_scale_straightens_a_decay_and_smoothing_does_not_lag():
+    assert drawn([10.0**-n for n in range(5)], (20, 5), log=True).levels == {0: "1", 2: "0.01", 4: "1e-4"}
+    steps, values = smoothed(np.arange(1000.0), np.arange(1000.0) + np.tile([5, -5], 500), 50, 0.1)
+    assert np.allclose(steps[5:-5], values[5:-5])
+
+
+def long_run(steps):
+    run = stored_run("long", steps=0, step=steps, total_steps=steps)
+    for start in range(0, steps, STRETCH):
+        stretch = range(start + 1, start + STRETCH + 1)
+        run.metrics.append(
+            {"step": n, "reward": -9 if n == 4321 else n / steps, "loss": 1 / n} for n in stretch
+        )
+        record_extremes(run, stretch[-1])
+    return run
+
+
+async def test_a_long_run_opens_as_an_outline_with_its_spikes_and_then_whole(monkeypatch):
+    monkeypatch.setattr(feed, "_BYTES_READ_AT_ONCE", 1000)
+    run = long_run(10_000)
+    sketch = {record["step"]: record.get("reward") for record in outline(run)}
+    assert (sketch[4321], sketch[10_000], len(sketch) < 1100) == (-9, 1, True)
+    async with Cockpit(run).run_test() as pilot:
+        await see(pilot, "an outline", 5)
+        await see(pilot, "m metric", 5)
+        assert len(pilot.app.query_one("#monitor").history["loss"]) == 10_000
+        await pilot.press("left", "comma", "comma", "left")
+        await see(pilot, "step 4321", 5)
+        await see(pilot, "loss 0.000231428", 5)
+        await pilot.press("plus", "plus")
+        await see(pilot, "steps 3071 to 5571", 5)
+        await pilot.press("]")
+        await see(pilot, "steps 3904 to 6404", 5)
+        await pilot.press("escape")
+        assert pilot.app.query_one(Deck).view == View(1, 10_000)
+
+
+async def test_the_layout_is_chosen_by_keys_and_remembered():
+    run = stored_run("one")
+    async with Cockpit(run).run_test() as pilot:
+        await see(pilot, "kl 0.2 ", 5)
+        await pilot.press(
+            "down", "m", *"stage", "enter", "down", "g", "down", "d", "n", *"right", "enter", "z"
+        )
+        await see(pilot, "rewards/right/mean", 5)
+        assert "kl" not in screen_text(pilot.app)
+    async with Cockpit(run).run_test() as pilot:
+        for title in ("stage 2", "kl 0.2  log", "rewards/right/mean"):
+            await see(pilot, title, 5)
+        await pilot.press("R")
+        await see(pilot, "near 0 is normal", 5)
+
+
+async def test_another_tools_log_is_watched_live():
+    file = Path("log.jsonl")
+    file.write_text('{"step": 5, "train/loss": 2.5, "[/x]": 1}\n')
+    async with Watch(ForeignLog(file)).run_test() as pilot:
+        await see(pilot, "train/loss 2.5", 5)
+        with file.open("a") as opened:
+            opened.write('{"step": 10, "train/loss": 1.25}')
+        await see(pilot, "step 10", 5)
+        await see(pilot, "train/loss 1.25", 5)
+        await see(pilot, "[/x] 1", 5)
