@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-gpu lint
+.PHONY: install demo test faults bench test-gpu lint
 
 install: .venv/installed
 
@@ -15,7 +15,13 @@ demo: install
 	$(BIN)/cockpit demo
 
 test: install
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n 2 --dist loadgroup
+
+faults: install
+	$(BIN)/pytest -q -s tests/faults/test_kills.py --kills 100
+
+bench: install
+	$(BIN)/python -m benchmarks
 
 test-gpu: install
 	$(BIN)/pytest -q -m gpu

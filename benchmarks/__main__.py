@@ -1,0 +1,30 @@
+"""`python -m benchmarks [NAME…]` prints a Markdown row for each figure. Keep the machine otherwise idle."""
+
+import os
+import sys
+import tempfile
+from contextlib import chdir
+
+from benchmarks import app, training
+
+BENCHMARKS = {
+    benchmark.__name__: benchmark
+    for benchmark in (
+        training.yardstick,
+        training.workflow,
+        training.sft,
+        training.long_completions,
+        app.opening,
+        app.millions,
+        app.keys,
+        app.many_runs,
+    )
+}
+
+if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():
+    sys.exit(f"There is no benchmark {unknown.pop()}. Choose from: {', '.join(BENCHMARKS)}.")
+for name in sys.argv[1:] or BENCHMARKS:
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        os.environ["COCKPIT_HOME"] = folder
+        for label, figures in BENCHMARKS[name]():
+            print(f"| {label} | {figures} |", flush=True)

@@ -1,0 +1,182 @@
+"""The app in a 160 by 45 terminal, beside W&B's viewer where WANDB_PYTHON names a Python that has wandb."""
+
+import json
+import math
+import os
+import random
+import re
+import subprocess
+import time
+from functools import cache
+from pathlib import Path
+from statistics import median, quantiles
+
+from benchmarks import workloads
+from benchmarks.terminal import COCKPIT, terminal
+from cockpit.runs import lock, store
+from cockpit.runs.extremes import STRETCH, record_extremes
+from cockpit.runs.state import State, Status
+
+METRICS = ("reward", "loss", "kl", "entropy", "grad_norm", "m5", "m6", "m7", "m8", "m9")
+SPIKE = 7777
+_PEER_LOGGER = """
+import json, sys, wandb
+with wandb.init(mode="offline", settings=wandb.Settings(x_disable_stats=True)) as run:
+    for record in map(json.loads, open(sys.argv[1])):
+        run.log(record, step=record.pop("step"))
+"""
+
+
+def opening():
+    _chart_every_metric()
+    run, times = _stored("long", 100_000), {}
+
+    def is_charted(screen):
+        return "100000" in screen and str(SPIKE) in screen and "an outline" not in screen
+
+    with lock.hold(run.folder):
+        times["run"] = _opened(COCKPIT, lambda screen: "2 Monitor" in screen, is_charted)
+    times["watch"] = _opened(
+        [*COCKPIT, "watch", run.metrics.path], lambda screen: "quit" in screen, is_charted
+    )
+    if python := os.environ.get("WANDB_PYTHON"):
+        subprocess.run([python, "-c", _PEER_LOGGER, run.metrics.path], check=True, capture_output=True)
+        leet = [Path(python).with_name("wandb"), "leet", Path("wandb/latest-run").resolve()]
+        times["wandb leet"] = _opened(
+            leet, str.strip, lambda screen: "424242" in screen.replace(",", ""), tries=3
+        )
+    for name, (first, charted, memory) in times.items():
+        yield (
+            f"{name}: first frame; 100,000 steps charted",
+            f"{first:.2f} s; {charted:.2f} s in {memory:.0f} MiB",
+        )
+
+
+def millions():
+    for steps in (100_000, 1_000_000):
+        run = _stored(f"steps-{steps}", steps)
+        with lock.hold(run.folder):
+            outline, whole, memory = _opened(
+                COCKPIT,
+                lambda screen, steps=steps: f"{steps}" in screen and str(SPIKE) in screen,
+                lambda screen: "m metric" in screen,
+                tries=3,
+            )
+        yield (
+            f"{steps:,} steps: charted with the spike; every step read",
+            f"{outline:.2f} s; {whole:.1f} s in {memory:.0f} MiB",
+        )
+    for rollouts in (100_000, 1_000_000):
+        run, seconds = _stored(f"rollouts-{rollouts}", rollouts // 1000, episodes=1000), []
+        for _ in range(3):
+            with lock.hold(run.folder), terminal(*COCKPIT) as app:
+                app.wait(lambda screen: "worst" in screen)
+                app.press("Enter")
+                seconds.append(app.wait(lambda screen: "1,000 episodes" in screen))
+        yield f"{rollouts:,} rollouts: from the start to the last step's", f"{median(seconds):.2f} s"
+
+
+def keys():
+    """Beside a real trainer, which has both cores."""
+    workloads.write(workloads.sft, Path(), steps=1000)
+    subprocess.run(
+        [*COCKPIT, "train", "job.toml", "train.batch_size=1", "--detach"], check=True, capture_output=True
+    )
+    [run] = store.all_runs()
+    try:
+        while run.state().step < 40:
+            time.sleep(1)
+        with terminal(*COCKPIT) as app:
+            app.wait(lambda screen: "m metric" in screen)
+            time.sleep(3)
+            yield "CPU while following a run", f"{app.cpu_percent(30):.1f}% of a core"
+            for _ in range(5):
+                app.press("Left")
+            delays = [_delay(app, "Left" if n % 20 < 10 else "Right") for n in range(200)]
+            yield "Cursor key to screen during training", _spread(delays)
+    finally:
+        subprocess.run([*COCKPIT, "stop", run.name, "--force"], check=True, capture_output=True)
+    with terminal(*COCKPIT) as app:
+        app.wait(lambda screen: "quit" in screen)
+        app.press("2")
+        time.sleep(5)
+        yield "CPU when idle", f"{app.cpu_percent(30):.1f}% of a core"
+
+
+def many_runs():
+    for number in range(1000):
+        _stored(f"run-{number}", 100).write_state(State(Status.FINISHED, step=100, total_steps=100))
+    for arguments in (["runs"], ["runs", "--json"], ["show", "run-7"]):
+        began = time.perf_counter()
+        subprocess.run([*COCKPIT, *arguments], check=True, capture_output=True)
+        yield f"`cockpit {' '.join(arguments)}` among 1,000 runs", f"{time.perf_counter() - began:.2f} s"
+    with terminal(*COCKPIT) as app:
+        app.wait(lambda screen: "Not ready" in screen)
+        began = time.perf_counter() - app.started
+        app.press("F5")
+        yield (
+            "The list of 1,000 runs appears",
+            f"{app.wait(lambda screen: 'run-990' in screen) - began:.2f} s",
+        )
+
+
+def _stored(name, steps, episodes=0):
+    """As a trainer writes it. The loss has one spike, and the entropy ends with a value to look for."""
+    run, chance = store.create_run(name, ""), random.Random(0)
+    run.job_file.write_text(_job())
+    store.announce(run)
+    run.write_state(State(Status.RUNNING, step=steps))
+    for start in range(0, steps, STRETCH):
+        stretch = range(start + 1, min(start + STRETCH, steps) + 1)
+        records = [{"step": n} | {m: math.log(n) + chance.random() for m in METRICS} for n in stretch]
+        for record in records:
+            record["loss"] = SPIKE if record["step"] == steps // 3 else record["loss"]
+        records[-1]["entropy"] = 424242 if stretch[-1] == steps else records[-1]["entropy"]
+        run.metrics.append(records)
+        record_extremes(run, stretch[-1])
+    for step in range(1, steps + 1) if episodes else ():
+        turns = (
+            [{"prompt": "what is due? " * 20, "completion": f"reply {n}", "clipped": False}]
+            for n in range(episodes)
+        )
+        common = {"step": step, "subject": "what is due?", "advantage": 0.0, "rewards": {}}
+        run.rollouts.append(
+            common | {"group": n // 8, "reward": n % 3, "turns": some} for n, some in enumerate(turns)
+        )
+    return run
+
+
+@cache
+def _job():
+    from cockpit.spec.jobfile import as_toml, load_job
+    from cockpit.spec.presets import resolve
+
+    return as_toml(resolve(load_job("demo"), None).as_values())
+
+
+def _chart_every_metric():
+    layout = ", ".join(f"{{ metrics = {json.dumps([name])} }}" for name in METRICS)
+    Path("config.toml").write_text(f"[layouts]\ngrpo = [{layout}]\nwatch = [{layout}]\n")
+
+
+def _opened(command, is_drawn, is_charted, tries=5):
+    """The medians of the seconds to each, and of the memory then."""
+    figures = []
+    for _ in range(tries):
+        with terminal(*command) as app:
+            figures.append((app.wait(is_drawn), app.wait(is_charted, pause=0.05), app.mebibytes()))
+    return list(map(median, zip(*figures, strict=True)))
+
+
+def _delay(app, key):
+    def position(screen):
+        return re.findall(r"^ step \d+", screen, re.MULTILINE)
+
+    time.sleep(random.uniform(0.05, 0.15))
+    before, began = position(app.screen()), time.perf_counter() - app.started
+    app.press(key)
+    return app.wait(lambda screen: position(screen) != before, pause=0.002) - began
+
+
+def _spread(delays):
+    return f"median {median(delays) * 1000:.0f} ms; 95% within {quantiles(delays, n=20)[-1] * 1000:.0f} ms"

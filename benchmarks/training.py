@@ -1,0 +1,72 @@
+"""Seconds a step, beside plain TRL and beside cockpit's own plain path."""
+
+import json
+import subprocess
+import sys
+from itertools import pairwise
+from pathlib import Path
+from statistics import fmean
+
+from benchmarks import workloads
+from benchmarks.terminal import COCKPIT, terminal
+
+
+def yardstick():
+    workloads.write(workloads.yardstick, Path(), steps=3)
+    plain, ours = _plain_trl(), _cockpit("job.toml", "train.steps=6")
+    with terminal(*COCKPIT, "train", "job.toml", "train.steps=6", "--name", "watched") as following:
+        following.wait(lambda screen: "watched" in screen)
+    with terminal(*COCKPIT):
+        subprocess.run([*COCKPIT, "logs", "watched", "--follow"], capture_output=True, check=True)
+    yield "The yardstick against plain TRL", _compared(ours, plain)
+    yield "The yardstick with the app attached, against without", _compared(_figures_of("watched"), ours)
+
+
+def workflow():
+    settings = ["train.steps=3", "eval.examples=0"]
+    plain = _cockpit("workflow", *settings, "train.share_prefixes=false")
+    yield "`workflow` against the plain path", _compared(_cockpit("workflow", *settings), plain)
+
+
+def sft():
+    workloads.write(workloads.sft, Path(), steps=7)
+    yield "SFT against plain TRL", _compared(_cockpit("job.toml"), _plain_trl())
+
+
+def long_completions():
+    workloads.write(workloads.long_completions, Path(), steps=3)
+    yield (
+        "GRPO, short prompts and long completions, against plain TRL",
+        _compared(_cockpit("job.toml"), _plain_trl()),
+    )
+
+
+def _cockpit(*arguments):
+    return _figures_of(_output(*COCKPIT, "train", *arguments).split()[0])
+
+
+def _figures_of(run):
+    steps = [json.loads(line) for line in _output(*COCKPIT, "metrics", run).splitlines()]
+    return {"ends": [step["time"] for step in steps], "peak_gib": steps[-1]["peak_memory_gib"]}
+
+
+def _plain_trl():
+    return json.loads(
+        _output(sys.executable, "-P", Path(__file__).with_name("plain_trl.py")).splitlines()[-1]
+    )
+
+
+def _output(*command):
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return done.stdout
+
+
+def _compared(ours, other):
+    """From the end of the first step, so without loading and warming up."""
+    mine, theirs = (fmean(b - a for a, b in pairwise(figures["ends"])) for figures in (ours, other))
+    return (
+        f"{mine:.1f} s against {theirs:.1f} s a step: {theirs / mine:.2f}×; "
+        f"{ours['peak_gib']:.1f} GiB against {other['peak_gib']:.1f} GiB"
+    )

@@ -1,0 +1,59 @@
+"""The jobs that are timed. Plain TRL is given the same rows and settings."""
+
+import json
+import random
+from pathlib import Path
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_WORDS = (
+    "order refund invoice parcel account report ticket customer payment address status record late open "
+    "closed review price stock service message number change update request delivery support manager"
+)
+REWARD = "def length(completions, **others):\n    return [len(str(text)) / 100 for text in completions]\n"
+
+
+def words(count, seed):
+    """Each is one token."""
+    return " ".join(random.Random(seed).choices(_WORDS.split(), k=count))
+
+
+def yardstick():
+    """Prompts of about 535 tokens, of which about 335 are common to all."""
+    system = {"role": "system", "content": f"You are an agent. Your manual: {words(319, 'system')}"}
+    asks = (f"{words(184, row)}. Explain at length what to do next." for row in range(64))
+    return _grpo([{"prompt": [system, {"role": "user", "content": ask}]} for ask in asks], 24)
+
+
+def long_completions():
+    asks = (f"Write a long story about: {words(3, row)}." for row in range(64))
+    return _grpo([{"prompt": [{"role": "user", "content": ask}]} for ask in asks], 128)
+
+
+def sft():
+    def turn(role, seed):
+        return [{"role": role, "content": words(random.Random(seed).randint(80, 100), seed)}]
+
+    rows = [{"prompt": turn("user", 2 * n), "completion": turn("assistant", 2 * n + 1)} for n in range(128)]
+    return rows, {"algorithm": "sft", "train": {"batch_size": 8}}
+
+
+def write(workload, folder: Path, steps):
+    """Returns the job, which is also in job.toml."""
+    from cockpit.spec.jobfile import as_toml
+
+    rows, job = workload()
+    job |= {"model": MODEL, "data": [{"source": "rows.jsonl"}], "eval": {"examples": 0}}
+    job["train"]["steps"] = steps
+    (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    (folder / "reward.py").write_text(REWARD)
+    (folder / "job.toml").write_text(as_toml(job))
+    return job
+
+
+def _grpo(rows, new_tokens):
+    return rows, {
+        "algorithm": "grpo",
+        "rewards": [{"use": "reward.py:length"}],
+        "train": {"batch_size": 16},
+        "rl": {"generations": 8, "max_new_tokens": new_tokens, "temperature": 0.9, "beta": 0.04},
+    }
