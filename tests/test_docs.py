@@ -2,7 +2,7 @@ import re
 from pathlib import Path
 
 import pytest
-from support.reference import job_reference
+from support.reference import job_reference, key_reference
 from support.shell import cockpit
 
 from cockpit.spec.jobfile import load_job
@@ -15,10 +15,11 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
 
 
-def test_the_job_reference_is_the_schema(request):
+@pytest.mark.parametrize(("page", "generated"), [("jobs.md", job_reference), ("keys.md", key_reference)])
+def test_the_references_follow_the_code(page, generated, request):
     if request.config.getoption("--snapshot-update"):
-        (ROOT / "docs/jobs.md").write_text(job_reference())
-    assert (ROOT / "docs/jobs.md").read_text() == job_reference()
+        (ROOT / "docs" / page).write_text(generated())
+    assert (ROOT / "docs" / page).read_text() == generated()
 
 
 @pytest.mark.parametrize("job", [b for page in PAGES for b in blocks(page, "toml") if b.startswith("model")])
