@@ -3,8 +3,11 @@
 import os
 import sys
 import tempfile
+from compileall import compile_dir
 from contextlib import chdir
+from pathlib import Path
 
+import cockpit
 from benchmarks import app, training
 
 BENCHMARKS = {
@@ -23,6 +26,7 @@ BENCHMARKS = {
 
 if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():
     sys.exit(f"There is no benchmark {unknown.pop()}. Choose from: {', '.join(BENCHMARKS)}.")
+compile_dir(Path(cockpit.__file__).parent, quiet=1)  # as an installed package is
 for name in sys.argv[1:] or BENCHMARKS:
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         os.environ["COCKPIT_HOME"] = folder

@@ -108,8 +108,15 @@ def many_runs():
         _stored(f"run-{number}", 100).write_state(State(Status.FINISHED, step=100, total_steps=100))
     for arguments in (["runs"], ["runs", "--json"], ["show", "run-7"]):
         began = time.perf_counter()
-        subprocess.run([*COCKPIT, *arguments], check=True, capture_output=True)
-        yield f"`cockpit {' '.join(arguments)}` among 1,000 runs", f"{time.perf_counter() - began:.2f} s"
+        with subprocess.Popen([*COCKPIT, *arguments], stdout=subprocess.PIPE) as process:
+            process.stdout.readline()
+            first = time.perf_counter() - began
+            process.stdout.read()
+        whole = time.perf_counter() - began
+        yield (
+            f"`cockpit {' '.join(arguments)}` on 1,000 runs: first line; all",
+            f"{first:.2f} s; {whole:.2f} s",
+        )
     with terminal(*COCKPIT) as app:
         app.wait(lambda screen: "Not ready" in screen)
         began = time.perf_counter() - app.started

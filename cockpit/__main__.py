@@ -1,3 +1,3 @@
-from cockpit.cli.main import main
+from cockpit.cli.start import main
 
 main()

@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import tomlkit
-
 from cockpit.files import numbered_lines, read_toml, write_atomically
 from cockpit.home import home
 
@@ -19,6 +17,8 @@ def setting(name: str) -> Any:
 
 def remember(name: str, value: object) -> None:
     """The rest of the file stays as it was written."""
+    import tomlkit  # not for the first frame, which only reads
+
     if value == setting(name):
         return
     file = config_file()

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
-from cockpit.cli.output import AsJson, Assignments, say, say_json, say_styled, tell
-from cockpit.cli.training import JobName
+from cockpit.cli.options import AsJson, Assignments, JobName
+from cockpit.cli.output import say, say_json, say_styled, tell
 from cockpit.errors import InputError
 
 commands = typer.Typer()

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from cockpit.cli.output import AsJson, say_json, say_table
+from cockpit.cli.options import AsJson
+from cockpit.cli.output import say_json, say_table
 
 if TYPE_CHECKING:
     from cockpit.preflight.doctor import Finding

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cockpit.cli.output import AsJson, Assignments, say, say_json, say_table, tell
+from cockpit.cli.options import AsJson, Assignments
+from cockpit.cli.output import say, say_json, say_table, tell
 from cockpit.errors import InputError, suggest
 from cockpit.text import number
 

@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
-from cockpit.cli.output import AsJson, Detach, has_terminal, say, say_json, say_table, tell
-from cockpit.cli.training import JobName
+from cockpit.cli.options import AsJson, Detach, JobName
+from cockpit.cli.output import has_terminal, say, say_json, say_table, tell
 from cockpit.errors import InputError
+from cockpit.imports import importing
 from cockpit.runs import queue
 from cockpit.runs.folder import Run
 from cockpit.runs.records import jsonable
@@ -67,7 +68,8 @@ def watch(
 
     log = ForeignLog(path)
     if has_terminal() and not as_json:
-        from cockpit.ui.watch import Watch
+        with importing():
+            from cockpit.ui.watch import Watch
 
         Watch(log).run()
         return

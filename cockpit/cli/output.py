@@ -2,23 +2,12 @@
 
 import json
 import sys
-from typing import TYPE_CHECKING, Annotated
-
-import typer
+from typing import TYPE_CHECKING
 
 from cockpit.text import plain
 
 if TYPE_CHECKING:
     from rich.text import Text
-
-RunName = Annotated[str, typer.Argument(metavar="RUN", help="A run's name, as `cockpit runs` lists it.")]
-Assignments = Annotated[
-    list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Job keys, such as train.steps=20.")
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Detach = Annotated[bool, typer.Option("--detach", help="Print the run's name and return at once.")]
-Now = Annotated[bool, typer.Option("--now", help="Share a busy device, instead of waiting for it.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 
 
 def has_terminal() -> bool:

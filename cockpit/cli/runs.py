@@ -8,7 +8,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from cockpit.cli.output import AsJson, RunName, Yes, say, say_json, say_table, tell
+from cockpit.cli.options import AsJson, RunName, Yes
+from cockpit.cli.output import say, say_json, say_table, tell
 from cockpit.errors import InputError
 from cockpit.runs import episodes, store
 from cockpit.runs.events import LOSS_NEAR_ZERO, caption
@@ -23,12 +24,15 @@ commands = typer.Typer()
 @commands.command()
 def runs(as_json: AsJson = False) -> None:
     """List the runs, newest first."""
-    summaries = [summarize(run) for run in store.all_runs()]
+    found = store.all_runs()
     if as_json:
-        say_json([summary.as_json() for summary in summaries], indent=2)
-    elif summaries:
-        rows = [[s.run.name, s.state.status, s.steps, sparkline(s.run, 12), s.scores] for s in summaries]
-        say_table([["NAME", "STATUS", "STEP", "TREND", "HELD OUT"], *rows])
+        say_json([summarize(run).as_json() for run in found], indent=2)
+    elif found:
+        # Each row as it is read, so that a long list starts at once.
+        row = f"{{:{max(4, *(len(run.name) for run in found))}}}  {{:11}}  {{:11}}  {{:12}}  {{}}".format
+        say(row("NAME", "STATUS", "STEP", "TREND", "HELD OUT"))
+        for s in map(summarize, found):
+            say(row(s.run.name, s.state.status, s.steps, sparkline(s.run, 12), s.scores).rstrip())
     else:
         tell("There are no runs yet. Start one with: cockpit demo")
 

@@ -4,8 +4,9 @@ from typing import Annotated
 
 import typer
 
-from cockpit.cli.output import Assignments, Detach, Now, RunName, Yes, say
-from cockpit.cli.training import NewName, asking_about_changes, follow_unless
+from cockpit.cli.options import Assignments, Detach, NewName, Now, RunName, Yes
+from cockpit.cli.output import say
+from cockpit.cli.training import asking_about_changes, follow_unless
 from cockpit.runs.store import find_run
 
 commands = typer.Typer()

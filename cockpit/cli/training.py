@@ -8,7 +8,8 @@ from typing import Annotated, TypeVar
 
 import typer
 
-from cockpit.cli.output import Assignments, Detach, Now, RunName, Yes, say, tell
+from cockpit.cli.options import Assignments, Detach, JobName, NewName, Now, RunName, Yes
+from cockpit.cli.output import say, tell
 from cockpit.errors import CockpitError
 from cockpit.runs import controls
 from cockpit.runs.controls import Request
@@ -20,8 +21,6 @@ from cockpit.text import plain
 commands = typer.Typer()
 
 Result = TypeVar("Result")
-JobName = Annotated[str, typer.Argument(metavar="JOB", help="A job file, or the name of a ready job.")]
-NewName = Annotated[str | None, typer.Option(help="The run's name. Default: the job's, numbered.")]
 
 
 @commands.command()

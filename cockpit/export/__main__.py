@@ -10,8 +10,8 @@ from pathlib import Path
 
 from cockpit.children import end_with_owner, private_output
 from cockpit.export.order import Form, Order
+from cockpit.imports import importing
 from cockpit.modeling.failures import explain
-from cockpit.modeling.imports import importing
 
 
 def main(order: Order, scratch: Path) -> None:

@@ -12,9 +12,9 @@ from queue import SimpleQueue
 from typing import Any
 
 from cockpit.children import private_output
+from cockpit.imports import importing
 from cockpit.modeling.download import fetch
 from cockpit.modeling.failures import explain
-from cockpit.modeling.imports import importing
 from cockpit.runs.weights import find_weights
 
 

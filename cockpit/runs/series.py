@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -85,12 +86,12 @@ class History(dict[str, Series]):
 
 def columns_of(records: Sequence[Record]) -> dict[str, Numbers]:
     """The steps and values of each metric. Non-finite values stay; what is no number goes."""
-    columns = {}
+    columns, steps = {}, np.fromiter(map(itemgetter("step"), records), float)
     for name in dict.fromkeys(name for shape in dict.fromkeys(map(tuple, records)) for name in shape):
-        having = [record for record in records if record.get(name) is not None]
         try:
-            points = np.array([[r["step"] for r in having], [r[name] for r in having]], dtype=float)
-        except (ValueError, TypeError, OverflowError):
+            points = np.array([steps, np.fromiter(map(float, map(itemgetter(name), records)), float)])
+        except (KeyError, ValueError, TypeError, OverflowError):
+            having = (record for record in records if name in record)
             points = np.array([(r["step"], n) for r in having if (n := _number(r[name])) is not None]).T
         if name != "step" and points.size:
             columns[name] = points

@@ -123,7 +123,7 @@ def _require_showable(summary: Summary) -> None:
 
 def sparkline(run: Run, width: int) -> str:
     """Of the reward, or of the loss where there is none."""
-    records = run.metrics.sample(4 * width)
+    records = run.metrics.sample(2 * width)
     values = (record.get("reward", record.get("loss")) for record in records)
     rewards = [value for value in values if isinstance(value, int | float) and abs(value) < 1e300]
     bars = min(width, len(rewards))

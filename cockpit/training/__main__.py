@@ -9,10 +9,10 @@ from pathlib import Path
 
 from cockpit.diagnosis.rules import not_finite
 from cockpit.errors import NotFinite, Paused
+from cockpit.imports import importing
 from cockpit.modeling.download import fetch
 from cockpit.modeling.failures import explain
 from cockpit.modeling.hub import check_push
-from cockpit.modeling.imports import importing
 from cockpit.rl.envs.opening import open_world
 from cockpit.runs import controls
 from cockpit.runs.controls import requested_end

@@ -9,9 +9,9 @@ from typing import Any
 
 from cockpit.data.reading import read_rows
 from cockpit.data.split import Unfit
+from cockpit.imports import importing
 from cockpit.modeling.download import fetch
 from cockpit.modeling.failures import explain
-from cockpit.modeling.imports import importing
 from cockpit.preflight.child import serve
 from cockpit.preflight.env_probe import trial_world
 from cockpit.runs.weights import find_weights

@@ -42,7 +42,8 @@ class Cockpit(BaseApp):
         yield Horizontal(*tabs, Static(id="machine"), id="tabs")
         yield from (self._switcher, self._lookout, Footer(compact=True, show_command_palette=False))
 
-    async def on_mount(self) -> None:
+    async def on_ready(self) -> None:
+        """After the first frame. Keys wait behind this."""
         await self.action_show(self._first_pane)
 
     async def on_open_run(self, message: OpenRun) -> None:

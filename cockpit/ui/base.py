@@ -8,6 +8,7 @@ from textual.binding import Binding
 from textual.dom import DOMNode
 
 from cockpit.errors import CockpitError
+from cockpit.imports import importing
 from cockpit.settings import remember, setting
 from cockpit.ui.dialogs import Notice
 from cockpit.ui.keys import check_names, described, key_list, own_keys, scoped
@@ -34,7 +35,8 @@ PANE_KEYS = scoped(
 
 def ui_class(path: str) -> Any:
     module, _, name = path.rpartition(".")
-    return getattr(import_module(f"cockpit.ui.{module}"), name)
+    with importing():
+        return getattr(import_module(f"cockpit.ui.{module}"), name)
 
 
 class BaseApp(App[None]):

@@ -1,32 +1,35 @@
 """Themes from files."""
 
-from typing import Annotated
+import re
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
 
-from pydantic import Field
 from textual.dom import DOMNode
 from textual.theme import Theme
 
-from cockpit.errors import InputError
+from cockpit.errors import InputError, suggest
 from cockpit.files import read_toml
 from cockpit.home import content
-from cockpit.spec.table import Table, validate
 
 DEFAULT_THEME = "dark"
-Colour = Annotated[str, Field(pattern=r"^#[0-9a-fA-F]{6}$")]
+_COLOUR = re.compile("#[0-9a-fA-F]{6}")
 
 
-class Palette(Table):
+@dataclass(frozen=True)
+class Palette:
+    """Checked by hand, since importing pydantic would delay the first frame by a quarter."""
+
     dark: bool
-    background: Colour
-    surface: Colour
-    panel: Colour
-    foreground: Colour
-    muted: Colour
-    primary: Colour
-    success: Colour
-    warning: Colour
-    error: Colour
-    charts: list[Colour] = Field(min_length=1)
+    background: str
+    surface: str
+    panel: str
+    foreground: str
+    muted: str
+    primary: str
+    success: str
+    warning: str
+    error: str
+    charts: list[str]
 
     def as_theme(self, name: str) -> Theme:
         variables = {
@@ -38,7 +41,7 @@ class Palette(Table):
             "scrollbar": self.muted,
             "scrollbar-background": self.surface,
         }
-        colours = self.model_dump(exclude={"muted", "charts"})
+        colours = {key: value for key, value in asdict(self).items() if key not in ("muted", "charts")}
         return Theme(name=name, accent=self.primary, variables=variables, **colours)
 
 
@@ -47,7 +50,7 @@ def load_palettes() -> tuple[dict[str, Palette], list[InputError]]:
     palettes, problems = {}, []
     for name, file in content("themes").items():
         try:
-            palettes[name] = validate(Palette, read_toml(file), file)
+            palettes[name] = _read_palette(file)
         except InputError as error:
             problems.append(error)
     return palettes, problems
@@ -55,3 +58,18 @@ def load_palettes() -> tuple[dict[str, Palette], list[InputError]]:
 
 def palette_of(node: DOMNode) -> Palette:
     return node.app.palettes[node.app.theme]  # type: ignore[attr-defined]
+
+
+def _read_palette(file: Path) -> Palette:
+    values, keys = read_toml(file), [field.name for field in fields(Palette)]
+    for key in values.keys() - keys:
+        raise InputError(f"{file}: unknown key {key}.", suggest(key, keys))
+    if not isinstance(values.get("dark"), bool):
+        raise InputError(f"{file}: dark must be true or false.")
+    if not (isinstance(values.get("charts"), list) and values["charts"]):
+        raise InputError(f"{file}: charts must be a list of colours.")
+    for key in keys[1:]:
+        for colour in values[key] if key == "charts" else [values.get(key)]:
+            if not _COLOUR.fullmatch(str(colour)):
+                raise InputError(f'{file}: {key} needs a colour such as "#5fafff".')
+    return Palette(**values)

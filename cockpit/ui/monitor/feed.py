@@ -57,7 +57,7 @@ class MetricsFeed:
                     self._whole = None
                     return Update(fresh)
                 break
-            fresh.add([record for record in parse_lines(lines) if type(record.get("step")) is int])
+            fresh.add([record for record in parse_lines(lines) if _has_step(record)])
         if self._whole is not None or restarted:
             self._whole = fresh
             return Update(share_read=min(self._tail.share_read, 0.99))
@@ -87,3 +87,7 @@ class Feed:
         if update and (update.columns or update.history is not None):
             episodes = episodes_at(run, last["step"]) if (last := run.rollouts.last()) else []
         return News(self, summary, update, episodes, list(run.checkpoints.complete()), run.checkpoints.best())
+
+
+def _has_step(record: Record) -> bool:
+    return type(step := record.get("step")) is int and 0 <= step < 2**53

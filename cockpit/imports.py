@@ -1,4 +1,4 @@
-"""Importing torch and TRL takes seconds, so a process first says what it is doing, then imports them."""
+"""Large imports, made faster."""
 
 import gc
 from collections.abc import Iterator
