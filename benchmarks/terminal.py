@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from itertools import dropwhile, islice, takewhile
 
 import psutil
 
@@ -21,12 +22,16 @@ class Terminal:
         self.process = psutil.Process(
             int(_tmux("new", "-dP", "-F", "#{pane_pid}", "-x", 160, "-y", 45, *command))
         )
+        # One client for all, as starting one for each look would take longer than what is measured.
+        pipe, attach = subprocess.PIPE, [*_TMUX, "-C", "attach", "-f", "no-output"]
+        self._client = subprocess.Popen(attach, stdin=pipe, stdout=pipe, encoding="utf-8")
+        self._reply()
 
     def screen(self):
-        return _tmux("capture-pane", "-p")
+        return self._ask("capture-pane -p")
 
     def press(self, key):
-        _tmux("send-keys", key)
+        self._ask(f"send-keys {key}")
 
     def wait(self, is_there, pause=0.02):
         """Returns the seconds since the program was started."""
@@ -47,6 +52,16 @@ class Terminal:
         before = used()
         time.sleep(seconds)
         return 100 * (used() - before) / seconds
+
+    def _ask(self, command):
+        print(command, file=self._client.stdin, flush=True)
+        return self._reply()
+
+    def _reply(self):
+        lines = dropwhile(lambda line: not line.startswith("%begin"), self._client.stdout)
+        return "".join(
+            takewhile(lambda line: not line.startswith(("%end", "%error")), islice(lines, 1, None))
+        )
 
     def _family(self):
         return [self.process, *self.process.children(recursive=True)]

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from rich.cells import set_cell_size
 from rich.segment import Segment
 from rich.style import Style
+from textual.content import Content
+from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
 
@@ -45,7 +47,9 @@ class Chart(Widget):
         self.picture: Picture | None = None
         self._strips: list[Strip] = []
         self._drawn: object = None
-        self._titles: object = None
+        self._titles: tuple[Content, ...] = ()
+        self._framed: list[Strip] = []
+        self._framed_look: object = None
         self._drawn_view, self._gaps = View(), list[float]()
 
     @property
@@ -96,13 +100,33 @@ class Chart(Widget):
         return True
 
     def render_line(self, y: int) -> Strip:
-        strip, picture = self._strips[y] if y < len(self._strips) else Strip([]), self.picture
-        if picture and picture.view.cursor is not None and y < len(self._strips) - 1:
-            column = self._drawn_view.column_of(picture.view.cursor, self.columns)
-            if 0 <= column < self.columns:
-                style = Style(color=picture.palette.foreground, bgcolor=picture.palette.panel)
-                strip = _overlaid(strip, GUTTER + column, "│", style, lights_up=True)
+        strip = self._strips[y] if y < len(self._strips) else Strip([])
         return strip.adjust_cell_length(self.size.width).apply_style(self.rich_style)
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        """Textual would style every line again for each new title, so the framed lines are kept."""
+        whole = self.outer_size.region
+        look = self._drawn, whole, self.styles.border_top, self.rich_style, self._titles[1:]
+        if look != self._framed_look:
+            self._framed, self._framed_look = super().render_lines(whole), look
+        elif crop.y == 0:
+            self._framed[:1] = super().render_lines(Region(0, 0, whole.width, 1))
+        strips, cursor = self._framed[crop.y : crop.bottom], self._cursor_region()
+        if self.picture and cursor:
+            palette = self.picture.palette
+            style = Style() if self.app.no_color else Style(color=palette.foreground, bgcolor=palette.panel)
+            strips = [
+                _overlaid(strip, cursor.x, "│", style, lights_up=True) if y in cursor.line_range else strip
+                for y, strip in enumerate(strips, crop.y)
+            ]
+        return [strip.crop(crop.x, crop.right) for strip in strips]
+
+    def _cursor_region(self) -> Region | None:
+        """Within the frame."""
+        if not self.picture or self.picture.view.cursor is None or len(self._strips) < 2:
+            return None
+        column = self._drawn_view.column_of(self.picture.view.cursor, columns := self.columns)
+        return Region(1 + GUTTER + column, 1, 1, len(self._strips) - 1) if 0 <= column < columns else None
 
     def _lines(self, picture: Picture, height: int) -> list[Strip]:
         view, palette = picture.view, picture.palette
@@ -149,11 +173,11 @@ def _overlaid(
     strip: Strip, x: int, character: str, style: Style, covers: bool = False, lights_up: bool = False
 ) -> Strip:
     """Unless it `covers`, the character only fills an empty cell."""
-    cell = strip.crop(x, x + 1)
-    if covers or not cell.text.strip():
-        cell = Strip([Segment(character, style)])
-    elif lights_up:
-        cell = Strip([Segment(cell.text, style)])
-    else:
+    if x >= strip.cell_length:
         return strip
-    return Strip.join([strip.crop(0, x), cell, strip.crop(x + 1, strip.cell_length)])
+    left, cell, *right = strip.divide([x, x + 1, strip.cell_length])
+    is_empty = not cell.text.strip()
+    if not (covers or is_empty or lights_up):
+        return strip
+    own = Segment(character if covers or is_empty else cell.text, style)
+    return Strip([*left, own, *(right[0] if right else ())], strip.cell_length)
