@@ -24,10 +24,10 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that load a model stay in one worker, so that only one trainer runs at a time."""
+    """The tests that train the most stay in one worker, and the other takes the rest."""
     for item in items:
-        if {"tiny", "tiny_vision"} & set(item.fixturenames):
-            item.add_marker(pytest.mark.xdist_group("models"))
+        if item.path.parent.name in ("training", "faults") and "tiny" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("training"))
     gc.freeze()  # or every collection would scan all of torch
 
 

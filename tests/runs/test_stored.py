@@ -14,7 +14,6 @@ from cockpit.runs.folder import FORMAT
 STORED = Path(__file__).parent.parent / "stored"
 
 
-@pytest.mark.xdist_group("models")
 @pytest.mark.parametrize("name", [f"format-{number}" for number in range(1, FORMAT + 1)])
 def test_a_stored_run_opens_whole_and_goes_on_as_its_own_release_did(name):
     shutil.copytree(STORED / name, store.runs_folder() / name)
