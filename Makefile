@@ -19,7 +19,7 @@ test: install
 	$(BIN)/pytest -q -n 2 --dist loadgroup
 
 faults: install
-	$(BIN)/pytest -q -s tests/faults/test_kills.py --kills 100
+	$(BIN)/pytest -q tests/faults/test_kills.py --kills 100
 
 bench: install
 	$(BIN)/python -m benchmarks

@@ -3,8 +3,11 @@
 from pathlib import Path
 from typing import Any
 
+from cockpit.errors import InputError, suggest
 from cockpit.files import numbered_lines, read_toml, write_atomically
 from cockpit.home import home
+
+_KNOWN = ("theme", "layouts", "keys", "webhook")
 
 
 def config_file() -> Path:
@@ -13,6 +16,12 @@ def config_file() -> Path:
 
 def setting(name: str) -> Any:
     return read_toml(config_file()).get(name) if config_file().exists() else None
+
+
+def check_settings_known() -> None:
+    """A misspelt webhook would otherwise just stay silent."""
+    for name in read_toml(config_file()).keys() - _KNOWN if config_file().exists() else ():
+        raise InputError(f"{config_file()}: unknown key {name}.", suggest(name, _KNOWN))
 
 
 def remember(name: str, value: object) -> None:

@@ -79,9 +79,7 @@ def watch(
     while not log.is_read:
         history.add(log.read()[0])
     if not history:
-        raise InputError(
-            f"{path} holds no metrics.", "It should be a Trainer's state or folder, or UTF-8 JSON Lines."
-        )
+        raise InputError(f"{path} holds no metrics.", log.why_empty)
     if log.skipped:
         tell(f"Lines that hold no step were skipped: {log.skipped:,}.")
     say_json(

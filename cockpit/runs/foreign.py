@@ -34,6 +34,7 @@ class ForeignLog:
         """Whether the last read reached the end."""
         self.skipped = 0
         """Lines that are no JSON object, or lack the step that others have."""
+        self.why_empty = "It should be a Trainer's state or folder, or UTF-8 JSON Lines."
         self._file: Path | None = None
         self._version: object = None
         self._tail: Tail | None = None
@@ -87,7 +88,8 @@ class ForeignLog:
             raise InputError(f"{file} is larger than 1 GiB.")
         try:
             state = json.loads(file.read_bytes())
-        except (ValueError, RecursionError, FileNotFoundError):  # it is not written atomically
+        except (ValueError, RecursionError, FileNotFoundError) as error:  # it may be half written
+            self.why_empty = f"It is not whole JSON: {error}."
             return [], False
         history = state.get("log_history") if isinstance(state, dict) else state
         if not isinstance(history, list):

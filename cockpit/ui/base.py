@@ -7,9 +7,9 @@ from textual.app import App
 from textual.binding import Binding
 from textual.dom import DOMNode
 
-from cockpit.errors import CockpitError
+from cockpit.errors import CockpitError, InputError, suggest
 from cockpit.imports import importing
-from cockpit.settings import remember, setting
+from cockpit.settings import check_settings_known, config_file, remember, setting
 from cockpit.ui.dialogs import Notice
 from cockpit.ui.keys import check_names, described, key_list, own_keys, scoped
 from cockpit.ui.pane import showing_errors
@@ -65,6 +65,9 @@ class BaseApp(App[None]):
             wanted = str(setting("theme") or DEFAULT_THEME)
         except CockpitError:
             wanted = DEFAULT_THEME  # reading the keys reports it
+        if wanted not in self.palettes:
+            remedy = suggest(wanted, self.palettes)
+            self._problems.append(InputError(f"{config_file()}: there is no theme {wanted}.", remedy))
         self.theme = wanted if wanted in self.palettes else next(iter(self.palettes))
 
     async def on_mount(self) -> None:
@@ -75,6 +78,7 @@ class BaseApp(App[None]):
             if keys := own_keys():
                 self.set_keymap(keys)
                 check_names(keys, BaseApp.every_binding(self))
+            check_settings_known()
         self.watch(self, "theme", self._theme_chosen, init=False)
 
     def every_binding(self) -> list[Binding]:

@@ -74,11 +74,7 @@ class Watch(BaseApp):
             (name, "bold"), (" · ", MUTED), step if self.history else "waiting", (skipped, "$warning")
         )
         put(self.query_one("#status", Static), styled((read.problem, "$error")) if read.problem else status)
-        self._deck.show(
-            {"": self.history},
-            "watch",
-            "No metrics yet. They are read from a Trainer's state, or UTF-8 JSON Lines.",
-        )
+        self._deck.show({"": self.history}, "watch", f"No metrics yet. {log.why_empty}")
         self.refresh_bindings()
         self.on_deck_moved()
 

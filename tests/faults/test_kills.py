@@ -67,7 +67,7 @@ def kill(run, moment, chance, steps_on):
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS)
-def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(scenario, tiny, request):
+def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(scenario, tiny, request, capsys):
     total = request.config.getoption("--kills")
     wanted = total // len(SCENARIOS) if total else 2 * (scenario is SCENARIOS[0])
     if not wanted:
@@ -102,4 +102,5 @@ def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(scenario, tiny, re
         assert read_json(run.result_file) == read_json(unbroken.result_file)
         [weights] = (file.name for file in unbroken.model_folder.glob("*.safetensors"))
         assert (run.model_folder / weights).read_bytes() == (unbroken.model_folder / weights).read_bytes()
-    print(f"\n{scenario.__name__}: {phases.total()} kills in {runs} runs, while {dict(phases)}")
+    with capsys.disabled():
+        print(f"\n{scenario.__name__}: {phases.total()} kills in {runs} runs, while {dict(phases)}")

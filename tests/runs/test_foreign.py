@@ -79,3 +79,8 @@ def test_what_is_no_log_is_refused():
         ("config.json", "no log_history"),
     ]:
         assert message in cockpit("watch", path, status=2).stderr
+
+
+def test_a_broken_state_is_named_by_line():
+    Path("trainer_state.json").write_text('{\n"log_history": [\n{"step": 1},\n]}')
+    assert "line 4" in cockpit("watch", "trainer_state.json", status=2).stderr

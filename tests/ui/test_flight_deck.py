@@ -142,3 +142,13 @@ async def test_keys_are_rebound_in_the_config_file(home):
         await see(pilot, "step 39", 5)
         await pilot.press("L")
         await see(pilot, "step 40 done", 5)
+
+
+async def test_misspellings_in_the_config_file_are_named(home):
+    home.mkdir()
+    (home / "config.toml").write_text('theme = "Light"\nwebhok = "x"')
+    async with Cockpit().run_test(notifications=True) as pilot:
+        await pilot.pause()
+        told = " ".join(notification.message for notification in pilot.app._notifications)
+    assert "Did you mean light?" in told
+    assert "Did you mean webhook?" in told
