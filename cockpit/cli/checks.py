@@ -24,7 +24,7 @@ def check(
     as_json: AsJson = False,
     quick: Annotated[bool, typer.Option("--quick", help="Load no weights, so sample nothing.")] = False,
 ) -> None:
-    """Show what a job would train on, whether it fits and, in RL, whether there is a signal."""
+    """Try a job before launch. Shows its rows, whether it fits and, in RL, whether there is a signal."""
     from cockpit.preflight.check import plan_job
     from cockpit.preflight.full import preflight
     from cockpit.preflight.signal import can_sample, with_signal
@@ -55,7 +55,7 @@ def data(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show a source's rows as they will be trained: the first few, or with --json all."""
+    """Show a source's rows as they will be trained. The first few, or with --json all."""
     from cockpit.preflight.wording import row_text
 
     rows = _rows(source, assignments or [], model)

@@ -20,7 +20,7 @@ def export(
     push: Annotated[str | None, typer.Option(metavar="REPO", help="Also push it to the Hub.")] = None,
     public: Annotated[bool, typer.Option("--public", help="Default: the push is private.")] = False,
 ) -> None:
-    """Write a run's model for use elsewhere, and check that it answers as the run does."""
+    """Write a run's model for use elsewhere, and try it."""
     from cockpit.export.client import Export
 
     with closing(Export(Order(run, form, to, push, public))) as work:

@@ -22,7 +22,8 @@ app.add_typer(env.commands, name="env")
 
 @app.callback(invoke_without_command=True)
 def cockpit(
-    context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Print it.")] = False
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
 ) -> None:
     """Post-train language models from the terminal. With no command, opens the app."""
     if version:
@@ -36,7 +37,7 @@ def cockpit(
 
 @app.command()
 def demo(assignments: Assignments = None) -> None:
-    """Teach a small model to route support tickets, and watch it learn."""
+    """Watch a small model learn to route support tickets."""
     if has_terminal():
         open_app(training.start_job("demo", assignments, None))
     else:

@@ -39,7 +39,7 @@ def sweep(
     name: Annotated[str | None, typer.Option(help="The runs are called NAME-1, NAME-2, …")] = None,
     detach: Detach = False,
 ) -> None:
-    """Queue a run for every combination of values, follow them, and rank the results."""
+    """Queue a grid of runs, follow them, and rank the results."""
     from cockpit.cli.follow import follow_all
     from cockpit.preflight.sweep import start_sweep
 
@@ -54,7 +54,7 @@ def sweep(
 
 @commands.command()
 def compare(runs: Annotated[list[str], typer.Argument(metavar="RUN...")], as_json: AsJson = False) -> None:
-    """Rank runs by their held-out score, with the settings in which they differ."""
+    """Rank runs, with the settings in which they differ."""
     _rank([find_run(name) for name in dict.fromkeys(runs)], as_json)
 
 

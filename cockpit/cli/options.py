@@ -1,10 +1,28 @@
 """Arguments and options that several commands take."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-RunName = Annotated[str, typer.Argument(metavar="RUN", help="A run's name, as `cockpit runs` lists it.")]
+from cockpit.home import content
+from cockpit.runs.store import all_runs
+
+
+def _run_names() -> list[str]:
+    return [run.name for run in all_runs()]
+
+
+def _job_names() -> list[str]:
+    return [*content("jobs"), *map(str, Path().glob("*.toml"))]
+
+
+RunName = Annotated[
+    str,
+    typer.Argument(
+        metavar="RUN", help="A run's name, as `cockpit runs` lists it.", autocompletion=_run_names
+    ),
+]
 Assignments = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Job keys, such as train.steps=20.")
 ]
@@ -12,5 +30,8 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Detach = Annotated[bool, typer.Option("--detach", help="Print the run's name and return at once.")]
 Now = Annotated[bool, typer.Option("--now", help="Share a busy device, instead of waiting for it.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
-JobName = Annotated[str, typer.Argument(metavar="JOB", help="A job file, or the name of a ready job.")]
+JobName = Annotated[
+    str,
+    typer.Argument(metavar="JOB", help="A job file, or the name of a ready job.", autocompletion=_job_names),
+]
 NewName = Annotated[str | None, typer.Option(help="The run's name. Default: the job's, numbered.")]

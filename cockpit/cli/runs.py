@@ -93,7 +93,7 @@ def rollouts(
 
 @commands.command()
 def prompts(run: RunName) -> None:
-    """Print each prompt as JSON Lines: never solved, newly solved, regressed or always solved."""
+    """Print which prompts were solved or regressed, as JSON Lines."""
     for progress in episodes.prompt_progress(episodes.every_episode(store.find_run(run)))[0]:
         say_json(asdict(progress))
 
@@ -120,7 +120,7 @@ def logs(
 def report(
     run: RunName, to: Annotated[Path | None, typer.Option(help="A new folder. Default: in the run's.")] = None
 ) -> None:
-    """Write a Markdown summary, a text log, sample episodes and PNG charts."""
+    """Write a Markdown summary, a log, episodes and PNG charts."""
     from cockpit.report.writing import write_report
 
     say(str(write_report(store.find_run(run), to)))

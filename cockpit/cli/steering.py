@@ -17,7 +17,7 @@ def set_values(
     run: RunName,
     assignments: Annotated[list[str], typer.Argument(metavar="KEY=VALUE...", help="Such as rl.beta=0.1.")],
 ) -> None:
-    """Change the learning rate, KL weight, temperature, reward weights or steps, from the next step."""
+    """Steer a run from its next step. Learning rate, KL weight, temperature, weights and steps can change."""
     from cockpit.runs.steering import steer
 
     found = find_run(run)
@@ -38,7 +38,7 @@ def fork(
     now: Now = False,
     yes: Yes = False,
 ) -> None:
-    """Branch from a checkpoint with other settings, and follow the new run."""
+    """Branch from a checkpoint with other settings, and follow it."""
     from cockpit.preflight.check import check_and_fork
 
     parent = find_run(run)
@@ -50,7 +50,7 @@ def fork(
 
 @commands.command("eval")
 def evaluate(run: RunName, detach: Detach = False, now: Now = False) -> None:
-    """Score the starting model and the last checkpoint on the held-out set again."""
+    """Score a run's start and last checkpoint again."""
     from cockpit.runs.launch import score_again
 
     found = find_run(run)

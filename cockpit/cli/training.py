@@ -60,7 +60,7 @@ def stop(
         bool, typer.Option("--force", help="Kill it, losing steps since its checkpoint.")
     ] = False,
 ) -> None:
-    """End a run after the current step, keeping and scoring what it learned. Cancels a queued one."""
+    """End a run, or cancel a queued one. What it has learned is kept and scored."""
     _end(find_run(run), None if force else Request.STOP)
 
 
@@ -79,7 +79,7 @@ def save(run: RunName) -> None:
 def join(
     run: RunName, node: Annotated[int, typer.Option(min=1, help="This machine's number, from 1.")]
 ) -> None:
-    """Lend this machine to a live run with several nodes, until it pauses or ends."""
+    """Lend this machine to a run with several nodes. It helps until the run pauses or ends."""
     from cockpit.runs.followers import join_team
 
     tell(f"Joining {run}. Keep this command running, for instance in tmux.")

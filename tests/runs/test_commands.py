@@ -79,3 +79,12 @@ def test_listing_runs_loads_neither_the_app_nor_torch():
     loaded = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "cockpit.runs.store" in loaded
     assert not loaded & {"textual", "torch"}
+
+
+def test_the_shell_completes_commands_runs_and_jobs(monkeypatch):
+    stored_run("triage")
+    monkeypatch.setenv("_COCKPIT_COMPLETE", "complete_bash")
+    for typed, completed in [("sw", "sweep"), ("show tr", "triage"), ("train wor", "workflow")]:
+        monkeypatch.setenv("COMP_WORDS", f"cockpit {typed}")
+        monkeypatch.setenv("COMP_CWORD", str(len(typed.split())))
+        assert cockpit().stdout == f"{completed}\n"

@@ -105,3 +105,13 @@ async def test_another_tools_log_is_watched_live():
         await see(pilot, "step 10", 5)
         await see(pilot, "train/loss 1.25", 5)
         await see(pilot, "[/x] 1", 5)
+
+
+async def test_titles_and_lines_follow_the_theme():
+    async with Cockpit(stored_run("one")).run_test() as pilot:
+        await see(pilot, "kl 0.2 ", 5)
+        old = pilot.app.palettes["dark"].charts[0]
+        assert old in pilot.app.export_screenshot()
+        await pilot.press("T")
+        await pilot.pause(0.5)
+        assert old not in pilot.app.export_screenshot()

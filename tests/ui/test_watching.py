@@ -63,6 +63,7 @@ async def test_the_theme_is_remembered_and_a_bad_one_harms_no_other(home):
         await pilot.press("enter")
         await pilot.pause(0.2)
     async with Cockpit().run_test() as pilot:
+        await see(pilot, "Not ready", 5)
         assert pilot.app.theme == "light"
 
 

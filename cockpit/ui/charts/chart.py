@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from rich.cells import set_cell_size
 from rich.segment import Segment
 from rich.style import Style
-from textual.content import Content
 from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
@@ -47,7 +46,7 @@ class Chart(Widget):
         self.picture: Picture | None = None
         self._strips: list[Strip] = []
         self._drawn: object = None
-        self._titles: tuple[Content, ...] = ()
+        self._titles: tuple[object, ...] = ()
         self._framed: list[Strip] = []
         self._framed_look: object = None
         self._drawn_view, self._gaps = View(), list[float]()
@@ -165,8 +164,8 @@ class Chart(Widget):
             else None
         )
         subtitle = broken or styled((picture.remark, MUTED))
-        if (title, subtitle) != self._titles:  # setting either redraws the whole chart
-            self._titles = self.border_title, self.border_subtitle = title, subtitle
+        if (titles := (title, subtitle, picture.palette)) != self._titles:  # setting either redraws the chart
+            self._titles, self.border_title, self.border_subtitle = titles, title, subtitle
 
 
 def _overlaid(

@@ -298,8 +298,8 @@ class Deck(Grid, can_focus=True):
 
 
 def _departures(values: Numbers, sign: int) -> Numbers:
-    """How far each value lies above (1), below (-1) or off (0) the median of its neighbours."""
+    """Each value's rise from the lowest before it (1), fall from the highest (-1), or gap to the median."""
     values = np.nan_to_num(values, nan=(sign or 1) * 1e300).clip(-1e300, 1e300)
-    stretches = np.array_split(values, min(max(len(values) // 7, 1), 50) if sign else 1)
-    lead = np.concatenate([stretch - np.median(stretch) for stretch in stretches])
-    return lead * sign if sign else abs(lead)
+    if not sign:
+        return abs(values - np.median(values))
+    return sign * values - np.minimum.accumulate(sign * values)
