@@ -11,7 +11,7 @@ import torch
 from transformers import TrainerCallback
 
 from cockpit.files import write_atomically
-from cockpit.runs import controls, lock, store
+from cockpit.runs import controls, lock, queue, store
 from cockpit.runs.state import Phase, State, Status
 from cockpit.spec.algorithms import ALGORITHMS
 from cockpit.spec.jobfile import as_toml
@@ -25,7 +25,7 @@ _RL_SETTINGS = {"beta": "beta", "temperature": "temperature", "generations": "nu
 
 class CockpitCallback(TrainerCallback):
     def __init__(self, name: str | None = None) -> None:
-        """Without a name, the run is called after the script, and numbered."""
+        """A name that is taken gets a number. Without one, the run is called after the script."""
         self._name = name
         self._open: ExitStack | None = None
 
@@ -33,12 +33,15 @@ class CockpitCallback(TrainerCallback):
         if not state.is_world_process_zero:
             return
         self._end(Status.INTERRUPTED)  # an earlier train() that raised
-        run = store.create_run(self._name, Path(sys.argv[0]).stem)
-        self._open, self._ending, self._name = ExitStack(), Status.FINISHED, None
+        is_free = self._name is not None and store.run_named(self._name) is None
+        run = store.create_run(self._name if is_free else None, self._name or Path(sys.argv[0]).stem)
+        self._open, self._ending = ExitStack(), Status.FINISHED
         self._open.enter_context(lock.hold(run.folder))
         write_atomically(run.job_file, as_toml(_job_values(args, model)))
         run.write_state(State(step=state.global_step, total_steps=state.max_steps, gpus=_gpus(args)))
         store.announce(run, script=True)
+        devices = _gpus(args) or [queue.CPU]
+        queue.join(queue.Ticket(run.name, devices, len(devices), held=devices))
         self._reporter = Reporter(run, self._open.enter_context(run.log_file.open("a", encoding="utf-8")))
         self._reporter.enter(Phase.TRAINING)
         self._watchman = Watchman(self._reporter)

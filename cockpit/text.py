@@ -11,7 +11,7 @@ _ESCAPES = re.compile(
     r"|\x1b[ -/]*(?:[0-~]|\Z)"
     r"|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 )
-_SECRET_NAME = re.compile(r"(TOKEN|KEY|SECRET|PASSWORD|WEBHOOK)(_|$)")
+_SECRET_NAME = re.compile("TOKEN(?!IZER)|KEY|SECRET|PASSWORD|WEBHOOK", re.IGNORECASE)
 
 
 def plain(text: str) -> str:

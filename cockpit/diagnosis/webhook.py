@@ -1,5 +1,6 @@
 """Posting alerts to the address that the user has set. It is a secret, so it is never logged."""
 
+import logging
 import os
 from typing import Any
 
@@ -11,6 +12,7 @@ from cockpit.settings import setting
 
 def post(message: dict[str, Any]) -> str | None:
     """What went wrong, if anything."""
+    logging.getLogger("httpx").setLevel(logging.WARNING)  # the user's code may have turned logging up
     try:
         if url := os.environ.get("COCKPIT_WEBHOOK") or setting("webhook"):
             with httpx.stream("POST", str(url), json=message, timeout=5) as reply:

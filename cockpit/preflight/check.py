@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from cockpit.data.reading import read_rows
+from cockpit.data.row_set import RowSet
 from cockpit.data.sources import has_card
 from cockpit.data.user_code import check_defined
 from cockpit.errors import InputError, suggest
@@ -88,12 +89,29 @@ def check_and_fork(
     parent: Run, step: int | None, assignments: Sequence[str], name: str | None, now: bool, agreed: bool
 ) -> Run:
     job, step = forked_job(parent, step, assignments)
+    _check_fork_fits(job, parent, step)
     plan = Plan(job)
     _check_rewards(plan, None)  # a fork has its parent's rows and model
     _check_settings(plan)
     if plan.problems:
         raise plan.problems[0]
     return start_fork(parent, step, job, name, now, agreed)
+
+
+def _check_fork_fits(job: Job, parent: Run, step: int) -> None:
+    rows = RowSet(parent.folder / "data", job.seed) if (parent.folder / "data").is_dir() else None
+    total = job.steps_for(len(rows)) if rows else job.train.steps
+    if total and total <= step:
+        raise InputError(
+            f"The fork would end at step {total}, so from step {step} it has nothing to do.",
+            f"Add train.steps={2 * step}, or fork an earlier checkpoint.",
+        )
+    room = job.train.max_length - rows.account["lengths"][-1][0] if rows and job.is_rl else job.longest_reply
+    if job.longest_reply > room:
+        raise InputError(
+            f"The longest prompt leaves room for {room} new tokens.",
+            f"For more, start a new run with model={parent.name} and a higher train.max_length.",
+        )
 
 
 def _check_settings(plan: Plan) -> None:

@@ -31,6 +31,11 @@ def start_sweep(job: str, assignments: Sequence[str], name: str | None) -> list[
             jobs.append(checked(load_job(job, point)))
         except InputError as error:
             raise InputError(f"With {' '.join(point)}: {error.cause}", error.remedy) from error
+    repos = [each.hub.repo for each in jobs if each.hub]
+    if len(set(repos)) < len(repos):
+        raise InputError(
+            f"The runs would push over each other in {repos[0]}.", "Add hub= and export the best."
+        )
     return [launch.start(each, None, name or Path(job).stem) for each in jobs]
 
 

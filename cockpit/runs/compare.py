@@ -3,13 +3,23 @@
 import json
 from collections.abc import Sequence
 
+from cockpit.files import read_json
 from cockpit.runs.result import change
 from cockpit.runs.summary import Summary
 from cockpit.spec.values import flattened
 from cockpit.text import number, one_line
 
 # Runs that differ in these are scored on other examples, or by another measure.
-_YARDSTICK = ("data.", "rewards.", "env.", "eval.", "seed")
+_YARDSTICK = (
+    "data.",
+    "rewards.",
+    "env.",
+    "eval.",
+    "seed",
+    "rl.max_new_tokens",
+    "train.max_length",
+    "train.examples",
+)
 
 
 def differing(summaries: Sequence[Summary]) -> dict[str, list[str]]:
@@ -58,6 +68,8 @@ def caveat(summaries: Sequence[Summary]) -> str | None:
     keys = [key for key in differing(summaries) if key.startswith(_YARDSTICK)]
     if len({summary.result["score"] for summary in summaries if summary.result}) > 1:
         keys = ["algorithm"]
+    inputs = [found for summary in summaries if (found := read_json(summary.run.folder / "inputs.json"))]
+    keys += ["what their data or code files held"] * any(found != inputs[0] for found in inputs)
     return f"They differ in {keys[0]}, so their scores may not measure the same thing." if keys else None
 
 

@@ -21,7 +21,7 @@ from cockpit.spec.values import Values, flattened, get_value, set_value
 _FIXED = (
     *("model", "algorithm", "tuning", "fsdp", "backend", "preset", "presets", "processor", "system", "data"),
     *("lora.rank", "lora.alpha", "lora.modules", "trl.optim", "train.examples", "train.max_length"),
-    *("eval.source", "eval.examples", "env.use"),
+    *("eval.source", "eval.examples", "env.use", "env.curriculum"),
 )
 
 
@@ -39,27 +39,23 @@ def forked_job(parent: Run, step: int | None, assignments: Sequence[str]) -> tup
     if step not in steps:
         raise InputError(f"{parent.name} has no checkpoint at step {step}.", suggest("", map(str, steps)))
     values = _values_at(parent, step)
+    values.pop("hub", None)  # or it would push over its parent's model
     values = changed_job(values, assignments, require_free).as_values()
     anchor_paths(values, Path.cwd())
-    job = validate(Job, values)
-    total = job.train.steps or parent.written_state().total_steps
-    if total and total <= step:
-        raise InputError(
-            f"{parent.name} ends at step {total}, so a fork from step {step} has nothing to do.",
-            f"Add train.steps={2 * step}, or fork an earlier checkpoint.",
-        )
-    return job, step
+    return validate(Job, values), step
 
 
 def start_fork(parent: Run, step: int, job: Job, name: str | None, now: bool, agreed: bool) -> Run:
-    if step and not agreed:
+    if not agreed:
         require_same_inputs(parent)
     old, new = flattened(_values_at(parent, step)), flattened(job.as_values())
-    changed = [key for key in old | new if old.get(key) != new.get(key)]
+    changed = [key for key in old | new if old.get(key) != new.get(key) and not key.startswith("hub.")]
 
     def fill(run: Run) -> None:
         _inherit(run, parent, step)
-        if all(map(is_steered, changed)):  # otherwise the start is scored again, under the new settings
+        if step and all(
+            map(is_steered, changed)
+        ):  # otherwise the start is scored again, under the new settings
             for moment in ("before", "judge"):
                 if parent.evaluation_file(moment).exists():
                     shutil.copyfile(parent.evaluation_file(moment), run.evaluation_file(moment))
@@ -68,12 +64,14 @@ def start_fork(parent: Run, step: int, job: Job, name: str | None, now: bool, ag
             if not (step and is_steered(key)):  # the trainer records those as it applies them
                 events.record(run, step, "change", key=key, old=old.get(key), new=new.get(key))
 
-    return launch.create(job, name, f"{parent.name}-fork", parent, fill, now)
+    return launch.create(job, name, f"{parent.name}-fork", parent, fill, now, parent.header()["directory"])
 
 
 def _values_at(parent: Run, step: int) -> Values:
     values = parent.job_values()
-    for key, value in parent.checkpoints.marker(step).get("settings", {}).items():
+    later = (event for event in parent.events.read(step + 1) if is_steered(event.get("key", "")))
+    settings = {event["key"]: event["old"] for event in reversed(list(later))}
+    for key, value in (settings | parent.checkpoints.marker(step).get("settings", {})).items():
         if get_value(values, key) is not None:
             set_value(values, key, value)
     return values
@@ -81,7 +79,8 @@ def _values_at(parent: Run, step: int) -> Values:
 
 def _inherit(run: Run, parent: Run, step: int) -> None:
     shutil.copyfile(parent.folder / "start.json", run.folder / "start.json")
-    for name in ("start-model", "start-adapter", "data"):
+    reads_anew = not parent.checkpoints.last_step()  # as resuming it would
+    for name in ("start-model", "start-adapter", *["data"] * (not reads_anew)):
         if (parent.folder / name).is_dir():
             link_folder(parent.folder / name, run.folder / name)
     if not step:

@@ -37,12 +37,22 @@ def remember_inputs(run: Run, job: Job) -> None:
     write_json(run.folder / "inputs.json", digests)
 
 
+def changed_files(run: Run) -> dict[str, list[str]]:
+    """By kind: code and data."""
+    known = read_json(run.folder / "inputs.json") or {}
+    return {
+        kind: [place for place, digest in known.get(kind, {}).items() if _digest(place) not in (digest, None)]
+        for kind in _CONSEQUENCES
+    }
+
+
 def require_same_inputs(run: Run) -> None:
-    changes, known = [], read_json(run.folder / "inputs.json") if run.checkpoints.last_step() else None
-    for kind, digests in (known or {}).items():
-        if changed := [place for place, digest in digests.items() if _digest(place) not in (digest, None)]:
-            changes.append(f"{', '.join(changed)} changed since {run.name} last ran. {_CONSEQUENCES[kind]}")
-    if changes:
+    changes = [
+        f"{', '.join(files)} changed since {run.name} last ran. {_CONSEQUENCES[kind]}"
+        for kind, files in changed_files(run).items()
+        if files
+    ]
+    if changes and run.checkpoints.last_step():
         raise InputsChanged(" ".join(changes), "To go on all the same, add --yes.")
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from cockpit.errors import InputError
 from cockpit.runs import controls, lock, queue, store
 from cockpit.runs.folder import Run
-from cockpit.runs.inputs import require_same_inputs
+from cockpit.runs.inputs import changed_files, require_same_inputs
 from cockpit.runs.state import State, Status
 from cockpit.runs.steering import changed_job, editing, write_job
 from cockpit.runs.weights import find_weights, pin_start
@@ -42,18 +42,24 @@ RESUME_KEYS = (
 def start(job: Job, name: str | None, stem: str, now: bool = False) -> Run:
     """Start a job that has been resolved and checked. With `now` it shares a busy device."""
     weights = find_weights(job.model)
-    return create(job, name, stem, weights.run, lambda run: pin_start(run, weights), now)
+    return create(job, name, stem, weights.run, lambda run: pin_start(run, weights), now, str(Path.cwd()))
 
 
 def create(
-    job: Job, name: str | None, stem: str, parent: Run | None, fill: Callable[[Run], None], now: bool
+    job: Job,
+    name: str | None,
+    stem: str,
+    parent: Run | None,
+    fill: Callable[[Run], None],
+    now: bool,
+    directory: str,
 ) -> Run:
     gpus, run = place(job, store.gpus_in_use()), store.create_run(name, stem)
     try:
         with lock.hold(run.folder) as descriptor:
             write_job(run, job)
             fill(run)
-            store.announce(run, parent=parent and parent.header()["created"])
+            store.announce(run, parent=parent and parent.header()["created"], directory=directory)
             state = State(step=run.checkpoints.last_step(), total_steps=job.train.steps)
             _spawn(run, state, _ticket(run, job, gpus, now), descriptor)
     except BaseException:
@@ -82,6 +88,9 @@ def resume(run: Run, assignments: Sequence[str] = (), *, now: bool = False, agre
             )
         if not agreed:
             require_same_inputs(run)
+        if not step and changed_files(run)["data"]:  # nothing has been learned from the old rows
+            run.evaluation_file("judge").unlink(missing_ok=True)
+            shutil.rmtree(run.folder / "data", ignore_errors=True)
         ticket = _ticket(run, job, place(job, store.gpus_in_use()), now)
         write_job(run, job)
         _spawn(run, State(step=step, total_steps=total, notes=state.notes), ticket, descriptor)

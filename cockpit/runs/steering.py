@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from cockpit.errors import InputError
 from cockpit.files import write_atomically
 from cockpit.runs.folder import Run
+from cockpit.runs.state import Status
 from cockpit.spec.job import Job
 from cockpit.spec.jobfile import as_toml
 from cockpit.spec.steering import STEERED, is_steered
@@ -32,6 +33,9 @@ def steer(run: Run, assignments: Sequence[str]) -> None:
                 )
             if state.status.is_live and state.step == state.total_steps:
                 raise InputError(f"{run.name} is finishing.", "Once it has, resume it with more steps.")
+        if state.status is Status.FINISHED:
+            further = f"cockpit resume {run.name} train.steps={2 * state.step} KEY=VALUE"
+            raise InputError(f"{run.name} has finished.", f"To go further with other settings: {further}")
         write_job(run, job)
 
 

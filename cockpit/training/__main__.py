@@ -62,7 +62,10 @@ def train(reporter: Reporter, watchman: Watchman, only_scores: Status | None) ->
 
 def conduct(reporter: Reporter, only_scores: Status | None = None) -> None:
     """With `only_scores` nothing is trained, and the run ends with that status."""
-    run, watchman = reporter.run, Watchman(reporter)
+    run = reporter.run
+    if not only_scores:
+        run.events.drop_after(run.checkpoints.last_step())  # those steps are about to be repeated
+    watchman = Watchman(reporter)
     try:
         with watchman.on_duty():
             reporter.end(train(reporter, watchman, only_scores))

@@ -1,6 +1,7 @@
 """Scoring the held-out set before, during and after training."""
 
 import math
+from functools import cached_property
 from statistics import fmean
 from typing import Any
 
@@ -13,6 +14,7 @@ from cockpit.rl.comparison import compare
 from cockpit.rl.episode import Episode
 from cockpit.rl.task import Progress
 from cockpit.runs.inputs import code_files
+from cockpit.runs.launch import RESUME_KEYS
 from cockpit.runs.records import jsonable
 from cockpit.runs.state import Phase
 from cockpit.spec.algorithms import ALGORITHMS
@@ -37,7 +39,7 @@ class Evaluator:
 
         No checkpoint has been loaded yet, so the model is still the one that the run started from.
         """
-        judge, judge_file = self._judge(), self._run.evaluation_file("judge")
+        judge, judge_file = self._judge, self._run.evaluation_file("judge")
         if read_json(judge_file) == judge:
             return
         if judge_file.exists():
@@ -65,7 +67,9 @@ class Evaluator:
         name, sign = ("reward", 1) if self._job.is_rl else ("loss", -1)
         values = seen.recent(name, 5)
         return (
-            (f"{name} {self._weights()} {seen.latest.get('stage')}", sign * fmean(values)) if values else None
+            (f"{name} {self._yardstick()} {seen.latest.get('stage')}", sign * fmean(values))
+            if values
+            else None
         )
 
     def is_best(self, seen: Seen) -> bool:
@@ -105,15 +109,12 @@ class Evaluator:
         return (
             None
             if score is None or not math.isfinite(score)
-            else (f"held out {self._weights()}", sign * score)
+            else (f"held out {self._yardstick()}", sign * score)
         )
-
-    def _weights(self) -> list[float]:
-        return [reward.weight for reward in self._job.rewards]
 
     def _reweigh_start(self) -> None:
         """The reward weights may have been steered, and both ends must be scored by the same."""
-        file, weights = self._run.evaluation_file("before"), self._weights()
+        file, weights = self._run.evaluation_file("before"), [reward.weight for reward in self._job.rewards]
         if weights and (records := read_json(file)):
             for record in records:
                 parts = zip(weights, record["rewards"].values(), strict=True)
@@ -133,6 +134,14 @@ class Evaluator:
             )
         write_json(self._run.result_file, result)
 
+    def _yardstick(self) -> str:
+        """Scores can be compared only while this stays the same."""
+        job = self._job.as_values()
+        env = {key: value for key, value in job.get("env", {}).items() if f"env.{key}" not in RESUME_KEYS}
+        lengths = self._job.eval.max_new_tokens or self._job.rl.max_new_tokens, self._job.eval.max_turns
+        return f"{digest(self._judge, job.get('rewards'), env, lengths, job['seed']):x}"
+
+    @cached_property
     def _judge(self) -> str:
         env = self._job.env
         code = [file.read_bytes().hex() for file in code_files(self._job)]

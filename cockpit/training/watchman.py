@@ -14,6 +14,7 @@ from cockpit.runs import events
 from cockpit.runs.events import Alert
 from cockpit.runs.records import Record
 from cockpit.runs.stall import stall_of
+from cockpit.text import without_secrets
 from cockpit.training.meter import Meter
 from cockpit.training.reporter import Reporter
 
@@ -32,7 +33,6 @@ class Watchman:
     def __init__(self, reporter: Reporter) -> None:
         self._reporter, run = reporter, reporter.run
         step = run.checkpoints.last_step()
-        run.events.drop_after(step)
         self.seen, self.meter = Seen(run, run.job_values()), Meter(reporter.state.gpus)
         for record in takewhile(lambda record: record["step"] <= step, run.metrics.read()):
             self.seen.add(record)
@@ -62,9 +62,9 @@ class Watchman:
         self.post(alert, step)
 
     def post(self, alert: Alert, step: int) -> None:
-        name = self._reporter.run.name
-        text = f"{name}, step {step}: {alert.message}".replace("<", "‹")  # chat services read <…> as markup
-        body = {"text": text, "run": name, "kind": alert.kind, "step": step, "message": alert.message}
+        name, message = self._reporter.run.name, without_secrets(alert.message)
+        text = f"{name}, step {step}: {message}".replace("<", "‹")  # chat services read <…> as markup
+        body = {"text": text, "run": name, "kind": alert.kind, "step": step, "message": message}
         if problem := webhook.post(body):
             self._reporter.log(f"The webhook did not take an alert: {problem}.")
 

@@ -17,6 +17,7 @@ from support.shell import cockpit, column, command, show, wait_for, write_job
 from support.trainer import during_steps, resume_here, train_here
 
 from cockpit.runs import controls, lock, queue, store
+from cockpit.runs.state import State
 from cockpit.runs.steering import steer
 from cockpit.runs.summary import summarize
 from cockpit.training import callback
@@ -53,6 +54,7 @@ def test_changes_made_at_once_from_two_apps_all_arrive(unbroken):
     changes = [
         f"{key}=0.5" for key in ("rl.beta", "rl.temperature", "train.learning_rate", "rewards.0.weight")
     ]
+    unbroken.write_state(State("paused"))
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda change: steer(unbroken, [change]), changes))
     assert unbroken.job_file.read_text().count("= 0.5\n") == 4

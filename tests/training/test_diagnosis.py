@@ -42,7 +42,10 @@ def taught(tiny, *settings, answer=lambda n: "yes"):
     return train_here("sft", f"model={tiny}", *usual, "eval.samples=0", *settings)
 
 
-def test_a_reward_that_never_varies_reaches_show_and_the_webhook_but_its_address_stays_secret(tiny, home):
+def test_a_reward_that_never_varies_reaches_show_and_the_webhook_but_its_address_stays_secret(
+    tiny, home, caplog
+):
+    caplog.set_level("DEBUG")
     posts = []
 
     class Hook(BaseHTTPRequestHandler):
@@ -60,6 +63,7 @@ def test_a_reward_that_never_varies_reaches_show_and_the_webhook_but_its_address
     assert (alert["kind"], alert["step"], alert["remedy"]) == ("equal_rewards", 5, ["rl.temperature=1.1"])
     assert "has been 1 for every completion" in alert["message"]
     assert [(post["run"], post["message"]) for post in posts] == [(run.name, alert["message"])]
+    assert "sesame" not in caplog.text
     assert "A loss near 0 is normal" in cockpit("show", run.name).stdout
     assert not [file for file in run.folder.rglob("*") if file.is_file() and b"sesame" in file.read_bytes()]
 

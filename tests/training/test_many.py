@@ -12,7 +12,7 @@ from cockpit.callback import CockpitCallback
 from cockpit.errors import InputError
 from cockpit.files import read_json
 from cockpit.preflight.sweep import start_sweep
-from cockpit.runs import controls, launch, store
+from cockpit.runs import controls, launch, queue, store
 from cockpit.runs.state import Status
 
 
@@ -41,6 +41,7 @@ def test_a_script_appears_as_a_run_obeys_stop_and_its_folder_can_be_watched(tiny
         def on_step_begin(self, args, state, control, **_):
             if state.global_step == 5:
                 assert show("mine")["status"] == "running"
+                assert [ticket.held for ticket in queue.live_tickets()] == [[queue.CPU]]
                 controls.send(store.find_run("mine"), controls.Request.STOP)
 
     config = SFTConfig(

@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 from support.shell import cockpit, column, show, write_job
 from support.trainer import during_steps, fork_here, resume_here, train_here
-from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from cockpit.errors import InputError
 from cockpit.files import read_json
@@ -22,17 +21,6 @@ CHANGES = [
     "rewards.1.weight=2",
     "train.steps=10",
 ]
-
-
-@pytest.fixture
-def updates():
-    """The optimizer's settings at each update."""
-    seen = []
-    hook = register_optimizer_step_pre_hook(
-        lambda optimizer, *_: seen.append(dict(optimizer.param_groups[0]))
-    )
-    yield seen
-    hook.remove()
 
 
 def pause(run):
@@ -134,37 +122,6 @@ def test_a_kl_weight_is_refused_where_the_reference_does_not_fit(tiny, tmp_path,
     assert "stays 0" in run.state().notes["beta"]
 
 
-def test_a_fork_with_no_changes_repeats_its_parent(unbroken):
-    step = min(unbroken.checkpoints.complete())
-    steer(unbroken, ["rl.temperature=2"])  # after that checkpoint, so not inherited
-    fork = fork_here(unbroken, step)
-    for name in ("step", "loss", "reward", "kl", "learning_rate"):
-        assert column(fork, name) == column(unbroken, name)
-    assert column(fork, "time")[step - 1] == column(unbroken, "time")[step - 1]
-    assert column(fork, "time")[step] > column(unbroken, "time")[-1]
-    assert read_json(fork.result_file) == read_json(unbroken.result_file)
-
-    assert "build on unbroken: unbroken-fork-1" in cockpit("delete", "unbroken", status=2).stderr
-    cockpit("delete", "unbroken", "--force")
-    assert resume_here(fork, "train.steps=31").state().step == 31
-
-
-def test_a_forks_settings_win_over_the_restored_optimizer_and_schedule(unbroken, updates):
-    changes = [
-        "train.learning_rate=0.001",
-        "train.schedule=constant",
-        "trl.adam_beta1=0.5",
-        "trl.weight_decay=0.2",
-    ]
-    fork = fork_here(unbroken, None, "train.steps=32", "rl.max_new_tokens=3", *changes)
-    assert [(u["lr"], u["betas"][0], u["weight_decay"]) for u in updates] == [(0.001, 0.5, 0.2)] * 2
-    assert {e["turns"][0]["tokens"] for e in read_json(fork.evaluation_file("before"))} <= {1, 2, 3}
-    assert {e["key"] for e in fork.events.read(30) if "key" in e} >= {
-        "train.learning_rate",
-        "rl.max_new_tokens",
-    }
-
-
 def test_what_cannot_change_is_refused_and_changes_nothing(unbroken):
     before = unbroken.job_file.read_text()
     for assignments, message in [
@@ -173,6 +130,7 @@ def test_what_cannot_change_is_refused_and_changes_nothing(unbroken):
         (["rl.temperature=0"], "greater than 0"),
         (["train.learning_rate=nan"], "finite"),
         (["train.steps=12"], "already at step 30"),
+        (["rl.beta=1"], "has finished"),
         (["preference.beta=1"], "no meaning for grpo"),
         (["rewards.weight=1"], "Say which"),
         (["rewards.0.weight=0", "rewards.1.weight=0"], "at least one reward"),
@@ -182,6 +140,7 @@ def test_what_cannot_change_is_refused_and_changes_nothing(unbroken):
     for step, assignments, message in [
         (7, [], "no checkpoint at step 7"),
         (None, [], "Add train.steps=60"),
+        (0, ["rl.max_new_tokens=2040"], "leaves room for"),
         (0, ["lora.rank=4"], "cannot change lora.rank"),
         (0, ["lora={rank=4}"], "cannot change lora"),
         (0, ["rewards.0.use=gone.py:f"], "gone.py"),
