@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from os.path import commonprefix
 
 from cockpit.files import read_json
 from cockpit.runs.result import change
@@ -27,7 +28,7 @@ def differing(summaries: Sequence[Summary]) -> dict[str, list[str]]:
     jobs = [flattened(summary.job) for summary in summaries]
     keys = dict.fromkeys(key for job in jobs for key in job if key != "description")
     return {
-        key: [_shown(job.get(key)) for job in jobs]
+        key: _told_apart([job.get(key) for job in jobs])
         for key in keys
         if any(job.get(key) != jobs[0].get(key) for job in jobs)
     }
@@ -77,6 +78,15 @@ def _training_score(summary: Summary) -> tuple[str, float | None]:
     name = "reward" if "rl" in summary.job else "loss"
     values = [float(r[name]) for r in summary.run.metrics.read(summary.state.step - 9) if name in r]
     return name, sum(values) / len(values) if values and sum(values) == sum(values) else None
+
+
+def _told_apart(values: list[object]) -> list[str]:
+    """Short forms, or where those would look alike, each from where they begin to differ."""
+    short, whole = list(map(_shown, values)), list(map(str, values))
+    if len(set(short)) >= len(set(whole)):
+        return short
+    start = max(len(commonprefix(whole)) - 8, 0)  # noqa: RUF071
+    return ["…" * bool(start) + one_line(text[start:], 40) for text in whole]
 
 
 def _shown(value: object) -> str:

@@ -88,3 +88,12 @@ def test_the_shell_completes_commands_runs_and_jobs(monkeypatch):
         monkeypatch.setenv("COMP_WORDS", f"cockpit {typed}")
         monkeypatch.setenv("COMP_CWORD", str(len(typed.split())))
         assert cockpit().stdout == f"{completed}\n"
+
+
+def test_settings_that_differ_never_look_alike():
+    for name in ("one", "two"):
+        run = stored_run(name)
+        run.job_file.write_text(f'system = "{"long " * 20}{name} way"\n{run.job_file.read_text()}')
+    table = cockpit("compare", "one", "two").stdout
+    assert "one way" in table
+    assert "two way" in table

@@ -257,7 +257,8 @@ class Deck(Grid, can_focus=True):
             remark = "near 0 is normal" if slot.metrics == ("loss",) and "reward" in self._known() else ""
             if is_chosen and self._smoothing != "light":
                 remark = f"smoothing {self._smoothing}"
-            heading = slot.metrics[0] if not lines or len(self._histories) > 1 else ""
+            first = next(iter(metrics_in(slot, self._known()).values()), slot.metrics[0])
+            heading = first if not lines or len(self._histories) > 1 else ""
             empty = f"No {slot.metrics[0]} is recorded." if self._known() else self._empty
             smoothing = _SMOOTHINGS[self._smoothing]
             chart.set_class(is_chosen, "chosen")
