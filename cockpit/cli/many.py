@@ -53,7 +53,7 @@ def sweep(
 
 
 @commands.command()
-def compare(runs: Annotated[list[str], typer.Argument(metavar="RUN...")], as_json: AsJson = False) -> None:
+def compare(runs: Annotated[list[str], typer.Argument(metavar="RUN")], as_json: AsJson = False) -> None:
     """Rank runs, with the settings in which they differ."""
     _rank([find_run(name) for name in dict.fromkeys(runs)], as_json)
 

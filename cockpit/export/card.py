@@ -12,8 +12,10 @@ from cockpit.export.source import Source
 from cockpit.files import read_json
 from cockpit.modeling.loading import model_class
 from cockpit.runs.checkpoints import step_of
+from cockpit.runs.events import caption
 from cockpit.runs.records import Records
 from cockpit.runs.weights import start_of
+from cockpit.spec.steering import is_steered
 from cockpit.text import number, one_line, plain
 
 _SETTINGS = {
@@ -99,6 +101,10 @@ def _facts(source: Source) -> dict[str, object]:
     for table, keys in _SETTINGS.items():
         if table != "lora" or source.weights.adapter:
             facts |= {f"{table}.{key}": job.get(table, {}).get(key) for key in keys}
+    facts["continues an earlier run"] = "yes" if run.header().get("parent") else None
+    facts["reward weights"] = ", ".join(f"{reward['weight']:g}" for reward in job.get("rewards", []))
+    steered = (e for e in run.events.read() if is_steered(e.get("key", "")) and e["step"] <= source.step)
+    facts["changes"] = "; ".join(f"{caption(event)} at step {event['step']}" for event in steered)
     facts["template options"] = json.dumps(options) if (options := source.chat.template_options) else None
     result = read_json(run.result_file) or {}
     if result.get("after") is not None and source.step == step_of(run.model_folder):  # only that was scored

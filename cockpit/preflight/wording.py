@@ -36,8 +36,9 @@ def findings_text(found: dict[str, Any]) -> Text:
     blocks.append(_lines(Text.assemble((f"{name:<10}", "bold"), plain(value)) for name, value in facts))
     if "lengths" in found:
         blocks.append(_lines([Text("Tokens per row", "bold"), *_histogram(found["lengths"])]))
+        is_marked = any(is_trained for row in found["rows"] for is_trained, _ in row)
         blocks += [
-            Text("Rows as the model sees them. ⟦Marked⟧ text is trained on.", "bold"),
+            Text("Rows as the model sees them." + " ⟦Marked⟧ text is trained on." * is_marked, "bold"),
             *map(row_text, found["rows"]),
         ]
     for message in found.get("environment", {}).get("prompt", []):
@@ -75,7 +76,7 @@ def _histogram(lengths: list[tuple[int, int]]) -> list[Text]:
     width = (high - low) // _BINS + 1
     starts = range(low, high + 1, width)
     counts = [sum(n for length, n in lengths if start <= length < start + width) for start in starts]
-    labels = [f"{start}-{min(start + width - 1, high)}" for start in starts]
+    labels = [f"{start}" + f"-{min(start + width - 1, high)}" * (width > 1) for start in starts]
     bars = ["█" * -(-_BAR * count // max(counts)) for count in counts]
     return [
         Text(f"{label:>11} {bar} {count:,}") for label, bar, count in zip(labels, bars, counts, strict=True)

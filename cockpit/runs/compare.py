@@ -21,12 +21,21 @@ _YARDSTICK = (
     "train.max_length",
     "train.examples",
 )
+# Runs of different kinds differ in nearly every key, so only these are shown.
+_HEADLINE = ("data.0.source", "env.use", "env.url", "train.learning_rate")
+_VERDICTS = ("worse", "cannot tell", "better")
 
 
 def differing(summaries: Sequence[Summary]) -> dict[str, list[str]]:
     """For each key in which they differ, every run's value."""
     jobs = [flattened(summary.job) for summary in summaries]
-    keys = dict.fromkeys(key for job in jobs for key in job if key != "description")
+    is_mixed = len({(summary.job.get("algorithm"), "env" in summary.job) for summary in summaries}) > 1
+    keys = dict.fromkeys(
+        key
+        for job in jobs
+        for key in job
+        if key != "description" and (not is_mixed or key in _HEADLINE or "." not in key)
+    )
     return {
         key: _told_apart([job.get(key) for job in jobs])
         for key in keys
@@ -39,6 +48,8 @@ def ranked(summaries: Sequence[Summary]) -> list[Summary]:
 
     def merit(summary: Summary) -> tuple[int, float]:
         if (result := summary.result) and result["after"] is not None:
+            if _mixes_scores(summaries):
+                return 2, _VERDICTS.index(result["verdict"])
             return 2, result["after"] * (-1 if result["score"] == "loss" else 1)
         name, value = _training_score(summary)
         return (0, 0.0) if value is None else (1, value * (-1 if name == "loss" else 1))
@@ -49,17 +60,17 @@ def ranked(summaries: Sequence[Summary]) -> list[Summary]:
 def comparison(summaries: Sequence[Summary]) -> list[list[str]]:
     """A heading, and a row for each run."""
     settings = differing(summaries)
-    rows = [["run", *settings, "status", "held out", "change", "training"]]
+    rows = [["run", "result", "held out", "change", "training", *settings]]
     for index, summary in enumerate(summaries):
         result, (name, value) = summary.result, _training_score(summary)
         rows.append(
             [
                 summary.run.name,
-                *(values[index] for values in settings.values()),
-                summary.state.status,
+                result["verdict"] if result and result["after"] is not None else summary.state.status,
                 summary.scores,
                 change(result, briefly=True) if result and result["after"] is not None else "",
                 "" if value is None else f"{name} {number(value)}",
+                *(values[index] for values in settings.values()),
             ]
         )
     return rows
@@ -67,11 +78,16 @@ def comparison(summaries: Sequence[Summary]) -> list[list[str]]:
 
 def caveat(summaries: Sequence[Summary]) -> str | None:
     keys = [key for key in differing(summaries) if key.startswith(_YARDSTICK)]
-    if len({summary.result["score"] for summary in summaries if summary.result}) > 1:
+    if _mixes_scores(summaries):
         keys = ["algorithm"]
     inputs = [found for summary in summaries if (found := read_json(summary.run.folder / "inputs.json"))]
-    keys += ["what their data or code files held"] * any(found != inputs[0] for found in inputs)
-    return f"They differ in {keys[0]}, so their scores may not measure the same thing." if keys else None
+    keys += ["their data or code"] * any(found != inputs[0] for found in inputs)
+    return f"They differ in {keys[0]}, so scores may not compare." if keys else None
+
+
+def _mixes_scores(summaries: Sequence[Summary]) -> bool:
+    """A loss and a reward cannot be compared, but their verdicts can."""
+    return len({summary.result["score"] for summary in summaries if summary.result}) > 1
 
 
 def _training_score(summary: Summary) -> tuple[str, float | None]:

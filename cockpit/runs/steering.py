@@ -41,6 +41,8 @@ def steer(run: Run, assignments: Sequence[str]) -> None:
 
 def changed_job(values: Values, assignments: Sequence[str], require_allowed: Callable[[str], None]) -> Job:
     for key, value in map(parse_assignment, assignments):
+        if key == "lr":  # as the charts call it
+            raise InputError("Unknown key lr.", "Did you mean train.learning_rate?")
         if key not in FIELDS and not key.startswith(("rewards.", "data.")):
             set_value(values, key, value)
             validate(Job, values)  # names the nearest key, if this one is misspelt

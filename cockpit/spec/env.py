@@ -36,7 +36,7 @@ class Env(Table):
         description="One turn, or the whole episode. auto is fresh with fields or a template.",
     )
     actions: Annotated[Literal["auto", "json", "text"], AnyCase] = Field(
-        default="auto", description="auto is text where an action is one free string."
+        default="auto", description="auto is json, unless a schema makes an action one free string."
     )
     text_field: str | None = Field(default=None, description="The key under which a text action is sent.")
     action_schema: dict[str, Any] | None = Field(

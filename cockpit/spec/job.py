@@ -151,7 +151,7 @@ class Eval(Table):
     every: int | None = Field(
         default=None,
         ge=0,
-        description="Steps between scores; 0 is off. Default: a fifth of the run, off in environments.",
+        description="Steps between scores; 0 is off. Default: a fifth of the run, 5 or more; 0 with [env].",
     )
     samples: int = Field(
         default=4,

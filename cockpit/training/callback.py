@@ -53,7 +53,7 @@ class RunCallback(TrainerCallback):
         if has_changed:
             self.evaluator.forget_end()
         if has_changed or not self._durations:
-            self.watchman.seen.job = self.job.as_values()
+            self.watchman.seen.follow(self.job.as_values())
 
     def on_pre_optimizer_step(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self.weights_are_sound = False

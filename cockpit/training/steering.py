@@ -37,6 +37,12 @@ class Steering:
             change = {"key": key, "old": self.in_effect[key], "new": wanted[key]}
             events.record(self._run, step, "change", **change)
             self._reporter.log(f"From step {step}: {events.caption(change | {'event': 'change'})}.")
+        if any(key.startswith("rewards.") for key in changed):
+            self._reporter.note(
+                "weights",
+                f"The reward's scale changed with its weights at step {step}. Charts show each step as it "
+                "was scored; the held-out result uses the new weights at both ends.",
+            )
         self._applied = self.in_effect = wanted
         return bool(changed)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
+from textual import events
 from textual.app import ComposeResult, SystemCommand
 from textual.containers import Horizontal
 from textual.screen import Screen
@@ -34,6 +35,8 @@ class Cockpit(BaseApp):
             "monitor" if run or live else "launch",
         )
         self._panes: dict[str, Any] = {}
+        self._early_keys: list[events.Key] | None = []
+        """Typed before the first pane has the focus."""
         self._switcher, self._lookout = ContentSwitcher(), Lookout()
         self._lookout.shown_run = self._shown_run
 
@@ -43,8 +46,15 @@ class Cockpit(BaseApp):
         yield from (self._switcher, self._lookout, Footer(compact=True, show_command_palette=False))
 
     async def on_ready(self) -> None:
-        """After the first frame. Keys wait behind this."""
+        """After the first frame."""
         await self.action_show(self._first_pane)
+        self.call_later(self._take_early_keys)
+
+    async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.Key) and self._early_keys is not None:
+            self._early_keys.append(event)
+        else:
+            await super().on_event(event)
 
     async def on_open_run(self, message: OpenRun) -> None:
         if message.run != self._shown_run:
@@ -99,6 +109,11 @@ class Cockpit(BaseApp):
                 )
         for name in self.palettes:
             yield SystemCommand(f"Theme: {name}", "", partial(setattr, self, "theme", name))
+
+    async def _take_early_keys(self) -> None:
+        keys, self._early_keys = self._early_keys or [], None
+        for key in keys:
+            await self.on_event(key)
 
     async def _act(self, scope: str, action: str) -> None:
         if scope != "charts" or len(self.screen_stack) == 1:

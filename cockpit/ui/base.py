@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import Any
 
+from textual import events
 from textual.app import App
 from textual.binding import Binding
 from textual.dom import DOMNode
@@ -80,6 +81,11 @@ class BaseApp(App[None]):
                 check_names(keys, BaseApp.every_binding(self))
             check_settings_known()
         self.watch(self, "theme", self._theme_chosen, init=False)
+
+    async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.Key) and event.key == "escape" and not event.is_forwarded:
+            self.clear_notifications()
+        await super().on_event(event)
 
     def every_binding(self) -> list[Binding]:
         owners = [ui_class(path) for path in (*PANES.values(), "charts.deck.Deck")]

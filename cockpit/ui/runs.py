@@ -10,6 +10,7 @@ from textual.widgets import Static
 from cockpit.runs import queue, store
 from cockpit.runs.folder import Run
 from cockpit.runs.summary import Summary, sparkline, summarize
+from cockpit.text import one_line
 from cockpit.ui import run_actions
 from cockpit.ui.compare import Compare
 from cockpit.ui.dialogs import Ask, Confirm
@@ -24,7 +25,7 @@ class RunsPane(Pane):
     BINDINGS = scoped(
         "runs",
         Binding("enter", "open", "open", tooltip="Show the run in the Monitor"),
-        Binding("space", "mark", "mark", tooltip="Mark the run for comparing, or unmark it"),
+        Binding("space", "mark", "mark", tooltip="Mark or unmark the run for comparing, and move down"),
         Binding("v", "compare", "compare", tooltip="Overlay the marked runs, with the settings that differ"),
         Binding("r", "resume", "resume", tooltip="Continue the run, or extend a finished one"),
         Binding("x", "stop", "stop", tooltip="End the run, or take it out of the queue"),
@@ -185,7 +186,7 @@ class RunsPane(Pane):
             f"{summary.steps:>9}  ",
             (cell(trend, 12), "$success"),
             cell(summary.scores, 13),
-            cell(summary.job.get("model", "").rpartition("/")[2], 40),
+            one_line(summary.job.get("model", "").rpartition("/")[2]),
         )
 
 

@@ -184,3 +184,10 @@ def test_healthy_recorded_runs_raise_nothing(recording):
     for record in map(json.loads, records):
         seen.add(record)
         assert [alert for alert in diagnose(seen) if alert.kind != "disk"] == []
+
+
+def test_a_raised_weight_does_not_pass_for_a_gain_in_reward(tiny):
+    with during_steps({3: lambda run: steer(run, ["rewards.0.weight=5"])}):
+        run = rewarded_by(tiny, "[1] * len(completions)", "train.steps=9", "train.batch_size=8")
+    assert "has been 5 for every completion" in alerts(run)["equal_rewards"].message
+    assert "at step 4" in run.state().notes["weights"]

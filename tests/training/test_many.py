@@ -29,10 +29,12 @@ def test_a_sweep_makes_the_grid_and_is_ranked_by_what_was_learned(tiny, tmp_path
     heading, best, worst = (
         line.split() for line in cockpit("compare", "grid-1", "grid-2").stdout.splitlines()
     )
-    assert (heading[:3], best[:2], worst[:2]) == (
-        ["run", "train.learning_rate", "status"],
-        ["grid-2", "0.02"],
-        ["grid-1", "1e-09"],
+    assert (heading[-2:], best[:2], best[-1], worst[0], worst[-1]) == (
+        ["training", "train.learning_rate"],
+        ["grid-2", "better"],
+        "0.02",
+        "grid-1",
+        "1e-09",
     )
 
 

@@ -25,7 +25,9 @@ def run_with_a_dip():
 async def test_from_a_dip_to_its_completions_takes_a_cursor_move_and_one_key():
     async with Cockpit(run_with_a_dip()).run_test() as pilot:
         await see(pilot, "kl 0.2 ", 5)
-        await pilot.press("less_than_sign", "enter")
+        await pilot.press("less_than_sign")
+        await see(pilot, "worst      0  banana", 5)
+        await pilot.press("enter")
         await see(pilot, "step 31", 5)
         await see(pilot, "adv -0.50", 5)
         assert any(

@@ -39,6 +39,7 @@ def test_screens(snap_compare, keys, awaited, size):
     stored_run("triage")
 
     async def arrive(pilot):
+        await see(pilot, "Not ready", 10)
         for key in keys:
             await pilot.press(key)
             if key == "2":

@@ -76,9 +76,11 @@ class PythonSession:
             return function()
         except (Exception, SystemExit) as error:
             refusing = ' To refuse an action, return {"error": "why"}.' if method == "step" else ""
+            if method == "step" and self._env.actions == "auto":
+                refusing = f' If it expects text and not a dict, set actions = "text".{refusing}'
             raise CockpitError(
                 f"The environment's {method} raised {describe(error, self._file)}.",
-                f"Fix it, then resume the run.{refusing}",
+                f"Fix it; a run can then be resumed.{refusing}",
             ) from error
 
 

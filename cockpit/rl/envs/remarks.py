@@ -17,5 +17,5 @@ def remarks(world: World) -> list[str]:
     if world.findings.valid_reply is None:
         found.append("No valid action could be guessed. To try one, set env.example_action.")
     if world.form.schema is None and world.env.system is None:
-        found.append("Nothing tells the model which actions there are. Set env.system.")
+        found.append("Unless the observations say which actions there are, set env.system.")
     return found

@@ -49,7 +49,7 @@ class Deck(Grid, can_focus=True):
         Binding("minus", "zoom(2)", id="zoom_out", tooltip="Zoom out"),
         Binding("left_square_bracket", "pan(-1)", id="pan_back", tooltip="Pan back"),
         Binding("right_square_bracket", "pan(1)", id="pan_forward", tooltip="Pan forward"),
-        Binding("escape", "reset_view", "all steps", tooltip="Drop the cursor, the zoom and full screen"),
+        Binding("escape", "reset_view", "reset", tooltip="Drop the cursor, the zoom and full screen"),
         Binding("down,tab", "choose(1)", id="next", tooltip="Choose the next chart"),
         Binding("up,shift+tab", "choose(-1)", id="previous", tooltip="Choose the previous chart"),
         Binding("z", "full_screen", tooltip="Show the chosen chart alone, or all again"),
@@ -247,14 +247,14 @@ class Deck(Grid, can_focus=True):
         ]
 
     def _update(self) -> None:
-        slots = self.slots
+        slots, is_rl = self.slots, all("reward" in history for history in self._histories.values())
         self._chosen = min(self._chosen, len(slots) - 1)
         self._arrange([self._chosen] if self._is_full else list(range(len(slots))))
         for index, (slot, chart) in enumerate(zip(slots, self._charts, strict=False)):
             lines, is_chosen = self._lines(slot, index), index == self._chosen
             if is_chosen and self._solo:
                 lines = lines[self._solo - 1 : self._solo] or lines
-            remark = "near 0 is normal" if slot.metrics == ("loss",) and "reward" in self._known() else ""
+            remark = "near 0 is normal" if slot.metrics == ("loss",) and is_rl else ""
             if is_chosen and self._smoothing != "light":
                 remark = f"smoothing {self._smoothing}"
             first = next(iter(metrics_in(slot, self._known()).values()), slot.metrics[0])

@@ -8,6 +8,7 @@ from textual.widgets import Static
 from textual.worker import get_current_worker
 
 from cockpit.runs.controls import Request
+from cockpit.runs.episodes import episodes_at
 from cockpit.runs.folder import Run
 from cockpit.runs.records import Record
 from cockpit.runs.series import History
@@ -119,6 +120,21 @@ class MonitorPane(Pane):
 
     def on_deck_moved(self) -> None:
         self._draw_position()
+        if self._deck.view.cursor is None:
+            self._draw_samples(self._episodes, None)
+        elif self.summary and not self.has_class("offline"):
+            self._read_samples(self.summary.run, self._deck.view.cursor)
+
+    @work(thread=True, exclusive=True, group="samples")
+    def _read_samples(self, run: Run, step: int) -> None:
+        if not get_current_worker().cancelled_event.wait(0.05):  # the cursor itself is drawn first
+            self.call_later(self._draw_samples, episodes_at(run, step), step)
+
+    def _draw_samples(self, episodes: list[Record], cursor: int | None) -> None:
+        if cursor == self._deck.view.cursor:
+            samples = self.query_one("#samples", Static)
+            put(samples, best_and_worst(episodes, self.has_class("roomy")))
+            samples.border_title = f"step {episodes[0]['step']}" if episodes else ""
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return self._applicable().get(action, self.summary is not None)
@@ -228,9 +244,7 @@ class MonitorPane(Pane):
         put(self.query_one("#notice", Static), notices, resizes=True)
         put(self.app.query_one("#machine", Static), machine_line(summary, self.history))
         self.set_class("rl" not in summary.job or summary.is_script, "offline")
-        samples = self.query_one("#samples", Static)
-        put(samples, best_and_worst(self._episodes, self.has_class("roomy")))
-        samples.border_title = f"step {self._episodes[0]['step']}" if self._episodes else ""
+        self._draw_samples(self._episodes, None)
         empty = "Waiting for the first step." if summary.state.status.is_live else "No steps were taken."
         marks = marks_of(summary, self.history, self._news.checkpoints, self._news.best)
         self._deck.show({"": self.history}, summary.job.get("algorithm", ""), empty, marks)
