@@ -4,7 +4,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support.screen import see
+from support.screen import opened, see
 from support.shell import cockpit
 
 from cockpit.errors import CockpitError, InputError
@@ -71,7 +71,7 @@ async def test_the_app_exports_and_stays_in_use_meanwhile(unbroken, export, monk
             pass
 
     monkeypatch.setattr("cockpit.ui.export.Export", InThisProcess)
-    async with Cockpit().run_test(size=(100, 30)) as pilot:
+    async with opened(Cockpit(), size=(100, 30)) as pilot:
         await pilot.press("5")
         await see(pilot, "unbroken")
         await pilot.press("e")

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 from support.folders import stored_run
-from support.screen import see
+from support.screen import opened, see
 from support.shell import cockpit, column, command, show, wait_for, write_job
 from support.trainer import during_steps, resume_here, train_here
 
@@ -157,7 +157,7 @@ def test_a_read_only_home_can_be_read_and_says_so_otherwise(unbroken, home):
 async def test_a_run_deleted_while_it_is_watched():
     stored_run("other")
     run = stored_run("one")
-    async with Cockpit(run).run_test() as pilot:
+    async with opened(Cockpit(run)) as pilot:
         await see(pilot, "kl 0.2 ", 5)
         shutil.rmtree(run.folder)
         await see(pilot, "has been deleted", 5)

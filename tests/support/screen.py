@@ -1,6 +1,8 @@
 """Reading the app's screen as a person would."""
 
+import asyncio
 import time
+from contextlib import asynccontextmanager
 
 
 def screen_text(app):
@@ -24,3 +26,14 @@ async def go_to_field(pilot, key):
             return
         await pilot.press("down")
     raise AssertionError(f"the arrow keys do not reach {key}")
+
+
+@asynccontextmanager
+async def opened(app, **options):
+    """Once its first pane is there, which comes after the first frame."""
+    async with app.run_test(**options) as pilot:
+        async with asyncio.timeout(30):
+            while app.focused is None:
+                await pilot.pause(0.01)
+        await pilot.pause()
+        yield pilot

@@ -5,7 +5,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 from support.folders import stored_run
-from support.screen import screen_text, see
+from support.screen import opened, screen_text, see
 
 from cockpit.runs.extremes import STRETCH, outline, record_extremes
 from cockpit.runs.foreign import ForeignLog
@@ -64,7 +64,7 @@ async def test_a_long_run_opens_as_an_outline_with_its_spikes_and_then_whole(mon
     run = long_run(10_000)
     sketch = {record["step"]: record.get("reward") for record in outline(run)}
     assert (sketch[4321], sketch[10_000], len(sketch) < 1100) == (-9, 1, True)
-    async with Cockpit(run).run_test() as pilot:
+    async with opened(Cockpit(run)) as pilot:
         await see(pilot, "an outline", 5)
         await see(pilot, "m metric", 5)
         assert len(pilot.app.query_one("#monitor").history["loss"]) == 10_000
@@ -81,14 +81,14 @@ async def test_a_long_run_opens_as_an_outline_with_its_spikes_and_then_whole(mon
 
 async def test_the_layout_is_chosen_by_keys_and_remembered():
     run = stored_run("one")
-    async with Cockpit(run).run_test() as pilot:
+    async with opened(Cockpit(run)) as pilot:
         await see(pilot, "kl 0.2 ", 5)
         await pilot.press(
             "down", "m", *"stage", "enter", "down", "g", "down", "d", "n", *"right", "enter", "z"
         )
         await see(pilot, "rewards/right/mean", 5)
         assert "kl" not in screen_text(pilot.app)
-    async with Cockpit(run).run_test() as pilot:
+    async with opened(Cockpit(run)) as pilot:
         for title in ("stage 2", "kl 0.2  log", "rewards/right/mean"):
             await see(pilot, title, 5)
         await pilot.press("R")
@@ -108,7 +108,7 @@ async def test_another_tools_log_is_watched_live():
 
 
 async def test_titles_and_lines_follow_the_theme():
-    async with Cockpit(stored_run("one")).run_test() as pilot:
+    async with opened(Cockpit(stored_run("one"))) as pilot:
         await see(pilot, "kl 0.2 ", 5)
         old = pilot.app.palettes["dark"].charts[0]
         assert old in pilot.app.export_screenshot()

@@ -3,7 +3,7 @@ import time
 from unittest.mock import patch
 
 from support.folders import episode, stored_run
-from support.screen import screen_text, see
+from support.screen import opened, screen_text, see
 
 from cockpit.runs import events, lock, queue
 from cockpit.ui.app import Cockpit
@@ -23,7 +23,7 @@ def run_with_a_dip():
 
 
 async def test_from_a_dip_to_its_completions_takes_a_cursor_move_and_one_key():
-    async with Cockpit(run_with_a_dip()).run_test() as pilot:
+    async with opened(Cockpit(run_with_a_dip())) as pilot:
         await see(pilot, "kl 0.2 ", 5)
         await pilot.press("less_than_sign")
         await see(pilot, "worst      0  banana", 5)
@@ -42,7 +42,7 @@ async def test_from_a_dip_to_its_completions_takes_a_cursor_move_and_one_key():
 
 
 async def test_rollouts_are_searched_and_a_prompt_is_followed():
-    async with Cockpit(run_with_a_dip()).run_test() as pilot:
+    async with opened(Cockpit(run_with_a_dip())) as pilot:
         await pilot.press("3", "slash", *"BANANA", "enter")
         await see(pilot, "1 episode", 5)
         await pilot.press("f")
@@ -56,7 +56,7 @@ async def test_rollouts_are_searched_and_a_prompt_is_followed():
 async def test_an_alert_rings_and_one_key_applies_its_remedy():
     run = stored_run("one", steps=20, status="running")
     with lock.hold(run.folder), patch.object(Cockpit, "bell") as bell:
-        async with Cockpit(run).run_test() as pilot:
+        async with opened(Cockpit(run)) as pilot:
             await see(pilot, "20/40", 5)
             assert not bell.called
             events.record(
@@ -80,14 +80,14 @@ async def test_on_return_the_app_says_what_happened_meanwhile(home):
     events.record(run, 25, "alert", kind="x", message="KL ran away.", remedy=[])
     (home / ".seen").touch()
     os.utime(home / ".seen", (0, now - 3600 + 630))
-    async with Cockpit().run_test(size=(200, 40), notifications=True) as pilot:
+    async with opened(Cockpit(), size=(200, 40), notifications=True) as pilot:
         await see(pilot, "Meanwhile", 5)
         [told] = pilot.app._notifications
         assert (
             told.message
             == "one went from step 10 to 30, reward 0.1 → 0.3, finished, held out 0.19 → 0.87. KL ran away."
         )
-    async with Cockpit().run_test(notifications=True) as pilot:
+    async with opened(Cockpit(), notifications=True) as pilot:
         await pilot.pause(0.3)
         assert not pilot.app._notifications
 
@@ -95,7 +95,7 @@ async def test_on_return_the_app_says_what_happened_meanwhile(home):
 async def test_the_log_is_searched_from_its_start_and_goes_on_following():
     run = stored_run("one")
     run.log_file.write_text("an early Warning\n" + "routine\n" * 50_000)
-    async with Cockpit(run).run_test() as pilot:
+    async with opened(Cockpit(run)) as pilot:
         await see(pilot, "kl 0.2 ", 5)
         await pilot.press("slash", *"warn", "enter")
         await see(pilot, "an early Warning", 5)
@@ -109,7 +109,7 @@ async def test_marked_runs_are_overlaid_with_only_the_settings_that_differ():
     slow = stored_run("slow", steps=10)
     slow.job_file.write_text(slow.job_file.read_text().replace("1e-5", "1e-6"))
     stored_run("fast")
-    async with Cockpit().run_test() as pilot:
+    async with opened(Cockpit()) as pilot:
         await pilot.press("5", "space", "space", "v")
         await see(pilot, "kl  fast 0.2  slow 0.05", 5)
         await see(pilot, "train.learning_rate", 5)
@@ -125,7 +125,7 @@ async def test_the_queue_is_reordered_from_the_list():
         for run in (holder, first, second):
             queue.join(queue.Ticket(run.name, ["gpu"], 1))
             queue.granted(run)
-        async with Cockpit().run_test() as pilot:
+        async with opened(Cockpit()) as pilot:
             await pilot.press("5")
             await see(pilot, "second  queued 2", 5)
             await pilot.press("plus")
@@ -136,7 +136,7 @@ async def test_the_queue_is_reordered_from_the_list():
 async def test_keys_are_rebound_in_the_config_file(home):
     run = stored_run("one")
     (home / "config.toml").write_text('[keys]\nmonitor.log = "L"\n"charts.back" = "h"\nmonitor.paws = "P"')
-    async with Cockpit(run).run_test(notifications=True) as pilot:
+    async with opened(Cockpit(run), notifications=True) as pilot:
         await see(pilot, "kl 0.2 ", 5)
         assert "Did you mean monitor.pause?" in next(iter(pilot.app._notifications)).message
         pilot.app.clear_notifications()
@@ -149,7 +149,7 @@ async def test_keys_are_rebound_in_the_config_file(home):
 async def test_misspellings_in_the_config_file_are_named(home):
     home.mkdir()
     (home / "config.toml").write_text('theme = "Light"\nwebhok = "x"')
-    async with Cockpit().run_test(notifications=True) as pilot:
+    async with opened(Cockpit(), notifications=True) as pilot:
         await pilot.pause()
         told = " ".join(notification.message for notification in pilot.app._notifications)
     assert "Did you mean light?" in told

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from support.screen import go_to_field, screen_text, see, type_text
+from support.screen import go_to_field, opened, screen_text, see, type_text
 from support.shell import column, wait_for, write_job
 
 from cockpit.runs import store
@@ -10,7 +10,7 @@ from cockpit.ui.monitor.pane import MonitorPane
 
 
 async def test_a_job_is_typed_checked_and_saved():
-    async with Cockpit().run_test(notifications=True) as pilot:
+    async with opened(Cockpit(), notifications=True) as pilot:
         await see(pilot, "Not ready")
         await go_to_field(pilot, "data.prompts")
         await pilot.press(*"hi", "enter", *"12")
@@ -36,7 +36,7 @@ async def test_a_job_is_typed_checked_and_saved():
 
 
 async def test_a_ready_job_keeps_the_keys_that_the_form_lacks_and_names_the_code_it_runs():
-    async with Cockpit().run_test(notifications=True) as pilot:
+    async with opened(Cockpit(), notifications=True) as pilot:
         await pilot.press("enter", *"demo", "enter")
         await see(pilot, "It runs tickets.py, rewards.py", 5)
         await pilot.press("ctrl+s", "enter")
@@ -46,7 +46,7 @@ async def test_a_ready_job_keeps_the_keys_that_the_form_lacks_and_names_the_code
 
 async def test_a_broken_job_file_is_refused_by_line():
     Path("bad.toml").write_text('model = "m"\ntrain = 3')
-    async with Cockpit().run_test(notifications=True, size=(300, 24)) as pilot:
+    async with opened(Cockpit(), notifications=True, size=(300, 24)) as pilot:
         await pilot.press("ctrl+o", *"bad", "enter")
         await see(pilot, "table,", 10)  # one word, as the message wraps wherever the path makes it
         assert "bad.toml, line 2: train should be a table" in next(iter(pilot.app._notifications)).message
@@ -55,7 +55,7 @@ async def test_a_broken_job_file_is_refused_by_line():
 async def test_launch_quit_come_back_pause_resume_and_chat(tiny, tmp_path):
     write_job(tmp_path, tiny)
     Path("gate").write_text("6")
-    async with Cockpit().run_test(notifications=True) as pilot:
+    async with opened(Cockpit(), notifications=True) as pilot:
         await pilot.press("enter", *"job", "enter")
         await see(pilot, "Ready: 30 prompts")
         await pilot.press("ctrl+r")
@@ -64,7 +64,7 @@ async def test_launch_quit_come_back_pause_resume_and_chat(tiny, tmp_path):
     run = store.find_run("job-1")
     assert run.is_alive()
 
-    async with Cockpit().run_test(notifications=True) as pilot:
+    async with opened(Cockpit(), notifications=True) as pilot:
         await see(pilot, "5/30")
         for name in ("reward", "loss", "kl"):
             assert list(pilot.app.query_one(MonitorPane).history[name].values) == column(run, name)
@@ -83,7 +83,7 @@ async def test_launch_quit_come_back_pause_resume_and_chat(tiny, tmp_path):
 
 
 async def test_an_environment_is_tried_from_the_form(tiny):
-    async with Cockpit().run_test(size=(120, 40)) as pilot:
+    async with opened(Cockpit(), size=(120, 40)) as pilot:
         await go_to_field(pilot, "model")
         pilot.app.focused.value = str(tiny)
         await go_to_field(pilot, "env.use")

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 from support.folders import HOSTILE, stored_run
-from support.screen import screen_text, see
+from support.screen import opened, screen_text, see
 
 from cockpit.runs import store
 from cockpit.ui.app import Cockpit
@@ -15,7 +15,7 @@ async def test_nan_and_hostile_text_are_shown_without_harm():
     run = stored_run("one", worst=HOSTILE, status="failed", cause=HOSTILE)
     run.metrics.append([{"step": 40, "loss": math.nan, "kl": math.inf, "reward": 1e300}])
     run.log_file.write_text(HOSTILE + "\n")
-    async with Cockpit(run).run_test() as pilot:
+    async with opened(Cockpit(run)) as pilot:
         await see(pilot, "loss nan", 5)
         await see(pilot, "not finite at step 40", 5)
         for keys in ([], ["l"], ["3", "down"], ["5"]):
@@ -26,7 +26,7 @@ async def test_nan_and_hostile_text_are_shown_without_harm():
 
 async def test_charts_forget_the_steps_that_a_resume_drops():
     run = stored_run("one")
-    async with Cockpit(run).run_test() as pilot:
+    async with opened(Cockpit(run)) as pilot:
         await see(pilot, "kl 0.2 ", 5)
         run.metrics.drop_after(10)
         run.metrics.append([{"step": 11, "kl": 7.0}])
@@ -37,7 +37,7 @@ async def test_charts_forget_the_steps_that_a_resume_drops():
 async def test_runs_are_opened_renamed_and_deleted_only_after_confirming():
     stored_run("old", steps=7)
     stored_run("new")
-    async with Cockpit().run_test() as pilot:
+    async with opened(Cockpit()) as pilot:
         await pilot.press("5")
         await see(pilot, "7/40", 5)
         await pilot.press("down", "n", *"new", "enter")
@@ -56,20 +56,19 @@ async def test_runs_are_opened_renamed_and_deleted_only_after_confirming():
 async def test_the_theme_is_remembered_and_a_bad_one_harms_no_other(home):
     (home / "themes").mkdir(parents=True)
     (home / "themes/broken.toml").write_text("dark = 1")
-    async with Cockpit().run_test() as pilot:
+    async with opened(Cockpit()) as pilot:
         await pilot.press("ctrl+p", *"theme: light")
         await see(pilot, "Theme: light", 5)
         await pilot.pause(0.5)
         await pilot.press("enter")
         await pilot.pause(0.2)
-    async with Cockpit().run_test() as pilot:
-        await see(pilot, "Not ready", 5)
+    async with opened(Cockpit()) as pilot:
         assert pilot.app.theme == "light"
 
 
 @pytest.mark.parametrize("size", [(20, 5), (40, 12)])
 async def test_a_tiny_terminal_is_survived(size):
-    async with Cockpit(stored_run("one")).run_test(size=size) as pilot:
+    async with opened(Cockpit(stored_run("one")), size=size) as pilot:
         await pilot.press(*"13452l?", "escape", "l")
         await pilot.resize_terminal(80, 24)
         await see(pilot, "kl 0.2 ", 5)

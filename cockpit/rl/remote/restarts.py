@@ -17,15 +17,12 @@ class ServerIdentity:
 
     def current(self) -> psutil.Process | None:
         """Equal for as long as one process serves the port."""
+        process = self._process  # other threads replace it
         with suppress(psutil.Error):
-            if (
-                self._process
-                and self._process.is_running()
-                and self._process.status() != psutil.STATUS_ZOMBIE
-            ):
-                return self._process
-        self._process = self._find()
-        return self._process
+            if process and process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                return process
+        process = self._process = self._find()
+        return process
 
     def _find(self) -> psutil.Process | None:
         with suppress(psutil.Error):
