@@ -1,3 +1,3 @@
-from cockpit.cli.start import main
+from cockpit.cli.main import main
 
 main()

@@ -7,7 +7,7 @@ from support.reference import job_reference, key_reference
 from support.shell import cockpit
 from typer.main import get_command
 
-from cockpit.cli.main import app
+from cockpit.cli.commands import app
 from cockpit.runs import store
 from cockpit.spec.jobfile import load_job
 

@@ -1,44 +1,36 @@
-"""The `cockpit` command."""
+"""The entry point. The app alone needs no parser and no commands, which spares it their imports."""
 
-from typing import Annotated
+import sys
 
-import typer
-
-from cockpit.cli import chat, checks, doctor, env, export, many, runs, steering, training
-from cockpit.cli.options import Assignments
-from cockpit.cli.output import has_terminal, say
-from cockpit.cli.start import open_app
-from cockpit.errors import InputError
-
-app = typer.Typer(
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for module in (training, steering, checks, runs, many, chat, export, doctor):
-    app.add_typer(module.commands)
-app.add_typer(env.commands, name="env")
+from cockpit.cli.output import has_terminal, tell
+from cockpit.errors import CockpitError
+from cockpit.imports import importing
+from cockpit.runs.folder import Run
+from cockpit.runs.store import live_runs
 
 
-@app.callback(invoke_without_command=True)
-def cockpit(
-    context: typer.Context,
-    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
-) -> None:
-    """Post-train language models from the terminal. With no command, opens the app."""
-    if version:
-        from importlib import metadata
+def main() -> None:
+    try:
+        if len(sys.argv) == 1 and has_terminal():
+            open_app(None)
+        else:
+            with importing():
+                from cockpit.cli.commands import app
+            app(prog_name="cockpit")
+    except CockpitError as error:
+        tell(str(error))
+        sys.exit(error.exit_status)
+    except OSError as error:
+        tell(f"{error.filename or 'cockpit'}: {error.strerror}.")
+        sys.exit(1)
 
-        say(f"cockpit {metadata.version('training-cockpit')}")
-        raise typer.Exit
-    if context.invoked_subcommand is None:
-        raise InputError("The app needs a terminal.", "For the commands, see: cockpit --help")
 
+def open_app(run: Run | None) -> None:
+    with importing():
+        from cockpit.ui.app import Cockpit
 
-@app.command()
-def demo(assignments: Assignments = None) -> None:
-    """Watch a small model learn to route support tickets."""
-    if has_terminal():
-        open_app(training.start_job("demo", assignments, None))
-    else:
-        training.train("demo", assignments)
+    Cockpit(run).run()
+    if live := [run.name for run in live_runs()]:
+        tell(
+            f"Still going: {', '.join(live)}. Come back with: cockpit. Stop one with: cockpit stop {live[-1]}"
+        )

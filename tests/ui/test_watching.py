@@ -78,7 +78,7 @@ def test_the_app_imports_no_torch():
     stored_run("one")
     tour = """
 import sys
-from cockpit.cli.main import app
+from cockpit.cli.commands import app
 from cockpit.ui.app import Cockpit
 
 async def tour(pilot):
