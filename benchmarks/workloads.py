@@ -38,7 +38,6 @@ def sft():
 
 
 def write(workload, folder: Path, steps):
-    """Returns the job, which is also in job.toml."""
     from cockpit.spec.jobfile import as_toml
 
     rows, job = workload()
@@ -47,7 +46,6 @@ def write(workload, folder: Path, steps):
     (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     (folder / "reward.py").write_text(REWARD)
     (folder / "job.toml").write_text(as_toml(job))
-    return job
 
 
 def _grpo(rows, new_tokens):

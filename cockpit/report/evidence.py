@@ -9,7 +9,7 @@ from typing import Any, Self
 from cockpit.files import read_json
 from cockpit.runs.folder import Run
 from cockpit.runs.records import Record
-from cockpit.runs.result import change
+from cockpit.runs.result import change, interval
 from cockpit.runs.summary import Summary, summarize
 
 ALL_TASKS = "all"
@@ -88,7 +88,7 @@ class Evidence:
 
     def trivial_table(self) -> list[list[str]]:
         rows = [
-            [name, f"{rival['score']:.2f}", "{:+.2f} to {:+.2f}".format(*rival["interval"])]
+            [name, f"{rival['score']:.2f}", interval(rival)]
             for name, rival in (self.summary.result or {}).get("trivial", {}).items()
         ]
         return [["trivial policy", "score", "the model's lead (95%)"], *rows] if rows else []

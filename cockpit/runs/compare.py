@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from os.path import commonprefix
 
 from cockpit.files import read_json
-from cockpit.runs.result import change
+from cockpit.runs.result import interval
 from cockpit.runs.summary import Summary
 from cockpit.spec.values import flattened
 from cockpit.text import number, one_line
@@ -45,10 +45,11 @@ def differing(summaries: Sequence[Summary]) -> dict[str, list[str]]:
 
 def ranked(summaries: Sequence[Summary]) -> list[Summary]:
     """By held-out score, the best first. Without one, by the last steps of training, after all others."""
+    by_verdict = _mixes_scores(summaries)
 
     def merit(summary: Summary) -> tuple[int, float]:
         if (result := summary.result) and result["after"] is not None:
-            if _mixes_scores(summaries):
+            if by_verdict:
                 return 2, _VERDICTS.index(result["verdict"])
             return 2, result["after"] * (-1 if result["score"] == "loss" else 1)
         name, value = _training_score(summary)
@@ -68,7 +69,7 @@ def comparison(summaries: Sequence[Summary]) -> list[list[str]]:
                 summary.run.name,
                 result["verdict"] if result and result["after"] is not None else summary.state.status,
                 summary.scores,
-                change(result, briefly=True) if result and result["after"] is not None else "",
+                interval(result) if result and result["after"] is not None else "",
                 "" if value is None else f"{name} {number(value)}",
                 *(values[index] for values in settings.values()),
             ]

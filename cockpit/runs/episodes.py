@@ -65,7 +65,7 @@ def group_of(episode: Record) -> tuple[int, int, str]:
 
 def mentions(episode: Record, text: str) -> bool:
     said = (turn.get(part) or "" for turn in episode["turns"] for part in ("prompt", "completion", "refusal"))
-    return text.casefold() in "\n".join(said).casefold()
+    return not text or text.casefold() in "\n".join(said).casefold()
 
 
 def _of_each_group(pick: Callable[..., Record]) -> Callable[[Iterable[Record]], Iterator[Record]]:

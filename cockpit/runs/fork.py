@@ -53,9 +53,8 @@ def start_fork(parent: Run, step: int, job: Job, name: str | None, now: bool, ag
 
     def fill(run: Run) -> None:
         _inherit(run, parent, step)
-        if step and all(
-            map(is_steered, changed)
-        ):  # otherwise the start is scored again, under the new settings
+        # Otherwise the start is scored again, under the new settings.
+        if step and all(map(is_steered, changed)):
             for moment in ("before", "judge"):
                 if parent.evaluation_file(moment).exists():
                     shutil.copyfile(parent.evaluation_file(moment), run.evaluation_file(moment))

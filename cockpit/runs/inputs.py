@@ -47,12 +47,14 @@ def changed_files(run: Run) -> dict[str, list[str]]:
 
 
 def require_same_inputs(run: Run) -> None:
+    if not run.checkpoints.last_step():
+        return
     changes = [
         f"{', '.join(files)} changed since {run.name} last ran. {_CONSEQUENCES[kind]}"
         for kind, files in changed_files(run).items()
         if files
     ]
-    if changes and run.checkpoints.last_step():
+    if changes:
         raise InputsChanged(" ".join(changes), "To go on all the same, add --yes.")
 
 

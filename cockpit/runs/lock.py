@@ -33,3 +33,11 @@ def hold(folder: Path, remedy: str = "") -> Iterator[int]:
         else:
             raise InputError(f"{folder.name} is running.", remedy)
         yield file.fileno()
+
+
+@contextmanager
+def in_turn(file: Path) -> Iterator[None]:
+    """Waits for whoever else is making a change under the same lock file."""
+    with file.open("ab") as opened:
+        fcntl.flock(opened, fcntl.LOCK_EX)
+        yield

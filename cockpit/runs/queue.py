@@ -1,6 +1,5 @@
 """Which run has which device, and which wait for one. There is no daemon: waiting runs move the queue on."""
 
-import fcntl
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,6 +9,7 @@ from pathlib import Path
 from cockpit.errors import InputError
 from cockpit.files import read_json, write_json
 from cockpit.runs.folder import Run
+from cockpit.runs.lock import in_turn
 from cockpit.runs.store import runs_folder
 
 CPU = f"cpu of {socket.gethostname()}"
@@ -78,8 +78,7 @@ def _advance(tickets: list[Ticket]) -> None:
 
 @contextmanager
 def _editing() -> Iterator[list[Ticket]]:
-    with (runs_folder() / ".queue.lock").open("ab") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with in_turn(runs_folder() / ".queue.lock"):
         tickets = _read()
         before = [dict(vars(ticket)) for ticket in tickets]
         _advance(tickets)

@@ -17,12 +17,14 @@ def result_lines(result: dict[str, Any]) -> list[str]:
     return [verdict(result), f"{start} → {result['after']:.2f}, {change(result)}."]
 
 
-def change(result: dict[str, Any], briefly: bool = False) -> str:
-    low, high = result["interval"]
-    if briefly:
-        return f"{low:+.2f} to {high:+.2f}"
+def change(result: dict[str, Any]) -> str:
     kind = "paired" if result["paired"] else "unpaired"
-    return f"{result['difference']:+.2f} ({kind} 95% interval {low:+.2f} to {high:+.2f})"
+    return f"{result['difference']:+.2f} ({kind} 95% interval {interval(result)})"
+
+
+def interval(result: dict[str, Any]) -> str:
+    low, high = result["interval"]
+    return f"{low:+.2f} to {high:+.2f}"
 
 
 def verdict(result: dict[str, Any]) -> str:

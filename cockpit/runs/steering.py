@@ -1,12 +1,12 @@
 """Changing a run's settings. They go into its job file, which its trainer reads before each step."""
 
-import fcntl
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 
 from cockpit.errors import InputError
 from cockpit.files import write_atomically
 from cockpit.runs.folder import Run
+from cockpit.runs.lock import in_turn
 from cockpit.runs.state import Status
 from cockpit.spec.job import Job
 from cockpit.spec.jobfile import as_toml
@@ -57,9 +57,6 @@ def write_job(run: Run, job: Job) -> None:
     write_atomically(run.job_file, as_toml(job.as_values()))
 
 
-@contextmanager
-def editing(run: Run) -> Iterator[None]:
+def editing(run: Run) -> AbstractContextManager[None]:
     """So that, of two changes made at once, neither is lost."""
-    with (run.folder / ".job.lock").open("ab") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
+    return in_turn(run.folder / ".job.lock")

@@ -4,7 +4,6 @@ import time
 from collections.abc import Sequence
 
 from cockpit.rl.episode import Episode
-from cockpit.runs.events import Alert
 from cockpit.runs.extremes import record_extremes
 from cockpit.runs.folder import Run
 from cockpit.text import number
@@ -22,8 +21,7 @@ def record_episodes(run: Run, step: int, episodes: Sequence[Episode]) -> None:
 
 def record_step(
     reporter: Reporter, watchman: Watchman, step: int, metrics: dict[str, float], seconds_per_step: float
-) -> list[Alert]:
-    """Returns the faults that show at this step."""
+) -> None:
     own = {"step": step, "time": time.time()}
     record = own | metrics | watchman.meter.take() | own
     reporter.run.metrics.append([record])
@@ -31,4 +29,4 @@ def record_step(
     progress = step / (reporter.state.total_steps or step or 1)
     reporter.update(step=step, progress=progress, seconds_per_step=seconds_per_step, activity="")
     reporter.log(f"step {step}  " + "  ".join(f"{n} {number(metrics[n])}" for n in _LOGGED if n in metrics))
-    return watchman.observe(record)
+    watchman.observe(record)

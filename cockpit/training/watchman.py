@@ -39,7 +39,7 @@ class Watchman:
         self._quiet_steps = {a.kind: 0 for a in events.alerts_in(list(run.events.read())) if a.active}
         """Of each standing alert: for how many steps its fault has not shown."""
 
-    def observe(self, record: Record) -> list[Alert]:
+    def observe(self, record: Record) -> None:
         self.seen.add(record)
         found = {alert.kind: alert for alert in diagnose(self.seen)}
         for kind in self._quiet_steps.keys() - found.keys():
@@ -48,7 +48,6 @@ class Watchman:
                 self._clear(kind, record["step"])
         for alert in found.values():
             self.tell(alert, record["step"])
-        return list(found.values())
 
     def tell(self, alert: Alert, step: int) -> None:
         """Once, for as long as the fault lasts."""

@@ -13,7 +13,7 @@ from cockpit.imports import importing
 from cockpit.settings import check_settings_known, config_file, remember, setting
 from cockpit.ui.dialogs import Notice
 from cockpit.ui.keys import check_names, described, key_list, own_keys, scoped
-from cockpit.ui.pane import showing_errors
+from cockpit.ui.pane import next_after, showing_errors
 from cockpit.ui.themes import DEFAULT_THEME, load_palettes
 
 # By name, since each is imported only when it is first shown.
@@ -107,8 +107,7 @@ class BaseApp(App[None]):
         self.push_screen(Notice("Keys", key_list(self, self.every_binding(), scopes)))
 
     def action_next_theme(self) -> None:
-        names = list(self.palettes)
-        self.theme = names[(names.index(self.theme) + 1) % len(names)]
+        self.theme = next_after(self.theme, self.palettes)
 
     def _theme_chosen(self, name: str) -> None:
         with showing_errors(self):

@@ -1,6 +1,6 @@
 """What the panes share: their base class, their messages, and text that stays text."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -33,6 +33,12 @@ def styled(*parts: str | tuple[str, str]) -> Content:
     """Text, or text and its style. Nothing in it is read as markup or as an escape code."""
     pairs = ((part, "") if isinstance(part, str) else part for part in parts)
     return Content.assemble(*((plain(text).expandtabs(4), style) for text, style in pairs))
+
+
+def next_after(current: str, names: Iterable[str]) -> str:
+    """For a key that steps through choices, and starts again after the last."""
+    choices = list(names)
+    return choices[(choices.index(current) + 1) % len(choices)]
 
 
 def put(widget: Static, content: Content, resizes: bool = False) -> None:

@@ -28,7 +28,7 @@ from cockpit.ui.charts.plot import Line
 from cockpit.ui.charts.view import View
 from cockpit.ui.dialogs import Pick
 from cockpit.ui.keys import scoped
-from cockpit.ui.pane import showing_errors
+from cockpit.ui.pane import next_after, showing_errors
 from cockpit.ui.themes import palette_of
 
 _SMOOTHINGS = {"light": 0.06, "strong": 0.2, "off": 0.0}
@@ -162,8 +162,7 @@ class Deck(Grid, can_focus=True):
         self._look(self.view)
 
     def action_smoothing(self) -> None:
-        names = list(_SMOOTHINGS)
-        self._smoothing = names[(names.index(self._smoothing) + 1) % len(names)]
+        self._smoothing = next_after(self._smoothing, _SMOOTHINGS)
         self._update()
 
     def action_solo(self) -> None:

@@ -72,5 +72,6 @@ def _guessed_layout(known: Collection[str]) -> list[Slot]:
         )
 
     names = [n for n in known if n not in _BOOKKEEPING and not n.startswith(("_", "system/"))] or list(known)
-    chosen = sorted((n for n in names if n.removeprefix("eval_") not in set(names) - {n}), key=rank)[:6]
+    companions = {f"eval_{name}" for name in names}
+    chosen = sorted((name for name in names if name not in companions), key=rank)[:6]
     return [Slot((name, f"eval_{name}")) for name in chosen] or [Slot(("loss",))]

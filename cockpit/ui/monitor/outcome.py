@@ -14,7 +14,7 @@ from textual.widgets import Static
 from cockpit.errors import CockpitError
 from cockpit.report.evidence import Evidence
 from cockpit.runs.folder import Run
-from cockpit.runs.result import result_lines
+from cockpit.runs.result import interval, result_lines
 from cockpit.runs.series import Series
 from cockpit.text import number, one_line
 from cockpit.ui.charts.chart import Chart, Mark, Picture
@@ -88,13 +88,12 @@ def _tasks(evidence: Evidence) -> Content:
 
     lines = [styled((f"{'':<20}{'before':<19}{'after':<19}change, 95%", MUTED))]
     for task, row in rows.items():
-        interval = "{:+.2f} to {:+.2f}".format(*row["interval"])
         lines.append(
             styled(
                 f"{one_line(task, 19):<20}",
                 (bar(row["before"]), MUTED),
                 (bar(row["after"]), "$primary"),
-                interval,
+                interval(row),
             )
         )
     lines += [styled((f"{name:<39}{bar(rival['score'])}", "$warning")) for name, rival in trivial.items()]

@@ -15,7 +15,7 @@ from cockpit.text import one_line
 from cockpit.ui.clipboard import copy
 from cockpit.ui.dialogs import Ask, Notice
 from cockpit.ui.keys import scoped
-from cockpit.ui.pane import MUTED, OpenChat, Pane, put, styled
+from cockpit.ui.pane import MUTED, OpenChat, Pane, next_after, put, styled
 from cockpit.ui.rollouts import cards
 from cockpit.ui.rollouts.pages import Listing, Page, read_page
 from cockpit.ui.rows import Rows
@@ -95,10 +95,10 @@ class RolloutsPane(Pane):
         self._descend(Page(moment=moment))
 
     def action_only(self) -> None:
-        self._show(replace(self._page, only=_after(self._page.only, list(FILTERS))))
+        self._show(replace(self._page, only=next_after(self._page.only, FILTERS)))
 
     def action_sort(self) -> None:
-        self._show(replace(self._page, order=_after(self._page.order, list(ORDERS))))
+        self._show(replace(self._page, order=next_after(self._page.order, ORDERS)))
 
     def action_search(self) -> None:
         question = Ask("Search every step", self._page.search, "In prompts, completions and refusals.", str)
@@ -214,7 +214,3 @@ class RolloutsPane(Pane):
                 box.border_title = cards.card_title(group[shown[place]])
                 box.set_class(shown[place] == own, "chosen")
                 put(box, cards.card(group[shown[place]].episode))
-
-
-def _after(current: str, names: list[str]) -> str:
-    return names[(names.index(current) + 1) % len(names)]
