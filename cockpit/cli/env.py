@@ -46,8 +46,8 @@ def play(
 ) -> None:
     """Play an episode yourself, seeing what the model would see. Ctrl-D gives up."""
     from cockpit.preflight.env_probe import trial_world
-    from cockpit.rl.envs.game import Game, Start
-    from cockpit.rl.episode import Turn
+    from cockpit.rollouts.episode import Turn
+    from cockpit.rollouts.game import Game, Start
 
     env = _load(target, assignments or [])
     if task is not None and task not in env.task_arguments:

@@ -11,7 +11,7 @@ from pathlib import Path
 from cockpit.children import end_with_owner, private_output
 from cockpit.export.order import Form, Order
 from cockpit.imports import importing
-from cockpit.modeling.failures import explain
+from cockpit.models.failures import explain
 
 
 def main(order: Order, scratch: Path) -> None:

@@ -10,7 +10,7 @@ from cockpit.export.outcome import Outcome
 from cockpit.export.privacy import base_name, public_name
 from cockpit.export.source import Source
 from cockpit.files import read_json
-from cockpit.modeling.loading import model_class
+from cockpit.models.loading import model_class
 from cockpit.runs.checkpoints import step_of
 from cockpit.runs.events import caption
 from cockpit.runs.records import Records

@@ -14,7 +14,7 @@ from cockpit.export.order import Form, Order, check_target, trained_weights
 from cockpit.export.privacy import drop_local_paths
 from cockpit.export.source import Source
 from cockpit.files import link_folder
-from cockpit.modeling.hub import push_folder
+from cockpit.models.hub import push_folder
 from cockpit.runs.weights import TRAINING_STATE, Weights
 
 _WRITERS = {Form.ADAPTER: write_adapter, Form.MERGED: write_merged, Form.GGUF: write_gguf}

@@ -7,7 +7,7 @@ from cockpit.export.merging import merged_model
 from cockpit.export.outcome import Outcome
 from cockpit.export.reloading import compare_merged
 from cockpit.export.source import Source, Status, free_memory
-from cockpit.modeling.precision import DTYPES
+from cockpit.models.precision import DTYPES
 from cockpit.text import number
 
 

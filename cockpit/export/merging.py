@@ -9,8 +9,8 @@ from peft.tuners.lora import LoraLayer
 from torch.nn.utils import parameters_to_vector
 
 from cockpit.export.source import Source
-from cockpit.modeling.loading import is_quantized, load_model
-from cockpit.modeling.precision import DTYPES, choose_precision
+from cockpit.models.loading import is_quantized, load_model
+from cockpit.models.precision import DTYPES, choose_precision
 
 _CPU = torch.device("cpu")
 

@@ -8,7 +8,7 @@ from itertools import cycle
 from typing import Self
 
 from cockpit.errors import CockpitError
-from cockpit.modeling.chat_format import ChatFormat
+from cockpit.models.chat_format import ChatFormat
 
 _MARK = "COCKPITMARK"
 

@@ -29,7 +29,7 @@ class Order:
         check_form(self.model, self.form)
         check_target(self.target)
         if self.repo is not None:
-            from cockpit.modeling.hub import check_push
+            from cockpit.models.hub import check_push
 
             check_push(self.repo)
         elif self.public:

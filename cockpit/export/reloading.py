@@ -8,8 +8,8 @@ from peft import PeftModel
 
 from cockpit.export.outcome import Comparison
 from cockpit.export.source import Source, free_memory
-from cockpit.modeling.loading import load_model, model_class
-from cockpit.modeling.precision import DTYPES, choose_precision, device
+from cockpit.models.loading import load_model, model_class
+from cockpit.models.precision import DTYPES, choose_precision, device
 
 
 def compare_merged(folder: Path, source: Source) -> Comparison:

@@ -11,9 +11,9 @@ import torch
 from cockpit.errors import CockpitError
 from cockpit.export.prompts import sample_prompts
 from cockpit.inference.speaker import Speaker
-from cockpit.modeling.chat_format import ChatFormat
-from cockpit.modeling.download import fetch
-from cockpit.modeling.generation import Sampling, generate_padded
+from cockpit.models.chat_format import ChatFormat
+from cockpit.models.download import fetch
+from cockpit.models.generation import Sampling, generate_padded
 from cockpit.runs.checkpoints import step_of
 from cockpit.runs.folder import Run
 from cockpit.runs.weights import Weights

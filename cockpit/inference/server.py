@@ -13,8 +13,8 @@ from typing import Any
 
 from cockpit.children import private_output
 from cockpit.imports import importing
-from cockpit.modeling.download import fetch
-from cockpit.modeling.failures import explain
+from cockpit.models.download import fetch
+from cockpit.models.failures import explain
 from cockpit.runs.weights import find_weights
 
 

@@ -10,12 +10,12 @@ from peft import PeftModel
 
 from cockpit.data.rows import Message
 from cockpit.errors import CockpitError, InputError
-from cockpit.modeling.chat_format import ChatFormat
-from cockpit.modeling.download import fetch
-from cockpit.modeling.generation import Sampling, generate_padded
-from cockpit.modeling.images import encode_with_images
-from cockpit.modeling.loading import load_model
-from cockpit.modeling.precision import DTYPES, choose_precision, device
+from cockpit.models.chat_format import ChatFormat
+from cockpit.models.download import fetch
+from cockpit.models.generation import Sampling, generate_padded
+from cockpit.models.images import encode_with_images
+from cockpit.models.loading import load_model
+from cockpit.models.precision import DTYPES, choose_precision, device
 from cockpit.runs.weights import Weights, start_of
 
 

@@ -14,8 +14,8 @@ from cockpit.data.sources import has_card
 from cockpit.data.user_code import check_defined
 from cockpit.errors import InputError, suggest
 from cockpit.preflight.env_settings import check_settings
-from cockpit.rl.rewards.builtin import AgainstColumn
-from cockpit.rl.rewards.catalog import check_reward
+from cockpit.rewards.builtin import AgainstColumn
+from cockpit.rewards.catalog import check_reward
 from cockpit.runs import launch, queue, store
 from cockpit.runs.folder import Run
 from cockpit.runs.fork import forked_job, start_fork

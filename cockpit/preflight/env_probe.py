@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from cockpit.envs.opening import open_world
+from cockpit.envs.remarks import remarks
+from cockpit.envs.world import NONSENSE, World
 from cockpit.preflight.child import serve
 from cockpit.preflight.env_settings import check_settings
-from cockpit.rl.envs.game import Game, Start
-from cockpit.rl.envs.opening import open_world
-from cockpit.rl.envs.remarks import remarks
-from cockpit.rl.envs.world import NONSENSE, World
-from cockpit.rl.episode import Turn
+from cockpit.rollouts.episode import Turn
+from cockpit.rollouts.game import Game, Start
 from cockpit.spec.env import Env
 
 

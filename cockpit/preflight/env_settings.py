@@ -13,9 +13,9 @@ def check_settings(env: Env) -> list[str]:
     # Imported here, as these take a while and most jobs have no environment.
     from jsonschema import Draft202012Validator, SchemaError
 
-    from cockpit.rl.envs.prompting import check_templates
-    from cockpit.rl.envs.python import CLASS_NAME
-    from cockpit.rl.remote.connection import headers_of
+    from cockpit.envs.prompting import check_templates
+    from cockpit.envs.python import CLASS_NAME
+    from cockpit.envs.remote.connection import headers_of
 
     check_templates(env)
     headers_of(env)

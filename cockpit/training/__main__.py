@@ -8,12 +8,12 @@ from importlib import import_module
 from pathlib import Path
 
 from cockpit.diagnosis.rules import not_finite
+from cockpit.envs.opening import open_world
 from cockpit.errors import NotFinite, Paused
 from cockpit.imports import importing
-from cockpit.modeling.download import fetch
-from cockpit.modeling.failures import explain
-from cockpit.modeling.hub import check_push
-from cockpit.rl.envs.opening import open_world
+from cockpit.models.download import fetch
+from cockpit.models.failures import explain
+from cockpit.models.hub import check_push
 from cockpit.runs import controls
 from cockpit.runs.controls import requested_end
 from cockpit.runs.events import Alert

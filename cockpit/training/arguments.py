@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from cockpit.errors import InputError, suggest
-from cockpit.modeling.precision import device
+from cockpit.models.precision import device
 from cockpit.text import one_line
 from cockpit.training.objectives.base import Objective
 from cockpit.training.trl_trainer import trl_class

@@ -10,8 +10,8 @@ from transformers import set_seed
 from transformers.utils.logging import disable_progress_bar
 
 from cockpit.errors import CockpitError
-from cockpit.modeling.chat_format import ChatFormat
-from cockpit.modeling.precision import choose_precision, device
+from cockpit.models.chat_format import ChatFormat
+from cockpit.models.precision import choose_precision, device
 from cockpit.runs.weights import Weights
 from cockpit.spec.job import Job
 from cockpit.training.arguments import trl_config

@@ -11,7 +11,7 @@ from transformers import TrainerCallback
 
 from cockpit.diagnosis.rules import not_finite
 from cockpit.errors import NotFinite
-from cockpit.modeling.precision import peak_memory
+from cockpit.models.precision import peak_memory
 from cockpit.runs import controls
 from cockpit.runs.controls import Request, requested_end
 from cockpit.runs.state import Phase, Status

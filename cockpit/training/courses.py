@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from cockpit.data.row_set import RowSet
 from cockpit.data.rows import conversation
-from cockpit.modeling.examples import Encoder, Example
-from cockpit.modeling.masking import Tokens
-from cockpit.rl.advantages import batch_metrics
-from cockpit.rl.episode import Episode, Turn
-from cockpit.rl.task import Progress, Task
+from cockpit.models.examples import Encoder, Example
+from cockpit.models.masking import Tokens
+from cockpit.rollouts.advantages import batch_metrics
+from cockpit.rollouts.episode import Episode, Turn
+from cockpit.rollouts.task import Progress, Task
 from cockpit.spec.job import Job
 
 if TYPE_CHECKING:

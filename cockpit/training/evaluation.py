@@ -9,10 +9,10 @@ from transformers import set_seed
 
 from cockpit.data.seeds import derived_seed, digest
 from cockpit.diagnosis.seen import Seen
+from cockpit.evaluation.comparison import compare
 from cockpit.files import read_json, write_json
-from cockpit.rl.comparison import compare
-from cockpit.rl.episode import Episode
-from cockpit.rl.task import Progress
+from cockpit.rollouts.episode import Episode
+from cockpit.rollouts.task import Progress
 from cockpit.runs.inputs import code_files
 from cockpit.runs.launch import RESUME_KEYS
 from cockpit.runs.records import jsonable

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from cockpit.children import end_with_owner
 from cockpit.imports import importing
-from cockpit.modeling.download import fetch
-from cockpit.modeling.failures import explain
+from cockpit.models.download import fetch
+from cockpit.models.failures import explain
 from cockpit.runs.folder import Run
 from cockpit.runs.followers import meeting_folder
 from cockpit.runs.weights import start_of

@@ -8,9 +8,9 @@ import torch
 from peft import LoraConfig, PeftModel, get_peft_model
 
 from cockpit.errors import CockpitError
-from cockpit.modeling.chat_format import ChatFormat
-from cockpit.modeling.loading import is_quantized, load_model
-from cockpit.modeling.precision import DTYPES, device
+from cockpit.models.chat_format import ChatFormat
+from cockpit.models.loading import is_quantized, load_model
+from cockpit.models.precision import DTYPES, device
 from cockpit.runs.weights import Weights
 from cockpit.spec.job import Job
 from cockpit.training.unsloth_backend import unsloth_model

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from cockpit.errors import CockpitError
-from cockpit.modeling.hub import push_folder
+from cockpit.models.hub import push_folder
 from cockpit.runs.state import Phase
 from cockpit.runs.weights import TRAINING_STATE
 from cockpit.spec.job import Job

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 
 from cockpit.data.rows import Message
-from cockpit.modeling.chat_format import ChatFormat, Tools
-from cockpit.modeling.failures import is_out_of_memory
-from cockpit.modeling.generation import Sampling, generate
-from cockpit.modeling.precision import autocast
-from cockpit.modeling.prefix_tree import why_not_shared
-from cockpit.rl.episode import Turn
+from cockpit.models.chat_format import ChatFormat, Tools
+from cockpit.models.failures import is_out_of_memory
+from cockpit.models.generation import Sampling, generate
+from cockpit.models.precision import autocast
+from cockpit.models.prefix_tree import why_not_shared
+from cockpit.rollouts.episode import Turn
 from cockpit.spec.job import Job
 from cockpit.training.team import Team
 

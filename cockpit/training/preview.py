@@ -12,11 +12,11 @@ from cockpit.data.row_set import RowSet
 from cockpit.data.rows import Message
 from cockpit.data.sources import has_card
 from cockpit.data.split import write_split
-from cockpit.modeling.chat_format import ChatFormat
-from cockpit.modeling.download import fetch, has_weights
-from cockpit.modeling.examples import Encoder
-from cockpit.modeling.loading import is_quantized, model_class
-from cockpit.modeling.prefix_tree import why_not_shared
+from cockpit.models.chat_format import ChatFormat
+from cockpit.models.download import fetch, has_weights
+from cockpit.models.examples import Encoder
+from cockpit.models.loading import is_quantized, model_class
+from cockpit.models.prefix_tree import why_not_shared
 from cockpit.runs.weights import find_weights
 from cockpit.spec.job import Job
 from cockpit.spec.memory import Shape

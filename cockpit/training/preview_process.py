@@ -10,8 +10,8 @@ from typing import Any
 from cockpit.data.reading import read_rows
 from cockpit.data.split import Unfit
 from cockpit.imports import importing
-from cockpit.modeling.download import fetch
-from cockpit.modeling.failures import explain
+from cockpit.models.download import fetch
+from cockpit.models.failures import explain
 from cockpit.preflight.child import serve
 from cockpit.preflight.env_probe import trial_world
 from cockpit.runs.weights import find_weights
@@ -46,8 +46,8 @@ def _rows(data: Data, model: str) -> Iterator[dict[str, Any]]:
     weights = find_weights(model)
     base = fetch(weights, lambda _: None, with_weights=False)
     with importing():
-        from cockpit.modeling.chat_format import ChatFormat
-        from cockpit.modeling.examples import Encoder
+        from cockpit.models.chat_format import ChatFormat
+        from cockpit.models.examples import Encoder
 
     encoder = Encoder(ChatFormat.load(base, weights.adapter, weights.trusts_code), None, 10**9)
     for _, row in read_rows(data, None):

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 
-from cockpit.rl.episode import Episode
+from cockpit.rollouts.episode import Episode
 from cockpit.runs.extremes import record_extremes
 from cockpit.runs.folder import Run
 from cockpit.text import number

@@ -12,10 +12,10 @@ from typing import Any
 
 import torch
 
+from cockpit.envs.world import World
 from cockpit.errors import NotFinite
 from cockpit.files import link_folder, read_json, write_json
-from cockpit.modeling.precision import device
-from cockpit.rl.envs.world import World
+from cockpit.models.precision import device
 from cockpit.runs.followers import meeting_folder
 from cockpit.runs.state import Phase, Status
 from cockpit.runs.weights import TRAINING_STATE, start_of

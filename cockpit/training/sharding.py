@@ -6,7 +6,7 @@ from torch.distributed.checkpoint import state_dict as states
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FSDPModule, fully_shard
 
-from cockpit.modeling.precision import device
+from cockpit.models.precision import device
 
 _WHOLE = states.StateDictOptions(full_state_dict=True, cpu_offload=True)
 

@@ -5,13 +5,13 @@ from itertools import takewhile
 
 from cockpit.data.row_set import RowSet
 from cockpit.data.split import write_split
-from cockpit.modeling.chat_format import ChatFormat
-from cockpit.modeling.examples import Encoder
-from cockpit.rl.envs.arena import Arena
-from cockpit.rl.envs.task import EnvironmentTask
-from cockpit.rl.envs.world import World
-from cockpit.rl.prompt_task import PromptTask
-from cockpit.rl.rewards.scorer import Scorer
+from cockpit.envs.world import World
+from cockpit.models.chat_format import ChatFormat
+from cockpit.models.examples import Encoder
+from cockpit.rollouts.arena import Arena
+from cockpit.rollouts.environment_task import EnvironmentTask
+from cockpit.rollouts.prompt_task import PromptTask
+from cockpit.rollouts.scorer import Scorer
 from cockpit.spec.job import Job
 from cockpit.training.courses import Course, EpisodeCourse, RowCourse
 from cockpit.training.reporter import Reporter

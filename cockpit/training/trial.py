@@ -8,8 +8,8 @@ from typing import Any
 
 from transformers import set_seed
 
-from cockpit.rl.envs.world import World
-from cockpit.rl.episode import Episode
+from cockpit.envs.world import World
+from cockpit.rollouts.episode import Episode
 from cockpit.runs.folder import Run
 from cockpit.runs.weights import Weights
 from cockpit.spec.job import Job

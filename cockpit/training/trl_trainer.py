@@ -17,12 +17,12 @@ from transformers import PrinterCallback, Trainer, set_seed
 from trl.trainer.utils import use_adapter
 
 from cockpit.data.seeds import derived_seed
-from cockpit.modeling.failures import is_out_of_memory
-from cockpit.modeling.loading import model_class
-from cockpit.modeling.logprobs import Sample, completion_logprobs
-from cockpit.modeling.masking import Tokens
-from cockpit.modeling.precision import autocast
-from cockpit.rl.task import Progress
+from cockpit.models.failures import is_out_of_memory
+from cockpit.models.loading import model_class
+from cockpit.models.logprobs import Sample, completion_logprobs
+from cockpit.models.masking import Tokens
+from cockpit.models.precision import autocast
+from cockpit.rollouts.task import Progress
 from cockpit.spec.steering import steer_job
 from cockpit.training import sharding
 from cockpit.training.courses import Course

@@ -5,8 +5,8 @@ from typing import Any
 
 from peft import PeftModel
 
-from cockpit.modeling.chat_format import ChatFormat
-from cockpit.modeling.precision import DTYPES
+from cockpit.models.chat_format import ChatFormat
+from cockpit.models.precision import DTYPES
 from cockpit.spec.job import Job
 
 

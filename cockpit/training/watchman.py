@@ -21,8 +21,8 @@ from cockpit.training.reporter import Reporter
 _QUIET_STEPS_TO_CLEAR = 5
 _SECONDS_BETWEEN_LOOKS = 1
 _PLACES = {
-    "rl/rewards/scorer.py": "a reward function",
-    "rl/envs/arena.py": "the environment",
+    "rollouts/scorer.py": "a reward function",
+    "rollouts/arena.py": "the environment",
     "training/policy.py": "sampling",
     "training/objectives/": "the update",
     "training/team.py": "a wait for the other processes",

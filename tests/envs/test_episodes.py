@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from support.playing import DOWN, NONSENSE, UP, play, world_of
 from support.servers import Game as ServedGame
 
+from cockpit.envs.actions import Unparsable, find_object
+from cockpit.envs.prompting import fitted
 from cockpit.errors import CockpitError, InputError
-from cockpit.rl.envs.actions import Unparsable, find_object
-from cockpit.rl.envs.curriculum import Curriculum
-from cockpit.rl.envs.game import Game, Start
-from cockpit.rl.envs.prompting import fitted
-from cockpit.rl.episode import Turn
+from cockpit.rollouts.curriculum import Curriculum
+from cockpit.rollouts.episode import Turn
+from cockpit.rollouts.game import Game, Start
 from cockpit.spec.env import Env, Stage
 from cockpit.spec.profiles import resolve_env
 

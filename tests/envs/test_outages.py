@@ -88,7 +88,7 @@ def test_a_server_that_dies_at_once_is_quoted():
 
 def test_a_server_that_listens_beyond_loopback_is_ended(monkeypatch):
     # The server really binds loopback; the guard is told that this address is public.
-    monkeypatch.setattr("cockpit.rl.remote.managed.is_loopback", lambda address: False)
+    monkeypatch.setattr("cockpit.envs.remote.managed.is_loopback", lambda address: False)
     with pytest.raises(CockpitError, match="open to the network"):
         world_of(command=COMMAND).__enter__()
     assert server_processes() == []

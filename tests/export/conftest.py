@@ -35,8 +35,8 @@ def make_run():
     import torch
     from peft import LoraConfig, get_peft_model
 
-    from cockpit.modeling.chat_format import ChatFormat
-    from cockpit.modeling.loading import model_class
+    from cockpit.models.chat_format import ChatFormat
+    from cockpit.models.loading import model_class
 
     def make_run(base, tuning="lora", modules="all-linear", size=0.05, system="be brief"):
         run = store.create_run("made", "")

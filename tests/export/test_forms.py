@@ -12,8 +12,8 @@ from cockpit.errors import CockpitError, InputError
 from cockpit.export.prompts import QUESTIONS, sample_prompts
 from cockpit.files import read_json
 from cockpit.inference.speaker import Speaker
-from cockpit.modeling.chat_format import ChatFormat
-from cockpit.modeling.loading import load_model
+from cockpit.models.chat_format import ChatFormat
+from cockpit.models.loading import load_model
 from cockpit.runs import lock
 from cockpit.runs.records import Records
 from cockpit.runs.weights import find_weights

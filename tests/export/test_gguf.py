@@ -7,8 +7,8 @@ from support.tiny import TEMPLATE, random_model, tiny_tokenizer
 from cockpit.errors import CockpitError
 from cockpit.export import llama_cpp
 from cockpit.export.modelfile import Turns, modelfile
-from cockpit.modeling.chat_format import ChatFormat
-from cockpit.modeling.templates import PLAIN
+from cockpit.models.chat_format import ChatFormat
+from cockpit.models.templates import PLAIN
 
 MISSING = [name for name in (llama_cpp.CONVERTER, llama_cpp.RUNNER) if not llama_cpp.find(name)]
 

@@ -3,7 +3,7 @@ from huggingface_hub import constants
 from support.hub import TOKEN, Repo
 
 from cockpit.errors import CockpitError, InputError
-from cockpit.modeling.hub import push_folder
+from cockpit.models.hub import push_folder
 
 
 @pytest.fixture

@@ -167,7 +167,7 @@ async def test_a_run_deleted_while_it_is_watched():
 
 
 def test_a_cached_model_needs_no_network(tiny, tmp_path, monkeypatch):
-    from cockpit.modeling.download import fetch
+    from cockpit.models.download import fetch
     from cockpit.runs.weights import Weights
 
     cached = tmp_path / "hub/models--org--small"

@@ -3,8 +3,8 @@
 import math
 import os
 
+from cockpit.evaluation.comparison import compare
 from cockpit.files import write_json
-from cockpit.rl.comparison import compare
 from cockpit.runs import store
 from cockpit.runs.state import State, Status
 

@@ -4,10 +4,10 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from cockpit.rl.envs.arena import Arena
-from cockpit.rl.envs.game import Start
-from cockpit.rl.envs.opening import open_world
-from cockpit.rl.episode import Turn
+from cockpit.envs.opening import open_world
+from cockpit.rollouts.arena import Arena
+from cockpit.rollouts.episode import Turn
+from cockpit.rollouts.game import Start
 from cockpit.spec.env import Env
 from cockpit.spec.profiles import resolve_env
 

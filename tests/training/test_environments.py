@@ -12,10 +12,10 @@ from support.playing import world_of
 from support.shell import cockpit, column, show, wait_for
 from support.trainer import gradient_error, moved_trainer, plain_grpo_loss, train_here
 
-from cockpit.rl.advantages import assign_advantages
-from cockpit.rl.envs.arena import Arena
-from cockpit.rl.envs.task import EnvironmentTask
-from cockpit.rl.remote.managed import free_url
+from cockpit.envs.remote.managed import free_url
+from cockpit.rollouts.advantages import assign_advantages
+from cockpit.rollouts.arena import Arena
+from cockpit.rollouts.environment_task import EnvironmentTask
 from cockpit.runs import store
 
 JOB = """

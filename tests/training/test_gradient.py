@@ -12,9 +12,9 @@ from support.trainer import (
     turn_logprobs,
 )
 
-from cockpit.modeling.examples import Encoder
-from cockpit.rl.advantages import assign_advantages
-from cockpit.rl.episode import Episode
+from cockpit.models.examples import Encoder
+from cockpit.rollouts.advantages import assign_advantages
+from cockpit.rollouts.episode import Episode
 
 
 @pytest.mark.parametrize(

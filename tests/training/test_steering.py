@@ -8,7 +8,7 @@ from support.trainer import during_steps, fork_here, resume_here, train_here
 
 from cockpit.errors import InputError
 from cockpit.files import read_json
-from cockpit.modeling.generation import Sampling
+from cockpit.models.generation import Sampling
 from cockpit.runs import controls, store
 from cockpit.runs.steering import steer
 from cockpit.runs.weights import find_weights

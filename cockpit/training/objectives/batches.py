@@ -6,7 +6,7 @@ from typing import TypeVar
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from cockpit.modeling.masking import Tokens
+from cockpit.models.masking import Tokens
 
 Item = TypeVar("Item")
 

@@ -1,7 +1,7 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from cockpit.modeling.examples import Example
+from cockpit.models.examples import Example
 from cockpit.training.objectives.base import Objective, Pass
 from cockpit.training.objectives.batches import in_passes
 

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from cockpit.modeling.logprobs import Sample, micro_batches
-from cockpit.rl.advantages import assign_advantages
-from cockpit.rl.episode import Episode, Turn
+from cockpit.models.logprobs import Sample, micro_batches
+from cockpit.rollouts.advantages import assign_advantages
+from cockpit.rollouts.episode import Episode, Turn
 from cockpit.training.objectives.base import Objective, Pass
 
 if TYPE_CHECKING:

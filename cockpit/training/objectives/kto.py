@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from cockpit.modeling.examples import Example
-from cockpit.modeling.masking import Tokens
+from cockpit.models.examples import Example
+from cockpit.models.masking import Tokens
 from cockpit.training.objectives.base import Pass
 from cockpit.training.objectives.batches import in_passes
 from cockpit.training.objectives.dpo import Dpo, agreement

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from cockpit.rl.episode import Episode
+from cockpit.rollouts.episode import Episode
 from cockpit.training.objectives.base import Pass
 from cockpit.training.objectives.grpo import Grpo, turn_batches
 

@@ -3,8 +3,8 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from cockpit.modeling.examples import Example
-from cockpit.modeling.masking import Tokens
+from cockpit.models.examples import Example
+from cockpit.models.masking import Tokens
 from cockpit.training.objectives.base import Objective, Pass
 from cockpit.training.objectives.batches import in_passes
 

@@ -8,7 +8,7 @@ from textual.binding import Binding
 from textual.widgets import Input, OptionList, Static
 
 from cockpit.errors import InputError
-from cockpit.rl.rewards.catalog import BUILTINS, check_reward
+from cockpit.rewards.catalog import BUILTINS, check_reward
 from cockpit.spec.job import Reward
 from cockpit.spec.paths import anchor_paths
 from cockpit.spec.table import validate

@@ -1,0 +1,1 @@
+"""Environments: their interface, Python and remote ones, and probing them."""

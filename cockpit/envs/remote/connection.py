@@ -1,0 +1,104 @@
+"""What every request to one server shares: its address, headers, pacing and limits."""
+
+import json
+import os
+import threading
+import time
+from string import Template
+from typing import Any
+from urllib.parse import urlsplit
+
+import httpx
+
+from cockpit.envs.interface import Outage
+from cockpit.errors import InputError
+from cockpit.files import MAX_DEPTH, is_too_deep
+from cockpit.spec.env import Env
+from cockpit.spec.profiles import is_loopback
+
+MAX_REPLY_BYTES = 16_000_000
+
+
+def headers_of(env: Env) -> dict[str, str]:
+    try:
+        headers = {name: Template(text).substitute(os.environ).strip() for name, text in env.headers.items()}
+    except (KeyError, ValueError) as error:
+        raise InputError(
+            f"env.headers needs the variable {error}, which is not set.", key="env.headers"
+        ) from None
+    for name, value in headers.items():
+        if not (value.isascii() and value.isprintable()):
+            raise InputError(
+                f"The header {name} holds characters that HTTP does not allow.", key="env.headers"
+            )
+    return headers
+
+
+class Connection:
+    def __init__(self, env: Env, url: str) -> None:
+        self.env, self.url, self.headers = env, url, headers_of(env)
+        self.is_local = is_loopback(urlsplit(url).hostname)
+        variables = (name for text in env.headers.values() for name in Template(text).get_identifiers())
+        self._secrets = [secret for name in variables if len(secret := os.environ[name].strip()) >= 6]
+        # Without keep-alive, a step never meets a connection that the server is just closing.
+        limits = httpx.Limits(max_keepalive_connections=0 if self.is_local else None, keepalive_expiry=2)
+        self._client = httpx.Client(
+            headers=self.headers, timeout=env.timeout, limits=limits, trust_env=not self.is_local
+        )
+        self._turn = threading.Lock()
+        self._last_request = 0.0
+
+    def wait_for_turn(self) -> None:
+        with self._turn:
+            time.sleep(max(self._last_request + self.env.pace - time.monotonic(), 0))
+            self._last_request = time.monotonic()
+
+    def request(self, path: str, body: Any = None, query: dict[str, str] | None = None) -> tuple[int, Any]:
+        """GET, or POST with a body, once. Returns the status and the reply, parsed if it is JSON."""
+        self.wait_for_turn()
+        method, content = ("GET", None) if body is None else ("POST", json.dumps(body))
+        kind = {"Content-Type": "application/json"}
+        try:
+            with self._client.stream(
+                method, self.url + path, content=content, params=query, headers=kind
+            ) as reply:
+                received = bytearray()
+                for chunk in reply.iter_bytes():
+                    received += chunk
+                    if len(received) > MAX_REPLY_BYTES:
+                        raise Outage(f"{self.url}{path} sent more than {MAX_REPLY_BYTES:,} bytes.")
+        except httpx.HTTPError as error:
+            raise Outage(
+                f"{self.url}{path} did not answer ({self.hide(str(error)) or 'timed out'})."
+            ) from None
+        if reply.status_code in (401, 403) and body is not None:
+            raise Outage(f"{self.url}{path} answered {reply.status_code}.", "Check env.headers.")
+        return reply.status_code, self.parse(received.decode(errors="replace"))
+
+    def parse(self, text: str) -> Any:
+        try:
+            reply = json.loads(self.hide(text))
+        except (ValueError, RecursionError):
+            return self.hide(text)
+        if is_too_deep(reply):
+            raise Outage(f"{self.url} sent a reply that is nested more than {MAX_DEPTH} levels deep.")
+        return reply
+
+    def hide(self, text: str) -> str:
+        """A server may echo a token, and what it says is stored with the run."""
+        for secret in self._secrets:
+            text = text.replace(secret, "***")
+        return text
+
+    def document(self, path: str) -> dict[str, Any]:
+        status, reply = self.request(path)
+        return reply if status == 200 and isinstance(reply, dict) else {}
+
+    def require_up(self) -> None:
+        """A server without /health is up if it answers at all."""
+        status, _ = self.request("/health")
+        if status >= 500:
+            raise Outage(f"{self.url}/health answered {status}.")
+
+    def close(self) -> None:
+        self._client.close()

@@ -1,0 +1,107 @@
+"""Episodes over POST /reset and /step, in whichever dialect the server speaks."""
+
+import json
+import re
+import uuid
+from dataclasses import dataclass
+from typing import Any
+
+from cockpit.envs.interface import Action, Outage, Step
+from cockpit.envs.remote.connection import Connection
+from cockpit.envs.remote.restarts import ServerIdentity
+from cockpit.envs.replies import error_text, lookup, read_reply
+from cockpit.errors import InputError
+
+# How servers say that they do not know the episode, as they do after a restart.
+_LOST_EPISODE = re.compile(
+    r"\b(call|post|use)\W+reset\b|\breset\W+(\w+\W+){0,2}(first|before)\b|not (been )?(reset|initiali[sz]ed)"
+    r"|\b(unknown|invalid|expired|no( such| active)?) (session|episode)"
+    r"|\b(session|episode)(_id)?\b.{0,60}(not found|expired|does not exist)",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Dialect:
+    session: str
+    """global, server or client."""
+    key: str
+    wraps_action: bool = False
+    takes_seed: bool = True
+    id_in_query: bool = False
+
+
+class HttpSession:
+    def __init__(self, connection: Connection, dialect: Dialect, identity: ServerIdentity) -> None:
+        self._connection, self._dialect, self._identity = connection, dialect, identity
+        self._key = dialect.key
+        self.episode_id: Any = None
+        self._process: object = None
+        self._steps_taken: Any = None
+
+    def reset(self, arguments: dict[str, Any], seed: int) -> Step:
+        self.episode_id = uuid.uuid4().hex if self._dialect.session == "client" else None
+        self._process = self._identity.current()
+        status, reply = self._post("/reset", ({"seed": seed} if self._dialect.takes_seed else {}) | arguments)
+        said = (
+            f"{self._connection.url}/reset answered {status} to {json.dumps(arguments)}: {error_text(reply)}"
+        )
+        if status in (400, 422):
+            raise InputError(said, "Check env.tasks.")
+        step = read_reply(reply, self._key)
+        if status >= 300 or not isinstance(reply, dict) or step.observation is None:
+            raise Outage(said, "Is this an environment's address?" if status < 500 else "")
+        if self._dialect.session == "server":
+            self.episode_id = issued_id(reply, self._key)
+            if self.episode_id is None:
+                raise InputError(f"The reset gave no {self._key}.", "Set env.session_key or env.session.")
+        self._steps_taken = lookup(step, "step_count")
+        return step
+
+    def step(self, action: Action) -> Step:
+        status, reply = self._post("/step", {"action": action} if self._dialect.wraps_action else action)
+        if self._identity.current() != self._process:
+            raise Outage("The server was restarted during an episode.")
+        # A 404 or 409 is about the action only if it quotes the action; otherwise the episode has gone.
+        values = re.findall(r'(?<=[:,\[] )"?([^",{}\[\]]{2,})', json.dumps(action))
+        if status in (400, 422, 500) or (
+            status in (404, 409) and any(re.search(rf"\b{re.escape(v)}\b", error_text(reply)) for v in values)
+        ):
+            step = Step(refusal=error_text(reply), crashed=status not in (400, 422))
+        elif status < 300 and isinstance(reply, dict):
+            step = read_reply(reply, self._key)
+        else:
+            raise Outage(f"{self._connection.url}/step answered {status}: {error_text(reply)}")
+        # A refusal may quote the action, and the model must not be able to word its way out of a penalty.
+        if (
+            step.refusal
+            and _LOST_EPISODE.search(step.refusal)
+            and not _LOST_EPISODE.search(json.dumps(action))
+        ):
+            raise Outage(f"The server has lost the episode: {step.refusal}")
+        self._check_count(lookup(step, "step_count"), step)
+        return step
+
+    def close(self) -> None:
+        """These servers have no way to end an episode."""
+
+    def _check_count(self, count: Any, step: Step) -> None:
+        if isinstance(count, int):
+            if isinstance(self._steps_taken, int) and count < self._steps_taken and not step.done:
+                raise Outage("The server's step_count went back: it was restarted, or someone else reset it.")
+            self._steps_taken = count
+
+    def _post(self, path: str, body: Any) -> tuple[int, Any]:
+        if self.episode_id is None:
+            return self._connection.request(path, body)
+        identity = {self._key: self.episode_id}  # last, so that no action can set it
+        if self._dialect.id_in_query:
+            return self._connection.request(path, body, identity)
+        return self._connection.request(path, body | identity)
+
+
+def issued_id(reply: Any, key: str) -> Any:
+    tables = [reply, reply.get("observation"), reply.get("info")] if isinstance(reply, dict) else []
+    return next(
+        (table[key] for table in tables if isinstance(table, dict) and table.get(key) is not None), None
+    )

@@ -1,0 +1,95 @@
+"""A server that cockpit starts, on loopback only, and that ends when cockpit's process does."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import psutil
+
+from cockpit.envs.interface import Outage
+from cockpit.envs.remote.connection import Connection
+from cockpit.errors import CockpitError
+from cockpit.spec.env import Env
+from cockpit.spec.profiles import is_loopback
+from cockpit.text import one_line
+
+HOST = "127.0.0.1"
+
+
+def free_url() -> str:
+    with socket.create_server((HOST, 0)) as placeholder:
+        return f"http://{HOST}:{placeholder.getsockname()[1]}"
+
+
+class ManagedServer:
+    def __init__(self, env: Env, connection: Connection, log: Path) -> None:
+        self._env, self._connection, self._log = env, connection, log
+        self._address = urlsplit(connection.url)
+        self._guard: subprocess.Popen[bytes] | None = None
+
+    def ensure_running(self) -> None:
+        if self._guard and self._guard.poll() is None:
+            return
+        host, port = self._address.hostname or HOST, self._address.port or 80
+        with suppress(OSError), socket.create_connection((host, port), 2):
+            raise CockpitError(
+                f"Something else is already listening on port {port}.",
+                "End it, or leave env.url out so that a free port is used.",
+            )
+        fillers = {"{host}": host, "{port}": str(port), "{python}": sys.executable}
+        words = self._env.command or []
+        for mark, value in fillers.items():
+            words = [word.replace(mark, value) for word in words]
+        with self._log.open("ab") as log:
+            self._guard = subprocess.Popen(
+                [sys.executable, "-P", "-m", "cockpit.envs.remote.guard", *words],
+                cwd=self._env.directory,
+                env=os.environ | {"HOST": host, "PORT": str(port), "PYTHONUNBUFFERED": "1"},
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,  # so that it survives its owner's SIGKILL long enough to clean up
+            )
+        try:
+            self._await(self._guard)
+        except BaseException:
+            self.stop()
+            raise
+
+    def stop(self) -> None:
+        if self._guard:
+            self._guard.communicate()
+
+    def _await(self, guard: subprocess.Popen[bytes]) -> None:
+        deadline = time.monotonic() + max(self._env.patience, 30)
+        while guard.poll() is None:
+            self._refuse_exposure(guard)
+            with suppress(Outage):
+                self._connection.require_up()
+                self._refuse_exposure(guard)
+                return
+            if time.monotonic() > deadline:
+                raise CockpitError(
+                    "The server did not answer in time.", f"Raise env.patience. {self._last_words()}"
+                )
+            time.sleep(0.1)
+        raise CockpitError(f"The server ended with status {guard.returncode}.", self._last_words())
+
+    def _refuse_exposure(self, guard: subprocess.Popen[bytes]) -> None:
+        with suppress(psutil.Error):
+            for process in psutil.Process(guard.pid).children(recursive=True):
+                for opened in process.net_connections("tcp"):
+                    if opened.status == psutil.CONN_LISTEN and not is_loopback(opened.laddr.ip):
+                        raise CockpitError(
+                            f"The server listens on {opened.laddr.ip}, open to the network, so it was ended.",
+                            "Make env.command bind {host}.",
+                        )
+
+    def _last_words(self) -> str:
+        lines = self._log.read_text(errors="replace").strip().splitlines()
+        return f"It said: {one_line(self._connection.hide(lines[-1]))}" if lines else ""

@@ -1,0 +1,97 @@
+"""Every shape in which environments answer, as one Step."""
+
+import json
+import math
+from numbers import Real
+from typing import Any
+
+from cockpit.envs.interface import Step
+from cockpit.errors import CockpitError
+from cockpit.text import one_line
+
+_PART_KEYS = ("reward_breakdown", "reward_decomposition", "reward_components", "rewards", "breakdown")
+_DONE_KEYS = ("done", "terminated", "truncated")
+_NOT_OBSERVED = {"reward", "info", "metadata", "episode_id", "done", "terminated"}
+
+
+def read_reply(reply: Any, session_key: str) -> Step:
+    if not isinstance(reply, dict):
+        return Step(reply)
+    is_wrapped = "observation" in reply
+    seen = reply["observation"] if is_wrapped else reply
+    inner = seen if isinstance(seen, dict) else {}
+    info = {k: v for t in (inner, reply) for n in ("info", "metadata") for k, v in _table(t.get(n)).items()}
+    reward = next((table["reward"] for table in (reply, inner) if table.get("reward") is not None), None)
+    # An observation may tell of errors, such as failing tests. What was paid for was not refused.
+    is_paid = (_reward(reward) or 0) > 0
+    error = None if is_paid else reply.get("error") or inner.get("error") or info.get("error")
+    ending = reply if reply.keys() & set(_DONE_KEYS) else inner
+    step = Step(
+        seen,
+        _reward(reward),
+        done=any(bool(ending.get(key)) for key in _DONE_KEYS),
+        refusal=error_text(error) if error else None,
+        parts=_parts(info) | _parts(reply) | _parts(_table(reward)) | _numbers(_table(reward)),
+        totals=_parts(inner) if is_wrapped else {},
+        info=info | {key: value for key, value in reply.items() if key != "observation"},
+    )
+    if isinstance(seen, dict):
+        step.observation = {k: v for k, v in seen.items() if k not in _NOT_OBSERVED and k != session_key}
+        if error and not step.observation.keys() - {"error", "message", "detail", *_PART_KEYS}:
+            step.observation = None
+    return step
+
+
+def error_text(error: Any) -> str:
+    """A refusal as the model will read it."""
+    if isinstance(error, list):
+        return "; ".join(map(error_text, error[:3]))
+    if isinstance(error, dict):
+        if "msg" in error:  # pydantic's
+            place = ".".join(str(part) for part in error.get("loc", []) if part != "body")
+            return one_line(f"{place}: {error['msg']}" if place else str(error["msg"]), 300)
+        inner = next((error[key] for key in ("errors", "detail", "message", "error") if error.get(key)), None)
+        return error_text(inner) if inner else one_line(json.dumps(error, default=str), 300)
+    return one_line(str(error), 300)
+
+
+def lookup(step: Step, path: str) -> Any:
+    """A field by its dotted path, from the observation or from beside it. None if it is in neither."""
+    for found in (step.observation, step.info):
+        for key in path.split("."):
+            found = _table(found).get(key)
+        if found is not None:
+            return found
+    return None
+
+
+def _reward(given: Any) -> float | None:
+    value = (
+        next((given[k] for k in ("value", "total") if k in given), given)
+        if isinstance(given, dict)
+        else given
+    )
+    if value is None:
+        return None
+    if not isinstance(value, Real) or not math.isfinite(value):
+        raise CockpitError(
+            f"The environment gave the reward {one_line(repr(given), 80)}.",
+            "A reward must be a finite number, null, or an object with `value`.",
+        )
+    return float(value)
+
+
+def _parts(table: dict[str, Any]) -> dict[str, float]:
+    return {name: value for key in _PART_KEYS for name, value in _numbers(_table(table.get(key))).items()}
+
+
+def _numbers(table: dict[str, Any]) -> dict[str, float]:
+    return {
+        name: float(value)
+        for name, value in table.items()
+        if isinstance(value, int | float) and math.isfinite(value) and name not in ("value", "total")
+    }
+
+
+def _table(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}

@@ -1,0 +1,1 @@
+"""Held-out scores, and how sure their differences are."""

@@ -1,0 +1,57 @@
+"""Loading a language model's weights."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, BitsAndBytesConfig
+
+from cockpit.errors import CockpitError
+from cockpit.files import read_json
+from cockpit.models.chat_format import ChatFormat
+
+
+def load_model(
+    folder: Path, chat: ChatFormat, dtype: torch.dtype, device: torch.device, in_4_bits: bool = False
+) -> Any:
+    options = {
+        "dtype": dtype,
+        "device_map": device,
+        "trust_remote_code": chat.trusts_code,
+        "output_loading_info": True,
+    }
+    if in_4_bits and not is_quantized(folder):
+        options["quantization_config"] = BitsAndBytesConfig(
+            load_in_4bit=True,
+            bnb_4bit_quant_type="nf4",
+            bnb_4bit_use_double_quant=True,
+            bnb_4bit_compute_dtype=dtype,
+        )
+    model, report = model_class(chat).from_pretrained(folder, **options)
+    for module in model.modules():
+        if hasattr(module, "support_avx512bf16_for_cpu"):
+            module.support_avx512bf16_for_cpu = (
+                False  # it would repack the weights into a form without gradients
+            )
+    if missing := sorted(report["missing_keys"]):
+        raise CockpitError(
+            f"{folder} lacks {len(missing)} of the model's weights, such as {missing[0]}.",
+            "They would be random. Use a whole causal language model.",
+        )
+    if model.config.model_type.endswith(("bert", "roberta")) and not getattr(
+        model.config, "is_decoder", False
+    ):
+        raise CockpitError(f"A {model.config.model_type} model cannot write text.", "Use a causal one.")
+    if chat.trusts_code and getattr(model.config, "auto_map", None):
+        model.register_for_auto_class(model_class(chat).__name__)  # so that its code is saved with it
+    model.generation_config = chat.generation_config()
+    return model
+
+
+def is_quantized(folder: Path) -> bool:
+    return "quantization_config" in read_json(folder / "config.json")
+
+
+def model_class(chat: ChatFormat) -> Any:
+    """Either way with its language head."""
+    return AutoModelForImageTextToText if chat.processor else AutoModelForCausalLM

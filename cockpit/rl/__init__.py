@@ -1,1 +1,0 @@
-"""Episodes, their rewards, and whether a policy got better."""

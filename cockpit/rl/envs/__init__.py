@@ -1,1 +1,0 @@
-"""Environments: what they are, and playing and scoring episodes in them."""

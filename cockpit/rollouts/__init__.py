@@ -1,0 +1,1 @@
+"""Episodes: playing them, and their advantages."""

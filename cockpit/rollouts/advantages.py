@@ -1,0 +1,55 @@
+"""How much better each episode did than its group, and a step's reward statistics."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from statistics import fmean, stdev
+
+from cockpit.rollouts.episode import Episode
+
+_EPSILON = 1e-4  # as in TRL
+
+
+def assign_advantages(episodes: Sequence[Episode], scale: str) -> None:
+    """`scale` is TRL's `scale_rewards`: divide by the spread of the group, of the batch, or not at all."""
+    groups = _rewards_by_group(episodes)
+    batch_spread = _spread(_known(episode.reward for episode in episodes))
+    for episode in episodes:
+        if episode.reward is None or len(set(groups[episode.group])) == 1:
+            episode.advantage = 0.0
+            continue
+        rewards = groups[episode.group]
+        divisor = {"group": _spread(rewards) + _EPSILON, "batch": batch_spread + _EPSILON, "none": 1.0}[scale]
+        episode.advantage = (episode.reward - fmean(rewards)) / divisor
+
+
+def batch_metrics(episodes: Sequence[Episode]) -> dict[str, float]:
+    """Under the names that TRL gives them."""
+    groups = _rewards_by_group(episodes)
+    turns = [turn for episode in episodes for turn in episode.turns]
+    metrics = {
+        "frac_reward_zero_std": fmean(len(set(rewards)) <= 1 for rewards in groups.values()),
+        "completions/mean_length": fmean(len(turn.completion_ids) for turn in turns),
+        "completions/max_length": max(len(turn.completion_ids) for turn in turns),
+        "completions/clipped_ratio": fmean(turn.clipped for turn in turns),
+    }
+    if rewards := _known(episode.reward for episode in episodes):
+        metrics |= {"reward": fmean(rewards), "reward_std": _spread(rewards)}
+    for name in dict.fromkeys(name for episode in episodes for name in episode.rewards):
+        if parts := _known(episode.rewards.get(name) for episode in episodes):
+            metrics |= {f"rewards/{name}/mean": fmean(parts), f"rewards/{name}/std": _spread(parts)}
+    return metrics
+
+
+def _rewards_by_group(episodes: Sequence[Episode]) -> dict[int, list[float]]:
+    groups = defaultdict[int, list[float]](list)
+    for episode in episodes:
+        groups[episode.group] += _known([episode.reward])
+    return groups
+
+
+def _known(values: Iterable[float | None]) -> list[float]:
+    return [value for value in values if value is not None]
+
+
+def _spread(values: list[float]) -> float:
+    return stdev(values) if len(values) > 1 else 0.0

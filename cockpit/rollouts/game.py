@@ -1,0 +1,131 @@
+"""One episode in progress: what the model sees next, and what its replies have earned."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+from cockpit.data.rows import Message
+from cockpit.data.seeds import digest
+from cockpit.envs.actions import Unparsable
+from cockpit.envs.interface import Action, Session, Step
+from cockpit.envs.prompting import render
+from cockpit.envs.replies import lookup
+from cockpit.envs.world import World
+from cockpit.errors import CockpitError, suggest
+from cockpit.rollouts.episode import Episode, Outcome, Turn
+from cockpit.text import one_line
+
+
+@dataclass(frozen=True)
+class Start:
+    group: int
+    task: str
+    seed: int
+
+
+class Game:
+    def __init__(self, world: World, session: Session, start: Start, max_turns: int) -> None:
+        self.session, self.start, self.turns = session, start, list[Turn]()
+        self._world, self._env, self._max_turns = world, world.env, max_turns
+        self._first = self._seen = world.reset(session, start.task, start.seed)
+        self._opening = self.view = render(self._env, self._first) or "Begin."
+        self._history: list[Message] = []
+        self._accepted: list[Step] = []
+        self._penalties = 0.0
+        self._crashed = False
+        self._first_value = self._last_value = self._value(self._first, required=self._env.score == "gain")
+        self.is_over = False
+
+    def messages(self) -> list[Message]:
+        system = [{"role": "system", "content": self._world.system}] if self._world.system else []
+        history = self._history if self._env.keeps_transcript else []
+        return [*system, *history, {"role": "user", "content": self.view}]
+
+    def take(self, turn: Turn) -> None:
+        """Raises Outage, after which the game is to be dropped."""
+        action: Action | None = None
+        try:
+            action = self._world.actions.parse(turn.completion)
+            step = self._world.step(self.session, action)
+        except Unparsable as error:
+            step = Step(refusal=str(error))
+        self.turns.append(turn)
+        if step.refusal is None:
+            earned = step.reward or 0.0
+            self._accepted.append(step)
+            if len(self.turns) == 1 and action is not None:
+                self._world.remember_good(self.start.task, self.start.seed, action)
+        else:
+            # Breaking the episode costs every turn that was left, or it would be a way out of a bad one.
+            forfeited = self._max_turns - len(self.turns) if step.aborted else 0
+            earned = min(step.reward or 0.0, self._world.penalty) + forfeited * self._world.penalty
+            self._penalties += earned
+        if (value := self._value(step, required=False)) is not None:
+            self._last_value = value
+        turn.outcome = Outcome(action, earned, step.refusal)
+        self._crashed |= step.crashed
+        self.is_over = step.done or step.aborted or len(self.turns) == self._max_turns
+        if self.is_over and self._crashed:
+            self._world.require_working(self.session)
+        if not self.is_over:
+            self._advance(turn, step)
+        elif step.observation is not None:
+            self._seen = step
+
+    def episode(self) -> Episode:
+        rewards = [step.reward or 0.0 for step in self._accepted]
+        parts = defaultdict[str, float](float)
+        for step in self._accepted:
+            for name, value in step.parts.items():
+                parts[name] += value / (1 if self._env.score == "sum" else len(self._accepted))
+        shown = {**parts, **(self._accepted[-1].totals if self._accepted else self._first.totals)}
+        if self._env.score in ("field", "gain"):
+            shown["mean_step_reward"] = sum(rewards) / len(self.turns)
+        return Episode(
+            self.start.group,
+            one_line(f"{self.start.task}: {self._opening}", 200),
+            self.turns,
+            self._score(rewards) + self._penalties,
+            {"score": self._score(rewards), "penalties": self._penalties, **shown},
+            task=self.start.task,
+            start=f"{digest(self._first.observation):x}",
+        )
+
+    def _score(self, rewards: list[float]) -> float:
+        match self._env.score:
+            case "sum":
+                return sum(rewards)
+            case "mean":
+                return sum(rewards) / len(self.turns)
+            case "last":
+                return rewards[-1] if rewards else 0.0
+        if self._last_value is None and self._accepted:
+            self._value(self._accepted[-1], required=True)
+        return (self._last_value or 0.0) - ((self._first_value or 0.0) if self._env.score == "gain" else 0.0)
+
+    def _advance(self, turn: Turn, step: Step) -> None:
+        self._history += [
+            {"role": "user", "content": self.view},
+            {"role": "assistant", "content": turn.completion},
+        ]
+        if step.observation is not None:
+            self._seen = step
+        repeats = step.observation is None and self._env.keeps_transcript
+        refused = f"Your last action was refused. {step.refusal}" if step.refusal else ""
+        self.view = (
+            "\n\n".join(filter(None, [refused, "" if repeats else render(self._env, self._seen)])) or "Go on."
+        )
+
+    def _value(self, step: Step, required: bool) -> float | None:
+        name = self._env.score_field
+        if self._env.score not in ("field", "gain") or name is None:
+            return None
+        value = lookup(step, name)
+        if isinstance(value, int | float) and math.isfinite(value):
+            return float(value)
+        if value is not None or required:
+            known = suggest(name, step.observation if isinstance(step.observation, dict) else [])
+            raise CockpitError(
+                f"env.score_field names {name}, but the observation has {value!r} there.", known
+            )
+        return None
