@@ -8,7 +8,7 @@ import tomllib
 import uuid
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
-from typing import IO, Any, Protocol
+from typing import IO, Any, NamedTuple, Protocol
 
 from cockpit.errors import InputError
 
@@ -22,27 +22,38 @@ class Openable(Protocol):
     def open(self) -> Callable[..., IO[Any]]: ...
 
 
-def numbered_lines(file: Openable) -> Iterator[tuple[int, str]]:
-    for number, line in enumerate(_read(file, lambda opened: opened.readline(MAX_LINE + 1)), 1):
+class Encoding(NamedTuple):
+    name: str = "UTF-8"
+    remedy: str = "Save the file as UTF-8."
+    """For a file that is in another."""
+
+
+UTF_8 = Encoding()
+
+
+def numbered_lines(file: Openable, encoding: Encoding = UTF_8) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(_read(file, encoding, lambda opened: opened.readline(MAX_LINE + 1)), 1):
         if len(line) > MAX_LINE:
             raise InputError(f"{file}, line {number}: longer than {MAX_LINE:,} characters.")
         yield number, line
 
 
-def text_chunks(file: Openable) -> Iterator[str]:
-    return _read(file, lambda opened: opened.read(1_000_000))
+def text_chunks(file: Openable, encoding: Encoding = UTF_8) -> Iterator[str]:
+    return _read(file, encoding, lambda opened: opened.read(1_000_000))
 
 
-def _read(file: Openable, next_piece: Callable[[IO[str]], str]) -> Iterator[str]:
+def _read(file: Openable, encoding: Encoding, next_piece: Callable[[IO[str]], str]) -> Iterator[str]:
     line = 1
     try:
-        with file.open("r", encoding="utf-8-sig", errors="surrogateescape") as opened:
+        with file.open("r", encoding=encoding.name, errors="surrogateescape") as opened:
             while piece := next_piece(opened):
                 if bad := _NOT_TEXT.search(piece):
                     line += piece.count("\n", 0, bad.start())
-                    raise InputError(f"{file}, line {line}: not UTF-8 text.", "Save the file as UTF-8.")
+                    raise InputError(f"{file}, line {line}: not {encoding.name} text.", encoding.remedy)
+                yield piece.removeprefix("\ufeff") if line == 1 else piece
                 line += piece.count("\n")
-                yield piece
+    except UnicodeError as error:
+        raise InputError(f"{file} is not {encoding.name} text.", encoding.remedy) from error
     except OSError as error:
         raise InputError(f"Cannot read {file}: {error.strerror or error}.") from error
 

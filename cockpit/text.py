@@ -9,7 +9,7 @@ _ESCAPES = re.compile(
     r"(?:\x1b\[|\x9b)[0-?]*[ -/]*(?:[@-~]|\Z)"
     r"|\x1b[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\|\Z)"
     r"|\x1b[ -/]*(?:[0-~]|\Z)"
-    r"|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+    r"|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufdd0]"
 )
 _SECRET_NAME = re.compile("TOKEN(?!IZER)|KEY|SECRET|PASSWORD|WEBHOOK", re.IGNORECASE)
 

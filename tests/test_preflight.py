@@ -20,13 +20,9 @@ def write_rows():
     Path("rows.csv").write_text("Question;Answer\n" + "".join(f"{'q' * size};the answer\n" for size in sizes))
 
 
-def test_check_counts_rows_and_steps_and_marks_what_is_trained_without_weights(tiny, tmp_path):
+def test_check_counts_rows_and_steps_and_marks_what_is_trained(tiny):
     write_rows()
-    Path("model").mkdir()
-    for file in tiny.iterdir():
-        if file.suffix != ".safetensors":
-            Path("model", file.name).write_bytes(file.read_bytes())
-    settings = ["model=model", "data.source=rows.csv", "train.max_length=36", "train.epochs=2"]
+    settings = [f"model={tiny}", "data.source=rows.csv", "train.max_length=36", "train.epochs=2"]
     found = json.loads(cockpit("check", "sft", *settings, "--json").stdout)
     assert [found[key] for key in ("kept", "cut", "dropped", "held_out", "steps")] == [21, 1, 1, 4, 9]
     assert "<assistant>⟦the answer<end>⟧" in findings_text(found).plain

@@ -11,10 +11,11 @@ import typer
 from cockpit.cli.options import AsJson, Assignments, JobName
 from cockpit.cli.output import say, say_json, say_styled, tell
 from cockpit.errors import InputError
+from cockpit.text import counted
 
 commands = typer.Typer()
 
-_SHOWN_ROWS = 3
+_SHOWN_ROWS, _READ_ROWS = 3, 5000
 
 
 @commands.command()
@@ -58,22 +59,28 @@ def data(
     """Show a source's rows as they will be trained. The first few, or with --json all."""
     from cockpit.preflight.wording import row_text
 
-    rows = _rows(source, assignments or [], model)
-    for number, found in enumerate(rows if as_json else islice(rows, _SHOWN_ROWS), 1):
-        if as_json:
+    for count, found in enumerate(_rows(source, assignments or [], model, None if as_json else _READ_ROWS)):
+        if "notes" in found:
+            read = f"Read {'the first ' * (count == _READ_ROWS)}{counted(count, 'row')}"
+            summary = f"{read}, and showed {min(count, _SHOWN_ROWS)}. For lengths: cockpit check JOB"
+            for note in found["notes"] + [summary] * (not as_json):
+                tell(note)
+        elif as_json:
             say_json(found["row"])
-            continue
-        say(f"--- row {number} ---")
-        for pieces in found["pieces"]:
-            say_styled(row_text(pieces))
-        if not found["pieces"]:
-            say(json.dumps(found["row"], indent=2, ensure_ascii=False))
-    if not as_json:
-        tell(f"{_SHOWN_ROWS} rows at most are shown. For counts and lengths: cockpit check JOB")
+        elif count < _SHOWN_ROWS:
+            say(f"--- row {count + 1} ---")
+            for pieces in found["pieces"]:
+                say_styled(row_text(pieces))
+            if not found["pieces"]:
+                say(json.dumps(found["row"], indent=2, ensure_ascii=False))
 
 
-def _rows(source: str, assignments: list[str], model: str | None) -> Iterator[dict[str, Any]]:
-    from cockpit.data.reading import Dropped, read_rows
+def _rows(
+    source: str, assignments: list[str], model: str | None, most: int | None
+) -> Iterator[dict[str, Any]]:
+    """Each row, and last of all the notes on what is dropped, lost or unused."""
+    from cockpit.data.account import Account
+    from cockpit.data.reading import read_rows
     from cockpit.preflight.child import ask
     from cockpit.spec.job import Data
     from cockpit.spec.paths import anchor_paths
@@ -84,14 +91,12 @@ def _rows(source: str, assignments: list[str], model: str | None) -> Iterator[di
     for assignment in assignments:
         set_value(values, *parse_assignment(f"data.0.{assignment}"))
     anchor_paths(values, Path.cwd())
-    table, dropped = validate(Data, values["data"][0]), Dropped()
+    table, account = validate(Data, values["data"][0]), Account()
+    table.rows = table.rows or most
     if model:
-        yield from islice(
-            ask("cockpit.training.preview_process", {"data": table.model_dump(), "model": model}), table.rows
-        )
+        yield from ask("cockpit.training.preview_process", {"data": table.model_dump(), "model": model})
     else:
         yield from (
-            {"row": row, "pieces": []} for _, row in islice(read_rows(table, None, dropped), table.rows)
+            {"row": row, "pieces": []} for _, row in islice(read_rows(table, None, account), table.rows)
         )
-    for line in dropped.lines().values():
-        tell(line)
+        yield {"notes": list(account.lines().values())}

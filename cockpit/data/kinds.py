@@ -4,21 +4,31 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from cockpit.data.formats.catalog import named, recognise
+from cockpit.data.columns import MISSING, lookup, named
+from cockpit.data.formats import chats
+from cockpit.data.formats.catalog import recognise
+from cockpit.data.formats.messages import are_messages
 from cockpit.data.rows import BadRow, Row, text_of
+from cockpit.data.transcripts import prompt_turns
 from cockpit.spec.algorithms import Kind
 
 _REWARD_ARGUMENTS = {"prompts", "completions", "completion_ids", "trainer_state", "log_metric", "log_extra"}
+_FOR_THE_TEMPLATE = ("tools", "chat_template_kwargs")
+_IN_A_PROMPT = ("prompt", "images", "image", *chats.INSTRUCTIONS, *_FOR_THE_TEMPLATE)
+_GOLD_ANSWERS = ("reward_model.ground_truth", "ground_truth")
 
 
 def rows_for(kind: Kind | None, raw: Any, folder: Path | None, columns: dict[str, str]) -> list[Row]:
     """With no kind, the row as it is recognised."""
     if isinstance(raw, str):
         raw = {"prompt" if kind is Kind.PROMPTS else "text": raw}
-    source = named(raw, columns)
+    source = named({"messages": raw} if isinstance(raw, list) and are_messages(raw) else raw, columns)
     if kind is Kind.PROMPTS:
         return [_prompt(source, folder, columns)]
     row = recognise(source, folder, columns)
+    if row.keys() & {"prompt", "text"} and not row.keys() & {"completion", "chosen"}:
+        for name in (name for name in chats.ANSWERS + chats.ANSWERS_TO_TEXT if source.get(name, "") is None):
+            raise BadRow(f"an answer is empty: its {name} is null.")
     return _ADAPTERS[kind](row) if kind else [row]
 
 
@@ -27,30 +37,45 @@ def _prompt(source: Row, folder: Path | None, columns: dict[str, str]) -> Row:
     if taken := _REWARD_ARGUMENTS & source.keys():
         raise BadRow(f"rewards already have an argument {taken.pop()}. Rename that column.")
     has_prompt = "prompt" in source and "prompt" not in columns.values()
-    asked = {k: v for k, v in source.items() if k in ("prompt", "system", "tools", "images", "image")}
     if has_prompt and not isinstance(source["prompt"], str | list):
         raise BadRow("a prompt must be text or a list of messages.")
-    row = recognise(asked, folder, {}) if has_prompt else recognise(source, folder, columns)
+    if has_prompt:
+        row = recognise({key: source[key] for key in _IN_A_PROMPT if key in source}, folder, {})
+    else:
+        row = recognise(_without_gold(source), folder, columns)
     if "images" in row:
         raise BadRow("it has images, which only sft, dpo and kto train on.")
     messages = row.get("prompt") or row.get("messages") or [{"role": "user", "content": row["text"]}]
-    extra = {"tools": row["tools"]} if "tools" in row else {}
+    extra = {key: row[key] for key in _FOR_THE_TEMPLATE if key in row}
     if "messages" in row and messages[-1]["role"] == "assistant":
         messages, extra = messages[:-1], extra | {"answer": source.get("answer", text_of(messages[-1]))}
-    if not messages or messages[-1]["role"] == "assistant":
+    elif "answer" not in source:
+        golds = (lookup(source, name) for name in _GOLD_ANSWERS)
+        extra |= next(({"answer": gold} for gold in golds if gold is not MISSING), {})
+    if all(message["role"] == "assistant" for message in messages) or messages[-1].get("tool_calls"):
         raise BadRow("the prompt ends with the assistant's answer. Move that to a column of its own.")
     written = next((source[k] for k in ("prompt", "messages", "conversations") if k in source), "")
+    rest = {key: value for key, value in source.items() if key not in _FOR_THE_TEMPLATE}
+    if isinstance(written, str) and prompt_turns(written) == messages:
+        return rest | extra | {"prompt": written}
     is_text = isinstance(written, str) and len(messages) == 1 and messages[0]["role"] == "user"
-    rest = {key: value for key, value in source.items() if key != "tools"}
     return rest | extra | {"prompt": messages[0]["content"] if is_text else messages}
 
 
+def _without_gold(source: Row) -> Row:
+    """A right answer is only for the rewards, so it may be empty, a list or an object."""
+    answers = chats.ANSWERS + chats.ANSWERS_TO_TEXT
+    return {
+        key: value
+        for key, value in source.items()
+        if key not in answers or are_messages(value) or (isinstance(value, str | int | float) and value != "")
+    }
+
+
 def _demonstration(row: Row) -> list[Row]:
-    if "chosen" in row:
-        return [_shared(row) | {"completion": row["chosen"]}]
-    if not {"messages", "completion", "text"} & row.keys():
+    if not {"messages", "completion", "text", "chosen"} & row.keys():
         raise BadRow("it has a prompt but no answer to learn. Name its column, or train with grpo.")
-    return [row]
+    return [_shared(row) | {"completion": row["chosen"]} if "chosen" in row else row]
 
 
 def _pair(row: Row) -> list[Row]:

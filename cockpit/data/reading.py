@@ -1,65 +1,95 @@
-"""A source's usable rows, and an account of the others."""
+"""A source's usable rows, and an account of everything else in it."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
 
+from cockpit.data.account import Account
 from cockpit.data.kinds import rows_for
 from cockpit.data.rows import BadRow, Row
-from cockpit.data.sources import Found, parts_of
+from cockpit.data.sources import Found, open_source
+from cockpit.data.unused import UnusedColumns
 from cockpit.errors import InputError
 from cockpit.spec.algorithms import Kind
 from cockpit.spec.job import Data
-from cockpit.text import counted, one_line
 
 PlacedRow = tuple[str, Row]
+Parts = dict[str, Iterator[PlacedRow]]
+
+
+@dataclass(frozen=True)
+class RewardNeeds:
+    """What an RL job's rewards ask of its rows."""
+
+    reads: Callable[[str], bool] = lambda column: True
+    check: Callable[[Row], list[str]] = lambda row: []
+    """Raises BadRow, or returns what the row will be trained without."""
 
 
 @dataclass
-class Dropped:
-    counts: Counter[str] = field(default_factory=Counter)
-    first: dict[str, str] = field(default_factory=dict)
+class Reader:
+    data: Data
+    kind: Kind | None
+    account: Account = field(default_factory=Account)
+    rewards: RewardNeeds = field(default_factory=RewardNeeds)
+    _unused: UnusedColumns = field(default_factory=UnusedColumns)
 
-    def add(self, reason: str, place: str) -> None:
-        self.counts[reason] += 1
-        self.first.setdefault(reason, one_line(place))
+    def open(self) -> tuple[Parts, Parts]:
+        """The rows to train on and those of the source's own validation split, by config."""
+        source = open_source(self.data, self.account)
+        main, validation = (
+            {name: self._read(name, found) for name, found in parts.items()}
+            for parts in (source.parts, source.validation)
+        )
+        return main, validation
 
-    def lines(self) -> dict[str, str]:
-        return {
-            reason: f"Dropped {counted(count, 'row')}: {reason} (first: {self.first[reason]})."
-            for reason, count in self.counts.items()
-        }
+    def _read(self, part: str, found: Iterator[Found]) -> Iterator[PlacedRow]:
+        data, kind, account = self.data, self.kind, self.account
+        is_empty = True
+        for place, raw, folder in found:
+            is_empty = False
+            try:
+                rows = rows_for(kind, raw, folder, data.columns)
+                lacking = [part for row in rows for part in self.rewards.check(row)]
+            except BadRow as error:
+                if not data.skip_bad_rows:
+                    raise InputError(f"{place}: {error}") from error
+                account.drop("unreadable", f"{place}: {error}".rstrip("."))
+                continue
+            for what in lacking:
+                account.lose(what, place)
+            for name in self._unused.of(raw, partial(self._trained, folder)):
+                if name.lower() != "split" and not (kind is Kind.PROMPTS and self.rewards.reads(name)):
+                    account.leave_unused(data.label, f"the column {name}")
+            for row in rows:
+                if kind is not Kind.PROMPTS and "chosen" in row and row["chosen"] == row["rejected"]:
+                    account.drop("chosen and rejected are the same", place)
+                elif kind is Kind.DEMONSTRATIONS and row.get("label") is False:
+                    account.drop("labelled as a bad answer", place)
+                else:
+                    yield place, row
+        if is_empty:
+            what = "prompts" if kind is Kind.PROMPTS else "rows"
+            raise InputError(f"{data.source or 'The list'} {part}".rstrip() + f" holds no {what}.")
+
+    def _trained(self, folder: Path | None, raw: Any) -> list[Row]:
+        """An RL row keeps every column, but only some reach the model or a reward."""
+        rows = rows_for(self.kind, raw, folder, self.data.columns)
+        if self.kind is not Kind.PROMPTS:
+            return rows
+        shown = ("prompt", "tools", "chat_template_kwargs")
+        return [{k: v for k, v in row.items() if k in shown or self.rewards.reads(k)} for row in rows]
 
 
-def read_parts(data: Data, kind: Kind | None, dropped: Dropped) -> dict[str, Iterator[PlacedRow]]:
-    return {name: _read(data, name, found, kind, dropped) for name, found in parts_of(data).items()}
-
-
-def read_rows(data: Data, kind: Kind | None, dropped: Dropped | None = None) -> Iterator[PlacedRow]:
-    for rows in read_parts(data, kind, dropped or Dropped()).values():
-        yield from rows
-
-
-def _read(
-    data: Data, part: str, found: Iterator[Found], kind: Kind | None, dropped: Dropped
+def read_rows(
+    data: Data, kind: Kind | None, account: Account | None = None, rewards: RewardNeeds | None = None
 ) -> Iterator[PlacedRow]:
-    is_empty = True
-    for place, raw, folder in found:
-        is_empty = False
-        try:
-            rows = rows_for(kind, raw, folder, data.columns)
-        except BadRow as error:
-            if not data.skip_bad_rows:
-                raise InputError(f"{place}: {error}") from error
-            dropped.add("unreadable", f"{place}: {error}".rstrip("."))
-            continue
-        for row in rows:
-            if kind is not Kind.PROMPTS and "chosen" in row and row["chosen"] == row["rejected"]:
-                dropped.add("chosen and rejected are the same", place)
-            elif kind is Kind.DEMONSTRATIONS and row.get("label") is False:
-                dropped.add("labelled as a bad answer", place)
-            else:
-                yield place, row
-    if is_empty:
-        what = "prompts" if kind is Kind.PROMPTS else "rows"
-        raise InputError(f"{data.source or 'The list'} {part}".rstrip() + f" holds no {what}.")
+    """Those to train on."""
+    reader = Reader(data, kind, account or Account(), rewards or RewardNeeds())
+    main, validation = reader.open()
+    if validation:
+        reader.account.leave_unused(data.label, "the validation split, which a run holds out")
+    for rows in main.values():
+        yield from rows

@@ -3,7 +3,7 @@
 import json
 import random
 from array import array
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,8 @@ class RowSet:
         self._epoch = lru_cache(maxsize=2)(self._shuffled)
         self.columns: list[str] = self.account["columns"]
         self.notes: dict[str, str] = self.account["notes"]
+        self.fits: Callable[[Row, int], bool] = lambda row, step: True
+        """Asked of each row that is drawn, where only a sample was checked beforehand."""
 
     def __len__(self) -> int:
         return len(self._train)
@@ -29,7 +31,13 @@ class RowSet:
     def for_step(self, step: int, count: int) -> list[Row]:
         """The rows of a step, counted from 1. Epochs run into each other, so a short list cycles."""
         slots = (divmod(slot, len(self)) for slot in range((step - 1) * count, step * count))
-        return self._rows(self._epoch(epoch)[position] for epoch, position in slots)
+        rows = self._rows(self._epoch(epoch)[position] for epoch, position in slots)
+        if self.account.get("unchecked"):
+            chance = random.Random(digest(self._seed, "replacements", step))
+            for index in range(count):
+                while not self.fits(rows[index], step):
+                    [rows[index]] = self._rows([chance.choice(self._train)])
+        return rows
 
     def held_out(self) -> list[Row]:
         return self._rows(self.account["held_out"])

@@ -1,10 +1,14 @@
 """The one form that all data takes, which is TRL's conversational one.
 
 A row has `messages`; or `prompt` with `chosen` and `rejected`, or with `completion` and maybe `label`, or
-alone; or `text`. It may have `tools` and `images`. Content is text, or typed parts if it has images.
+alone; or `text`. It may have `tools`, `images` and `chat_template_kwargs`. Content is text, or typed parts
+if it has images. A message may have `reasoning_content`, `tool_calls`, and a `weight` of 0.
 """
 
 from typing import Any
+
+from cockpit.data.transcripts import prompt_turns
+from cockpit.text import one_line
 
 Row = dict[str, Any]
 Message = dict[str, Any]
@@ -16,9 +20,33 @@ class BadRow(Exception):
     """Whoever knows the row's place adds it."""
 
 
+class Unfit(Exception):
+    """Why the model cannot be trained on a row that is itself sound."""
+
+
 def text_of(message: Message) -> str:
     content = message["content"]
     return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
+
+
+def subject_of(messages: list[Message]) -> str:
+    """For lists: the last thing that the user said."""
+    return one_line(next((text_of(m) for m in reversed(messages) if m["role"] == "user"), ""), 200)
+
+
+def joined(first: Message, second: Message, gap: str = "\n\n") -> Message:
+    """One message that says what both do, in the role of the second."""
+    contents = [content for content in (first["content"], second["content"]) if content]
+    if all(isinstance(content, str) for content in contents):
+        content: Any = gap.join(contents)
+    else:
+        parts = [[{"type": "text", "text": c}] if isinstance(c, str) else c for c in contents]
+        content = parts[0] + [part for rest in parts[1:] for part in [{"type": "text", "text": gap}, *rest]]
+    both = {
+        "tool_calls": first.get("tool_calls", []) + second.get("tool_calls", []),
+        "reasoning_content": gap.join(filter(None, (m.get("reasoning_content") for m in (first, second)))),
+    }
+    return first | second | {"content": content} | {key: value for key, value in both.items() if value}
 
 
 def image_count(messages: list[Message]) -> int:
@@ -28,7 +56,9 @@ def image_count(messages: list[Message]) -> int:
 
 def conversation(prompt: str | list[Message], system: str | None) -> list[Message]:
     """The prompt as messages. A row's own system prompt wins over the job's."""
-    messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+    messages = (
+        (prompt_turns(prompt) or [{"role": "user", "content": prompt}]) if isinstance(prompt, str) else prompt
+    )
     if system and messages[0]["role"] != "system":
         return [{"role": "system", "content": system}, *messages]
     return messages

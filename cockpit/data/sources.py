@@ -1,22 +1,22 @@
-"""From a [[data]] table to its raw rows."""
+"""From a [[data]] table to its raw rows, with its splits kept apart."""
 
-import glob
 import json
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
+from itertools import chain
+from pathlib import Path, PurePath
 from typing import Any
 
-import fsspec
-
-from cockpit.data.formats.catalog import KNOWN_COLUMNS
-from cockpit.data.readers.file import File, Placed
-from cockpit.data.readers.json_rows import read_json, read_json_lines
-from cockpit.data.readers.parquet import read_parquet
-from cockpit.data.readers.table import read_table
-from cockpit.data.readers.text import read_text
+from cockpit.data.account import Account
+from cockpit.data.columns import known_columns
+from cockpit.data.local_files import READERS, data_files
+from cockpit.data.readers.file import DEFAULT_ENCODING, File, RawRow, ReadOptions
 from cockpit.data.user_code import describe, load_function
 from cockpit.errors import CockpitError, InputError
+from cockpit.files import Encoding, text_chunks
 from cockpit.spec.job import Data
 from cockpit.spec.paths import is_hub_id, split_function
 from cockpit.text import one_line
@@ -24,78 +24,162 @@ from cockpit.text import one_line
 Found = tuple[str, Any, Path | None]
 """A row's place, the row, and the folder that its paths start from."""
 
+# The words by which the datasets library knows splits.
+_SPLIT_WORDS = {
+    "test": {"test", "testing", "eval", "evaluation"},
+    "validation": {"validation", "valid", "val", "dev"},
+    "train": {"train", "training"},
+}
 
-def parts_of(data: Data) -> dict[str, Iterator[Found]]:
-    """A source's rows: apart for each config, so that each can be given its share."""
+
+@dataclass
+class Source:
+    parts: dict[str, Iterator[Found]]
+    """Apart for each config, so that each can be given its share."""
+    validation: dict[str, Iterator[Found]] = field(default_factory=dict)
+
+
+def open_source(data: Data, account: Account) -> Source:
     if data.source is None:
         typed = enumerate(data.prompts or [], 1)
-        return {"": ((f"Prompt {n}", prompt.strip(), None) for n, prompt in typed if prompt.strip())}
+        return Source({"": ((f"Prompt {n}", prompt.strip(), None) for n, prompt in typed if prompt.strip())})
     if function := split_function(data.source):
-        return {"": _generated(*function)}
-    if has_card(data):
-        from cockpit.data.readers.hub import split_files
-
-        configs = data.config if isinstance(data.config, list) else [data.config]
-        return {config or "": _rows(data, split_files(data, config)) for config in configs}
-    return {"": _rows(data, _local_files(data))}
+        return Source({"": _generated(*function)})
+    encoding = Encoding(data.encoding, "Check the source's encoding.") if data.encoding else DEFAULT_ENCODING
+    options = ReadOptions(known_columns(data.columns), encoding, partial(account.leave_unused, data.label))
+    return _from_card(data, options) if has_card(data) else _from_disk(data, options)
 
 
 def has_card(data: Data) -> bool:
-    """Whether configs and splits apply, which takes the datasets library and maybe the network."""
+    """Whether a data set's card names its files, which takes the datasets library and maybe the network."""
     source = data.source or ""
-    if (data.config or data.split) and not (is_hub_id(source) or Path(source).is_dir()):
-        raise InputError(f"config and split apply to a data set, not to {source or 'prompts'}.")
-    return is_hub_id(source) or bool(data.config or data.split)
+    if is_hub_id(source) and not Path(source).exists():
+        return True
+    if data.config and not Path(source).is_dir():
+        raise InputError(f"config applies to a data set, not to {source or 'prompts'}.")
+    if data.split and (not source or split_function(source)):
+        raise InputError(f"split applies to files and data sets, not to {source or 'prompts'}.")
+    card = Path(source, "README.md")
+    start = next(text_chunks(card), "") if source and card.is_file() else ""
+    return bool(data.config or (start.startswith("---") and re.search("^configs:", start, re.MULTILINE)))
 
 
-def _readers(data: Data) -> dict[str, Callable[[File], Iterator[Placed]]]:
-    table = partial(read_table, known_columns={*KNOWN_COLUMNS, *map(str.lower, data.columns.values())})
-    return {
-        ".jsonl": read_json_lines,
-        ".ndjson": read_json_lines,
-        ".json": read_json,
-        ".csv": table,
-        ".tsv": table,
-        ".parquet": read_parquet,
-        ".txt": read_text,
-    }
+def _from_card(data: Data, options: ReadOptions) -> Source:
+    from cockpit.data.readers.hub import file_at, split_addresses
+
+    def rows(addresses: list[str]) -> Iterator[Found]:
+        for file in (file_at(address, data.stream) for address in addresses):
+            yield from ((row.place, row.value, file.folder) for row in _read(file, options))
+
+    source = Source({})
+    for config in data.config if isinstance(data.config, list) else [data.config]:
+        splits = split_addresses(str(data.source), config)
+        main, validation = _choose(data, splits, options, merges=False)
+        source.parts[config or ""] = rows(splits[main[0]])
+        if validation:
+            source.validation[config or ""] = rows(splits[validation[0]])
+    return source
 
 
-def _local_files(data: Data) -> list[File]:
-    source = Path(data.source or "")
-    if source.is_dir():
-        paths = [
-            p for p in source.rglob("*") if not any(n.startswith(".") for n in p.relative_to(source).parts)
-        ]
-    elif source.exists() or not glob.has_magic(str(source)):
-        if not source.exists():
-            raise InputError(f"There is no file {source}.")
-        paths = [source]
+def _from_disk(data: Data, options: ReadOptions) -> Source:
+    with _reading(str(data.source)):
+        files = data_files(str(data.source), options)
+    splits = {file: _splits_in(file, name, options) for name, file in files.items()}
+    names = dict.fromkeys(name for own in splits.values() for name in own.values())
+    main, validation = _choose(data, names, options, merges=True)
+    for name, file in files.items():
+        if "" in splits[file].values() and "" not in main and name.name:
+            options.leave_unused(f"the file {name}")
+
+    def rows(chosen: list[str]) -> Iterator[Found]:
+        for file, own in splits.items():
+            for row in _read(file, options) if set(own.values()) & set(chosen) else ():
+                if own.get(_inner_split(row), own.get("")) in chosen:
+                    yield row.place, row.value, file.folder
+
+    return Source({"": rows(main)}, {"": rows(validation)} if validation else {})
+
+
+def _splits_in(file: File, name: PurePath, options: ReadOptions) -> dict[str, str]:
+    """The split of each sheet, key or value of a `split` column in the file; under "", that of the rest.
+
+    A file's own name counts first, so that train.jsonl is trained whatever a column says of its origin.
+    """
+    parts = [part for part in name.parts if _role(part)]
+    if parts:
+        return {"": _role(parts[0])}
+    rows = _read(file, options)
+    first = next(rows, None)
+    if first is None or not (first.split or _split_column(first) is not None):
+        return {"": ""}
+    return {inner: inner for inner in map(_inner_split, chain([first], rows))}
+
+
+def _inner_split(row: RawRow) -> str:
+    return _split_column(row) or row.split
+
+
+def _split_column(row: RawRow) -> str | None:
+    cells = row.value.items() if isinstance(row.value, dict) else ()
+    return next((v.strip() for k, v in cells if k.lower() == "split" and isinstance(v, str)), None)
+
+
+def _role(name: str) -> str:
+    words = set(re.split("[^a-z]+", name.lower()))
+    return next((role for role, known in _SPLIT_WORDS.items() if words & known), "")
+
+
+def _choose(
+    data: Data, names: Collection[str], options: ReadOptions, merges: bool
+) -> tuple[list[str], list[str]]:
+    """The splits to read, and those to hold out. On a card, two splits of one role are alternatives."""
+
+    def having(*roles: str) -> list[str]:
+        return [name for name in names if _role(name) in roles]
+
+    validation: list[str] = []
+    if data.split:
+        is_alias = merges and data.split not in names and _role(data.split)
+        main = having(_role(data.split)) if is_alias else [name for name in names if name == data.split]
+    elif data.is_held_out:
+        main = having("validation") or having("test") or having("train", "")
+    elif len(names) == 1:
+        main = list(names)
+    elif merges:
+        # Beside a full set of splits, a file with no such name may be all of them together.
+        is_full_set = having("train") and having("validation", "test")
+        main, validation = having("train") if is_full_set else having("train", ""), having("validation")
     else:
-        paths = [Path(name) for name in glob.iglob(str(source), recursive=True)]  # noqa: PTH207
-    disk = fsspec.filesystem("file")
-    files = [File(str(p), disk, p.as_posix, p.parent) for p in sorted(paths) if p.is_file()]
-    readable = [file for file in files if file.suffix in _readers(data)]
-    if not readable:
-        raise InputError(f"{source} is no data that can be read.", f"Use {', '.join(_readers(data))} files.")
-    # Beside real data, a .txt file in a folder is a licence or a note.
-    return [file for file in readable if file.suffix != ".txt" or not source.is_dir()] or readable
+        main, validation = [name for name in names if name == "train"], having("validation")[:1]
+    if not main:
+        choices = ", ".join(filter(None, names))
+        remedy = f"Set split to one of: {choices}." if choices else "Leave split out."
+        raise InputError(f"{data.source} has no split {data.split or 'train'}.", remedy)
+    main = main if merges else main[:1]
+    for name in (name for name in names if name not in main + validation):
+        options.leave_unused(f"the split {name}" if name else "whatever is in no split")
+    return main, validation
 
 
-def _rows(data: Data, files: list[File]) -> Iterator[Found]:
-    for file in files:
-        if file.suffix not in _readers(data):
-            raise InputError(f"Cannot read {file}: {file.suffix} files are not supported.")
-        try:
-            yield from ((place, row, file.folder) for place, row in _readers(data)[file.suffix](file))
-        except CockpitError:
-            raise
-        except Exception as error:  # the network, a damaged archive: a source that fails stops the job
-            raise InputError(f"Reading {file} failed: {one_line(str(error))}") from error
+def _read(file: File, options: ReadOptions) -> Iterator[RawRow]:
+    if file.suffix not in READERS:
+        raise InputError(f"Cannot read {file}: {file.suffix} files are not supported.")
+    with _reading(str(file)):
+        yield from READERS[file.suffix](file, options)
+
+
+@contextmanager
+def _reading(label: str) -> Iterator[None]:
+    try:
+        yield
+    except CockpitError:
+        raise
+    except Exception as error:  # the network, a damaged archive: a source that fails stops the job
+        raise InputError(f"Reading {label} failed: {one_line(str(error))}") from error
 
 
 def _generated(file: Path, name: str) -> Iterator[Found]:
-    function = load_function(file, name)
+    function: Callable[[], Iterable[Any]] = load_function(file, name)
     try:
         for number, row in enumerate(function(), 1):
             yield f"{file}:{name}, row {number}", json.loads(json.dumps(row)), file.parent

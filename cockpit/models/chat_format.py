@@ -1,35 +1,38 @@
 """How messages become tokens and where a reply ends. Saved with the weights, so chat matches training."""
 
-import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from jinja2 import TemplateError
 from transformers import AutoConfig, AutoProcessor, AutoTokenizer, GenerationConfig
 
+from cockpit.data.reasoning import SYNTAXES, open_syntax, split_reasoning
 from cockpit.data.rows import Message, text_of
-from cockpit.errors import CockpitError
+from cockpit.errors import CockpitError, InputError
 from cockpit.files import read_json, write_json
 from cockpit.models import templates
+from cockpit.models.adapter_files import saved_vocabulary
+from cockpit.models.replies import prefilled_prompt
+from cockpit.models.template import (
+    ANSWER,
+    BREAK,
+    QUESTION,
+    RESULT,
+    Options,
+    Refused,
+    Template,
+    Tools,
+    calling,
+)
 
 SETTINGS_FILE = "chat.json"
-Tools = list[dict[str, Any]] | None
+Offsets = list[tuple[int, int]]
 
 _SAVED = ("system", "tools", "stop_ids", "template_options")
-_CALL = {"id": "callid123", "type": "function", "function": {"name": "MARKCALL", "arguments": {}}}
-_TOOL = {"name": "MARKTOOL", "description": "", "parameters": {"type": "object", "properties": {}}}
-_EXCHANGE_WITH_TOOLS: list[Message] = [
-    {"role": "user", "content": "?"},
-    {"role": "assistant", "content": "", "tool_calls": [_CALL]},
-    {"role": "tool", "content": "MARKRESULT", "tool_call_id": "callid123"},
-]
-
-
-class Refused(CockpitError):
-    """The template cannot render a conversation."""
+_MEDIA_TOKENS = ("image_token", "video_token", "audio_token", "boi_token", "eoi_token", "fake_image_token")
 
 
 @dataclass
@@ -44,7 +47,12 @@ class ChatFormat:
     tools: Tools = None
     """Those that every row of the training data offered."""
     template_options: dict[str, Any] = field(default_factory=dict)
-    _knows_tools: bool = field(default=False, init=False)
+    vocabulary: int = 0
+    """The number of embeddings, which an adapter may have changed."""
+    has_own_embeddings: bool = False
+    """Whether the adapter holds embeddings that replace the base's."""
+    tokens_in_data: list[int] = field(default_factory=list)
+    """The added tokens that the training data uses."""
 
     @classmethod
     def load(
@@ -63,10 +71,13 @@ class ChatFormat:
         tokenizer.chat_template = tokenizer.chat_template or templates.PLAIN
         if isinstance(tokenizer.chat_template, dict):
             tokenizer.chat_template = tokenizer.get_chat_template()
-        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
         saved = read_json(own / SETTINGS_FILE) or {}
         chat = cls(tokenizer, config, processor, trusts_code, **{k: saved[k] for k in _SAVED if k in saved})
+        chat._size_vocabulary(base, adapter)
+        if tokenizer.pad_token is None or tokenizer.pad_token_id >= chat.vocabulary:
+            tokenizer.pad_token = tokenizer.eos_token
         chat.stop_ids = chat.stop_ids or chat._find_stop_ids(base)
+        chat.template.reserve(chat._framing_tokens())
         return chat
 
     def save(self, folder: Path) -> None:
@@ -75,6 +86,14 @@ class ChatFormat:
         (self.processor or self.tokenizer).save_pretrained(folder)
         self.generation_config().save_pretrained(folder)
         write_json(folder / SETTINGS_FILE, {key: getattr(self, key) for key in _SAVED})
+
+    @cached_property
+    def template(self) -> Template:
+        return Template(self.tokenizer, self.template_options)
+
+    @cached_property
+    def added_tokens(self) -> dict[int, str]:
+        return {number: token.content for number, token in self.tokenizer.added_tokens_decoder.items()}
 
     @property
     def context(self) -> int | None:
@@ -93,82 +112,109 @@ class ChatFormat:
         )
 
     def teach_tools(self) -> None:
-        """Make the template show tools, calls and results, if it drops any of them."""
-        if self._knows_tools:
-            return
-        if not self._shows(
-            _EXCHANGE_WITH_TOOLS,
-            [{"type": "function", "function": _TOOL}],
-            "MARKCALL",
-            "MARKTOOL",
-            "MARKRESULT",
-        ):
-            self.tokenizer.chat_template = templates.TOOLS_AS_TEXT + self.tokenizer.chat_template
-        self._knows_tools = True
+        self.template.teach_tools()
 
-    def render(self, messages: Sequence[Message], *, cue: bool = True, tools: Tools = None) -> str:
-        if tools or any(message.get("tool_calls") or message["role"] == "tool" for message in messages):
-            self.teach_tools()
-        try:
-            return self._apply(messages, cue, tools, as_parts=self._needs_parts)
-        except (TemplateError, TypeError) as error:
-            if messages[0]["role"] != "system" or len(messages) < 2:
-                raise Refused(f"The model's chat template refuses a conversation: {error}.") from error
-        # Some templates have no system role.
-        system, content = f"{text_of(messages[0])}\n\n", messages[1]["content"]
-        joined = (
-            system + content if isinstance(content, str) else [{"type": "text", "text": system}, *content]
-        )
-        return self.render([messages[1] | {"content": joined}, *messages[2:]], cue=cue, tools=tools)
+    def render(
+        self, messages: Sequence[Message], *, cue: bool = True, tools: Tools = None, options: Options = None
+    ) -> str:
+        """With `cue`, the prompt for a reply, which continues the last message if that is an answer."""
+        if cue and is_prefill(messages):
+            before = self.template.recast(messages[:-1], tools)
+            return prefilled_prompt(self.template, before, messages[-1], tools, options)
+        return self.template.apply(self.template.recast(messages, tools), cue, tools, options)
 
     def encode(self, text: str) -> list[int]:
+        return self.encode_with_offsets(text)[0]
+
+    def encode_with_offsets(self, text: str) -> tuple[list[int], Offsets]:
         # The template has already written any start token.
-        return self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
+        found = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+        ids, offsets = found["input_ids"], found["offset_mapping"]
+        if BREAK in text:
+            kept = [i for i, (start, end) in enumerate(offsets) if text[start:end] != BREAK]
+            ids, offsets = [ids[i] for i in kept], [offsets[i] for i in kept]
+        if max(ids, default=0) >= self.vocabulary:
+            raise InputError(
+                f"The tokenizer has {len(self.tokenizer):,} tokens, but the model has only "
+                f"{self.vocabulary:,} embeddings, and none for {self.tokenizer.decode([max(ids)])}.",
+                "Use the model's own tokenizer, or save the model after resize_token_embeddings.",
+                key="model",
+            )
+        return ids, offsets
 
     def decode(self, completion_ids: Sequence[int]) -> str:
-        said = [token for token in completion_ids if token not in self.stop_ids]
-        text = self.tokenizer.decode(said, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        """All that the model wrote, tags included, but for stop and pad tokens."""
+        silent = {*self.stop_ids, self.tokenizer.pad_token_id}
+        said = [token for token in completion_ids if token not in silent]
+        text = self.tokenizer.decode(said, clean_up_tokenization_spaces=False)
         return text.removeprefix(" ") if self._cue_ends_in_a_colon else text
+
+    def reasoning_and_answer(
+        self, messages: Sequence[Message], prompt: str, completion: str
+    ) -> tuple[str, str]:
+        """Of a completion. The prompt may have opened the reasoning; if it never ends, there is no answer."""
+        start = text_of(messages[-1]) if is_prefill(messages) else ""
+        opened = open_syntax(prompt)
+        if split_reasoning(start)[1] is None:
+            opened = opened or self.template.syntax
+        reasoning, answer = split_reasoning(completion, opened)
+        return reasoning or "", self.template.without_reserved(answer or "")
+
+    def stop_after(self, message: Message) -> str:
+        """Where the template writes no end token: the next header, if that stops a reply, as in GLM."""
+        return self._implied_stops[bool(message.get("tool_calls"))]
+
+    def template_tokens(self) -> list[int]:
+        """The added tokens that the template writes in a plain conversation, and the stop tokens."""
+        text = self._plain_conversation()
+        return sorted({*self.stop_ids, *(n for n, token in self.added_tokens.items() if token in text)})
+
+    @cached_property
+    def _implied_stops(self) -> list[str]:
+        stops, found = self.tokenizer.convert_ids_to_tokens(self.stop_ids), []
+        for answer, following in ((ANSWER, QUESTION), (calling("MARKCALL"), RESULT)):
+            rest = ""
+            with suppress(Refused):
+                whole = self.template.apply([QUESTION, answer, following], False)
+                rest = whole.removeprefix(self.template.apply([QUESTION, answer], False).rstrip()).lstrip()
+            found.append(next((stop for stop in stops if rest.startswith(stop)), self.tokenizer.eos_token))
+        return found
 
     @cached_property
     def _cue_ends_in_a_colon(self) -> bool:
         """Then the space after it belongs to the template, not to the reply."""
-        return self.render([{"role": "user", "content": "?"}]).endswith(":")
+        return self.render([QUESTION]).endswith(":")
 
-    @cached_property
-    def _needs_parts(self) -> bool:
-        return not self._shows([{"role": "user", "content": "MARKTEXT"}], None, "MARKTEXT")
+    def _plain_conversation(self) -> str:
+        rule = {"role": "system", "content": "!"}
+        return self.render([rule, QUESTION, ANSWER, QUESTION]) + self.render([QUESTION, ANSWER], cue=False)
 
-    @cached_property
-    def _controls(self) -> re.Pattern[str]:
-        added = self.tokenizer.added_tokens_decoder.values()
-        return re.compile("|".join(re.escape(token.content) for token in added if token.special) or "(?!)")
-
-    def _shows(self, messages: list[Message], tools: Tools, *marks: str) -> bool:
-        try:
-            text = self._apply(messages, False, tools, as_parts=False)
-        except (TemplateError, TypeError):
-            return False
-        return all(mark in text for mark in marks)
-
-    def _apply(self, messages: Sequence[Message], cue: bool, tools: Tools, as_parts: bool) -> str:
-        def defused(text: str) -> str:
-            # Text that spells a control token must not end a turn or start one.
-            return self._controls.sub(lambda control: f"{control[0][0]}\u200b{control[0][1:]}", text)
-
-        def content(given: Any) -> Any:
-            if isinstance(given, str) and not as_parts:
-                return defused(given)
-            parts = [{"type": "text", "text": given}] if isinstance(given, str) else given
-            return [part | {"text": defused(part["text"])} if "text" in part else part for part in parts]
-
-        return self.tokenizer.apply_chat_template(
-            [message | {"content": content(message["content"])} for message in messages],
-            tools=tools,
-            tokenize=False,
-            add_generation_prompt=cue,
-            **self.template_options,
+    def _framing_tokens(self) -> list[str]:
+        """Those that frame turns or stand for images. Others, such as <think>, may be written in text."""
+        named = (
+            value
+            for name, value in self.config.to_dict().items()
+            if name.endswith(("_token_id", "_token_index"))
         )
+        ids = [*self.template_tokens(), self.tokenizer.bos_token_id, self.tokenizer.pad_token_id]
+        ids += [value for value in named if isinstance(value, int)] if self.processor else []
+        media = {str(getattr(self.processor, name, "")) for name in _MEDIA_TOKENS}
+        tags = {
+            tag for syntax in SYNTAXES if syntax.closer != "<|end|>" for tag in (syntax.opener, syntax.closer)
+        }
+        return [
+            token
+            for n, token in self.added_tokens.items()
+            if (n in ids or token in media) and token not in tags
+        ]
+
+    def _size_vocabulary(self, base: Path, adapter: Path | None) -> None:
+        saved = saved_vocabulary(adapter) if adapter else None
+        self.has_own_embeddings = saved is not None
+        self.vocabulary = saved or getattr(self.config.get_text_config(), "vocab_size", len(self.tokenizer))
+        if adapter and not saved and len(self.tokenizer) > self.vocabulary:
+            own = AutoTokenizer.from_pretrained(base, trust_remote_code=self.trusts_code)
+            self.vocabulary = len(self.tokenizer) if len(self.tokenizer) > len(own) else self.vocabulary
 
     def _find_stop_ids(self, base: Path) -> list[int]:
         """Every end token that the model's files name, and the one with which its template ends a reply."""
@@ -179,8 +225,13 @@ class ChatFormat:
             getattr(self.config.get_text_config(), "eos_token_id", None),
         ):
             ids += named if isinstance(named, list) else [named]
-        exchange = [{"role": "user", "content": "?"}, {"role": "assistant", "content": "ENDOFREPLY"}]
-        ending = self.encode(self.render(exchange, cue=False).rpartition("ENDOFREPLY")[2].strip())
-        ids += [token for token in ending[:1] if token in self.tokenizer.added_tokens_decoder]
+        ending = self.encode(
+            self.render([QUESTION, ANSWER], cue=False).rpartition(ANSWER["content"])[2].strip()
+        )
+        ids += [token for token in ending[:1] if token in self.added_tokens]
         # A config may name tokens that belong to another tokenizer.
         return [token for token in dict.fromkeys(ids) if token is not None and token < len(self.tokenizer)]
+
+
+def is_prefill(messages: Sequence[Message]) -> bool:
+    return len(messages) > 1 and messages[-1]["role"] == "assistant" and not messages[-1].get("tool_calls")

@@ -80,12 +80,18 @@ def _is_complete(folder: Path, weights: Weights, with_weights: bool) -> bool:
         and not any(folder.glob("*.py"))
     ):
         return False
-    has_tokenizer = any((folder / name).exists() for name in ("tokenizer.json", "tokenizer.model"))
+    has_tokenizer = any(
+        (folder / name).exists() for name in ("tokenizer.json", "tokenizer.model", "vocab.json")
+    )
     return has_tokenizer and (has_weights(folder) or not with_weights)
 
 
 def has_weights(folder: Path) -> bool:
-    index = next(folder.glob("*.index.json"), None)
-    shards = set(read_json(index)["weight_map"].values()) if index else set()
-    whole = any((folder / name).exists() for name in ("model.safetensors", "pytorch_model.bin"))
-    return whole or (bool(shards) and all((folder / shard).exists() for shard in shards))
+    """In either format. A model that has both comes with both indexes, but only one is downloaded."""
+    for name in ("model.safetensors", "pytorch_model.bin"):
+        index = read_json(folder / f"{name}.index.json")
+        if (folder / name).exists() or (
+            index and all((folder / s).exists() for s in index["weight_map"].values())
+        ):
+            return True
+    return False

@@ -1,12 +1,14 @@
-"""A row as the token sequences that a job's algorithm trains on."""
+"""A row as the token sequences that a job's algorithm trains on, and what of it they lack."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
-from cockpit.data.rows import Message, Row, conversation, text_of
-from cockpit.data.split import Unfit
-from cockpit.models.chat_format import ChatFormat, Refused
-from cockpit.models.masking import Tokens, conversation_tokens, text_tokens
+from cockpit.data.copying import Measured
+from cockpit.data.rows import Message, Row, Unfit, conversation, joined, subject_of, text_of
+from cockpit.models.chat_format import ChatFormat, is_prefill
+from cockpit.models.masking import Passage, Tokens, passage_tokens, passages_of, text_pieces, text_tokens
+from cockpit.models.omissions import omits_tools, omitted_from
+from cockpit.models.template import BREAK, Refused
 from cockpit.spec.job import Job
 from cockpit.text import one_line
 
@@ -20,6 +22,8 @@ class Example:
     """For a pair: the chosen, then the rejected."""
     is_cut: bool = False
     label: bool | None = None
+    lost: list[str] = field(default_factory=list)
+    """What the row says that is neither trained nor shown, and why."""
 
     @property
     def length(self) -> int:
@@ -38,15 +42,24 @@ class Encoder:
     def of(cls, job: Job, chat: ChatFormat) -> Self:
         return cls(chat, job.system, job.train.max_length, job.longest_reply if job.is_rl else None)
 
-    def measure(self, row: Row) -> tuple[int, bool]:
+    def measure(self, row: Row) -> list[Measured]:
         example = self.encode(row)
-        return example.length, example.is_cut
+        if not (_is_text(row) and len(example.sequences) > 1):
+            return [self._measured(row, example)]
+        *first, last = text_pieces(self.chat, row["text"], self.chat.room(self.max_length))
+        pieces = [*({"text": text, "goes_on": True} for text in first), row | {"text": last}]
+        return [self._measured(piece, self.encode(piece)) for piece in pieces]
 
     def encode(self, row: Row) -> Example:
         try:
-            return self._encode(row)
+            example = self._encode(row)
         except Refused as error:
             raise Unfit(one_line(error.cause, 160).rstrip(".")) from error
+        tokenizer = self.chat.tokenizer
+        has_own_unknown = tokenizer.unk_token not in (None, tokenizer.eos_token, tokenizer.bos_token)
+        if has_own_unknown and any(tokenizer.unk_token_id in tokens.ids for tokens in example.sequences):
+            example.lost.append("characters that the tokenizer does not know")
+        return example
 
     def spans(self, example: Example) -> list[str]:
         """The text that carries loss."""
@@ -58,44 +71,108 @@ class Encoder:
         """A sequence as text, in stretches that carry loss or do not."""
         return [(is_trained, self.chat.tokenizer.decode(run)) for is_trained, run in tokens.runs()]
 
+    def _measured(self, row: Row, example: Example) -> Measured:
+        added = self.chat.added_tokens.keys() & (
+            token for tokens in example.sequences for token in tokens.ids
+        )
+        return Measured(row, example.length, example.is_cut, example.lost, added)
+
     def _encode(self, row: Row) -> Example:
         room = self.chat.room(self.max_length)
-        if "text" in row and "prompt" not in row:
-            return Example(one_line(row["text"], 200), *text_tokens(self.chat, row["text"], room))
+        if _is_text(row):
+            sequences = text_tokens(self.chat, row["text"], room, is_finished="goes_on" not in row)
+            if not sequences:
+                raise Unfit("the text has no token to predict")
+            return Example(one_line(row["text"], 200), sequences)
         prompt = conversation(row.get("prompt") or row["messages"], self.system)
-        subject = one_line(next((text_of(m) for m in reversed(prompt) if m["role"] == "user"), ""), 200)
+        subject = subject_of(prompt)
         if self.reply_length is not None or not row.keys() & {"messages", "completion", "chosen"}:
-            text = self.chat.render(prompt, tools=row.get("tools"))
+            text = self.chat.render(prompt, tools=row.get("tools"), options=row.get("chat_template_kwargs"))
             ids = self.chat.encode(text)
             if len(ids) + (self.reply_length or 0) > room:
                 raise Unfit(_TOO_LONG)
-            return Example(subject, [Tokens(ids, [False] * len(ids), text)])
-        if "messages" in row:
-            return Example(subject, *self._answers(row, [], prompt, room))
-        sides = [
-            self._answers(row, prompt, row[key], room)
-            for key in ("chosen", "rejected", "completion")
-            if key in row
+            untrained = [_untrained(message) for message in prompt]
+            return Example(
+                subject, [Tokens(ids, [False] * len(ids), text)], lost=_lost(row, untrained, text, "")
+            )
+        answers = [row[key] for key in ("chosen", "rejected", "completion") if key in row]
+        sides = [self._side(row, _followed_by(prompt, answer), room) for answer in answers] or [
+            self._side(row, prompt, room)
         ]
-        sequences = [tokens for found, _ in sides for tokens in found]
+        sequences = [tokens for side in sides for tokens in side.sequences]
         if len(sequences) > len(sides) and row.keys() & {"chosen", "label"}:
             raise Unfit("the template cannot hold the answer's turns in one sequence")
         if "chosen" in row and sequences[0].ids == sequences[1].ids:
             raise Unfit("chosen and rejected are the same as far as they fit")
-        return Example(subject, sequences, any(is_cut for _, is_cut in sides), row.get("label"))
+        lost = list(dict.fromkeys(part for side in sides for part in side.lost))
+        return Example(subject, sequences, any(side.is_cut for side in sides), row.get("label"), lost)
 
-    def _answers(
-        self, row: Row, prompt: list[Message], rest: list[Message], room: int
-    ) -> tuple[list[Tokens], bool]:
-        turns = [
-            i for i, m in enumerate(rest, len(prompt)) if m["role"] == "assistant" and m.get("weight") != 0
-        ]
-        if not turns:
+    def _side(self, row: Row, messages: list[Message], room: int) -> Example:
+        stops = self.chat.tokenizer.convert_ids_to_tokens(self.chat.stop_ids)
+        messages = [_without_end_token(message, stops) for message in messages]
+        passages = passages_of(self.chat, messages, row.get("tools"), row.get("chat_template_kwargs"))
+        if not passages:
             raise Unfit("there is no answer to learn")
-        images = row.get("images", [])
-        sequences, is_cut = conversation_tokens(
-            self.chat, prompt + rest, row.get("tools"), images, turns, room
-        )
+        sequences, is_cut = passage_tokens(self.chat, passages, row.get("images", []), room)
         if not sequences:
             raise Unfit(_TOO_LONG)
-        return sequences, is_cut
+        last = max(index for index, message in enumerate(messages) if _is_trained(message))
+        shown = "\n".join(passage.text for passage in passages)
+        lost = _lost(row, messages[: last + 1], shown, _trained_text(passages))
+        lost += ["the messages after the last trained answer"] * (last + 1 < len(messages))
+        if any(message.get("weight", 1) not in (0, 1) for message in messages):
+            lost.append("weights of turns other than 0 and 1, which are trained as 1")
+        return Example("", sequences, is_cut, lost=lost)
+
+
+def _is_text(row: Row) -> bool:
+    return "text" in row and "prompt" not in row
+
+
+def _is_trained(message: Message) -> bool:
+    return message["role"] == "assistant" and message.get("weight") != 0
+
+
+def _untrained(message: Message) -> Message:
+    return message | {"weight": 0} if message["role"] == "assistant" else message
+
+
+def _followed_by(prompt: list[Message], answer: list[Message]) -> list[Message]:
+    """A prompt's own answers are not trained. If it ends within one, the answer continues that turn."""
+    if is_prefill(prompt) and answer[0]["role"] == "assistant":
+        start = {key: value for key, value in prompt[-1].items() if key != "weight"}
+        prompt, answer = prompt[:-1], [joined(start, answer[0], gap="") | {"prefill": start}, *answer[1:]]
+    return [*map(_untrained, prompt), *answer]
+
+
+def _without_end_token(message: Message, stops: list[str]) -> Message:
+    """Some data sets write it out, and the template adds another."""
+    content = message["content"]
+    if message["role"] == "assistant" and isinstance(content, str):
+        for stop in (stop for stop in stops if content.rstrip().endswith(stop)):
+            return message | {"content": content.rstrip().removesuffix(stop)}
+    return message
+
+
+def _trained_text(passages: list[Passage]) -> str:
+    return "\n".join(passage.text[first:last] for passage in passages for first, last in passage.spans)
+
+
+def _lost(row: Row, messages: list[Message], shown: str, trained: str) -> list[str]:
+    lost = ["tools, which the template drops"] * omits_tools(shown, row.get("tools"))
+    for message in messages:
+        is_answer = _is_trained(message)
+        for kind in omitted_from(trained if is_answer and "prefill" not in message else shown, message):
+            if kind != "reasoning":
+                lost.append(f"{kind}, which the template drops")
+            elif is_answer:
+                lost.append("reasoning, as the template has thinking turned off (see enable_thinking)")
+            else:
+                lost.append("the reasoning of untrained turns, which the template drops")
+    if any(
+        f"{text[:1]}{BREAK}{text[1:9]}" in shown
+        for text in map(text_of, messages)
+        if text.startswith(("<", "["))
+    ):
+        lost.append("the meaning of control tokens that begin a message, which stay text")
+    return list(dict.fromkeys(lost))

@@ -9,6 +9,7 @@ from PIL import Image, ImageOps
 
 from cockpit.errors import InputError
 from cockpit.models.chat_format import ChatFormat
+from cockpit.models.template import BREAK
 
 
 def encode_with_images(
@@ -24,7 +25,20 @@ def encode_with_images(
     opened = [_open(address) for address in images]
     inputs = dict(chat.processor(text=[text], images=[opened], add_special_tokens=False, return_tensors="pt"))
     del inputs["attention_mask"]
-    return inputs.pop("input_ids")[0].tolist(), inputs
+    ids = inputs.pop("input_ids")[0].tolist()
+    kept = _outside_breaks(chat, ids) if BREAK in text else list(range(len(ids)))
+    extras = {
+        name: value[:, kept] if name.endswith("token_type_ids") else value for name, value in inputs.items()
+    }
+    return [ids[index] for index in kept], extras
+
+
+def _outside_breaks(chat: ChatFormat, ids: list[int]) -> list[int]:
+    """A processor gives no offsets, so the tokens of a break are found by their ids."""
+    before = chat.tokenizer("<", add_special_tokens=False)["input_ids"]
+    own = chat.tokenizer(f"<{BREAK}", add_special_tokens=False)["input_ids"][len(before) :]
+    starts = (start for start in range(len(ids)) if ids[start : start + len(own)] == own)
+    return sorted(set(range(len(ids))) - {start + step for start in starts for step in range(len(own))})
 
 
 def _open(address: str) -> Image.Image:

@@ -4,16 +4,22 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, BitsAndBytesConfig
+from transformers.quantizers import AutoHfQuantizer
 
-from cockpit.errors import CockpitError
+from cockpit.errors import CockpitError, InputError
 from cockpit.files import read_json
 from cockpit.models.chat_format import ChatFormat
+from cockpit.models.download import has_weights
+from cockpit.models.embeddings import resize_embeddings
+from cockpit.text import one_line
 
 
 def load_model(
     folder: Path, chat: ChatFormat, dtype: torch.dtype, device: torch.device, in_4_bits: bool = False
 ) -> Any:
+    require_loadable(folder)
     options = {
         "dtype": dtype,
         "device_map": device,
@@ -27,7 +33,11 @@ def load_model(
             bnb_4bit_use_double_quant=True,
             bnb_4bit_compute_dtype=dtype,
         )
-    model, report = model_class(chat).from_pretrained(folder, **options)
+    try:
+        model, report = model_class(chat).from_pretrained(folder, **options)
+    except SafetensorError as error:
+        cause = f"The weights in {folder} are damaged, or only stand-ins for Git LFS: {error}."
+        raise InputError(cause, "Copy or download the model again.", key="model") from error
     for module in model.modules():
         if hasattr(module, "support_avx512bf16_for_cpu"):
             module.support_avx512bf16_for_cpu = (
@@ -44,8 +54,34 @@ def load_model(
         raise CockpitError(f"A {model.config.model_type} model cannot write text.", "Use a causal one.")
     if chat.trusts_code and getattr(model.config, "auto_map", None):
         model.register_for_auto_class(model_class(chat).__name__)  # so that its code is saved with it
+    resize_embeddings(model, chat.vocabulary)
     model.generation_config = chat.generation_config()
     return model
+
+
+def require_loadable(folder: Path) -> None:
+    if not has_weights(folder):
+        remedy = "Use the model that the GGUF file was made from." * any(folder.glob("*.gguf"))
+        cause = f"{folder} has no whole set of weights in safetensors or PyTorch files."
+        raise InputError(cause, remedy or "Copy or download the model again.", key="model")
+    require_quantization_package(folder)
+
+
+def require_quantization_package(folder: Path) -> None:
+    if not is_quantized(folder):
+        return
+    config = read_json(folder / "config.json")["quantization_config"]
+    try:
+        AutoHfQuantizer.from_config(config, pre_quantized=True).validate_environment(device_map=None)
+    except ImportError as error:
+        raise InputError(
+            f"The model is quantized with {config.get('quant_method')}, whose package is missing: "
+            + one_line(str(error)),
+            "Or use the unquantized model, with tuning = qlora.",
+            key="model",
+        ) from error
+    except RuntimeError:
+        pass  # it wants a GPU, which a check is not shown; loading says so if there is none
 
 
 def is_quantized(folder: Path) -> bool:

@@ -1,14 +1,20 @@
 """Which tokens of a conversation carry loss: the assistant's, with its end token, on any template."""
 
-from collections.abc import Collection, Sequence
+from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
+import torch
+
 from cockpit.data.rows import Message, image_count
-from cockpit.models.chat_format import ChatFormat, Tools
+from cockpit.models.chat_format import ChatFormat, Offsets
 from cockpit.models.images import encode_with_images
 from cockpit.models.prefix_tree import shared_length
+from cockpit.models.replies import prefilled_prompt, prompt_and_reply
+from cockpit.models.template import BREAK, Options, Tools
 
 _LANDMARK = 4
 
@@ -30,111 +36,142 @@ class Tokens:
         extras = {k: v[:, :length] if k.endswith("token_type_ids") else v for k, v in self.extras.items()}
         return Tokens(self.ids[:length], self.trained[:length], self.prompt, extras)
 
+    def with_answer(self, answer: list[int]) -> "Tokens":
+        extras = {
+            name: torch.nn.functional.pad(value, (0, len(answer)))
+            if name.endswith("token_type_ids")
+            else value
+            for name, value in self.extras.items()
+        }
+        return Tokens(self.ids + answer, self.trained + [True] * len(answer), self.prompt, extras)
+
 
 @dataclass
-class _Passage:
+class Passage:
+    """Text that is trained as one sequence."""
+
     text: str
     spans: list[tuple[int, int]]
     images: list[int]
     """How many images come before each span."""
 
-
-def conversation_tokens(
-    chat: ChatFormat,
-    messages: list[Message],
-    tools: Tools,
-    images: Sequence[str],
-    turns: Collection[int],
-    room: int,
-) -> tuple[list[Tokens], bool]:
-    """The sequences that train the messages at `turns`, and whether any had to be cut or left out."""
-    found = [_fitted(chat, passage, images, room) for passage in _passages(chat, messages, tools, turns)]
-    return [tokens for tokens, _ in found if tokens], any(is_cut for _, is_cut in found)
+    def turns(self, first: int, last: int) -> "Passage":
+        """With loss only on these spans, and ending with the last of them."""
+        return Passage(
+            self.text[: self.spans[last][1]], self.spans[first : last + 1], self.images[first : last + 1]
+        )
 
 
-def text_tokens(chat: ChatFormat, text: str, room: int) -> tuple[list[Tokens], bool]:
-    """With one start token if the tokenizer uses any, and one end token, whatever the text already has."""
-    start = [token for token in chat.tokenizer("a")["input_ids"][:1] if token == chat.tokenizer.bos_token_id]
-    ids = chat.encode(text)
-    ending = chat.encode(text.rstrip())[-1:]
-    ids = chat.encode(text.rstrip()) if ending[0] in chat.stop_ids else [*ids, chat.tokenizer.eos_token_id]
-    ids = ids if ids[: len(start)] == start else start + ids
-    return [Tokens(ids, [index > 0 for index in range(len(ids))]).cut(room)], len(ids) > room
-
-
-def _passages(
-    chat: ChatFormat, messages: list[Message], tools: Tools, turns: Collection[int]
-) -> list[_Passage]:
-    """Each turn is rendered as the last, which is how the model will meet it.
+def passages_of(chat: ChatFormat, messages: list[Message], tools: Tools, options: Options) -> list[Passage]:
+    """Each answer follows the prompt that sampling would give. One with a weight of 0 is not trained.
 
     It joins the passage before it if that is still how the text begins. Under a thinking template it is not.
     """
     stops = chat.tokenizer.convert_ids_to_tokens(chat.stop_ids)
-    messages = [_without_end_token(message, stops) for message in messages]
-    passages: list[_Passage] = []
-    for index in sorted(turns):
-        before = messages[:index] or [{"role": "system", "content": ""}]
-        text, cued = (
-            chat.render([*before, messages[index]], cue=False, tools=tools),
-            chat.render(before, tools=tools),
-        )
-        if not text.startswith(cued):
-            other = chat.render([*before, {"role": "assistant", "content": "\0"}], cue=False, tools=tools)
-            cued = text[: shared_length(text, other)]
-        ends = [text.find(stop, len(cued)) + len(stop) for stop in stops if stop in text[len(cued) :]]
-        text = text[: min(ends)] if ends else text.rstrip() + chat.tokenizer.eos_token
-        if not (passages and cued.startswith(passages[-1].text)):
-            passages.append(_Passage("", [], []))
+    starts = [message["prefill"] for message in messages if "prefill" in message]
+    messages = chat.template.recast(messages, tools)
+    passages: list[Passage] = []
+    for index, message in enumerate(messages):
+        if message["role"] != "assistant" or message.get("weight") == 0:
+            continue
+        before = messages[:index]
+        prompt, reply = prompt_and_reply(chat.template, before, message, tools, options)
+        ends = [reply.find(stop) + len(stop) for stop in stops if stop in reply]
+        text = prompt + (reply[: min(ends)] if ends else reply.rstrip() + chat.stop_after(message))
+        start = len(prompt)
+        if "prefill" in message:
+            start = shared_length(text, prefilled_prompt(chat.template, before, starts[0], tools, options))
+        if not (passages and prompt.startswith(passages[-1].text)):
+            passages.append(Passage("", [], []))
         passages[-1].text = text
-        passages[-1].spans.append((len(cued), len(text)))
+        passages[-1].spans.append((start, len(text)))
         passages[-1].images.append(image_count(before))
     return passages
 
 
-def _without_end_token(message: Message, stops: list[str]) -> Message:
-    """Some data sets write it out, and the template adds another."""
-    content = message["content"]
-    if message["role"] == "assistant" and isinstance(content, str):
-        for stop in (stop for stop in stops if content.rstrip().endswith(stop)):
-            return message | {"content": content.rstrip().removesuffix(stop)}
-    return message
+def passage_tokens(
+    chat: ChatFormat, passages: list[Passage], images: Sequence[str], room: int
+) -> tuple[list[Tokens], bool]:
+    """The sequences to train, and whether any had to be cut or left out."""
+    found = [fitted for passage in passages for fitted in _fitted(chat, passage, images, room)]
+    return [tokens for tokens, _ in found if tokens], any(is_cut for _, is_cut in found)
+
+
+def text_tokens(chat: ChatFormat, text: str, room: int, is_finished: bool) -> list[Tokens]:
+    """With one start token if the tokenizer uses any, and one end token, whatever the text already has."""
+    start, ids = _start_tokens(chat), chat.encode(text)
+    if is_finished:
+        has_end = text.rstrip().endswith(tuple(chat.tokenizer.convert_ids_to_tokens(chat.stop_ids)))
+        ids = chat.encode(text.rstrip()) if has_end else [*ids, chat.tokenizer.eos_token_id]
+    ids = ids if ids[: len(start)] == start else start + ids
+    # Nothing predicts a sequence's first token, so each begins with the last token of the one before.
+    windows = (ids[first : first + room] for first in range(0, len(ids) - 1, max(room - 1, 1)))
+    return [Tokens(window, [index > 0 for index in range(len(window))]) for window in windows]
+
+
+def text_pieces(chat: ChatFormat, text: str, room: int) -> list[str]:
+    """A long text in pieces that fit, and in which every token is predicted once."""
+    offsets, has_start = chat.encode_with_offsets(text)[1], bool(_start_tokens(chat))
+    if len(offsets) + has_start + 1 <= room:
+        return [text]
+    size = max(room - 4, 2)  # for the start and end tokens, and a cut word that is tokenized otherwise
+    firsts = range(0, len(offsets), size)
+    ends = [*(offsets[first][0] for first in firsts[1:]), len(text)]
+    begins = [0, *(offsets[first - (not has_start)][0] for first in firsts[1:])]
+    return [text[begin:end] for begin, end in zip(begins, ends, strict=True) if end > begin]
+
+
+def _start_tokens(chat: ChatFormat) -> list[int]:
+    return [token for token in chat.tokenizer("a")["input_ids"][:1] if token == chat.tokenizer.bos_token_id]
 
 
 def _fitted(
-    chat: ChatFormat, passage: _Passage, images: Sequence[str], room: int
-) -> tuple[Tokens | None, bool]:
+    chat: ChatFormat, passage: Passage, images: Sequence[str], room: int
+) -> list[tuple[Tokens | None, bool]]:
     """Whole turns if any fit, else the start of the first answer. No prompt or image is ever cut."""
     tokens = _tokens(chat, passage, images)
+    if tokens is None:
+        alone = (passage.turns(index, index) for index in range(len(passage.spans)))
+        return [fitted for turn in alone for fitted in _fitted(chat, turn, images, room)]
     if len(tokens.ids) <= room:
-        return tokens, False
+        return [(tokens, False)]
     whole = sum(tokens.trained[index] and not tokens.trained[index + 1] for index in range(room))
-    count = max(whole, 1)
-    shorter = _Passage(
-        passage.text[: passage.spans[count - 1][1]], passage.spans[:count], passage.images[:count]
-    )
-    tokens = _tokens(chat, shorter, images).cut(room)
-    return (tokens if any(tokens.trained) else None), True
+    tokens = (_tokens(chat, passage.turns(0, max(whole, 1) - 1), images) or tokens).cut(room)
+    return [(tokens if any(tokens.trained) else None, True)]
 
 
-def _tokens(chat: ChatFormat, passage: _Passage, images: Sequence[str]) -> Tokens:
-    encoded = chat.tokenizer(
-        passage.text, add_special_tokens=False, return_offsets_mapping=True, verbose=False
-    )
-    trained = [
-        any(end > first and start < last for first, last in passage.spans)
-        for start, end in encoded["offset_mapping"]
-    ]
-    tokens = Tokens(encoded["input_ids"], trained, passage.text[: passage.spans[0][0]])
+def _tokens(chat: ChatFormat, passage: Passage, images: Sequence[str]) -> Tokens | None:
+    """None if its turns cannot share a sequence, because a token spans the start of an answer."""
+    text, spans = passage.text, passage.spans
+    ids, offsets = chat.encode_with_offsets(text)
+    trained = [False] * len(ids)
+    for first, last in spans:
+        begin, end = (bisect_right(offsets, edge, key=itemgetter(1)) for edge in (first, last))
+        trained[begin:end] = [True] * (end - begin)
+        if not _ends_as_in_sampling(chat, text[:first], ids[:begin], offsets[:begin]):
+            if len(spans) > 1:
+                return None
+            prompt = chat.encode(text[:first])
+            ids = prompt + chat.encode(BREAK + text[first:])
+            trained = [index >= len(prompt) for index in range(len(ids))]
+    tokens = Tokens(ids, trained, text[: spans[0][0]])
     if not passage.images[-1]:
         return tokens
-    ids, extras = encode_with_images(chat, passage.text, images[: passage.images[-1]])
-    return Tokens(ids, _carried_over(tokens, ids), tokens.prompt, extras)
+    *earlier, (_, answer) = tokens.runs()
+    expanded, extras = encode_with_images(chat, text[: spans[-1][0]], images[: passage.images[-1]])
+    return Tokens(expanded, _carried_over(earlier, expanded), tokens.prompt, extras).with_answer(answer)
 
 
-def _carried_over(plain: Tokens, expanded: list[int]) -> list[bool]:
+def _ends_as_in_sampling(chat: ChatFormat, prompt: str, ids: list[int], offsets: Offsets) -> bool:
+    """Whether the prompt's last tokens are the same without the answer. White space may merge with it."""
+    tail = chat.encode(prompt[offsets[-_LANDMARK:][0][0] :]) if ids else []
+    return tail[-2:] == ids[-2:]
+
+
+def _carried_over(runs: list[tuple[bool, list[int]]], expanded: list[int]) -> list[bool]:
     """Find each answer again after images have been expanded, by the answer and the cue before it."""
     trained, position, cue = [False] * len(expanded), 0, list[int]()
-    for is_answer, run in plain.runs():
+    for is_answer, run in runs:
         if is_answer:
             sought = cue + run
             start = next(i for i in range(position, len(expanded)) if expanded[i : i + len(sought)] == sought)

@@ -46,7 +46,11 @@ TOOLS_AS_TEXT = r"""
     {%- set ours.messages = ours.messages[:-1] -%}
   {%- endif -%}
   {%- set ours.after_result = message['role'] == 'tool' and turn.content is string -%}
-  {%- set ours.messages = ours.messages + [{'role': turn.role, 'content': turn.content}] -%}
+  {%- set turn.message = {'role': turn.role, 'content': turn.content} -%}
+  {%- for key in ['reasoning_content', 'thinking', 'reasoning'] if message[key] -%}
+    {%- set turn.message = dict(turn.message, **{key: message[key]}) -%}
+  {%- endfor -%}
+  {%- set ours.messages = ours.messages + [turn.message] -%}
 {%- endfor -%}
 {%- set messages = ours.messages -%}
 {%- set tools = none -%}

@@ -1,15 +1,30 @@
 """What a built-in reward is: a table of options that can score one completion."""
 
+import re
 from abc import abstractmethod
+from contextlib import suppress
 from typing import Any
 
 from pydantic import Field
 
-from cockpit.data.rows import Row
+from cockpit.data.columns import MISSING, lookup
+from cockpit.data.formats.values import as_json_text, parsed
+from cockpit.data.rows import BadRow, Row
 from cockpit.spec.table import Table
+from cockpit.text import one_line
+
+_WRITTEN_LIST = re.compile(r"""\[\s*["']""")
 
 
 class Builtin(Table):
+    include_reasoning: bool = Field(
+        default=False, description="Score the reasoning too, not only the final answer."
+    )
+
+    @property
+    def reads_reasoning(self) -> bool:
+        return self.include_reasoning
+
     @abstractmethod
     def score(self, completion: str, row: Row) -> float | None: ...
 
@@ -23,6 +38,26 @@ class AgainstColumn(Builtin):
     def matches(self, completion: str, answer: Any) -> bool: ...
 
     def score(self, completion: str, row: Row) -> float | None:
-        given = row.get(self.column)
-        answers = [a for a in (given if isinstance(given, list) else [given]) if a is not None and a != ""]
+        answers = self.answers(row)
         return float(any(self.matches(completion, answer) for answer in answers)) if answers else None
+
+    def answers(self, row: Row) -> list[Any]:
+        given = lookup(row, self.column)
+        answers = given if isinstance(given, list) else [given]
+        if isinstance(given, str) and _WRITTEN_LIST.match(given):
+            with suppress(BadRow):  # a table's cell may hold a list of answers
+                answers += [item for item in parsed(given, self.column) if isinstance(item, str)]
+        for wrong in (answer for answer in answers if isinstance(answer, dict | list)):
+            key = next(iter(wrong), 0) if isinstance(wrong, dict) else 0
+            path = f"{self.column}.{'0.' * isinstance(given, list)}{key}"
+            raise BadRow(
+                f"its {self.column} is {one_line(as_json_text(given), 80)}, which is no answer. "
+                f'Name the part to compare with, such as column = "{path}" in the reward.'
+            )
+        return [answer for answer in answers if answer is not MISSING and as_json_text(answer).strip()]
+
+
+def tagged_answer(text: str) -> str:
+    """What is in the last <answer> tags, if there are any."""
+    inside, closer, _ = text.rpartition("</answer>")
+    return inside.rpartition("<answer>")[2] if closer and "<answer>" in inside else text

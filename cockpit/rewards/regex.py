@@ -2,6 +2,7 @@ import re
 
 from pydantic import Field, field_validator
 
+from cockpit.data.reasoning import SYNTAXES
 from cockpit.data.rows import Row
 from cockpit.rewards.builtin import Builtin
 
@@ -19,6 +20,12 @@ class Regex(Builtin):
         except re.error as error:
             raise ValueError(f"not a regular expression: {error}.") from error
         return pattern
+
+    @property
+    def reads_reasoning(self) -> bool:
+        """A pattern that checks the reasoning's tags could match nothing without them."""
+        text = self.pattern.replace("\\", "")
+        return self.include_reasoning or any(s.opener in text or s.closer in text for s in SYNTAXES)
 
     def score(self, completion: str, row: Row) -> float:
         return float(re.search(self.pattern, completion.strip()) is not None)

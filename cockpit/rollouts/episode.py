@@ -3,6 +3,8 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
+from cockpit.data.reasoning import split_reasoning
+
 
 @dataclass
 class Outcome:
@@ -26,6 +28,12 @@ class Turn:
     """Only where another engine did the sampling."""
     messages: list[dict[str, Any]] = field(default_factory=list)
     """What `prompt` was rendered from."""
+    reasoning: str = field(init=False)
+    answer: str = field(init=False)
+    """The completion without its reasoning. Empty if the reasoning never ended."""
+
+    def __post_init__(self) -> None:
+        self.reasoning, self.answer = (part or "" for part in split_reasoning(self.completion))
 
     @classmethod
     def written(cls, prompt: str, completion: str) -> Self:

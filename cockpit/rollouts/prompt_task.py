@@ -6,12 +6,11 @@ from functools import partial
 from typing import Any
 
 from cockpit.data.row_set import RowSet
-from cockpit.data.rows import Row, conversation
+from cockpit.data.rows import Row, conversation, subject_of
 from cockpit.rollouts.episode import Episode, Turn
 from cockpit.rollouts.scorer import Scorer
 from cockpit.rollouts.task import REPEATED, Batch, Policy, Progress
 from cockpit.spec.job import Job
-from cockpit.text import one_line
 
 Replier = Callable[..., list[Turn]]
 
@@ -58,7 +57,7 @@ class PromptTask:
         repeated = [row for row in rows for _ in range(repeats)]
         conversations = [conversation(row["prompt"], self._job.system) for row in repeated]
         episodes = [
-            Episode(index // repeats, one_line(conversations[index][-1]["content"], 200), [turn])
-            for index, turn in enumerate(reply(conversations, tools=[row.get("tools") for row in repeated]))
+            Episode(index // repeats, subject_of(conversations[index]), [turn])
+            for index, turn in enumerate(reply(conversations, rows=repeated))
         ]
         return Batch(episodes, self._scorer.score(episodes, repeated, self._prompts.columns, state))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from cockpit.data.rows import Message
+from cockpit.data.rows import Message, Row
 from cockpit.rollouts.episode import Episode, Turn
 
 Progress = Callable[[float], None]
@@ -14,9 +14,9 @@ REPEATED, RANDOM = "repeating one reply", "random actions"
 
 class Policy(Protocol):
     def reply(
-        self, conversations: Sequence[list[Message]], *, greedy: bool = False, tools: Sequence[Any] = ()
+        self, conversations: Sequence[list[Message]], *, greedy: bool = False, rows: Sequence[Row] = ()
     ) -> list[Turn]:
-        """`greedy` is for evaluation, and uses its limit on length."""
+        """`greedy` is for evaluation, and uses its limit on length. `rows` may give tools and options."""
 
     def overflow(self, messages: list[Message], *, greedy: bool = False) -> int:
         """By how many tokens the messages are too long to be replied to."""

@@ -1,9 +1,9 @@
 """The job schema. Its descriptions are the form's help lines and the job reference."""
 
 import math
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from cockpit.spec.algorithms import ALGORITHMS, Kind
 from cockpit.spec.env import Env
@@ -23,9 +23,12 @@ class Data(Table):
     config: str | list[str] | None = Field(
         default=None, description="Of a data set. Several share it evenly."
     )
-    split: str | None = Field(default=None, description="Of a data set. Default: train, or the only one.")
+    split: str | None = Field(default=None, description="The split to use. Default: train, or the only one.")
+    encoding: str | None = Field(default=None, description="Of text files, such as cp1252. Default: UTF-8.")
     stream: bool = Field(default=False, description="Read from the Hub only as many rows as are used.")
-    columns: dict[str, str] = Field(default={}, description='Other column names: {prompt = "Ticket"}.')
+    columns: dict[str, str] = Field(
+        default={}, description='Other columns: {prompt = "{Subject}: {Text}", completion = "meta.queue"}.'
+    )
     weight: float | None = Field(
         default=None, gt=0, description="Share of training. Default: by number of rows."
     )
@@ -34,15 +37,32 @@ class Data(Table):
         default=False, description="Count and drop unreadable rows, instead of stopping."
     )
 
+    is_held_out: ClassVar[bool] = False
+
     @property
     def label(self) -> str:
         return (self.source or "the list").rpartition("/")[2]
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_known(cls, encoding: str | None) -> str | None:
+        try:
+            "".encode(encoding or "utf-8")
+        except LookupError:
+            raise ValueError(f"{encoding} is no encoding. Try cp1252, utf-16 or shift_jis.") from None
+        return encoding
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:
         if (self.source is None) == (self.prompts is None):
             raise KeyProblem("source", "give either a source or a list of prompts.")
         return self
+
+
+class HeldOutData(Data):
+    """eval.source, of which a validation or test split is used, if it has one."""
+
+    is_held_out: ClassVar[bool] = True
 
 
 class Reward(Table):
@@ -236,8 +256,9 @@ class Job(Table):
 
     @property
     def eval_data(self) -> Data:
-        """The user's own held-out set, whose columns are named as in the training data."""
-        return Data(source=self.eval.source, columns=self.data[0].columns)
+        """The user's own held-out set, whose columns and encoding are those of the training data."""
+        first = self.data[0]
+        return HeldOutData(source=self.eval.source, columns=first.columns, encoding=first.encoding)
 
     def steps_for(self, rows: int) -> int:
         per_step = self.groups_per_step if self.is_rl else self.train.batch_size

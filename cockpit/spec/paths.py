@@ -20,7 +20,11 @@ def split_function(reference: str) -> tuple[Path, str] | None:
 
 def is_hub_id(source: str) -> bool:
     """Of a data set. A name that ends like a data file is a file, though it may be missing."""
-    is_file = re.search(r"\.(jsonl?|ndjson|[ct]sv|parquet|txt|gz|xlsx?)$", source, re.IGNORECASE)
+    is_file = re.search(
+        r"\.(jsonl?|ndjson|[ct]sv|parquet|arrow|feather|txt|gz|zst|bz2|xz|zip|xls[xm]?)$",
+        source,
+        re.IGNORECASE,
+    )
     return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source)) and not is_file
 
 

@@ -12,6 +12,7 @@ from transformers.utils.logging import disable_progress_bar
 from cockpit.errors import CockpitError
 from cockpit.models.chat_format import ChatFormat
 from cockpit.models.precision import choose_precision, device
+from cockpit.runs.checkpoints import Checkpoints
 from cockpit.runs.weights import Weights
 from cockpit.spec.job import Job
 from cockpit.training.arguments import trl_config
@@ -47,10 +48,18 @@ def assemble(
     job.train.precision = choose_precision(job.train.precision)  # type: ignore[assignment]
     objective = objective_of(job)
     config = trl_config(objective, steps, output)
-    load_start = partial(starting_model, job, start, base, chat)
+    checkpoint = next(iter(Checkpoints(output.parent).complete().values()), None)
+    load_start = partial(starting_model, job, start, base, chat, checkpoint)
     set_seed(job.seed)  # every process starts a new adapter from the same numbers
     policy = ModelPolicy(load_start(), chat, job, team, note)
     continues_adapter = start.adapter is not None and job.tuning != "full"
     if continues_adapter:
         note("adapter", f"This run continues the adapter of {job.model}, with its rank and layers.")
+    adapter = getattr(policy.model, "peft_config", {}).get("default")
+    if not continues_adapter and (layers := getattr(adapter, "trainable_token_indices", None)):
+        tokens = " ".join(chat.tokenizer.convert_ids_to_tokens(next(iter(layers.values()))))
+        note(
+            "tokens",
+            f"The model has never learned these tokens, so their embeddings are trained too: {tokens}",
+        )
     return trainer_class(objective.trl_name)(config, objective, policy, team, load_start, continues_adapter)

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from cockpit.data.rows import Message
-from cockpit.models.chat_format import ChatFormat, Tools
+from cockpit.data.rows import Message, Row
+from cockpit.models.chat_format import ChatFormat
 from cockpit.models.failures import is_out_of_memory
 from cockpit.models.generation import Sampling, generate
 from cockpit.models.precision import autocast
@@ -31,12 +31,11 @@ class ModelPolicy:
         """Samples in the model's stead, and gives the log-probabilities that it sampled with."""
 
     def reply(
-        self, conversations: Sequence[list[Message]], *, greedy: bool = False, tools: Sequence[Tools] = ()
+        self, conversations: Sequence[list[Message]], *, greedy: bool = False, rows: Sequence[Row] = ()
     ) -> list[Turn]:
-        offered = tools or [None] * len(conversations)
         texts = [
-            self.chat.render(messages, tools=some)
-            for messages, some in zip(conversations, offered, strict=True)
+            self.chat.render(messages, tools=row.get("tools"), options=row.get("chat_template_kwargs"))
+            for messages, row in zip(conversations, rows or [{}] * len(conversations), strict=True)
         ]
         prompts, sampling = [self.chat.encode(text) for text in texts], self._sampling(greedy)
         if self.engine and not greedy:
@@ -46,7 +45,7 @@ class ModelPolicy:
                 self._team.together("complete", (prompts, sampling)),
                 [[] for _ in prompts],
             )
-        return [
+        turns = [
             Turn(
                 text,
                 self.chat.decode(ids),
@@ -60,6 +59,11 @@ class ModelPolicy:
                 conversations, texts, prompts, completions, logprobs, strict=True
             )
         ]
+        for turn in turns:
+            turn.reasoning, turn.answer = self.chat.reasoning_and_answer(
+                turn.messages, turn.prompt, turn.completion
+            )
+        return turns
 
     def continue_greedily(self, prompts: list[list[int]]) -> list[Turn]:
         room = self.chat.room(10**9) - max(map(len, prompts))

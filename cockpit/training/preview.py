@@ -9,7 +9,7 @@ import torch
 from peft import get_peft_model
 
 from cockpit.data.row_set import RowSet
-from cockpit.data.rows import Message
+from cockpit.data.rows import Message, Row, Unfit
 from cockpit.data.sources import has_card
 from cockpit.data.split import write_split
 from cockpit.models.chat_format import ChatFormat
@@ -17,13 +17,15 @@ from cockpit.models.download import fetch, has_weights
 from cockpit.models.examples import Encoder
 from cockpit.models.loading import is_quantized, model_class
 from cockpit.models.prefix_tree import why_not_shared
+from cockpit.rewards.needs import needs_of
+from cockpit.rollouts.scorer import Scorer
 from cockpit.runs.weights import find_weights
 from cockpit.spec.job import Job
 from cockpit.spec.memory import Shape
-from cockpit.training.arguments import trl_config
 from cockpit.training.assembly import load_chat
 from cockpit.training.model import lora_config
-from cockpit.training.objectives.base import objective_of
+from cockpit.training.rehearsal import rehearse_loading
+from cockpit.training.tasks import follow_data
 
 _SHOWN_ROWS = 3
 _ROWS_FROM_THE_HUB = 200
@@ -34,7 +36,7 @@ def preview(job: Job, first_prompt: list[Message] | None) -> dict[str, Any]:
     base = fetch(weights, lambda _: None, with_weights=False)
     chat = load_chat(job, weights, base)
     with tempfile.TemporaryDirectory() as scratch:
-        trl_config(objective_of(job), 1, Path(scratch))  # finds unknown [trl] keys
+        rehearse_loading(job, weights, base, chat, Path(scratch))
         data: dict[str, Any] = (
             _data(job, chat, Path(scratch, "data")) if job.data else {"steps": job.train.steps}
         )
@@ -74,10 +76,12 @@ def _longest_turn(job: Job, chat: ChatFormat, first_prompt: list[Message]) -> in
 
 def _data(job: Job, chat: ChatFormat, folder: Path) -> dict[str, Any]:
     encoder, (sampled, remote) = Encoder.of(job, chat), with_sampled_hub_data(job)
-    write_split(sampled, folder, encoder.measure)
+    scorer = Scorer(job.rewards)
+    write_split(sampled, folder, encoder.measure, rewards=needs_of(job.rewards))
     rows = RowSet(folder, job.seed)
-    if rows.account["uses_tools"]:
-        chat.teach_tools()
+    rows.fits = lambda row, _: _fits(encoder, row)
+    scorer.require_columns(rows.columns)
+    follow_data(chat, rows)
     examples = [encoder.encode(row) for row in rows.for_step(1, min(_SHOWN_ROWS, len(rows)))]
     notes = {
         topic: note for topic, note in rows.notes.items() if not (remote and topic.startswith("repeats"))
@@ -87,12 +91,20 @@ def _data(job: Job, chat: ChatFormat, folder: Path) -> dict[str, Any]:
             f"Only {_ROWS_FROM_THE_HUB} rows of each source on the Hub were read for this check."
         )
     is_size_known = not remote or job.train.steps or job.train.examples
-    return {key: rows.account[key] for key in ("kept", "cut", "dropped", "lengths", "shares")} | {
+    return {key: rows.account[key] for key in ("kept", "cut", "dropped", "lost", "lengths", "shares")} | {
         "held_out": len(rows.account["held_out"]),
         "steps": job.steps_for(len(rows)) if is_size_known else None,
         "notes": list(notes.values()),
         "rows": [encoder.pieces(tokens) for example in examples for tokens in example.sequences[:2]],
     }
+
+
+def _fits(encoder: Encoder, row: Row) -> bool:
+    try:
+        encoder.encode(row)
+    except Unfit:
+        return False
+    return True
 
 
 def _shape(job: Job, chat: ChatFormat, base: Path, longest: int) -> Shape:

@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from cockpit.data.account import Account
 from cockpit.data.reading import read_rows
-from cockpit.data.split import Unfit
+from cockpit.data.rows import Unfit
 from cockpit.imports import importing
 from cockpit.models.download import fetch
 from cockpit.models.failures import explain
@@ -50,14 +52,20 @@ def _rows(data: Data, model: str) -> Iterator[dict[str, Any]]:
         from cockpit.models.examples import Encoder
 
     encoder = Encoder(ChatFormat.load(base, weights.adapter, weights.trusts_code), None, 10**9)
-    for _, row in read_rows(data, None):
+    account = Account()
+    for place, row in islice(read_rows(data, None, account), data.rows):
         try:
             example = encoder.encode(row)
         except Unfit as reason:
+            account.drop(str(reason), place)
             yield {"row": row | {"trained": [], "dropped": str(reason)}, "pieces": []}
         else:
             pieces = [encoder.pieces(tokens) for tokens in example.sequences]
-            yield {"row": row | {"trained": encoder.spans(example)}, "pieces": pieces}
+            lost = {"lost": example.lost} if example.lost else {}
+            yield {"row": row | {"trained": encoder.spans(example)} | lost, "pieces": pieces}
+            for part in example.lost:
+                account.lose(part, place)
+    yield {"notes": list(account.lines().values())}
 
 
 if __name__ == "__main__":

@@ -1,13 +1,17 @@
 """The course that a job describes."""
 
+from collections.abc import Callable
 from functools import partial
 from itertools import takewhile
 
+from cockpit.data.account import Account
 from cockpit.data.row_set import RowSet
+from cockpit.data.rows import Row, Unfit
 from cockpit.data.split import write_split
 from cockpit.envs.world import World
 from cockpit.models.chat_format import ChatFormat
 from cockpit.models.examples import Encoder
+from cockpit.rewards.needs import needs_of
 from cockpit.rollouts.arena import Arena
 from cockpit.rollouts.environment_task import EnvironmentTask
 from cockpit.rollouts.prompt_task import PromptTask
@@ -32,10 +36,43 @@ def build_course(job: Job, reporter: Reporter, chat: ChatFormat, world: World | 
 
     scorer, encoder, folder = Scorer(job.rewards), Encoder.of(job, chat), run.folder / "data"
     if not folder.exists():
-        write_split(job, folder, encoder.measure, count_rows)
+        write_split(job, folder, encoder.measure, count_rows, needs_of(job.rewards))
     rows = RowSet(folder, job.seed)
-    # Chat then asks as training did.
-    chat.system, chat.tools = rows.account["common"]["system"], rows.account["common"]["tools"]
+    rows.fits = _checking_as_drawn(encoder, reporter)
+    scorer.require_columns(rows.columns)
+    follow_data(chat, rows)
+    return EpisodeCourse(PromptTask(job, rows, scorer)) if job.is_rl else RowCourse(job, rows, encoder)
+
+
+def follow_data(chat: ChatFormat, rows: RowSet) -> None:
+    """Chat then asks as training did."""
+    common = rows.account["common"]
+    chat.system, chat.tools = common["system"], common["tools"]
+    chat.template_options |= common.get("template_options") or {}
+    chat.tokens_in_data = rows.account.get("added_tokens", [])
     if rows.account["uses_tools"]:
         chat.teach_tools()
-    return EpisodeCourse(PromptTask(job, rows, scorer)) if job.is_rl else RowCourse(job, rows, encoder)
+
+
+def _checking_as_drawn(encoder: Encoder, reporter: Reporter) -> Callable[[Row, int], bool]:
+    account, since = Account(), reporter.run.checkpoints.last_step() + 1
+
+    def fits(row: Row, step: int) -> bool:
+        try:
+            example = encoder.encode(row)
+        except Unfit as reason:
+            example = None
+            account.drop(str(reason), f"step {step}")
+        for part in (
+            [*example.lost, *["the end, to fit train.max_length"] * example.is_cut] if example else ()
+        ):
+            account.lose(part, f"step {step}")
+        if account.dropped or account.lost:
+            # Not logged, as the counts change at every step.
+            lines = {
+                f"drawn {topic}": f"Since step {since}: {line}" for topic, line in account.lines().items()
+            }
+            reporter.state.notes = reporter.state.notes | lines
+        return example is not None
+
+    return fits

@@ -1,5 +1,6 @@
 import gzip
 import json
+import re
 import tracemalloc
 from pathlib import Path
 
@@ -8,7 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cockpit.data.reading import Dropped, read_rows
+from cockpit.data.account import Account
+from cockpit.data.reading import read_rows
 from cockpit.errors import InputError
 from cockpit.spec.algorithms import Kind
 from cockpit.spec.job import Data
@@ -172,7 +174,7 @@ def test_arguments_arrive_exactly_as_written_and_are_parsed_once():
 def test_no_prompt_is_invented_and_equal_pairs_are_dropped_and_counted():
     with pytest.raises(InputError, match="line 1: the pair has no prompt"):
         read({"chosen": "Paris ", "rejected": "London"})
-    dropped = Dropped()
+    dropped = Account()
     assert read(PAIR, PAIR | {"rejected": PAIR["chosen"]}, kind=Kind.PAIRS, dropped=dropped) == [PAIR]
     assert list(dropped.lines().values()) == [
         "Dropped 1 row: chosen and rejected are the same (first: rows.jsonl, line 2)."
@@ -240,10 +242,10 @@ def test_bad_rows_are_reported_by_file_and_line(name, content, message):
 
 
 def test_other_column_names_can_be_mapped_and_bad_rows_skipped():
-    columns, dropped = {"prompt": "Ticket", "completion": "reply"}, Dropped()
+    columns, dropped = {"prompt": "Ticket", "completion": "reply"}, Account()
     content = "ticket,Reply,question\nq,a,other\n,b,c"
     assert read_file("a.csv", content, dropped=dropped, columns=columns, skip_bad_rows=True) == [QA]
-    assert dropped.counts == {"unreadable": 1}
+    assert dropped.dropped == {"unreadable": 1}
 
 
 def test_parquet_archives_folders_and_globs():
@@ -279,4 +281,227 @@ def test_any_row_is_read_or_refused_by_line(raw, kind):
     try:
         assert all(isinstance(row, dict) for row in read(raw, kind=kind))
     except InputError as error:
-        assert "line 1" in str(error)
+        assert re.match(r"rows.jsonl, (line|\w* ?row) \d", str(error))
+
+
+def part(kind, value):
+    return {"type": kind, "value": value}
+
+
+ADD_CALL = '{"name": "add", "arguments": {"x": 1}}'
+THINKS = {"reasoning_content": "hm"}
+LOGGED = {"messages": [SYSTEM, user("q"), bot("", ("add", {"x": 1})) | THINKS, result("2"), bot("a")]}
+LOGGED |= {"tools": WITH_TOOLS["tools"]}
+
+
+def without_ids(value):
+    if isinstance(value, dict):
+        linking = ("id", "tool_call_id", *["name"] * (value.get("role") == "tool"))
+        return {key: without_ids(inner) for key, inner in value.items() if key not in linking}
+    return list(map(without_ids, value)) if isinstance(value, list) else value
+
+
+@pytest.mark.parametrize(
+    "raw",
+    [
+        {
+            "instructions": "s",
+            "tools": [{"type": "function"} | ADD],
+            "input": [
+                user([{"type": "input_text", "text": "q"}]),
+                {"type": "reasoning", "summary": [{"type": "summary_text", "text": "hm"}]},
+                {"type": "function_call", "call_id": "c", "name": "add", "arguments": '{"x": 1}'},
+                {"type": "function_call_output", "call_id": "c", "output": "2"},
+            ],
+            "output": [
+                {"type": "reasoning", "summary": []},
+                {"type": "message"} | bot([{"type": "output_text", "text": "a"}]),
+            ],
+        },
+        {
+            "request": {
+                "system": [{"type": "text", "text": "s"}],
+                "tools": [{"name": "add", "input_schema": ADD["parameters"]}],
+                "messages": [
+                    user("q"),
+                    bot(
+                        [
+                            {"type": "thinking", "thinking": "hm", "signature": "x"},
+                            {"type": "tool_use", "id": "c", "name": "add", "input": {"x": 1}},
+                        ]
+                    ),
+                    user(
+                        [
+                            {
+                                "type": "tool_result",
+                                "tool_use_id": "c",
+                                "content": [{"type": "text", "text": "2"}],
+                            }
+                        ]
+                    ),
+                ],
+            },
+            "response": bot([{"type": "text", "text": "a"}]),
+        },
+        {
+            "systemInstruction": {"parts": [{"text": "s"}]},
+            "tools": [{"functionDeclarations": [ADD]}],
+            "contents": [
+                {"role": "user", "parts": [{"text": "q"}]},
+                {
+                    "role": "model",
+                    "parts": [
+                        {"text": "hm", "thought": True},
+                        {"functionCall": {"name": "add", "args": {"x": 1}}},
+                    ],
+                },
+                {"role": "user", "parts": [{"functionResponse": {"name": "add", "response": "2"}}]},
+            ],
+            "candidates": [{"content": {"role": "model", "parts": [{"text": "a"}]}}],
+        },
+        {
+            "body": {"messages": LOGGED["messages"][:-1], "tools": LOGGED["tools"]},
+            "response": {"body": {"choices": [{"message": bot("a")}]}},
+        },
+        {"messages": LOGGED["messages"][:-1], "tools": LOGGED["tools"], "response": "a"},
+        {
+            "system": "s",
+            "tools": json.dumps([ADD]),
+            "conversations": shared(
+                ("human", "q"),
+                ("function_call", f"<think>\nhm\n</think>\n\n{ADD_CALL}"),
+                ("observation", "2"),
+                ("gpt", "a"),
+            ),
+        },
+        {
+            "system": "s",
+            "tools": [ADD],
+            "messages": [
+                user([part("text", "q")]),
+                bot([part("reasoning", "hm"), part("tool_call", ADD_CALL)]),
+                {"role": "tool_response", "content": "2"},
+                bot("a"),
+            ],
+        },
+        {
+            "tools": [ADD],
+            "messages": repr(
+                [
+                    SYSTEM,
+                    user("q"),
+                    bot("") | THINKS,
+                    {"role": "tool_call", "content": ADD_CALL},
+                    result(2),
+                    bot("a"),
+                ]
+            ),
+        },
+    ],
+    ids=["responses", "anthropic", "gemini", "batch", "answer apart", "sharegpt", "typed parts", "as python"],
+)
+def test_logs_of_calls_give_instructions_thoughts_calls_and_results(raw):
+    assert without_ids(read(raw)) == [LOGGED]
+
+
+BETTER, WORSE = (PAIR[side][0]["content"] for side in ("chosen", "rejected"))
+
+
+@pytest.mark.parametrize(
+    "raw",
+    [
+        {"instruction": "q", "input": "", "output": [BETTER, WORSE]},
+        {"messages": [user("q"), bot(BETTER)], "rejected_response": WORSE},
+        {"query": "q", "response": BETTER, "rejected_response": WORSE},
+        {f"{side}_messages": [user([part("text", "q")]), *PAIR[side]] for side in ("chosen", "rejected")},
+        {
+            "input": {"messages": [user("q")]},
+            "preferred_output": PAIR["chosen"],
+            "non_preferred_output": PAIR["rejected"],
+        },
+        {"prompt": "\n\nHuman: q\n\nAssistant:", "chosen": f" {BETTER}", "rejected": f" {WORSE}"},
+    ],
+)
+def test_pairs(raw):
+    assert read(raw) == [PAIR]
+
+
+def test_a_transcript_as_a_prompt_keeps_its_turns_and_one_that_is_quoted_stays_text():
+    dialogue = "Human: a\n\nAssistant: b\n\nHuman: c"
+    [row] = read({"prompt": f"\n\n{dialogue}\n\nAssistant:", "chosen": " x", "rejected": " y"})
+    assert row["prompt"] == [user("a"), bot("b"), user("c")]
+    assert read({"prompt": dialogue, "completion": "x"}) == [{"messages": [user(dialogue), bot("x")]}]
+
+
+@pytest.mark.parametrize("answer", ["response", "label", "summary", "Output"])
+def test_text_beside_an_answer_is_its_prompt(answer):
+    assert read({"text": "q", answer: "a"}, kind=Kind.DEMONSTRATIONS) == [QA]
+
+
+def test_text_that_already_ends_in_its_answer_is_trained_whole_and_the_other_columns_are_named():
+    account, answer = Account(), "it is in the post by now"
+    rows = read({"text": f"Q: where? A: {answer}", "output": answer, "title": "t"}, dropped=account)
+    assert rows == [{"text": f"Q: where? A: {answer}"}]
+    assert list(account.lines().values()) == ["Unused in rows.jsonl: the column title, the column output."]
+
+
+def test_nan_is_an_empty_cell():
+    assert read({"instruction": "q", "input": float("nan"), "system": float("nan"), "output": "a"}) == [QA]
+    with pytest.raises(InputError, match="line 1: an answer is empty"):
+        read({"instruction": "q", "output": float("nan")})
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [repr(QA["messages"]), json.dumps(QA["messages"]), repr(QA["messages"]).replace("}, {", "}\n {")],
+    ids=["python", "json", "numpy"],
+)
+def test_messages_in_a_cell(cell):
+    assert read_file("a.csv", 'messages\n"{}"'.format(cell.replace('"', '""'))) == [QA]
+
+
+@pytest.mark.parametrize(
+    "raw",
+    [
+        {"question": "q", "answer": ["a", "b", "c"]},
+        {"question": "q", "answer": {"text": "a"}},
+        {"question": {"stem": "q"}, "answer": "a"},
+        {"question": "q", "context": ["c", "d"], "answer": "a"},
+        {"text": ["a", "b"], "id": 1},
+        {"messages": [user("q"), bot({"city": "Oslo"})]},
+        {"prompt": "q", "chosen": {"text": "a", "score": 1}, "rejected": "b"},
+    ],
+)
+def test_a_list_or_object_is_never_taken_for_text(raw):
+    with pytest.raises(InputError, match=r"line 1: .* holds (a list|an object), not text"):
+        read(raw)
+
+
+def test_an_object_is_trained_as_json_or_in_part_when_asked():
+    raw = {"question": "q", "answer": {"text": ["a"]}}
+    assert read(raw, columns={"completion": "answer.text.0"}) == [QA]
+    assert read(raw, columns={"completion": "{answer}"})[0]["messages"][1] == bot('{"text": ["a"]}')
+
+
+def test_a_call_that_is_written_out_in_another_form_is_the_assistants_text():
+    written = "On it.\n<function=shell>ls</function>"
+    assert read({"conversations": shared(("human", "q"), ("function_call", written))}) == [
+        {"messages": [user("q"), bot(written)]}
+    ]
+
+
+@pytest.mark.parametrize(
+    ("action", "seen", "role"),
+    [
+        ({"class_": "code_action", "content": "f()"}, [("user", "Now shorten it.")], "user"),
+        ({"class_": "code_action", "content": "f()"}, [("user", "Execution result: 3")], "tool"),
+        ({"class_": "code_action", "content": "f()"}, [("environment", "3")], "tool"),
+        ({"class_": "api_action", "function": "f"}, [("user", "Wait."), ("environment", "3")], "user"),
+    ],
+)
+def test_a_persons_follow_up_is_told_from_a_result(action, seen, role):
+    items = [
+        {"class_": "text_observation", "source": who, "content": text} for who, text in [("user", "q"), *seen]
+    ]
+    [row] = read({"content": [items[0], action, *items[1:]]})
+    assert row["messages"][2]["role"] == role

@@ -6,6 +6,7 @@ from support.dataset_hub import dataset_hub
 from support.servers import in_thread
 from support.shell import cockpit
 
+from cockpit.data.copying import Measured
 from cockpit.data.row_set import RowSet
 from cockpit.data.split import write_split
 from cockpit.errors import InputError
@@ -35,7 +36,7 @@ def collection():
 
 def mix(*data, folder="data", seed=1, **train):
     values = {"model": "m", "algorithm": "sft", "data": list(data), "train": train, "seed": seed}
-    write_split(Job.model_validate(values), Path(folder), lambda row: (1, False))
+    write_split(Job.model_validate(values), Path(folder), lambda row: [Measured(row, 1)])
     rows = RowSet(Path(folder), seed)
     return rows, [row["messages"][0]["content"] for row in rows.for_step(1, len(rows))]
 

@@ -4,9 +4,11 @@ from pathlib import Path
 
 import pytest
 
+from cockpit.data.copying import Measured
 from cockpit.data.reading import read_rows
 from cockpit.data.row_set import RowSet
-from cockpit.data.split import Unfit, write_split
+from cockpit.data.rows import Unfit
+from cockpit.data.split import write_split
 from cockpit.errors import InputError
 from cockpit.spec.algorithms import Kind
 from cockpit.spec.job import Data, Job
@@ -21,7 +23,7 @@ def split(*data, fits=lambda row: True, folder="data", seed=42, **evaluation):
     def measure(row):
         if not fits(row):
             raise Unfit("too long")
-        return 1, False
+        return [Measured(row, 1)]
 
     values = {"model": "m", "algorithm": "grpo", "rewards": [{"use": "length"}], "seed": seed}
     write_split(Job.model_validate(values | {"data": list(data), "eval": evaluation}), Path(folder), measure)

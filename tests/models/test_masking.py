@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 from transformers import AutoTokenizer
 
-from cockpit.data.split import Unfit
+from cockpit.data.rows import Unfit
 from cockpit.models.chat_format import ChatFormat
 from cockpit.models.examples import Encoder
 from cockpit.models.templates import PLAIN

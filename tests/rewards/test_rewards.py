@@ -1,19 +1,25 @@
+import json
 from pathlib import Path
 
 import pytest
 
-from cockpit.errors import CockpitError
+from cockpit.data.account import Account
+from cockpit.data.reading import read_rows
+from cockpit.errors import CockpitError, InputError
+from cockpit.rewards.needs import needs_of
 from cockpit.rollouts.episode import Episode, Turn
 from cockpit.rollouts.scorer import Scorer
-from cockpit.spec.job import Reward
+from cockpit.spec.algorithms import Kind
+from cockpit.spec.job import Data, Reward
 
 
 def score(rewards, completions, rows=None):
     rows = [{"prompt": "p"} | row for row in rows or [{}] * len(completions)]
     episodes = [Episode(0, "p", [Turn("p", text, [1], [2], False)]) for text in completions]
     columns = sorted({key for row in rows for key in row} - {"prompt"})
-    metrics = Scorer([Reward(**reward) for reward in rewards]).score(episodes, rows, columns, None)
-    return episodes, metrics
+    scorer = Scorer([Reward(**reward) for reward in rewards])
+    scorer.require_columns(columns)
+    return episodes, scorer.score(episodes, rows, columns, None)
 
 
 def own(source):
@@ -51,6 +57,109 @@ def test_built_in_rewards(reward, completion, answer, expected):
     assert episode.reward == expected
 
 
+@pytest.mark.parametrize(
+    ("answer", "right", "wrong"),
+    [
+        (
+            "17",
+            ["<answer>17</answer>", "<think>The answer is 12.</think><answer>17</answer>"],
+            ["<think>The answer is 17.</think>12", "<think>So it is 17"],
+        ),
+        (
+            "17",
+            [
+                "答案是17",
+                "答えは17です",
+                "答案：17。",
+                "**Answer:** 17",
+                "x = 17",
+                "17 apples",
+                "It costs $17.",
+            ],
+            ["170", "17, 18"],
+        ),
+        (
+            "17",
+            [r"First \boxed{3}, then \boxed{17}.", "17.0", "The answer is 17 because 8 + 9 is."],
+            [r"\boxed{17} or \boxed{18}"],
+        ),
+        (r"3\sqrt{5}", [r"3\sqrt{5}", "3√5", "3*sqrt(5)", r"The answer is $\sqrt{45}$."], ["3", "5"]),
+        ("3", ["3"], [r"3\sqrt{5}", "3x", r"\frac{3}{4}", "3^2"]),
+        ("y-2", ["y-2", "-2 + y", "The answer is y - 2."], ["2", "y+2"]),
+        ("(1,4)", ["(1,4)", r"\left( 1, 4 \right)"], ["(4,1)", "4"]),
+        (
+            "C",
+            ["C", "The answer is C.", "(C)", r"\boxed{\text{C}}", "Answer: C) twelve"],
+            ["D", "Cannot say", "The answer is D."],
+        ),
+        ("8 and 15", [r"\boxed{8, 15}", "15 and 8", r"\boxed{8} and \boxed{15}"], ["15", "8"]),
+        (r"\frac{1}{3^{60}}", [r"\boxed{3^{-60}}"], [r"\boxed{\frac{1}{3^{61}}}", "0"]),
+        (2e-20, ["2e-20", r"2 \times 10^{-20}"], ["0", "3e-20"]),
+        ("1/3", ["0.333333", r"\dfrac13"], ["0.3"]),
+        (
+            "Yes",
+            ["yes", "Yes, it is.", r"So \boxed{\text{Yes}}", "The answer is yes."],
+            ["No", "Yesterday", "1"],
+        ),
+        ("no", ["No."], ["on", "not sure"]),
+        ("none", ["None"], ["0", "neon"]),
+        ("50%", ["50%", r"50\%", "0.5"], ["5"]),
+        ("1,000", ["1000", "1,000 dollars"], ["1"]),
+    ],
+)
+def test_math(answer, right, wrong):
+    episodes, _ = score([{"use": "math"}], right + wrong, [{"answer": answer}] * len(right + wrong))
+    assert {e.turns[0].completion: e.reward for e in episodes} == dict.fromkeys(right, 1) | dict.fromkeys(
+        wrong, 0
+    )
+
+
+def test_built_in_rewards_score_the_final_answer_and_a_function_gets_the_parts():
+    rewards = [
+        {"use": "exact_match"},
+        {"use": "length", "words": 10},
+        {"use": "length", "words": 10, "include_reasoning": True},
+        {"use": "regex", "pattern": "^<think>.*</think>"},
+        own(
+            "def mine(completion_reasoning, completion_answers):\n"
+            "    return [len(completion_reasoning[0]) / len(completion_answers[0])]"
+        ),
+    ]
+    [episode], _ = score(rewards, ["<think>a b c</think> 4"], [{"answer": 4.0}])
+    assert list(episode.rewards.values()) == [1, 0.1, 0.4, 1, 2.5]
+
+
+VERL = {"data_source": "sums", "reward_model": {"ground_truth": "4"}, "extra_info": {"index": 7}}
+
+
+def test_a_function_written_for_verl_is_called_for_each_completion():
+    reward = own(
+        "def mine(data_source, solution_str, ground_truth, extra_info=None):\n"
+        "    return {'score': float(solution_str == ground_truth), 'n': (data_source, extra_info['index'])}"
+    )
+    episodes, _ = score([reward], ["4", "5"], [VERL] * 2)
+    assert [(e.reward, e.extra) for e in episodes] == [(1, {"n": ("sums", 7)}), (0, {"n": ("sums", 7)})]
+
+
+def read_for(reward, *rows):
+    Path("rows.jsonl").write_text("\n".join(json.dumps({"prompt": "p"} | row) for row in rows))
+    account, needs = Account(), needs_of([Reward(**reward)])
+    return [row for _, row in read_rows(Data(source="rows.jsonl"), Kind.PROMPTS, account, needs)], account
+
+
+def test_a_right_answer_is_found_inside_a_column_and_a_bad_one_is_named_before_launch():
+    for reward in ({"use": "math"}, {"use": "math", "column": "reward_model.ground_truth"}):
+        rows, account = read_for(reward, VERL, VERL | {"reward_model": {"ground_truth": ""}})
+        assert [episode.reward for episode in score([reward], ["4", "4"], rows)[0]] == [1, None]
+        lost, unused = account.lines().values()
+        assert ("Lost in 1 row" in lost, "line 2" in lost) == (True, True)
+        assert unused == "Unused in rows.jsonl: the column extra_info, the column data_source."
+    with pytest.raises(
+        InputError, match=r'line 1: its reward_model is .* column = "reward_model.ground_truth"'
+    ):
+        read_for({"use": "math", "column": "reward_model"}, VERL)
+
+
 def test_the_total_is_weighted_and_each_part_keeps_its_own_name_and_value():
     rewards = [
         {"use": "regex", "pattern": "a", "weight": 2},
@@ -86,6 +195,10 @@ def test_a_function_written_for_trl_works():
         ("def mine(texts): return [1]", "It can take these: prompts, completions"),
         ("def mine(completions): return [completions[0][0]['content']]", "each completion is a string"),
         ("import absent\ndef mine(): ...", "raised ModuleNotFoundError at mine.py, line 1"),
+        (
+            "import asyncio\nasync def mine(): raise asyncio.CancelledError",
+            "mine.py:mine raised CancelledError",
+        ),
         ("def mine(:", "mine.py, line 1"),
     ],
 )

@@ -1,35 +1,50 @@
 """Agent trajectories: the Agent Data Protocol's `std` form, and ATIF."""
 
+import re
 from typing import Any
 
 from cockpit.data.formats.messages import content_of, said
 from cockpit.data.formats.tools import call, tools
-from cockpit.data.formats.values import as_text, listed
-from cockpit.data.rows import BadRow, Message, Row
+from cockpit.data.formats.values import as_json_text, as_text, listed
+from cockpit.data.rows import BadRow, Message, Row, joined
+
+_OUTPUT = re.compile(
+    r"\s*(execution (result|output)|observation|output|stdout|traceback|exit code)\b", re.IGNORECASE
+)
 
 
 def agent_data_protocol(row: Row) -> Row | None:
     content = row.get("content")
-    if not isinstance(content, list | str) or '"class_"' not in as_text(
+    if not isinstance(content, list | str) or '"class_"' not in as_json_text(
         content[:1] if isinstance(content, list) else content
     ):
         return None
     messages: list[Message] = []
-    for item in listed(content, "content"):
-        answers_a_call = bool(messages and messages[-1].get("tool_calls"))
-        message = _item(item, answers_a_call)
-        if messages and message["role"] == messages[-1]["role"] and not answers_a_call:
-            messages[-1] = message | {"content": _joined(messages[-1]["content"], message["content"])}
+    items = listed(content, "content")
+    labels_results = any(item.get("source") == "environment" for item in items)
+    for before, item in zip([dict[str, Any](), *items], items, strict=False):
+        follows_a_call = bool(messages and messages[-1].get("tool_calls"))
+        message = _item(item, follows_a_call and not _is_the_person(item, before, labels_results))
+        if messages and message["role"] == messages[-1]["role"] and not follows_a_call:
+            messages[-1] = joined(messages[-1], message)
         else:
             messages.append(message)
     return {"messages": messages}
+
+
+def _is_the_person(item: dict[str, Any], action: dict[str, Any], labels_results: bool) -> bool:
+    """Some data sets label a call's result as the user's. Code, though, is often shown and never run."""
+    if item.get("source") != "user":
+        return False
+    return labels_results or (
+        action["class_"] == "code_action" and not _OUTPUT.match(as_text(item["content"]))
+    )
 
 
 def _item(item: dict[str, Any], answers_a_call: bool) -> Message:
     thought, observer = as_text(item.get("description")), "tool" if answers_a_call else "user"
     match item["class_"]:
         case "text_observation":
-            # What follows a call is its result, even where it is labelled as the user's.
             return said("assistant" if item.get("source") == "agent" else observer, item.get("content"))
         case "web_observation":
             address = f"URL: {item['url']}" if item.get("url") else ""
@@ -47,10 +62,8 @@ def _item(item: dict[str, Any], answers_a_call: bool) -> Message:
     return said("assistant", thought) | {"tool_calls": [made]}
 
 
-def _joined(first: Any, second: Any) -> Any:
-    if isinstance(first, str) and isinstance(second, str):
-        return "\n\n".join(filter(None, [first, second]))
-    return [p for c in (first, second) for p in ([{"type": "text", "text": c}] if isinstance(c, str) else c)]
+def _joined(*texts: str) -> str:
+    return "\n\n".join(filter(None, texts))
 
 
 def atif(row: Row) -> Row | None:
@@ -80,7 +93,10 @@ def atif(row: Row) -> Row | None:
         ):
             link = {"tool_call_id": result["source_call_id"]} if result.get("source_call_id") else {}
             messages.append(
-                {"role": "tool" if made or link else "user", "content": content_of(result.get("content"))}
+                {
+                    "role": "tool" if made or link else "user",
+                    "content": content_of(result.get("content"), "tool"),
+                }
                 | link
             )
     offered = tools((row.get("agent") or {}).get("tool_definitions"))

@@ -5,11 +5,14 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+from cockpit.data.columns import KNOWN_COLUMNS, names_in
 from cockpit.data.formats import chats
 from cockpit.data.formats.images import place_images
+from cockpit.data.formats.logs import unlogged
+from cockpit.data.formats.messages import content_of
 from cockpit.data.formats.tools import tools
-from cockpit.data.formats.values import as_text
-from cockpit.data.rows import MESSAGE_KEYS, BadRow, Row, conversation, text_of
+from cockpit.data.formats.values import parsed
+from cockpit.data.rows import MESSAGE_KEYS, BadRow, Message, Row, text_of
 from cockpit.files import MAX_DEPTH, is_too_deep
 
 # Each gives None for a row that is not its own. The first to take a row has it.
@@ -25,70 +28,79 @@ _CONVERTERS = (
     "chats:question_alone",
 )
 FORMATS: list[Callable[[Row], Row | None]] = [resolve_name(f"cockpit.data.formats.{c}") for c in _CONVERTERS]
-KNOWN_COLUMNS = {
-    *chats.CHATS,
-    *chats.QUESTIONS,
-    *chats.ANSWERS,
+
+_ANSWERS = chats.ANSWERS + chats.ANSWERS_TO_TEXT[:-1]
+# These are arguments of apply_chat_template itself, and no variables of a template.
+_NOT_TEMPLATE_OPTIONS = {
     *(
-        "answers",
-        "chosen",
-        "rejected",
-        "label",
-        "text",
-        "system",
+        "conversation",
+        "messages",
         "tools",
-        "history",
-        "image",
-        "images",
-        "context",
+        "chat_template",
+        "add_generation_prompt",
+        "continue_final_message",
     ),
+    *("tokenize", "padding", "truncation", "max_length", "tokenizer_kwargs"),
 }
-
-
-def named(raw: Any, columns: dict[str, str]) -> Row:
-    """With known columns in lower case, and the job's own mapping applied."""
-    if isinstance(raw, BadRow):
-        raise raw
-    if not isinstance(raw, dict):
-        raise BadRow('a row must be an object, such as {"prompt": "Hello"}.')
-    by_lower_case = {key.strip().lower(): key for key in reversed(raw)}
-    mapped = {}
-    for ours, theirs in columns.items():
-        if theirs not in raw and theirs.strip().lower() not in by_lower_case:
-            raise BadRow(f"there is no column {theirs} among {', '.join(raw)}.")
-        mapped[ours] = raw[theirs if theirs in raw else by_lower_case[theirs.strip().lower()]]
-    known = {name: raw[key] for name, key in by_lower_case.items() if name in KNOWN_COLUMNS}
-    return known | raw | mapped
 
 
 def recognise(row: Row, folder: Path | None, mapped: dict[str, str]) -> Row:
     if is_too_deep(row):
         raise BadRow(f"it is nested more than {MAX_DEPTH} levels deep.")
     # A column that the job has given another meaning loses its own, as do its rivals.
-    displaced = {name.lower() for name in mapped.values()}
-    for family in (chats.QUESTIONS + chats.CHATS, chats.ANSWERS):
+    displaced = {name.lower().partition(".")[0] for theirs in mapped.values() for name in names_in(theirs)}
+    for family in (chats.QUESTIONS + chats.CHATS, _ANSWERS):
         displaced |= set(family) if mapped.keys() & set(family) else set()
+    displaced |= set(chats.REASONING) if mapped.keys() & set(_ANSWERS) else set()
     row = {key: value for key, value in row.items() if key in mapped or key not in displaced}
+    if mapped.keys() == {"text"}:
+        row = {"text": row["text"]}
     try:
+        row = unlogged(row)
+        if isinstance(row.get("input"), dict) and "messages" in row["input"]:  # OpenAI's pairs
+            row = {key: value for key, value in row.items() if key != "input"} | row["input"]
         found = next(filter(None, (convert(row) for convert in FORMATS)), None)
-        if found is None and (nulls := [name for name in KNOWN_COLUMNS if row.get(name, "") is None]):
-            raise BadRow(f"its {min(nulls)} is null.")
         if found is None:
-            raise BadRow(
-                f"no known format has the columns {', '.join(row) or '(none)'}. "
-                'Name them, as in columns = {prompt = "Ticket", completion = "Reply"}.'
-            )
+            raise _unknown(row)
         if "text" in found:
             return _checked(found)
         start = "messages" if "messages" in found else "prompt"
         if not all(found[key] for key in MESSAGE_KEYS if key in found):
             raise BadRow("a list of messages is empty.")
-        found[start] = conversation(found[start], as_text(row.get("system")))
+        found[start] = _instructions(row, found[start]) + found[start]
         if offered := tools(row.get("tools") or row.get("functions")):
             found["tools"] = offered
+        if options := _template_options(row):
+            found["chat_template_kwargs"] = options
         return _checked(place_images(found, row.get("images") or row.get("image"), folder))
     except (KeyError, TypeError, AttributeError, ValueError, IndexError, RecursionError) as error:
         raise BadRow(f"it is not laid out as its format asks ({type(error).__name__}: {error}).") from error
+
+
+def _unknown(row: Row) -> BadRow:
+    if nulls := [name for name in KNOWN_COLUMNS if row.get(name, "") is None]:
+        return BadRow(f"its {min(nulls)} is null.")
+    names = {name.strip().lower(): name for name in reversed(row)}
+    return BadRow(
+        f"no known format has the columns {', '.join(n for n in row if n in names.values()) or '(none)'}. "
+        'Name them, as in columns = {prompt = "Ticket", completion = "Reply"}.'
+    )
+
+
+def _instructions(row: Row, messages: list[Message]) -> list[Message]:
+    """Those in columns of their own, unless the messages repeat them."""
+    given = [text_of(message) for message in messages if message["role"] == "system"]
+    texts = (text_of({"content": content_of(row.get(name))}) for name in chats.INSTRUCTIONS if name in row)
+    return [
+        {"role": "system", "content": text} for text in dict.fromkeys(texts) if text and text not in given
+    ]
+
+
+def _template_options(row: Row) -> dict[str, Any]:
+    options = parsed(row.get("chat_template_kwargs"), "chat_template_kwargs") or {}
+    for name in (name for name in options if name in _NOT_TEMPLATE_OPTIONS or name.startswith("return_")):
+        raise BadRow(f"chat_template_kwargs cannot set {name}.")
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def _checked(row: Row) -> Row:
@@ -96,6 +108,7 @@ def _checked(row: Row) -> Row:
         raise BadRow("the text is empty.")
     for message in (message for key in MESSAGE_KEYS for message in row.get(key, [])):
         is_empty = isinstance(message["content"], str) and not text_of(message).strip()
-        if is_empty and message["role"] in ("user", "assistant") and not message.get("tool_calls"):
+        says_more = message.get("tool_calls") or message.get("reasoning_content")
+        if is_empty and message["role"] in ("user", "assistant") and not says_more:
             raise BadRow("the prompt is empty." if message["role"] == "user" else "an answer is empty.")
     return row

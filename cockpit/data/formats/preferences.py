@@ -1,48 +1,63 @@
 """Pairs of a better and a worse answer, and single answers with a label."""
 
-import re
-from typing import Any
-
-from cockpit.data.formats.chats import ANSWERS, first_of, question_in
-from cockpit.data.formats.messages import said, turns
+from cockpit.data.formats.chats import ANSWERS, answer_in, first_of, question_in
+from cockpit.data.formats.values import truth
 from cockpit.data.rows import BadRow, Message, Row
+from cockpit.data.transcripts import whole_turns
 
-_LABELS = {True: ("true", "1", "1.0", "yes"), False: ("false", "0", "0.0", "no")}
-_SPEAKER = re.compile(r"(?:^|\n\n)(Human|Assistant): ?")
+_SIDES = (
+    ("chosen", "rejected"),
+    ("chosen_messages", "rejected_messages"),
+    ("chosen_response", "rejected_response"),
+    ("response_chosen", "response_rejected"),
+    ("preferred_output", "non_preferred_output"),  # OpenAI
+    *((name, "rejected_response") for name in ("messages", *ANSWERS)),  # ms-swift
+    ("messages", "rejected_messages"),
+    *((name, "rejected") for name in ANSWERS),
+)
 
 
 def pair(row: Row) -> Row | None:
-    if "chosen" not in row or "rejected" not in row:
+    names = next(((a, b) for a, b in _SIDES if row.get(a) is not None and row.get(b) is not None), None)
+    if names is None and _is_ranked_output(row):
+        row, names = row | dict(zip(_SIDES[0], row["output"], strict=True)), _SIDES[0]
+    if names is None:
         return None
-    chosen, rejected = _answer(row["chosen"]), _answer(row["rejected"])
+    chosen, rejected = (_side(row, name) for name in names)
+    rest = {key: value for key, value in row.items() if key not in names}
+    if len(chosen) > 1 and rejected[0]["role"] == "assistant" != chosen[0]["role"]:
+        rejected = chosen[:-1] + rejected  # only one side is written out in full
     # The sides share whole turns or nothing: a common beginning within a turn is no prompt.
     pairs = enumerate(zip(chosen[:-1], rejected[:-1], strict=False))
     shared = next((index for index, (a, b) in pairs if a != b), min(len(chosen), len(rejected)) - 1)
-    prompt = chosen[:shared] if any(m["role"] == "user" for m in chosen[:shared]) else question_in(row)
+    prompt = chosen[:shared] if any(m["role"] == "user" for m in chosen[:shared]) else question_in(rest)
     if not prompt:
         raise BadRow("the pair has no prompt, and its sides share no first turn.")
     if prompt != chosen[:shared]:
         prompt = prompt + chosen[:shared]
+    if prompt[-1:] == chosen[-1:] and len(prompt) > 1:
+        prompt = prompt[:-1]  # a `messages` column that repeats the chosen answer
     return {"prompt": prompt, "chosen": chosen[shared:], "rejected": rejected[shared:]}
 
 
 def labelled(row: Row) -> Row | None:
-    name, asked = first_of(row, ("label", "kto_tag")), question_in(row)
-    label = next(
-        (value for value, words in _LABELS.items() if name and str(row[name]).lower() in words), None
-    )
-    if label is None or asked is None:
+    name = first_of(row, ("label", "kto_tag"))
+    label = truth(row[name]) if name else None
+    if label is None or (asked := question_in(row)) is None:
         return None
     if answer := first_of(row, ANSWERS):
-        return {"prompt": asked, "completion": turns(row[answer], "assistant"), "label": label}
+        return {"prompt": asked, "completion": answer_in(row, answer), "label": label}
     if asked[-1]["role"] == "assistant":
         return {"prompt": asked[:-1], "completion": asked[-1:], "label": label}
     return None
 
 
-def _answer(value: Any) -> list[Message]:
-    if isinstance(value, str) and value.lstrip().startswith("Human:"):
-        pieces = _SPEAKER.split(value.lstrip())[1:]
-        speakers = ("user" if speaker == "Human" else "assistant" for speaker in pieces[::2])
-        return list(map(said, speakers, pieces[1::2]))
-    return turns(value, "assistant")
+def _is_ranked_output(row: Row) -> bool:
+    """LLaMA-Factory's older form: an Alpaca row with two outputs, the better first."""
+    output = row.get("output")
+    is_two = isinstance(output, list) and len(output) == 2 and all(isinstance(text, str) for text in output)
+    return is_two and "instruction" in row
+
+
+def _side(row: Row, name: str) -> list[Message]:
+    return (whole_turns(row[name]) if isinstance(row[name], str) else None) or answer_in(row, name)

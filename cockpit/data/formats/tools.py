@@ -16,6 +16,7 @@ _TYPES = {
     "set": "array",
     "dict": "object",
 }
+_ALIASES = dict.fromkeys(("input_schema", "inputSchema", "parametersJsonSchema"), "parameters")
 
 
 def call(name: Any, arguments: Any, call_id: Any = None) -> dict[str, Any]:
@@ -34,7 +35,13 @@ def calls(value: Any) -> list[dict[str, Any]]:
 
 
 def tools(value: Any) -> list[dict[str, Any]]:
-    functions = [tool.get("function", tool) for tool in (parsed(t, "a tool") for t in listed(value, "tools"))]
+    functions = [
+        function
+        for tool in (parsed(tool, "a tool") for tool in listed(value, "tools"))
+        for function in tool.get("functionDeclarations")
+        or tool.get("function_declarations")
+        or [tool.get("function", tool)]
+    ]
     if not all(function.get("name") for function in functions):
         raise BadRow("a tool has no name.")
     return [{"type": "function", "function": _with_schema(function)} for function in functions]
@@ -42,7 +49,7 @@ def tools(value: Any) -> list[dict[str, Any]]:
 
 def _with_schema(function: dict[str, Any]) -> dict[str, Any]:
     """xLAM's parameters are a bare map with Python's type names, and one may itself be called `type`."""
-    function = {key: value for key, value in function.items() if key != "type"}
+    function = {_ALIASES.get(key, key): value for key, value in function.items() if key != "type"}
     given = parsed(function.get("parameters"), "a tool's parameters")
     if given is None:
         return function

@@ -1,19 +1,31 @@
 """Single values of a row, as people write them."""
 
+import ast
 import json
+import math
+import re
+import warnings
 from typing import Any
 
 from cockpit.data.rows import BadRow
 from cockpit.text import one_line
 
+_TRUTH = {True: ("true", "1", "1.0", "yes"), False: ("false", "0", "0.0", "no")}
+_NUMPY_GAP = re.compile(r"\}\n +\{")  # numpy prints an array of objects without commas
+
 
 def parsed(value: Any, what: str) -> Any:
-    """A value that may have been stored as JSON text."""
+    """A value that may have been stored as JSON text, or as Python prints it, which pandas does."""
     if not isinstance(value, str):
         return value
     try:
-        return json.loads(value) if value.strip() else None
-    except (ValueError, RecursionError) as error:
+        return json.loads(value, strict=False) if value.strip() else None
+    except (ValueError, RecursionError):
+        pass
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return json.loads(json.dumps(ast.literal_eval(_NUMPY_GAP.sub("}, {", value.strip()))))
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError) as error:
         raise BadRow(f"{what} is not valid JSON: {one_line(value, 60)}") from error
 
 
@@ -24,7 +36,26 @@ def listed(value: Any, what: str) -> list[Any]:
     return [found] if isinstance(found, dict) else found or []
 
 
-def as_text(value: Any) -> str:
-    if value is None or isinstance(value, str):
-        return value or ""
-    return json.dumps(value, ensure_ascii=False)
+def as_text(value: Any, column: str = "") -> str:
+    """Of a value that should be text. A list or object there is more often a layout than an answer."""
+    if isinstance(value, list | dict) and value:
+        is_list, shown = isinstance(value, list), one_line(as_json_text(value), 60)
+        problem = f"{column or 'a message'} holds {'a list' if is_list else 'an object'}, not text: {shown}."
+        if not column:
+            raise BadRow(problem)
+        part = f"{column}.{0 if is_list else next(iter(value))}"
+        raise BadRow(
+            f'{problem} In columns, name a part as "{part}", or write it as JSON with "{{{column}}}".'
+        )
+    return as_json_text(value if value not in ([], {}) else None)
+
+
+def as_json_text(value: Any) -> str:
+    """Of a value that may rightly be an object, such as a tool's result."""
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def truth(value: Any) -> bool | None:
+    return next((meaning for meaning, words in _TRUTH.items() if str(value).strip().lower() in words), None)

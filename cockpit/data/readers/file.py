@@ -1,15 +1,34 @@
-"""A data file, on the disk or on the Hub, compressed or not."""
+"""A data file, on the disk or on the Hub, compressed or not, and what every reader is given and gives."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from fsspec import AbstractFileSystem
 from fsspec.utils import infer_compression
 
-Placed = tuple[str, Any]
-"""Where a row is, and the row; or a BadRow in its stead, so that reading can go on."""
+from cockpit.files import Encoding
+
+DEFAULT_ENCODING = Encoding(
+    remedy='Save the file as UTF-8, or name its encoding in the source: encoding = "cp1252" or "utf-16".'
+)
+
+
+class RawRow(NamedTuple):
+    place: str
+    value: Any
+    """The row; or a BadRow in its stead, so that reading can go on."""
+    split: str = ""
+    """The sheet or key that it is under, where a file has several."""
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    known_columns: Collection[str]
+    """In lower case. They tell a header from a title."""
+    encoding: Encoding
+    leave_unused: Callable[[str], None]
 
 
 @dataclass(frozen=True)

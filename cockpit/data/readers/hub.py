@@ -1,4 +1,4 @@
-"""The files of one config and split of a data set: on the Hub, or in a folder laid out like one there."""
+"""The files of a data set's splits: on the Hub, or in a folder with a card like one there."""
 
 from functools import partial
 from pathlib import Path
@@ -9,30 +9,26 @@ from huggingface_hub import HfFileSystem, hf_hub_download
 
 from cockpit.data.readers.file import File
 from cockpit.errors import InputError
-from cockpit.spec.job import Data
 from cockpit.text import one_line
 
 
-def split_files(data: Data, config: str | None) -> list[File]:
+def split_addresses(source: str, config: str | None) -> dict[str, list[str]]:
     import datasets  # only to read the data set's card; the app never gets here
 
     # These would contact servers other than the Hub, for counts and sizes that are not needed.
     datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = datasets.config.USE_PARQUET_EXPORT = False
     try:
-        splits = datasets.load_dataset_builder(data.source, config).config.data_files
+        splits = datasets.load_dataset_builder(source, config).config.data_files
     except Exception as error:
         said = one_line(str(error))
         remedy = "Accept its terms on the Hub, then run: hf auth login" if "gated" in said.lower() else ""
-        raise InputError(f"Cannot open the data set {data.source}: {said}", remedy) from error
+        raise InputError(f"Cannot open the data set {source}: {said}", remedy) from error
     if not splits:
-        raise InputError(f"{data.source} names no data files.")
-    split = data.split or (next(iter(splits)) if len(splits) == 1 else "train")
-    if split not in splits:
-        raise InputError(f"{data.source} has no split {split}.", f"Set split to one of: {', '.join(splits)}.")
-    return [_file(address, data.stream) for address in splits[split]]
+        raise InputError(f"{source} names no data files.")
+    return {str(name): list(addresses) for name, addresses in splits.items()}
 
 
-def _file(address: str, stream: bool) -> File:
+def file_at(address: str, stream: bool) -> File:
     disk = fsspec.filesystem("file")
     if not address.startswith("hf://"):
         return File(address, disk, lambda: address, Path(address).parent)

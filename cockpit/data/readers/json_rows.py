@@ -1,34 +1,57 @@
-"""JSON Lines, and JSON as an array or a series of rows. Never through Arrow, which retypes values."""
+"""JSON Lines, and JSON in the layouts that people save. Never through Arrow, which retypes values."""
 
 import json
 import re
 from collections.abc import Iterator
+from itertools import chain, islice
+from typing import Any
 
-from cockpit.data.readers.file import File, Placed
-from cockpit.data.readers.text import read_text
+from cockpit.data.readers.file import File, RawRow, ReadOptions
 from cockpit.data.rows import BadRow
 from cockpit.errors import InputError
-from cockpit.files import MAX_LINE, text_chunks
+from cockpit.files import MAX_LINE, numbered_lines, text_chunks
+
+MAX_DOCUMENT = 500_000_000
+"""Characters in one object that holds all the rows, which has to be parsed whole."""
 
 _BETWEEN_ROWS = re.compile(r"[\s,]*")
+_WRAPPERS = ("data", "rows", "records", "examples", "instances", "items", "samples", "train")
+_ITEM_KEYS = {"role", "from", "class_"}
 
 
-def read_json_lines(file: File) -> Iterator[Placed]:
-    start = next(text_chunks(file), "").lstrip()
-    if start.startswith("[") or start.partition("\n")[0].strip() == "{":
-        yield from read_json(file)
-        return
-    for place, line in read_text(file):
+def read_json_lines(file: File, options: ReadOptions) -> Iterator[RawRow]:
+    start = next(text_chunks(file, options.encoding), "").strip()
+    first, _, rest = start.partition("\n")
+    is_one_value = not rest and len(start) > 900_000  # on one line, longer than the chunk
+    if is_one_value or first.strip() == "{" or (start.startswith("[") and not _is_conversation(first)):
+        return read_json(file, options)
+    return _unwrapped(file, _lines(file, options), options)
+
+
+def read_json(file: File, options: ReadOptions) -> Iterator[RawRow]:
+    return _unwrapped(file, _values(file, options), options)
+
+
+def _is_conversation(line: str) -> bool:
+    return bool(re.match(r'\[\s*\{\s*"(role|from)"', line))
+
+
+def _lines(file: File, options: ReadOptions) -> Iterator[RawRow]:
+    for number, line in numbered_lines(file, options.encoding):
+        if not line.strip():
+            continue
         try:
-            yield place, json.loads(line.removeprefix("\ufeff").removesuffix(","))
+            value = json.loads(line.strip().removeprefix("\ufeff").removesuffix(","))
         except json.JSONDecodeError as error:
-            yield place, BadRow(f"not valid JSON ({error.msg} at column {error.colno}).")
+            value = BadRow(f"not valid JSON ({error.msg} at column {error.colno}).")
         except (ValueError, RecursionError):
-            yield place, BadRow("not valid JSON (too deep, or too long a number).")
+            value = BadRow("not valid JSON (too deep, or too long a number).")
+        yield RawRow(f"{file}, line {number}", value)
 
 
-def read_json(file: File) -> Iterator[Placed]:
-    chunks, decoder = text_chunks(file), json.JSONDecoder()
+def _values(file: File, options: ReadOptions) -> Iterator[RawRow]:
+    """The items of an array, or a series of values, one at a time."""
+    chunks, decoder = text_chunks(file, options.encoding), json.JSONDecoder()
     text, start, line = "", 0, 1
     in_array, has_ended = False, False
     while True:
@@ -43,16 +66,64 @@ def read_json(file: File) -> Iterator[Placed]:
         except (ValueError, RecursionError) as error:
             if has_ended and start == len(text) and not in_array:
                 return
-            if has_ended or len(text) - start > MAX_LINE or not isinstance(error, json.JSONDecodeError):
-                at = line + text.count("\n", start, getattr(error, "pos", start))
-                why = (
-                    getattr(error, "msg", "too deep")
-                    if has_ended
-                    else f"or a row of over {MAX_LINE:,} characters"
-                )
+            position, why = getattr(error, "pos", start), getattr(error, "msg", "too deep")
+            may_go_on = why.startswith("Unterminated") or (why != "too deep" and position > len(text) - 16)
+            limit = MAX_LINE if in_array else MAX_DOCUMENT
+            if has_ended or not may_go_on or len(text) - start > limit:
+                why = f"or a value of over {limit:,} characters" if may_go_on and not has_ended else why
+                at = line + text.count("\n", start, position)
                 raise InputError(f"{file}, line {at}: not valid JSON ({why}).") from error
-            more = next(chunks, "")
+            # As much again, so that a large value is not parsed once for every chunk.
+            more = "".join(islice(chunks, 1 + (len(text) - start) // 1_000_000))
             text, start, has_ended = text[start:] + more, 0, not more
             continue
-        yield f"{file}, line {line}", row
+        yield RawRow(f"{file}, line {line}", row)
         line, start = line + text.count("\n", start, end), end
+
+
+def _unwrapped(file: File, rows: Iterator[RawRow], options: ReadOptions) -> Iterator[RawRow]:
+    """A file of one object may hold all its rows in it."""
+    top = list(islice(rows, 2))
+    whole = top[0].value if len(top) == 1 and isinstance(top[0].value, dict) else {}
+    if not (tables := _tables_in(whole, options)):
+        yield from chain(top, rows)
+    for key, table in tables.items():
+        for number, row in enumerate(table, 1):
+            yield RawRow(f"{file}, {key + ' ' if len(tables) > 1 else ''}row {number}", row, key)
+
+
+def _tables_in(whole: dict[str, Any], options: ReadOptions) -> dict[str, list[Any]]:
+    """By key; nothing if the object is itself a row. All of pandas' orientations are among these."""
+    names, cells = list(whole), list(whole.values())
+    is_row = any(name.strip().lower() in options.known_columns for name in names)
+    if isinstance(whole.get("columns"), list) and isinstance(whole.get("data"), list):
+        return {"": [dict(zip(whole["columns"], row, strict=True)) for row in whole["data"]]}
+    lists = {name: value for name, value in whole.items() if _holds_rows(value, options)}
+    if lists and (not is_row or any(name.lower() in _WRAPPERS for name in lists)):
+        for name in (name for name in names if name not in lists):
+            options.leave_unused(f"the key {name}")
+        return lists
+    if cells and all(isinstance(cell, list) and not _holds_items(cell) for cell in cells):
+        if len({len(cell) for cell in cells}) == 1 and len(cells[0]) * len(cells) > 1:
+            return {"": [dict(zip(names, row, strict=True)) for row in zip(*cells, strict=True)]}
+    elif cells and all(isinstance(cell, dict) and cell for cell in cells):
+        index = list(dict.fromkeys(key for cell in cells for key in cell))
+        if all(key.isdecimal() for key in index):
+            return {"": [{name: whole[name].get(key) for name in names} for key in index]}
+        if not is_row and all(_has_known_column(cell, options) for cell in cells):
+            return {"": cells}
+    return {}
+
+
+def _holds_rows(value: Any, options: ReadOptions) -> bool:
+    is_objects = isinstance(value, list) and value and isinstance(value[0], dict)
+    return bool(is_objects and not _holds_items(value) and _has_known_column(value[0], options))
+
+
+def _holds_items(value: list[Any]) -> bool:
+    """Messages, or the like: parts of one row."""
+    return any(isinstance(item, dict) and _ITEM_KEYS & item.keys() for item in value[:1])
+
+
+def _has_known_column(row: dict[str, Any], options: ReadOptions) -> bool:
+    return any(name.strip().lower() in options.known_columns for name in row)

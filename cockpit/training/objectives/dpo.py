@@ -8,7 +8,8 @@ from cockpit.training.objectives.batches import in_passes
 if TYPE_CHECKING:
     from cockpit.training.trl_trainer import Stepping
 
-_TIE = 1e-5
+_LEAST_LEAD = 0.1
+"""In log-odds: an answer has to become about a tenth likelier, or less likely, to have moved."""
 
 
 class Dpo(Objective):
@@ -32,9 +33,8 @@ class Dpo(Objective):
 
     def scores(self, trainer: "Stepping", items: Sequence[Example]) -> Iterator[float]:
         for pair in items:
-            yield agreement(trainer.trl_loss(trainer.collate(pair.sequences))[1]["rewards/margins"])
+            yield self.agreement(trainer.trl_loss(trainer.collate(pair.sequences))[1]["rewards/margins"])
 
-
-def agreement(lead: float) -> float:
-    """Whether training has moved the model the right way. Not having moved counts a half."""
-    return 0.5 if abs(lead) < _TIE else float(lead > 0)
+    def agreement(self, lead: float) -> float:
+        """Whether training has moved the model the right way. Not having moved counts a half."""
+        return 0.5 if abs(lead) < _LEAST_LEAD * self.job.preference.beta else float(lead > 0)

@@ -9,7 +9,7 @@ from cockpit.models.examples import Example
 from cockpit.models.masking import Tokens
 from cockpit.training.objectives.base import Pass
 from cockpit.training.objectives.batches import in_passes
-from cockpit.training.objectives.dpo import Dpo, agreement
+from cockpit.training.objectives.dpo import Dpo
 
 if TYPE_CHECKING:
     from cockpit.training.trl_trainer import Stepping
@@ -36,7 +36,7 @@ class Kto(Dpo):
         for example in items:
             metrics = self._loss(trainer, [(example, example)])[1]
             lead = metrics["rewards/chosen"] if example.label else -metrics["rewards/rejected"]
-            yield 0.5 + (agreement(lead) - 0.5) * len(items) / (len(counts) * counts[example.label])
+            yield 0.5 + (self.agreement(lead) - 0.5) * len(items) / (len(counts) * counts[example.label])
 
     def _loss(
         self, trainer: "Stepping", rows: list[tuple[Example, Example]]
@@ -53,8 +53,4 @@ class Kto(Dpo):
 def _crossed(own: Tokens, other: Tokens) -> Tokens:
     prompt = own.cut(own.trained.index(True))
     answer = next(run for is_trained, run in other.runs() if is_trained)
-    extras = {
-        name: torch.nn.functional.pad(value, (0, len(answer))) if name.endswith("token_type_ids") else value
-        for name, value in prompt.extras.items()
-    }
-    return Tokens(prompt.ids + answer, prompt.trained + [True] * len(answer), extras=extras)
+    return prompt.with_answer(answer)

@@ -1,0 +1,159 @@
+"""Copying a job's rows into a run, and checking them against the model on the way."""
+
+import json
+import random
+from array import array
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from cockpit.data.account import Account
+from cockpit.data.mixing import in_turn, shuffled, stirred
+from cockpit.data.overlap import Overlaps
+from cockpit.data.reading import Parts, PlacedRow
+from cockpit.data.rows import Row, Unfit, conversation, text_of, uses_tools
+from cockpit.errors import InputError
+from cockpit.spec.job import Data, Job
+
+CHECKED_WHOLE = 50_000
+"""Of a larger source, a sample is checked now and the rest as training draws them."""
+SAMPLE = 10_000
+
+
+@dataclass(frozen=True)
+class Measured:
+    row: Row
+    length: int
+    is_cut: bool = False
+    lost: Collection[str] = ()
+    added_tokens: Collection[int] = ()
+
+
+Measure = Callable[[Row], list[Measured]]
+"""A row as the model will get it: itself, or the pieces of a long text. Raises Unfit."""
+
+
+@dataclass
+class Copied:
+    """Of each row: where it is in the copy, its number among the overlaps, and its config."""
+
+    data: Data
+    parts: list[str]
+    offsets: "array[int]" = field(default_factory=lambda: array("q"))
+    numbers: "array[int]" = field(default_factory=lambda: array("q"))
+    part_numbers: "array[int]" = field(default_factory=lambda: array("H"))
+
+
+class Copier:
+    def __init__(
+        self, job: Job, measure: Measure, progress: Callable[[int], None], file: BinaryIO, scratch: Path
+    ) -> None:
+        self._job, self._measure, self._progress = job, measure, progress
+        self._file, self._end, self._scratch = file, 0, scratch
+        self.account, self.overlaps = Account(), Overlaps(job)
+        self.columns: set[str] = set()
+        self.added_tokens: set[int] = set()
+        self.lengths = Counter[int]()
+        self.kept = self.unchecked = self.cut = self.long_texts = 0
+        self.uses_tools = False
+        self.common: dict[str, Any] = {}
+        """What every row has the same. Otherwise the job's system prompt, and no tools or options."""
+
+    def copy(self, data: Data, parts: Parts, wanted: int | None) -> Copied:
+        chance = random.Random(self._job.seed)
+        if wanted:
+            parts = {
+                name: stirred(rows, chance) if data.stream else shuffled(rows, chance, self._scratch)
+                for name, rows in parts.items()
+            }
+        fitting = self.lengths.total()
+        copied, rows, more = Copied(data, list(parts)), in_turn(parts), wanted
+        while more != 0:
+            more = self._copy_some(copied, islice(rows, more), chance)  # as many again as did not fit
+        if self.lengths.total() == fitting:
+            problems = " ".join(self.account.lines().values())
+            raise InputError(f"No row of {data.label} is left.", problems, key="data")
+        return copied
+
+    def fits(self, offset: int) -> bool:
+        """For a row that may not have been checked."""
+        try:
+            return not self.unchecked or bool(self._measure(self._row_at(offset)))
+        except Unfit:
+            return False
+
+    def _copy_some(self, copied: Copied, rows: Iterator[tuple[str, PlacedRow]], chance: random.Random) -> int:
+        """Returns how many did not fit."""
+        offsets, numbers, parts = array("q"), array("q"), array("H")
+        # A reservoir sample, so that only the places of rows that may be checked are remembered.
+        places: dict[int, str] = {}
+        sample: list[int] = []
+        for index, (part, (place, row)) in enumerate(rows):
+            offsets.append(self._write(row))
+            numbers.append(self.overlaps.add(row))
+            parts.append(copied.parts.index(part))
+            self._observe(row)
+            self._progress(self.kept + index + 1)
+            if index < SAMPLE:
+                sample.append(index)
+            elif (slot := chance.randrange(index + 1)) < SAMPLE:
+                sample[slot] = index
+            elif index >= CHECKED_WHOLE:
+                continue
+            places[index] = place
+        checked = set(sample if len(offsets) > CHECKED_WHOLE else places)
+        self.unchecked += len(offsets) - len(checked)
+        unfit = 0
+        for index, offset in enumerate(offsets):
+            pieces = self._checked(offset, places[index]) if index in checked else [offset]
+            unfit += not pieces
+            self.kept += len(pieces)
+            copied.offsets.extend(pieces)
+            copied.numbers.extend([numbers[index]] * len(pieces))
+            copied.part_numbers.extend([parts[index]] * len(pieces))
+            if index in checked:
+                self._progress(self.kept)
+        return unfit
+
+    def _checked(self, offset: int, place: str) -> list[int]:
+        try:
+            pieces = self._measure(self._row_at(offset))
+        except Unfit as reason:
+            self.account.drop(str(reason), place)
+            return []
+        except InputError as error:
+            raise InputError(f"{place}: {error.cause}", error.remedy, key=error.key) from error
+        for piece in pieces:
+            self.lengths[piece.length] += 1
+            self.cut += piece.is_cut
+            self.added_tokens.update(piece.added_tokens)
+        for part in dict.fromkeys(part for piece in pieces for part in piece.lost):
+            self.account.lose(part, place)
+        self.long_texts += len(pieces) > 1
+        return [self._write(piece.row) for piece in pieces] if len(pieces) > 1 else [offset]
+
+    def _observe(self, row: Row) -> None:
+        self.columns |= row.keys()
+        self.uses_tools |= uses_tools(row)
+        first = conversation(row.get("prompt") or row.get("messages") or "", self._job.system)[0]
+        own = {
+            "system": text_of(first) if first["role"] == "system" else None,
+            "tools": row.get("tools"),
+            "template_options": row.get("chat_template_kwargs"),
+        }
+        for key, value in own.items():
+            fallback = self._job.system if key == "system" else None
+            self.common[key] = value if self.common.get(key, value) == value else fallback
+
+    def _write(self, row: Row) -> int:
+        if self._file.tell() != self._end:  # a seek empties the buffer, so only after a read
+            self._file.seek(self._end)
+        offset, self._end = self._end, self._end + self._file.write(json.dumps(row).encode() + b"\n")
+        return offset
+
+    def _row_at(self, offset: int) -> Row:
+        self._file.seek(offset)
+        return json.loads(self._file.readline())

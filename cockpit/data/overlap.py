@@ -1,0 +1,149 @@
+"""Which rows overlap, so that what is held out is in no training row.
+
+Rows overlap if they have one prompt, or share a first question, an exchange or a passage of plain text.
+What many different rows share is boilerplate, such as a greeting or few-shot examples, and does not count.
+"""
+
+import hashlib
+import heapq
+import re
+from array import array
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+from zlib import crc32
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cockpit.data.rows import Message, Row, conversation, image_count, text_of
+from cockpit.data.seeds import digest
+from cockpit.spec.job import Job
+
+_PASSAGE_WORDS, _PASSAGES_PER_ROW = 13, 32
+_WORD = re.compile(r"[\u3040-\u9fff]|\w+")  # Chinese and Japanese have no spaces
+_BITS = 2**64 - 1
+
+
+class _Piece(NamedTuple):
+    """Digests of a piece of a row, and of what comes before and after it."""
+
+    key: int
+    before: int
+    after: int
+    ends_the_row: bool
+
+
+class Overlaps:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self.prompts = array("Q")
+        """A seeded digest of each row's prompt."""
+        self._pieces = array("Q")
+
+    def add(self, row: Row) -> int:
+        """Returns the row's number."""
+        number, job = len(self.prompts), self._job
+        # An image counts by its content, so that moving the folder does not change the split.
+        given = [] if job.is_rl else row.get("images", [])
+        files = (i.encode() if i.startswith("data:") else Path(i).read_bytes() for i in given)
+        images = [hashlib.sha256(file).hexdigest() for file in files]
+        asked = row.get("prompt") or row.get("text") or row["messages"][:-1] or row["messages"]
+        self.prompts.append(digest(job.seed, list(map(_words, conversation(asked, job.system))), *images))
+        if "prompt" in row or "messages" in row:
+            answer = [] if job.is_rl else row.get("chosen") or row.get("completion") or []
+            whole = conversation(row.get("prompt") or row["messages"], None)
+            pieces = _exchanges(whole + answer, images)
+        else:
+            pieces = _passages(row["text"])
+        for piece in pieces:
+            self._pieces.extend((number, *piece))
+        return number
+
+    def groups(self) -> NDArray[np.int32]:
+        """A label for each row, the same for all that overlap, directly or through others."""
+        from scipy.sparse.csgraph import connected_components
+
+        rows, keys = self._links
+        count = len(self.prompts)
+        return connected_components(_graph(rows, keys + count), directed=False)[1][:count]
+
+    def touching(self, numbers: list[int]) -> NDArray[np.bool_]:
+        """Which rows overlap one of these directly."""
+        rows, keys = self._links
+        return np.isin(np.arange(len(self.prompts)), rows[np.isin(keys, keys[np.isin(rows, numbers)])])
+
+    def is_boilerplate(self) -> NDArray[np.bool_]:
+        """Which rows hold nothing else. They would be found inside training rows, so are never held out."""
+        rows, everyone = self._table[:, 0], np.arange(len(self.prompts))
+        return np.isin(everyone, rows) & ~np.isin(everyone, rows[~self._is_common])
+
+    @cached_property
+    def _table(self) -> NDArray[np.uint64]:
+        return np.frombuffer(self._pieces, np.uint64).reshape(-1, 1 + len(_Piece._fields))
+
+    @cached_property
+    def _is_common(self) -> NDArray[np.bool_]:
+        """A chat saved as one row a turn repeats its first exchange, but always goes on in the same way."""
+        rows, keys, before, after, ends = self._table.T
+        distinct, keys = np.unique(keys, return_inverse=True)
+
+        def variety(values: NDArray[np.uint64]) -> NDArray[np.intp]:
+            order = np.lexsort((values, keys))
+            is_new = np.ones(len(keys), bool)
+            is_new[1:] = (np.diff(keys[order]) != 0) | (np.diff(values[order]) != 0)
+            return np.bincount(keys[order][is_new], minlength=len(distinct))
+
+        ends_some_row = np.bincount(keys, ends.astype(float), len(distinct)) > 0
+        prompts = np.frombuffer(self.prompts, np.uint64)[rows]
+        settings = np.where(ends_some_row, np.maximum(variety(before), variety(after)), variety(prompts))
+        count = len(self.prompts)
+        return settings[keys] > max(5, min(count // 10, 50), count // 100)
+
+    @cached_property
+    def _links(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """Pairs of a row and something that it may share, numbered from 0."""
+        rows, keys = self._table[~self._is_common, :2].T
+        rows = np.concatenate([np.arange(len(self.prompts)), rows.astype(np.intp)])
+        keys = np.concatenate([np.frombuffer(self.prompts, np.uint64), keys])
+        return rows, np.unique(keys, return_inverse=True)[1]
+
+
+def _graph(first: NDArray[np.intp], second: NDArray[np.intp]) -> Any:
+    from scipy.sparse import coo_array
+
+    size = int(second.max()) + 1
+    return coo_array((np.ones(len(first), bool), (first, second)), shape=(size, size))
+
+
+def _words(message: Message) -> tuple[str, list[str]]:
+    return message["role"], text_of(message).casefold().split()
+
+
+def _exchanges(messages: list[Message], images: list[str]) -> Iterator[_Piece]:
+    system = digest([_words(message) for message in messages if message["role"] == "system"])
+    turns = [message for message in messages if message["role"] != "system"]
+    said = [
+        digest(
+            _words(turn),
+            [call["function"] for call in turn.get("tool_calls", [])],
+            images[: image_count(turns[: index + 1]) if images else 0],
+        )
+        for index, turn in enumerate(turns)
+    ]
+    answers = [index for index, turn in enumerate(turns) if index and turn["role"] == "assistant"]
+    keys = [hash((said[index - 1], said[index])) & _BITS for index in answers]
+    keys += said[-1:] if len(turns) > 1 and turns[-1]["role"] != "assistant" else []  # a prompt ends so
+    if turns and turns[0]["role"] == "user":
+        yield _Piece(said[0], system, hash(tuple(keys[:2])) & _BITS, len(keys) <= 1)
+    for before, key, after in zip([system, *keys], keys, [*keys[1:], 0], strict=False):
+        yield _Piece(key, before, after, after == 0)
+
+
+def _passages(text: str) -> Iterator[_Piece]:
+    """A sample of its runs of words. It is chosen by their digests, so two texts choose the same runs."""
+    words = [crc32(word.encode(errors="replace")) for word in _WORD.findall(text.casefold())]
+    runs = zip(*(words[start:] for start in range(_PASSAGE_WORDS)), strict=False)
+    for key in heapq.nsmallest(_PASSAGES_PER_ROW, set(map(hash, runs))):
+        yield _Piece(key & _BITS, 0, 0, False)

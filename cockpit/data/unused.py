@@ -1,0 +1,68 @@
+"""Finding the columns that make no difference to a row, by reading it without each in turn."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from cockpit.data.rows import BadRow
+
+_MOST_SHAPES = 500
+
+Column = tuple[str, ...]
+"""A column, or a column and a key of the objects that it lists."""
+
+
+class UnusedColumns:
+    """Only the first row of each shape is tried, so that the cost does not grow with the rows."""
+
+    def __init__(self) -> None:
+        self._shapes: set[frozenset[Column]] = set()
+
+    def of(self, raw: Any, read: Callable[[Any], Any]) -> Iterator[str]:
+        columns = _filled(raw) if isinstance(raw, dict) and len(self._shapes) < _MOST_SHAPES else {}
+        if not columns or frozenset(columns) in self._shapes:
+            return
+        self._shapes.add(frozenset(columns))
+        whole = read(raw)
+        # What goes stays gone, so that of two columns that say the same, only one is unused.
+        for column in [c for depth in (1, 2) for c in reversed(columns) if len(c) == depth]:
+            if column[0] not in raw:
+                continue
+            try:
+                is_unused = read(less := _without(raw, column)) == whole
+            except BadRow:
+                continue
+            if is_unused:
+                raw = less
+                yield ".".join(column)
+
+
+def _filled(raw: dict[str, Any]) -> dict[Column, None]:
+    columns: dict[Column, None] = {}
+    for name, value in raw.items():
+        if not _is_empty(value):
+            columns[name,] = None
+        for item in value if isinstance(value, list) else ():
+            # A key that only frames an item, or that is at its usual value, says nothing of its own.
+            inner = item.items() if isinstance(item, dict) else ()
+            columns |= {(name, key): None for key, v in inner if key not in _FRAMING and not _is_usual(v)}
+    return columns
+
+
+_FRAMING = {"role", "from", "type", "id", "class_", "source", "status"}
+
+
+def _is_empty(value: Any) -> bool:
+    return value in (None, "", "[]", [], {}) or value != value
+
+
+def _is_usual(value: Any) -> bool:
+    return _is_empty(value) or value in (0, 1)
+
+
+def _without(raw: dict[str, Any], column: Column) -> dict[str, Any]:
+    def less(table: Any, name: str) -> Any:
+        return {k: v for k, v in table.items() if k != name} if isinstance(table, dict) else table
+
+    if len(column) == 1:
+        return less(raw, column[0])
+    return raw | {column[0]: [less(item, column[1]) for item in raw[column[0]]]}

@@ -1,0 +1,138 @@
+"""Models that are out of the ordinary train, or are refused by a check before launch."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from peft import LoraConfig, get_peft_model
+from support.shell import column
+from support.templates import CHATML, byte_tokenizer
+from support.tiny import random_model, tiny_tokenizer
+from support.trainer import resume_here, train_here
+from transformers import AutoModelForCausalLM
+
+from cockpit.errors import CockpitError
+from cockpit.files import read_json
+from cockpit.inference.speaker import Speaker
+from cockpit.models.download import has_weights
+from cockpit.preflight.check import checked
+from cockpit.runs.weights import find_weights
+from cockpit.spec.job import Job
+from cockpit.training.preview import preview
+
+
+def job(model, answer="yes", steps=4, **more):
+    rows = (json.dumps({"prompt": f"question {n}?", "completion": answer}) for n in range(20))
+    Path("rows.jsonl").write_text("\n".join(rows))
+    train = {"steps": steps, "batch_size": 4, "learning_rate": 0.02, "save_every": 2}
+    data = [{"source": str(Path("rows.jsonl").absolute())}]
+    return {"model": str(Path(model).absolute()), "algorithm": "sft", "data": data, "train": train} | more
+
+
+def answer_of(run, temperature=0):
+    weights, pieces = find_weights(run.name), []
+    speaker = Speaker(weights, Path(weights.base))
+    asked = [{"role": "user", "content": "question 77?"}]
+    has_ended = speaker.answer("tuned", asked, temperature, 12, pieces.append)
+    return pieces[-1], has_ended
+
+
+def base_with_reserved_tokens(is_tied):
+    """As base models ship: the template's tokens are among 200 whose embeddings are nearly equal."""
+    tokenizer = byte_tokenizer(CHATML, [f"<|reserved_{n}|>" for n in range(200)])
+    ids = {"bos_token_id": tokenizer.bos_token_id, "eos_token_id": tokenizer.eos_token_id}
+    model = random_model(vocab_size=len(tokenizer), tie_word_embeddings=is_tied, **ids)
+    first = tokenizer.convert_tokens_to_ids("<|im_end|>")
+    for layer in (model.get_input_embeddings(), model.get_output_embeddings()):
+        layer.weight.data[first:] = layer.weight.data[first] + 1e-4 * torch.randn(202, 32)
+    model.save_pretrained("base")
+    tokenizer.save_pretrained("base")
+    return "base"
+
+
+@pytest.mark.parametrize("is_tied", [True, False])
+def test_lora_learns_to_stop_though_the_templates_tokens_were_never_trained(is_tied):
+    run = train_here(job(base_with_reserved_tokens(is_tied), steps=40, eval={"examples": 0}))
+    assert run.state().notes["tokens"].endswith(": <|im_end|> <|im_start|>")
+    assert answer_of(run) == ("yes", True)
+    losses = column(run, "loss")
+    assert column(run, "mean_token_accuracy")[-1] == 1
+    (run.checkpoints.complete()[40] / "checkpoint.json").unlink()
+    assert column(resume_here(run), "loss") == losses
+
+
+def test_an_ordinary_model_gets_an_ordinary_adapter(tiny):
+    run = train_here(job(tiny, steps=1, eval={"examples": 0}))
+    assert read_json(run.model_folder / "adapter_config.json")["trainable_token_indices"] is None
+
+
+@pytest.mark.parametrize("whole_layers", [None, ["embed_tokens", "lm_head"]])
+def test_an_adapter_whose_tokenizer_has_added_tokens_is_continued_with_their_embeddings(tiny, whole_layers):
+    tokenizer, model = tiny_tokenizer(words=["<tag>"]), AutoModelForCausalLM.from_pretrained(tiny)
+    model.resize_token_embeddings(len(tokenizer))
+    model.lm_head.weight.data[-1] = 0.3 * torch.randn(32)
+    adapter = get_peft_model(model, LoraConfig(target_modules="all-linear", modules_to_save=whole_layers))
+    adapter.save_pretrained("adapter", save_embedding_layers=True)
+    tokenizer.save_pretrained("adapter")
+    values = job("adapter", "<tag>", steps=30, eval={"examples": 0})
+    assert preview(checked(Job.model_validate(values)), None)["kept"] == 20
+    assert answer_of(train_here(values)) == ("<tag>", True)
+
+
+def quantized(method):
+    def change(folder):
+        config = read_json(folder / "config.json") | {
+            "quantization_config": {"quant_method": method, "bits": 4}
+        }
+        (folder / "config.json").write_text(json.dumps(config))
+
+    return change
+
+
+def resized_config(folder):
+    (folder / "config.json").write_text(
+        json.dumps(read_json(folder / "config.json") | {"num_hidden_layers": 3})
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "settings", "message"),
+    [
+        (
+            lambda folder: tiny_tokenizer(words=["yes"]).save_pretrained(folder),
+            {},
+            "only 46 embeddings, and none for yes",
+        ),
+        (quantized("awq"), {}, "quantized with awq, whose package is missing"),
+        (quantized("gptq"), {}, "quantized with gptq, whose package is missing"),
+        (
+            lambda folder: (folder / "model.safetensors").rename(folder / "a.gguf"),
+            {},
+            "the GGUF file was made from",
+        ),
+        (
+            lambda folder: (folder / "model.safetensors").write_text("version https://git-lfs"),
+            {},
+            "are damaged",
+        ),
+        (resized_config, {}, "lacks 9 of the model's weights"),
+        (print, {"trl": {"report_to": "comet_ml"}}, "comet_ml, which is not installed"),
+        (print, {"trl": {"optim": "galore_adamw"}}, "optimizer galore_adamw cannot be used"),
+    ],
+)
+def test_a_check_fails_where_loading_would(tiny, change, settings, message):
+    change(Path(shutil.copytree(tiny, "model")))
+    with pytest.raises(CockpitError, match=message):
+        preview(checked(Job.model_validate(job("model", **settings))), None)
+
+
+def test_a_cached_model_is_whole_without_the_shards_of_its_other_format(tmp_path):
+    for name, shard in (("pytorch_model.bin", "a.bin"), ("model.safetensors", "a.safetensors")):
+        (tmp_path / f"{name}.index.json").write_text(json.dumps({"weight_map": {"w": shard}}))
+    assert not has_weights(tmp_path)
+    for shard in ("a.bin", "a.safetensors"):
+        (tmp_path / shard).touch()
+        assert has_weights(tmp_path)
+        (tmp_path / shard).unlink()
