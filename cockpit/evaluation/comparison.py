@@ -3,15 +3,16 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from statistics import fmean, variance
+from statistics import fmean
 from typing import Any
 
-from scipy.special import stdtrit
+import numpy as np
 
-from cockpit.runs.records import Record
+from cockpit.evaluation.intervals import LEVEL, is_share, paired_interval, span_of
+from cockpit.runs.records import Record, jsonable
 
-# Fewer pairs than this could all move the same way by luck more than one time in twenty.
-FEWEST_FOR_A_VERDICT = 6
+LEAST_CHANGE_IN_LOSS = 0.005
+"""As a share of the loss. A smaller change is no better or worse, however sure it is."""
 
 Pairs = list[tuple[Record, Record]]
 
@@ -23,18 +24,22 @@ def compare(
     score: str = "reward",
 ) -> dict[str, Any] | None:
     """The `eval` object of a run, or None where fewer than two examples have a score."""
-    pairs = _scored(before, after or before)
+    pairs = scored_pairs(before, after or before)
     if len(pairs) < 2:
         return None
-    result = _difference(pairs) | {"score": score}
+    result = difference(pairs, score) | {"score": score}
     if after is None:
         return dict.fromkeys(result) | {key: result[key] for key in ("before", "examples", "score")}
-    if score == "loss":
-        result["verdict"] = {"better": "worse", "worse": "better"}.get(result["verdict"], result["verdict"])
-    tasks = {task: _difference(some) for task, some in _by_task(pairs).items() if task and len(some) > 1}
-    rivals = {name: _difference(some) for name, e in trivial.items() if len(some := _scored(e, after)) > 1}
+    by_task = defaultdict[str | None, Pairs](list)
+    for pair in pairs:
+        by_task[pair[0].get("task")].append(pair)
+    rivals = {
+        name: difference(some, score)
+        for name, e in trivial.items()
+        if len(some := scored_pairs(e, after)) > 1
+    }
     return result | {
-        "tasks": tasks,
+        "tasks": {task: difference(some, score) for task, some in by_task.items() if task and len(some) > 1},
         "trivial": {
             name: {
                 "score": rival["before"],
@@ -46,44 +51,51 @@ def compare(
     }
 
 
-def _scored(first: Sequence[Record], second: Sequence[Record]) -> Pairs:
+def scored_pairs(first: Sequence[Record], second: Sequence[Record]) -> Pairs:
     return [(a, b) for a, b in zip(first, second, strict=True) if None not in (a["reward"], b["reward"])]
 
 
-def _by_task(pairs: Pairs) -> dict[str | None, Pairs]:
-    tasks = defaultdict[str | None, Pairs](list)
-    for pair in pairs:
-        tasks[pair[0].get("task")].append(pair)
-    return tasks
-
-
-def _difference(pairs: Pairs) -> dict[str, Any]:
-    """Student's 95% interval: paired in tasks whose starts repeated, Welch's in the others."""
-    tasks = list(_by_task(pairs).values())
-    terms: list[tuple[float, int]] = []  # the variance that a sample adds to the mean, and its freedom
-    paired = True
-    for some in tasks if all(len(task) > 1 for task in tasks) else [pairs]:
-        samples = [[a["reward"] for a, _ in some], [b["reward"] for _, b in some]]
-        if all(a.get("start") == b.get("start") for a, b in some):
-            samples = [[b["reward"] - a["reward"] for a, b in some]]
-        paired &= len(samples) == 1
-        terms += [(variance(sample) * len(some) / len(pairs) ** 2, len(some) - 1) for sample in samples]
-    spread = sum(term for term, _ in terms)
-    freedom = 1 / sum((term / spread) ** 2 / count for term, count in terms) if spread else 1
-    margin = float(stdtrit(freedom, 0.975)) * math.sqrt(spread)
-    before, after = fmean(a["reward"] for a, _ in pairs), fmean(b["reward"] for _, b in pairs)
-    low, high = after - before - margin, after - before + margin
-    # An environment with one start plays one greedy episode again and again, which is one example.
-    distinct = len(
-        {(a.get("task"), a.get("start") or id(a), b.get("start"), a["reward"], b["reward"]) for a, b in pairs}
+def difference(pairs: Pairs, score: str, level: float = LEVEL) -> dict[str, Any]:
+    """Where an environment's starts did not repeat, the pairing is arbitrary, which costs no validity."""
+    before, after = (np.array([float(pair[side]["reward"]) for pair in pairs]) for side in (0, 1))
+    with np.errstate(invalid="ignore"):
+        means, change = (float(before.mean()), float(after.mean())), float((after - before).mean())
+    if math.isfinite(change):
+        low, high = _interval(pairs, before, after, score, level)
+        is_sure = (low > 0 or high < 0) and (
+            score != "loss" or abs(change) >= LEAST_CHANGE_IN_LOSS * means[0]
+        )
+        verdict = ("better" if (change < 0) == (score == "loss") else "worse") if is_sure else "cannot tell"
+    else:  # a model whose loss has become NaN is broken
+        low, high, verdict = math.nan, math.nan, "worse" if math.isfinite(means[0]) else "cannot tell"
+    return jsonable(
+        {
+            "before": means[0],
+            "after": means[1],
+            "difference": change,
+            "interval": [low, high],
+            "examples": len(pairs),
+            "paired": all(a.get("start") == b.get("start") for a, b in pairs),
+            "verdict": verdict,
+        }
     )
-    sure = distinct >= FEWEST_FOR_A_VERDICT and not math.isclose(before, after, abs_tol=1e-9)
-    return {
-        "before": before,
-        "after": after,
-        "difference": after - before,
-        "interval": [low, high],
-        "examples": len(pairs),
-        "paired": paired,
-        "verdict": "better" if sure and low > 0 else "worse" if sure and high < 0 else "cannot tell",
-    }
+
+
+def _interval(pairs: Pairs, before: Any, after: Any, score: str, level: float) -> tuple[float, float]:
+    # An environment with one start plays one greedy episode again and again, which is one example.
+    examples = defaultdict[object, list[float]](list)
+    for index, (a, b) in enumerate(pairs):
+        start = (a.get("task"), a["start"], b.get("start")) if a.get("start") else index
+        examples[start].append(after[index] - before[index])
+    differences, change = np.array(list(map(fmean, examples.values()))), float((after - before).mean())
+    if score == "loss":
+        span, limit = 0.0, math.inf
+    elif score == "accuracy":  # every example starts at a half
+        span, limit = max(0.5, float(np.abs(differences).max())), 0.5
+    else:
+        span, limit = span_of(before, after), 1.0 if is_share(np.append(before, after)) else math.inf
+    low, high = paired_interval(differences, span, level) if len(differences) > 1 else (-span, span)
+    if low == high or (score == "loss" and not differences.any()):
+        least = LEAST_CHANGE_IN_LOSS * abs(float(before.mean())) or LEAST_CHANGE_IN_LOSS
+        low, high = low - least, high + least
+    return min(max(low, -limit), change), max(min(high, limit), change)

@@ -4,6 +4,7 @@ from scipy import stats
 from cockpit.evaluation.comparison import compare
 from cockpit.rollouts.advantages import assign_advantages, batch_metrics
 from cockpit.rollouts.episode import Episode, Turn
+from cockpit.runs.result import result_lines
 from cockpit.runs.result import verdict as sentence
 
 
@@ -24,11 +25,40 @@ def test_advantages_compare_within_a_group_and_leave_out_unscored_episodes():
     assert (metrics["reward"], metrics["frac_reward_zero_std"]) == pytest.approx((0.46, 0.5))
 
 
-def test_the_interval_is_the_paired_one():
-    before, after = [0, 5, 1, 9, 2, 7, None], [0.5, 5.2, 1.9, 9.1, 2.6, 7.4, 3]
-    result = compare(scored(before), scored(after), {})
-    assert result["interval"] == pytest.approx(stats.ttest_rel(after[:6], before[:6]).confidence_interval())
-    assert (result["examples"], result["difference"], result["verdict"]) == (6, pytest.approx(0.45), "better")
+def test_the_interval_of_a_loss_is_students_paired_one():
+    before, after = [0.5, 5.2, 1.9, 9.1, 2.6, 7.4, 3], [0, 5, 1, 9, 2, 7, None]
+    result = compare(scored(before), scored(after), {}, "loss")
+    assert result["interval"] == pytest.approx(
+        [*stats.ttest_rel(after[:6], before[:6]).confidence_interval()]
+    )
+    assert (result["examples"], result["difference"], result["verdict"]) == (
+        6,
+        pytest.approx(-0.45),
+        "better",
+    )
+
+
+@pytest.mark.parametrize(
+    ("wins", "verdict"), [(0, "cannot tell"), (4, "cannot tell"), (5, "cannot tell"), (6, "better")]
+)
+def test_a_few_wins_and_no_loss_are_not_enough(wins, verdict):
+    result = compare(scored([0] * 32), scored([1] * wins + [0] * (32 - wins)), {})
+    low, high = result["interval"]
+    assert (result["verdict"], low > 0, low < wins / 32 < high) == (verdict, verdict == "better", True)
+
+
+def test_a_change_in_loss_that_is_sure_but_tiny_is_no_gain():
+    result = compare(
+        scored([2 + n / 9 for n in range(32)]), scored([1.9999 + n / 9.001 for n in range(32)]), {}, "loss"
+    )
+    assert (result["verdict"], result["interval"][1] < 0) == ("cannot tell", True)
+    assert sentence(result) == "The model has hardly changed."
+
+
+def test_a_loss_that_is_no_longer_a_number_is_worse():
+    result = compare(scored([1, 2, 3]), scored([1, "nan", 3]), {}, "loss")
+    assert (result["verdict"], result["after"]) == ("worse", "nan")
+    assert "2.00 → nan" in result_lines(result)[1]
 
 
 @pytest.mark.parametrize(
@@ -39,13 +69,10 @@ def test_verdicts(before, after, verdict):
     assert compare(scored(before), scored(after), {})["verdict"] == verdict
 
 
-def test_where_starts_did_not_repeat_the_interval_is_welchs():
-    before, after = [0, 5, 1, 9, 2, 7], [0.5, 5.2, 1.9, 19.1, 2.6, 7.4]
-    result = compare(scored(before, "a", "one"), scored(after, "a", "other"), {})
-    assert result["interval"] == pytest.approx(
-        stats.ttest_ind(after, before, equal_var=False).confidence_interval()
-    )
-    assert (result["paired"], result["tasks"]["a"]["verdict"]) == (False, "cannot tell")
+def test_where_starts_did_not_repeat_the_result_says_so():
+    before, after = ([scored([n % 2 * gain], "a", f"{gain} {n}")[0] for n in range(32)] for gain in (0.1, 1))
+    result = compare(before, after, {})
+    assert (result["paired"], result["tasks"]["a"]["verdict"]) == (False, "better")
 
 
 def test_the_verdict_says_when_a_trivial_policy_does_as_well():

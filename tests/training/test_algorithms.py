@@ -73,7 +73,8 @@ def test_preferences_continue_a_run_from_its_own_policy_and_resume_exactly(
 def test_rloo_learns_a_reward(tiny, tmp_path):
     run = train_here(write_job(tmp_path, tiny), "algorithm=rloo", "train.steps=20")
     assert column(run, "kl")[0] == 0
-    assert read_json(run.result_file)["interval"][0] > 0.5
+    result = read_json(run.result_file)
+    assert (result["verdict"], result["difference"] > 0.7) == ("better", True)
 
 
 @pytest.mark.parametrize("algorithm", ["sft", "dpo", "kto"])
@@ -115,3 +116,9 @@ def test_rows_that_are_cut_or_dropped_are_counted_and_none_left_is_an_error(tiny
     ]
     failed = train_here(job(tiny, "sft", rows, train={"max_length": 4}), status="failed")
     assert "No row of rows.jsonl is left" in failed.state().error
+
+
+@pytest.mark.parametrize("algorithm", ["sft", "dpo", "kto"])
+def test_a_change_too_small_to_matter_is_not_called_better(tiny, algorithm):
+    run = train_here(job(tiny, algorithm, PAIRS, steps=5, rate=1e-7, eval={"examples": 20, "every": 0}))
+    assert read_json(run.result_file)["verdict"] == "cannot tell"
