@@ -31,10 +31,12 @@ def check(target: Target, assignments: Assignments = None, as_json: AsJson = Fal
     found = probe_apart(env)
     if as_json:
         say_json(found, indent=2)
-        return
-    say_table(findings_table(found))
-    for message in found["prompt"]:
-        say(f"\n--- {message['role']} ---\n{message['content']}")
+    else:
+        say_table(findings_table(found))
+        for message in found["prompt"]:
+            say(f"\n--- {message['role']} ---\n{message['content']}")
+    if found["problem"]:
+        raise InputError(found["problem"], key="env.score")
 
 
 @commands.command()
@@ -45,17 +47,16 @@ def play(
     seed: Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Chooses the start.")] = 1,
 ) -> None:
     """Play an episode yourself, seeing what the model would see. Ctrl-D gives up."""
+    from cockpit.envs.world import Start
     from cockpit.preflight.env_probe import trial_world
     from cockpit.rollouts.episode import Turn
-    from cockpit.rollouts.game import Game, Start
+    from cockpit.rollouts.game import Game
 
     env = _load(target, assignments or [])
-    if task is not None and task not in env.task_arguments:
-        raise InputError(f"There is no task {task}.", suggest(task, env.task_arguments))
     with trial_world(env) as world:
-        game = Game(
-            world, world.sessions[0], Start(0, task or next(iter(env.task_arguments)), seed), env.max_turns
-        )
+        if task is not None and task not in world.tasks:
+            raise InputError(f"There is no task {task}.", suggest(task, world.tasks))
+        game = Game(world, world.sessions[0], Start(0, task or world.first_start.task, seed), env.max_turns)
         say(world.system)
         while not game.is_over:
             say(f"\n--- turn {len(game.turns) + 1} of {env.max_turns} ---\n{game.view}")
@@ -69,6 +70,8 @@ def play(
                 f"reward {number(turn.outcome.reward)}"
                 + ("" if turn.outcome.refusal is None else ", refused")
             )
+        if game.is_cut:
+            tell("The episode was cut before its end. For more turns, set max_turns.")
         if game.turns:
             say(f"\nScore: {number(game.episode().reward or 0)}")
         else:

@@ -2,13 +2,25 @@
 
 import json
 import math
+import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
 from cockpit.envs.interface import Action
-from cockpit.envs.schemas import sole_text_field
+from cockpit.envs.observations import words
+from cockpit.envs.schemas import sole_text_field, text_description
 from cockpit.errors import InputError
 from cockpit.spec.env import Env
+
+_CODE = {"code", "sql", "query", "command", "cmd", "script", "program", "patch", "diff", "source", "python"}
+_PROSE = {"message", "text", "response", "reply", "content", "completion", "say", "utterance"}
+# The closing fence may have been cut off by the limit on length.
+_FENCE = re.compile(
+    r"(?<![^\s:])(?P<fence>`{3,}|^~{3,})(?:[ \t]*(?P<language>[\w+#.-]*)[ \t]*\r?\n|(?:sql|python|bash|sh) )?"
+    r"(?P<code>.*?)(?:^[ \t]*(?P=fence)|(?P=fence)(?=\s|\Z)|\Z)",
+    re.DOTALL | re.MULTILINE,
+)
 
 
 class Unparsable(Exception):
@@ -20,6 +32,9 @@ class ActionFormat:
     is_text: bool
     text_field: str | None
     forbidden_keys: frozenset[str]
+    strips_fences: bool
+    is_prose: bool
+    """The text is a message, of which a code block may be just one part."""
 
     @classmethod
     def of(cls, env: Env, schema: dict[str, Any] | None, is_remote: bool) -> Self:
@@ -28,8 +43,13 @@ class ActionFormat:
         is_text = env.actions == "text" or (env.actions == "auto" and (field is not None or is_bare_text))
         if is_text and is_remote and not (field or is_bare_text):
             raise InputError("It is not known under which key the server takes text.", "Set env.text_field.")
+        about = words(f"{field} {text_description(schema, field)}")
         return cls(
-            is_text, field if is_text else None, frozenset({env.session_key, "session_id", "episode_id"})
+            is_text,
+            field if is_text else None,
+            frozenset({env.session_key, "session_id", "episode_id"}),
+            is_remote if env.strip_fences is None else env.strip_fences,
+            is_prose=not env.strip_fences and bool(about & _PROSE) and not about & _CODE,
         )
 
     def parse(self, reply: str) -> Action:
@@ -37,16 +57,43 @@ class ActionFormat:
         if said.startswith("<think>"):
             raise Unparsable("The reply ended before an action.")
         if not self.is_text:
-            return {key: value for key, value in find_object(said).items() if key not in self.forbidden_keys}
+            action = {
+                key: value for key, value in find_object(said).items() if key not in self.forbidden_keys
+            }
+            code = [key for key, value in action.items() if isinstance(value, str) and words(key) & _CODE]
+            return action | {key: self._unfenced(action[key], only_whole=True) for key in code}
+        with suppress(ValueError, RecursionError):  # the model may write the whole action, not just its text
+            match json.loads(self._unfenced(said, only_whole=True)):
+                case {self.text_field: str(text), **rest} if not rest:
+                    said = text
+        said = self._unfenced(said, only_whole=self.is_prose)
         if not said:
             raise Unparsable("The reply was empty.")
         return {self.text_field: said} if self.text_field else said
+
+    def can_write(self, action: Action) -> bool:
+        if isinstance(action, str):
+            return self.is_text
+        return self.text_field in action if self.is_text else True
 
     def write(self, action: Action) -> str:
         """The reply that would give `action`."""
         if isinstance(action, str):
             return action
         return str(action[self.text_field]) if self.text_field else json.dumps(action, sort_keys=True)
+
+    def _unfenced(self, text: str, only_whole: bool) -> str:
+        """Of several blocks, the last in the first one's language: a correction, and not sample output."""
+        if not self.strips_fences:
+            return text
+        blocks = list(_FENCE.finditer(text.strip()))
+        if not blocks:
+            return inline[1] if (inline := re.fullmatch(r"`([^`]+)`", text.strip())) else text
+        if only_whole and blocks[0][0] != text.strip():
+            return text
+        last = [block for block in blocks if block["language"] == blocks[0]["language"]][-1]
+        # A fence that only closes: the code came before it.
+        return last["code"].strip("\r\n").rstrip() or text.strip()[: last.start()].rstrip()
 
 
 def find_object(text: str) -> dict[str, Any]:

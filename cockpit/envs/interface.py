@@ -19,11 +19,15 @@ class Step:
     reward: float | None = None
     done: bool = False
     refusal: str | None = None
+    error: str | None = None
+    """What the reply gave as an error. That is a refusal unless the action was paid."""
     parts: dict[str, float] = field(default_factory=dict)
     """This step's reward, in parts."""
     totals: dict[str, float] = field(default_factory=dict)
     """Parts that the observation holds, which describe the episode so far."""
     info: dict[str, Any] = field(default_factory=dict)
+    metadata: dict[str, Any] = field(default_factory=dict)
+    """OpenEnv's. Its fields are in `info` too."""
     crashed: bool = False
     """The server raised. That is the action's fault only if the server works otherwise."""
     aborted: bool = False
@@ -49,7 +53,8 @@ class Form:
     schema: dict[str, Any] | None = None
     is_remote: bool = True
     has_global_state: bool = False
-    remarks: list[str] = field(default_factory=list)
+    remarks: dict[str, str] = field(default_factory=dict)
+    """By topic."""
 
 
 class Environment(Protocol):

@@ -2,25 +2,33 @@
 
 import fcntl
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from cockpit.data.seeds import digest
-from cockpit.envs.interface import Environment
+from cockpit.envs.interface import Environment, Outage
+from cockpit.envs.probing import Probe
 from cockpit.envs.python import PythonEnvironment
+from cockpit.envs.record import Record
 from cockpit.envs.remote.connection import Connection
 from cockpit.envs.remote.dialects import HttpEnvironment
+from cockpit.envs.remote.listing import is_obeyed, listing_of, task_api
 from cockpit.envs.remote.managed import ManagedServer, free_url
 from cockpit.envs.remote.websocket import NotSpoken, WebSocketEnvironment
+from cockpit.envs.tasks import Task, chosen_tasks
 from cockpit.envs.world import World
-from cockpit.errors import CockpitError
+from cockpit.errors import CockpitError, InputError
 from cockpit.home import home
 from cockpit.spec.env import Env
 from cockpit.spec.profiles import code_of
 
 
 @contextmanager
-def open_world(env: Env, server_log: Path) -> Iterator[World]:
+def open_world(env: Env, server_log: Path, record_file: Path | None = None) -> Iterator[World]:
+    """`record_file` keeps the tasks, starts and score that a run began with."""
+    record, tasks = Record(record_file), {name: Task(given) for name, given in env.task_arguments.items()}
     with ExitStack() as stack:
         revive: Callable[[], None] | None = None
         environment: Environment
@@ -35,30 +43,85 @@ def open_world(env: Env, server_log: Path) -> Iterator[World]:
                 revive = server.ensure_running
                 revive()
             release = stack.enter_context(_claim(connection.url))
-            environment = _detect(connection)
+            connection.require_up()
+            openapi = connection.document("/openapi.json")
+            if env.asks_server_for_tasks:
+                environment, offered = _detect_with_tasks(connection, openapi)
+                tasks = _as_recorded(chosen_tasks(env, offered or tasks), record, environment)
+            else:
+                environment = _detect(connection, next(iter(tasks.values())).arguments, openapi)
             if not environment.form.has_global_state:
                 release()
-        world = World(env, environment, revive)
+        world = World(env, environment, tasks, revive)
         stack.callback(world.close)
-        world.study()
+        Probe(world, record).run()
+        record.save()
         yield world
 
 
-def _detect(connection: Connection) -> Environment:
-    connection.require_up()
-    protocol, openapi = connection.env.protocol, connection.document("/openapi.json")
+def _detect_with_tasks(
+    connection: Connection, openapi: dict[str, Any]
+) -> tuple[Environment, dict[str, Task]]:
+    if splits := task_api(connection):
+        task = max(splits.values(), key=lambda split: (split.role == "both", split.size))
+        environment = _detect(connection, task.reset_arguments(0), openapi)
+        two, beyond = (
+            [task.reset_arguments(0), task.reset_arguments(1)],
+            task.arguments | {"index": task.size},
+        )
+        with closing(environment.session()) as session:
+            if task.size > 1 and not is_obeyed(session, two, beyond):
+                environment.form.remarks["tasks"] = (
+                    "The server lists its tasks by split and index, but a reset does not seem to choose by "
+                    "them. If it does not, evaluation is not held out."
+                )
+        return environment, splits
+    listing = listing_of(connection, openapi)
+    # A reset may need a task, under a key that is not known yet.
+    guesses = [{key: listing.value(listing.entries[0], key)} for key in listing.keys] if listing else []
+    for arguments in guesses:
+        with suppress(InputError, Outage):
+            environment = _detect(connection, arguments, openapi)
+            break
+    else:
+        environment = _detect(connection, {}, openapi)
+    if listing is None:
+        return environment, {}
+    with closing(environment.session()) as session:
+        key = listing.obeyed_key(session)
+    if key is None and len(listing.entries) > 1:
+        environment.form.remarks["tasks"] = (
+            f"The server lists {len(listing.entries)} tasks, but no argument of a reset was found to choose "
+            'one. Name it in env.tasks, as in tasks.easy = { task_id = "easy" }.'
+        )
+    return environment, listing.tasks(key) if key else {}
+
+
+def _as_recorded(tasks: dict[str, Task], record: Record, environment: Environment) -> dict[str, Task]:
+    now = [[name, asdict(task)] for name, task in tasks.items()]
+    if (then := record.kept("tasks", lambda: now)) != now:
+        environment.form.remarks["tasks"] = (
+            "The server's tasks have changed. The run keeps to those it began with."
+        )
+    return {name: Task(**values) for name, values in then}
+
+
+def _detect(connection: Connection, arguments: dict[str, Any], openapi: dict[str, Any]) -> Environment:
+    protocol = connection.env.protocol
     # From 0.2 on, OpenEnv answers plain HTTP too, but with a new environment for every request.
     is_stateless = "OpenEnv Environment HTTP" in str(openapi.get("info")) and "/schema" in openapi.get(
         "paths", {}
     )
     if protocol != "http":
         try:
-            return WebSocketEnvironment(connection, is_expected=is_stateless or protocol == "websocket")
+            return WebSocketEnvironment(
+                connection, arguments, is_expected=is_stateless or protocol == "websocket"
+            )
         except NotSpoken as error:
             if is_stateless or protocol == "websocket":
                 remedy = 'Let WebSockets through to it. Only if /step keeps state, set env.protocol = "http".'
                 raise CockpitError(error.cause, remedy) from None
-    return HttpEnvironment(connection, openapi)
+    return HttpEnvironment(connection, arguments, openapi)
 
 
 @contextmanager

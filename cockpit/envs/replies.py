@@ -5,10 +5,14 @@ import math
 from numbers import Real
 from typing import Any
 
-from cockpit.envs.interface import Step
+from cockpit.envs.interface import Outage, Step
 from cockpit.errors import CockpitError
 from cockpit.text import one_line
 
+# Servers that must keep rewards above 0 pay this much, or less, for nothing.
+TOKEN_REWARD = 0.01
+
+_ERROR_KEYS = ("error", "last_action_error")
 _PART_KEYS = ("reward_breakdown", "reward_decomposition", "reward_components", "rewards", "breakdown")
 _DONE_KEYS = ("done", "terminated", "truncated")
 _NOT_OBSERVED = {"reward", "info", "metadata", "episode_id", "done", "terminated"}
@@ -22,22 +26,26 @@ def read_reply(reply: Any, session_key: str) -> Step:
     inner = seen if isinstance(seen, dict) else {}
     info = {k: v for t in (inner, reply) for n in ("info", "metadata") for k, v in _table(t.get(n)).items()}
     reward = next((table["reward"] for table in (reply, inner) if table.get("reward") is not None), None)
+    error = next((t[key] for key in _ERROR_KEYS for t in (reply, inner, info) if t.get(key)), None)
+    if "transport_error" in (_table(error).get("error_type"), _table(error).get("type"), error):
+        raise Outage(f"The environment could not reach a tool: {error_text(error)}")
     # An observation may tell of errors, such as failing tests. What was paid for was not refused.
-    is_paid = (_reward(reward) or 0) > 0
-    error = None if is_paid else reply.get("error") or inner.get("error") or info.get("error")
+    is_refused = error and (_reward(reward) or 0) <= TOKEN_REWARD
     ending = reply if reply.keys() & set(_DONE_KEYS) else inner
     step = Step(
         seen,
         _reward(reward),
         done=any(bool(ending.get(key)) for key in _DONE_KEYS),
-        refusal=error_text(error) if error else None,
+        refusal=error_text(error) if is_refused else None,
+        error=error_text(error) if error else None,
         parts=_parts(info) | _parts(reply) | _parts(_table(reward)) | _numbers(_table(reward)),
         totals=_parts(inner) if is_wrapped else {},
         info=info | {key: value for key, value in reply.items() if key != "observation"},
+        metadata=_table(inner.get("metadata")) | _table(reply.get("metadata")),
     )
     if isinstance(seen, dict):
         step.observation = {k: v for k, v in seen.items() if k not in _NOT_OBSERVED and k != session_key}
-        if error and not step.observation.keys() - {"error", "message", "detail", *_PART_KEYS}:
+        if is_refused and not step.observation.keys() - {"error", "message", "detail", *_PART_KEYS}:
             step.observation = None
     return step
 

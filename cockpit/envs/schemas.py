@@ -3,6 +3,9 @@
 import random
 from typing import Any
 
+from jsonschema import Draft202012Validator
+from referencing import Registry
+
 Schema = dict[str, Any]
 
 _DEEPEST = 12
@@ -49,6 +52,30 @@ def sole_text_field(schema: Schema | None) -> str | None:
         if isinstance(kind, dict) and kind.get("type") == "string" and not {"enum", "const"} & kind.keys()
         else None
     )
+
+
+def text_description(schema: Schema | None, field: str | None) -> str:
+    return str((schema or {}).get("properties", {}).get(field, schema or {}).get("description") or "")
+
+
+def fits(value: Any, schema: Schema) -> bool:
+    """A server's schema may be malformed, and then rules nothing out."""
+    try:
+        # With an empty registry, a reference in the schema is never fetched.
+        return Draft202012Validator(schema, registry=Registry()).is_valid(value)
+    except Exception:
+        return True
+
+
+def is_finite(schema: Any) -> bool:
+    """Whether all that is required is a choice among listed values."""
+    if not isinstance(schema, dict):
+        return False
+    if options := schema.get("anyOf") or schema.get("oneOf"):
+        return all(map(is_finite, options))
+    if properties := schema.get("properties"):
+        return all(is_finite(properties.get(name)) for name in schema.get("required") or properties)
+    return bool({"enum", "const"} & schema.keys()) or schema.get("type") in ("boolean", "null")
 
 
 def draw(schema: Any, chance: random.Random, filler: str | None = None) -> Any:

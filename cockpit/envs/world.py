@@ -1,111 +1,175 @@
-"""An open environment with its settings, and what a few trial episodes show about it."""
+"""An open environment with its settings, and with what the probe found out about it."""
 
 import random
-import time
+from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import cycle, islice
 
-from cockpit.envs.actions import ActionFormat, Unparsable
+from cockpit.data.seeds import digest
+from cockpit.envs.actions import ActionFormat
+from cockpit.envs.guessing import listed_actions, still_listed
 from cockpit.envs.interface import Action, Environment, Outage, Session, Step
-from cockpit.envs.prompting import check_fields, instructions, is_refused
-from cockpit.envs.schemas import Undrawable, draw
+from cockpit.envs.observations import goal_of, strings_in, with_metadata
+from cockpit.envs.prompting import instructions, is_refused
+from cockpit.envs.refusals import RefusalSigns
+from cockpit.envs.schemas import Undrawable, draw, fits, is_finite
+from cockpit.envs.stalling import Comparison, Score
+from cockpit.envs.starts import Starts, fingerprint
+from cockpit.envs.tasks import Task
 from cockpit.spec.env import Env
 
-NONSENSE = '{"no_such_action": true}'
+_TRIES_AFTER_A_CRASH = 8
+STARTS_THAT_PROVE_AN_ACTION = 4
+_WORDS_OF_A_TASK = 6
+
+
+@dataclass(frozen=True)
+class Start:
+    group: int
+    task: str
+    seed: int
+    place: int | None = None
+    """Of its row, in a task that has rows. By default the seed chooses."""
 
 
 @dataclass
 class Findings:
+    first: Step = field(default_factory=Step)
+    """A start of the first task."""
     repeats: dict[str, bool] = field(default_factory=dict)
     """By task: whether one seed gives one start."""
     varies: bool = False
+    """Whether the seed changes the start."""
+    starts: dict[str, Starts] = field(default_factory=dict)
     reset_seconds: float = 0.0
     step_seconds: float = 0.0
     valid_reply: str | None = None
-    refusal_reward: float | None = None
-    """What the server pays for nonsense, where that is its only sign of refusing."""
+    refusals: RefusalSigns = field(default_factory=RefusalSigns)
+    stalling: Comparison | None = None
+    is_score_in_doubt: bool = False
+    """Stalling wins under the default score, and no other is plainly right."""
 
 
 class World:
-    def __init__(self, env: Env, environment: Environment, revive: Callable[[], None] | None = None) -> None:
-        self.env, self.form, self.revive = env, environment.form, revive
+    def __init__(
+        self,
+        env: Env,
+        environment: Environment,
+        tasks: dict[str, Task],
+        revive: Callable[[], None] | None = None,
+    ) -> None:
+        self.env, self.form, self.tasks, self.revive = env, environment.form, tasks, revive
         self.actions = ActionFormat.of(env, self.form.schema, self.form.is_remote)
         self.system = instructions(env, self.actions, self.form.schema)
         self.sessions = [environment.session() for _ in range(self.form.capacity)]
         self.findings = Findings()
         self.penalty = -0.1 if env.penalty is None else env.penalty
-        self._known_good: tuple[str, int, Action] | None = None
+        self.score: Score = "sum" if env.score == "auto" else env.score
+        self._known_good = deque[tuple[Start, Action]](maxlen=3)
+        self._earliest_good: tuple[Start, Action] | None = None
+        self._accepted_at: dict[int, set[str]] = {}
+        """By the digest of a first action: the starts at which it was accepted."""
 
-    def reset(self, session: Session, task: str, seed: int) -> Step:
-        return session.reset(self.env.task_arguments[task], seed)
+    @property
+    def first_start(self) -> Start:
+        return Start(0, next(iter(self.tasks)), 1, 0)
 
-    def step(self, session: Session, action: Action) -> Step:
-        step = session.step(action)
-        is_penalty = step.reward is not None and step.reward == self.findings.refusal_reward
-        if step.refusal is None and (is_penalty or is_refused(self.env, step)):
+    @property
+    def chooses_score(self) -> bool:
+        """A Python environment is written for cockpit, and so for the sum."""
+        return self.env.score == "auto" and self.form.is_remote
+
+    def reset(self, session: Session, start: Start) -> Step:
+        task, starts = self.tasks[start.task], self.findings.starts.get(start.task)
+        place = start.seed if start.place is None else start.place
+
+        def reset(seed: int) -> Step:
+            step = self._with_metadata(session.reset(task.reset_arguments(place), seed))
+            step.refusal = None  # an error in the first observation is part of the task
+            return _described(step, task.descriptions.get(str(task.row(place)) if task.key else ""))
+
+        if starts and starts.pool:
+            return starts.reach(task.row(place), start.seed, reset, session.close)
+        return reset(start.seed)
+
+    def step(self, session: Session, action: Action, before: Step) -> Step:
+        """`before` is the last step that showed something."""
+        step = self._with_metadata(session.step(action))
+        step.refusal = self.findings.refusals.refusal(before, step, lambda: self._is_valid(action, before))
+        if step.refusal is None and is_refused(self.env, step):
             step.refusal = ""  # the observation says why
         return step
 
-    def remember_good(self, task: str, seed: int, action: Action) -> None:
-        self._known_good = task, seed, action
+    def listed(self, step: Step) -> list[Action]:
+        listed = listed_actions(step, self.form.schema, self.actions.text_field)
+        return [action for action in listed if self.actions.can_write(action)]
+
+    def adapted(self, action: Action, start: Step) -> Action:
+        """One of the probe's actions, for a start that may list others."""
+        return still_listed(action, self.listed(self.findings.first), self.listed(start))
+
+    def remember_good(self, start: Start, first: Step, action: Action) -> None:
+        if self.form.is_remote:
+            self._known_good.appendleft((start, action))
+            self._earliest_good = self._earliest_good or (start, action)
+            self._accepted_at.setdefault(digest(action), set()).add(fingerprint(first))
 
     def require_working(self, session: Session) -> None:
-        """After a crash: was it the action, or does the server now fail at what it used to accept?"""
-        task, seed, action = self._known_good or (next(iter(self.env.task_arguments)), 0, None)
-        self.reset(session, task, seed)
-        if action is not None and (step := session.step(action)).crashed:
-            raise Outage(f"The server fails on an action that it accepted before: {step.refusal}")
+        """After a crash: was it the action, or does the server now fail at what it used to accept?
 
-    def random_reply(self, chance: random.Random, filler: str | None = None) -> str | None:
+        An action may suit only some rows, so its crash counts only at a start where it worked before, or if
+        it has worked at several.
+        """
+        proof, known = None, [*self._known_good, *filter(None, [self._earliest_good])]
+        if not known:
+            self.reset(session, self.first_start)
+        for start, action in islice(cycle(known), _TRIES_AFTER_A_CRASH):
+            first, accepted_at = self.reset(session, start), self._accepted_at.get(digest(action), set())
+            listed = self.listed(first)
+            step = session.step(action if action in listed or not listed else listed[0])
+            if not step.crashed:
+                return
+            if listed or fingerprint(first) in accepted_at or len(accepted_at) >= STARTS_THAT_PROVE_AN_ACTION:
+                proof = step
+        if proof:
+            raise Outage(f"The server fails on an action that it accepted before: {proof.refusal}")
+
+    def random_reply(self, chance: random.Random, seen: Step) -> str | None:
+        if listed := self.listed(seen):
+            return self.actions.write(chance.choice(listed))
         try:
-            return self.actions.write(draw(self.form.schema or {}, chance, filler))
+            return self.actions.write(draw(self.form.schema or {}, chance))
         except (Undrawable, KeyError):
             return None
-
-    def study(self) -> None:
-        session, found, tasks = self.sessions[0], self.findings, list(self.env.task_arguments)
-        for task in tasks:
-            began = time.perf_counter()
-            starts = [self.reset(session, task, seed) for seed in (1, 1, 3, 1)]
-            found.reset_seconds = (time.perf_counter() - began) / len(starts)
-            check_fields(self.env, starts[0])
-            found.repeats[task] = starts[0].observation == starts[1].observation == starts[3].observation
-            found.varies |= starts[0].observation != starts[2].observation
-        nonsense = None if self.actions.is_text else self._trial(tasks[0], NONSENSE)
-        only_penalized = nonsense and nonsense.refusal is None and (nonsense.reward or 0) < 0
-        penalty = nonsense.reward if nonsense and only_penalized else None
-        trials = {reply: self._trial(tasks[0], reply) for reply in self._likely_valid()}
-        accepted = {
-            reply: step.reward or 0.0 for reply, step in trials.items() if step and step.refusal is None
-        }
-        # If no action earns anything else, that reward is just the price of a step.
-        if any(reward != penalty for reward in accepted.values()):
-            found.refusal_reward = penalty
-        accepted = {reply: reward for reply, reward in accepted.items() if reward != found.refusal_reward}
-        if accepted:
-            found.valid_reply = max(accepted, key=accepted.__getitem__)
-            self.remember_good(tasks[0], 1, self.actions.parse(found.valid_reply))
-        if self.env.penalty is None and self.env.score in ("sum", "mean", "last"):
-            # Where steps have a price, a cheaper penalty would make nonsense the best policy.
-            self.penalty += min(0.0, max(accepted.values(), default=penalty or 0.0))
 
     def close(self) -> None:
         for session in self.sessions:
             session.close()
 
-    def _likely_valid(self) -> list[str]:
-        example = self.env.example_action
-        given: list[Any] = [] if example is None else [self.actions.write(example)]
-        drawn = [self.random_reply(random.Random(seed), "hello") for seed in range(8)]
-        return list(dict.fromkeys(filter(None, given + drawn + ["hello"] * self.actions.is_text)))
+    def _with_metadata(self, step: Step) -> Step:
+        if self.form.is_remote:
+            step.observation = with_metadata(step)
+        return step
 
-    def _trial(self, task: str, reply: str) -> Step | None:
-        self.reset(self.sessions[0], task, 1)
-        began = time.perf_counter()
-        with suppress(Unparsable):
-            step = self.step(self.sessions[0], self.actions.parse(reply))
-            self.findings.step_seconds = time.perf_counter() - began
-            return step
-        return None
+    def _is_valid(self, action: Action, before: Step) -> bool | None:
+        """None where neither a list of actions nor the schema settles it."""
+        schema = self.form.schema
+        if action in self.listed(before):
+            return True
+        if schema and not fits(action, schema):
+            return False
+        return True if schema and is_finite(schema) and not self.listed(before) else None
+
+
+def _described(step: Step, description: str | None) -> Step:
+    """A list's description may give hints away, so it is shown only where nothing else states a task."""
+    seen = step.observation
+    stated = strings_in(goal_of(seen)) if isinstance(seen, dict) else []
+    has_task = any(" " in text for text in stated) or any(
+        len(text.split()) >= _WORDS_OF_A_TASK for text in strings_in(seen)
+    )
+    if description and not has_task:
+        rest = seen if isinstance(seen, dict) else {"observation": seen}
+        step.observation = {"task_description": description} | rest
+    return step

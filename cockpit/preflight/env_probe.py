@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from cockpit.envs.opening import open_world
-from cockpit.envs.remarks import remarks
-from cockpit.envs.world import NONSENSE, World
+from cockpit.envs.probing import nonsense_reply
+from cockpit.envs.remarks import remarks, score_problem
+from cockpit.envs.world import World
 from cockpit.preflight.child import serve
 from cockpit.preflight.env_settings import check_settings
 from cockpit.rollouts.episode import Turn
-from cockpit.rollouts.game import Game, Start
+from cockpit.rollouts.game import Game
 from cockpit.spec.env import Env
 
 
@@ -25,10 +26,10 @@ def trial_world(env: Env) -> Iterator[World]:
 
 def probe(env: Env) -> dict[str, Any]:
     with trial_world(env) as world:
-        found, start = world.findings, Start(0, next(iter(env.task_arguments)), 1)
-        prompt = Game(world, world.sessions[0], start, 1).messages()
-        valid = _earnings(world, start, found.valid_reply) if found.valid_reply else None
-        invalid = _earnings(world, start, "???" if world.actions.is_text else NONSENSE)
+        found, problem = world.findings, score_problem(world)
+        prompt = Game(world, world.sessions[0], world.first_start, 1).messages()
+        valid = _earnings(world, found.valid_reply) if found.valid_reply else None
+        invalid = _earnings(world, nonsense_reply(world))
         said = remarks(world)
         if invalid["refusal"] is None and not world.actions.is_text:
             said.append("Nonsense was accepted. If the server refuses in its own way, set env.refused_when.")
@@ -38,9 +39,14 @@ def probe(env: Env) -> dict[str, Any]:
             "reset_seconds": found.reset_seconds,
             "step_seconds": found.step_seconds,
             "starts_repeat": all(found.repeats.values()),
-            "tasks": list(env.task_arguments),
+            "starts_matched": sum(len(starts.pool) for starts in found.starts.values()),
+            "tasks": list(world.tasks),
+            "rows": {name: task.size for name, task in world.tasks.items() if task.key},
+            "held_out_split": next((n for n, task in world.tasks.items() if task.role == "held_out"), None),
             "actions": "text" if world.actions.is_text else "json",
-            "score": f"{env.score} of {env.score_field}" if env.score in ("field", "gain") else env.score,
+            "score": f"{env.score} of {env.score_field}" if env.score in ("field", "gain") else world.score,
+            "stalling": found.stalling and found.stalling.described(world.score),
+            "problem": problem and str(problem),
             "prompt": prompt,
             "valid": valid,
             "invalid": invalid,
@@ -48,8 +54,10 @@ def probe(env: Env) -> dict[str, Any]:
         }
 
 
-def _earnings(world: World, start: Start, reply: str) -> dict[str, Any]:
-    game, turn = Game(world, world.sessions[0], start, max_turns=1), Turn.written("", reply)
+def _earnings(world: World, reply: str) -> dict[str, Any]:
+    game = Game(world, world.sessions[0], world.first_start, max_turns=1)
+    reply = world.actions.write(world.adapted(world.actions.parse(reply), game.seen))
+    turn = Turn.written("", reply)
     game.take(turn)
     assert turn.outcome
     return {"reply": reply, "score": game.episode().reward, "refusal": turn.outcome.refusal}

@@ -23,6 +23,8 @@ def preflight(plan: Plan) -> dict[str, Any]:
             found |= {} if problems else look(plan, found)
         except CockpitError as error:
             problems.append(InputError(error.cause, error.remedy, key=getattr(error, "key", "") or key))
+        if key == "env" and (problem := found.get("environment", {}).get("problem")):
+            problems.append(InputError(problem, key="env.score"))
     if "shape" in found:
         shape = Shape(**found["shape"])
         found |= {"memory": _memory(plan, shape, problems), "disk": _disk(plan, shape, found, problems)}

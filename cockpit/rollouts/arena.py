@@ -8,10 +8,10 @@ from functools import partial
 from typing import TypeVar
 
 from cockpit.envs.interface import Outage
-from cockpit.envs.world import World
+from cockpit.envs.world import Start, World
 from cockpit.errors import Paused
 from cockpit.rollouts.episode import Episode, Turn
-from cockpit.rollouts.game import Game, Start
+from cockpit.rollouts.game import Game
 from cockpit.rollouts.task import Progress
 
 Result = TypeVar("Result")
@@ -27,18 +27,26 @@ class Arena:
         self._world, self._wait = world, wait
         self._failing_since: float | None = None
         self._failures = 0
+        self._redraws = any(some.pool and not some.per_connection for some in world.findings.starts.values())
+        self._most_at_once = len(world.sessions)
         self.dropped = 0
 
     def play(
         self, starts: Sequence[Start], player: Player, max_turns: int, progress: Progress = lambda _: None
     ) -> list[Episode]:
-        """An episode for each start, in order. One that an outage cuts short is played again."""
+        return [game.episode() for game in self.games(starts, player, max_turns, progress)]
+
+    def games(
+        self, starts: Sequence[Start], player: Player, max_turns: int, progress: Progress = lambda _: None
+    ) -> list[Game]:
+        """A finished game for each start, in order. One that an outage cuts short is played again."""
         waiting, free = deque(range(len(starts))), list(self._world.sessions)
         live: dict[int, Game] = {}
-        finished: dict[int, Episode] = {}
+        finished: dict[int, Game] = {}
         while waiting or live:
             outages: list[Outage] = []
-            seats = [(waiting.popleft(), free.pop(0)) for _ in range(min(len(waiting), len(free)))]
+            room = min(len(waiting), self._most_at_once - len(live))
+            seats = [(waiting.popleft(), free.pop(0)) for _ in range(room)]
             games = self._each([partial(Game, self._world, seat, starts[i], max_turns) for i, seat in seats])
             for (index, seat), game in zip(seats, games, strict=True):
                 if isinstance(game, Outage):
@@ -57,11 +65,14 @@ class Arena:
                     waiting.append(index)
                     self.dropped += 1
                 elif live[index].is_over:
-                    finished[index] = live[index].episode()
+                    finished[index] = live[index]
                     self._failing_since, self._failures = None, 0
                 else:
                     continue
                 free.insert(0, live.pop(index).session)
+            if any(results) and self._redraws:
+                # Resetting in search of a start opens episodes, and a server may drop the oldest for them.
+                self._most_at_once = max(self._most_at_once // 2, 1)
             if outages and not live:
                 self._back_off(outages[-1])
             progress(len(finished) / len(starts))

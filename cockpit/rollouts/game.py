@@ -2,39 +2,32 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
 
 from cockpit.data.rows import Message
-from cockpit.data.seeds import digest
 from cockpit.envs.actions import Unparsable
 from cockpit.envs.interface import Action, Session, Step
-from cockpit.envs.prompting import render
+from cockpit.envs.prompting import render, render_news
 from cockpit.envs.replies import lookup
-from cockpit.envs.world import World
+from cockpit.envs.stalling import Play, combined
+from cockpit.envs.starts import fingerprint
+from cockpit.envs.world import Start, World
 from cockpit.errors import CockpitError, suggest
 from cockpit.rollouts.episode import Episode, Outcome, Turn
-from cockpit.text import one_line
-
-
-@dataclass(frozen=True)
-class Start:
-    group: int
-    task: str
-    seed: int
+from cockpit.text import counted, one_line
 
 
 class Game:
     def __init__(self, world: World, session: Session, start: Start, max_turns: int) -> None:
         self.session, self.start, self.turns = session, start, list[Turn]()
         self._world, self._env, self._max_turns = world, world.env, max_turns
-        self._first = self._seen = world.reset(session, start.task, start.seed)
+        self._first = self.seen = world.reset(session, start)
         self._opening = self.view = render(self._env, self._first) or "Begin."
         self._history: list[Message] = []
         self._accepted: list[Step] = []
         self._penalties = 0.0
-        self._crashed = False
+        self._crashed = self._is_done = False
         self._first_value = self._last_value = self._value(self._first, required=self._env.score == "gain")
-        self.is_over = False
+        self.is_over = self.is_cut = False
 
     def messages(self) -> list[Message]:
         system = [{"role": "system", "content": self._world.system}] if self._world.system else []
@@ -46,7 +39,7 @@ class Game:
         action: Action | None = None
         try:
             action = self._world.actions.parse(turn.completion)
-            step = self._world.step(self.session, action)
+            step = self._world.step(self.session, action, self.seen)
         except Unparsable as error:
             step = Step(refusal=str(error))
         self.turns.append(turn)
@@ -54,7 +47,7 @@ class Game:
             earned = step.reward or 0.0
             self._accepted.append(step)
             if len(self.turns) == 1 and action is not None:
-                self._world.remember_good(self.start.task, self.start.seed, action)
+                self._world.remember_good(self.start, self._first, action)
         else:
             # Breaking the episode costs every turn that was left, or it would be a way out of a bad one.
             forfeited = self._max_turns - len(self.turns) if step.aborted else 0
@@ -64,20 +57,29 @@ class Game:
             self._last_value = value
         turn.outcome = Outcome(action, earned, step.refusal)
         self._crashed |= step.crashed
-        self.is_over = step.done or step.aborted or len(self.turns) == self._max_turns
+        self.is_cut = len(self.turns) == self._max_turns and not (step.done or step.aborted)
+        self.is_over = step.done or step.aborted or self.is_cut
+        self._is_done = step.done and step.refusal is None
         if self.is_over and self._crashed:
             self._world.require_working(self.session)
         if not self.is_over:
             self._advance(turn, step)
-        elif step.observation is not None:
-            self._seen = step
+
+    @property
+    def likeness(self) -> str:
+        """Equal for episodes of one task that began alike."""
+        return fingerprint(self._first, self._world.findings.starts[self.start.task].likeness)
+
+    @property
+    def play(self) -> Play:
+        return Play([step.reward or 0.0 for step in self._accepted], self._is_done)
 
     def episode(self) -> Episode:
-        rewards = [step.reward or 0.0 for step in self._accepted]
+        rewards = self.play.rewards
         parts = defaultdict[str, float](float)
         for step in self._accepted:
             for name, value in step.parts.items():
-                parts[name] += value / (1 if self._env.score == "sum" else len(self._accepted))
+                parts[name] += value / (1 if self._world.score == "sum" else len(self._accepted))
         shown = {**parts, **(self._accepted[-1].totals if self._accepted else self._first.totals)}
         if self._env.score in ("field", "gain"):
             shown["mean_step_reward"] = sum(rewards) / len(self.turns)
@@ -87,18 +89,14 @@ class Game:
             self.turns,
             self._score(rewards) + self._penalties,
             {"score": self._score(rewards), "penalties": self._penalties, **shown},
+            extra={"cut": f"unfinished after {counted(self._max_turns, 'turn')}"} if self.is_cut else {},
             task=self.start.task,
-            start=f"{digest(self._first.observation):x}",
+            start=fingerprint(self._first),
         )
 
     def _score(self, rewards: list[float]) -> float:
-        match self._env.score:
-            case "sum":
-                return sum(rewards)
-            case "mean":
-                return sum(rewards) / len(self.turns)
-            case "last":
-                return rewards[-1] if rewards else 0.0
+        if self._world.score not in ("field", "gain"):
+            return combined(self._world.score, rewards, len(self.turns))
         if self._last_value is None and self._accepted:
             self._value(self._accepted[-1], required=True)
         return (self._last_value or 0.0) - ((self._first_value or 0.0) if self._env.score == "gain" else 0.0)
@@ -108,13 +106,15 @@ class Game:
             {"role": "user", "content": self.view},
             {"role": "assistant", "content": turn.completion},
         ]
-        if step.observation is not None:
-            self._seen = step
-        repeats = step.observation is None and self._env.keeps_transcript
+        previous, self.seen = self.seen, self.seen if step.observation is None else step
+        if not self._env.keeps_transcript:
+            shown = render(self._env, self.seen)
+        elif step.observation is not None:
+            shown = render_news(self._env, self._first, previous, step, turn.completion.strip())
+        else:
+            shown = ""
         refused = f"Your last action was refused. {step.refusal}" if step.refusal else ""
-        self.view = (
-            "\n\n".join(filter(None, [refused, "" if repeats else render(self._env, self._seen)])) or "Go on."
-        )
+        self.view = "\n\n".join(filter(None, [refused, shown])) or "Go on."
 
     def _value(self, step: Step, required: bool) -> float | None:
         name = self._env.score_field

@@ -39,23 +39,33 @@ class Env(Table):
         default="auto", description="auto is json, unless a schema makes an action one free string."
     )
     text_field: str | None = Field(default=None, description="The key under which a text action is sent.")
+    strip_fences: bool | None = Field(
+        default=None, description="Send only the code inside Markdown fences. Default: true for a server."
+    )
     action_schema: dict[str, Any] | None = Field(
         default=None, description="JSON Schema of an action. Default: the server's."
     )
     example_action: dict[str, Any] | str | None = Field(
         default=None, description="A valid first action, for checks. Default: drawn from the schema."
     )
-    tasks: dict[str, dict[str, Any]] | list[str] | None = Field(
-        default=None, description="Reset arguments by task name; in a job, also a list of the profile's."
+    tasks: dict[str, dict[str, Any]] | list[str] | Literal["auto"] | None = Field(
+        default=None,
+        description="Reset arguments by task name, or a list of names. Default: auto, the server's own.",
+    )
+    match_starts: bool | None = Field(
+        default=None,
+        description="Where the seed is ignored, reset until a group begins alike. Default: true.",
     )
     curriculum: list[Stage] = Field(
         default=[], description="Stages. Without limits they share the run equally."
     )
-    score: Annotated[Literal["sum", "mean", "last", "field", "gain"], AnyCase] = Field(
-        default="sum", description="Of the step rewards; or score_field at the end, or its gain."
+    score: Annotated[Literal["auto", "sum", "mean", "last", "field", "gain"], AnyCase] = Field(
+        default="auto",
+        description="Of the step rewards; or score_field at the end, or its gain. "
+        "auto is sum, or last where a server's sum pays for stalling.",
     )
     score_field: str | None = Field(default=None, description="The observation field for field and gain.")
-    max_turns: int = Field(default=8, gt=0, description="Turns in a training episode.")
+    max_turns: int = Field(default=50, gt=0, description="A training episode is cut after this many turns.")
     penalty: float | None = Field(
         default=None,
         le=0,
@@ -123,6 +133,10 @@ class Env(Table):
     def keeps_transcript(self) -> bool:
         """Unless someone has chosen what a turn shows, the goal may be in the first observation alone."""
         return self.context == "transcript" or (self.context == "auto" and not (self.fields or self.template))
+
+    @property
+    def asks_server_for_tasks(self) -> bool:
+        return self.tasks == "auto" or isinstance(self.tasks, list)
 
     @property
     def task_arguments(self) -> dict[str, dict[str, Any]]:

@@ -46,14 +46,18 @@ def resolve_env(env: Env) -> Env:
             values.pop(second, None)
     if "url" in own and "command" not in own:
         values.pop("command", None)  # the job names a server that is already running
-    if isinstance(env.tasks, list):
-        known = values.get("tasks") or {}
+    known = values.get("tasks")
+    if isinstance(env.tasks, list) and isinstance(known, dict):
         for name in set(env.tasks) - set(known):
             raise InputError(f"There is no task {name}.", suggest(name, known), key="env.tasks")
         own["tasks"] = {name: known[name] for name in env.tasks}
     if "tasks" in own:
         values.pop("curriculum", None)
     resolved = validate(Env, values | own | ({"use": values["use"]} if env.use else {}))
+    # Written out in a run's job. A run that began without these keys goes on with the episodes that it had.
+    resolved.match_starts = resolved.match_starts is not False
+    if resolved.tasks is None and not code_of(resolved):
+        resolved.tasks = "auto"
     _check(resolved)
     return resolved
 
@@ -87,7 +91,10 @@ def _check(env: Env) -> None:
         raise InputError(f"There is no folder {env.directory}.", remedy, key="env.directory")
     if env.score in ("field", "gain") and not env.score_field:
         raise InputError(f'Scoring by "{env.score}" needs env.score_field.', key="env.score_field")
-    for name in {name for stage in env.curriculum for name in stage.tasks} - env.task_arguments.keys():
+    if env.asks_server_for_tasks and code_of(env):
+        raise InputError("A Python environment lists no tasks.", "Give each its arguments.", key="env.tasks")
+    staged = {name for stage in env.curriculum for name in stage.tasks}
+    for name in () if env.asks_server_for_tasks else staged - env.task_arguments.keys():
         raise InputError(f"There is no task {name}.", suggest(name, env.task_arguments), key="env.curriculum")
 
 

@@ -1,13 +1,13 @@
 import pytest
-from support.servers import hand_written, in_thread
+from support.servers import custom, hand_written, in_thread
 
 
 @pytest.fixture
 def serve():
     servers = []
 
-    def start(**options):
-        servers.append(hand_written(**options))
+    def start(*episode, **options):
+        servers.append(custom(*episode, **options) if episode else hand_written(**options))
         return in_thread(servers[-1])
 
     yield start

@@ -7,9 +7,9 @@ from statistics import fmean
 import pytest
 from support.playing import play, world_of
 
+from cockpit.envs.world import Start
 from cockpit.rollouts.arena import Arena
 from cockpit.rollouts.episode import Turn
-from cockpit.rollouts.game import Start
 
 PLANS = {
     "Refund": ("open", "approve", "refund", "close"),

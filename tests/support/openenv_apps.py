@@ -83,6 +83,46 @@ class Tools(MCPEnvironment):
         raise ValueError("not a tool call")
 
 
+class Question(Observation):
+    question: str = ""
+
+
+class Quiz(Environment):
+    """Ignores the seed, and walks its 20 questions on each connection. Each asks for its number."""
+
+    SUPPORTS_CONCURRENT_SESSIONS = True
+    state = State()
+    number = -1
+
+    def reset(self, **_):
+        self.number = (self.number + 1) % 20
+        return Question(question=f"Say {self.number}.")
+
+    def step(self, action, **_):
+        return Question(reward=action.say == str(self.number), done=True)
+
+
+def exam(splits):
+    class Exam(Quiz):
+        """Has the Task API, and states its question only in `metadata`, beside the answer."""
+
+        def list_splits(self):
+            return list(splits)
+
+        def num_tasks(self, split):
+            return splits[split]
+
+        def reset(self, split="train", index=0, **_):
+            self.number = range(splits[split])[index]
+            return Question(metadata={"task": f"Say {split} {self.number}.", "answer": "SOLUTION"})
+
+    return Exam
+
+
+def quiz_app(environment, capacity=4):
+    return create_fastapi_app(environment, Say, Question, max_concurrent_envs=capacity)
+
+
 def openenv_app(capacity, action=Move):
     if action is CallToolAction:
         return create_fastapi_app(Tools, action, CallToolObservation, max_concurrent_envs=capacity)

@@ -115,6 +115,40 @@ def hand_written(port=0, **options):
     return Server(("127.0.0.1", port), handler)
 
 
+class Custom(Handler):
+    """Serves a class with `reset(body)` and `step(body)`, under ids. Each may return a status and a reply."""
+
+    def do_GET(self):
+        self.answer(200 if self.path in self.pages else 404, self.pages.get(self.path, {}))
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        key, is_reset = body.pop("session_id", None), self.path == "/reset"
+        if is_reset:
+            key = uuid.uuid4().hex
+            self.games[key] = self.episode()
+            for oldest in list(self.games)[: -self.most_open]:
+                self.games.pop(oldest, None)
+        if (game := self.games.get(key)) is None:
+            return self.answer(404, {"detail": "gone"})
+        reply = game.reset(body) if is_reset else game.step(body)
+        status, reply = reply if isinstance(reply, tuple) else (200, reply)
+        return self.answer(status, reply | {"session_id": key} if is_reset else reply)
+
+
+def custom(episode, action=None, pages=None, most_open=10**6):
+    """`action` has the schemas of an action's fields, of which the first is required."""
+    pages = {} if pages is None else pages
+    if action:
+        pages["/schema"] = {"action": {"type": "object", "properties": action, "required": list(action)[:1]}}
+    members = {"episode": episode, "pages": pages, "games": {}, "most_open": most_open}
+    return Server(("127.0.0.1", 0), type("Custom", (Custom,), members))
+
+
+def seen(observation, reward=0, done=False, **more):
+    return {"observation": observation, "reward": reward, "done": done, **more}
+
+
 def in_thread(server):
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
     return f"http://127.0.0.1:{server.server_port}"

@@ -17,6 +17,7 @@ from cockpit.rollouts.advantages import assign_advantages
 from cockpit.rollouts.arena import Arena
 from cockpit.rollouts.environment_task import EnvironmentTask
 from cockpit.runs import store
+from cockpit.runs.events import alerts_in
 
 JOB = """
 model = "{model}"
@@ -80,6 +81,40 @@ def test_the_multi_turn_gradient_equals_a_plain_one_with_episodes_of_unequal_len
     assert len({len(episode.turns) for episode in episodes}) > 2
     assert len({episode.start for episode in episodes}) == 2
     assert gradient_error(trainer, episodes, plain_grpo_loss(trainer, reference, episodes)) < 1e-4
+
+
+def test_cut_episodes_and_stalling_raise_alerts_with_their_remedies(tiny):
+    Path("env.py").write_text(
+        "class Environment:\n"
+        "    def reset(self): return 'go'\n"
+        "    def step(self, said):\n"
+        "        return {'observation': 'on', 'reward': 1 if said < 'E' else 0.6, 'done': said < 'E'}"
+    )
+    env = {"use": str(Path.cwd()), "actions": "text", "max_turns": 3, "system": "play", "penalty": 0}
+    settings = {"train": {"steps": 10, "batch_size": 16, "learning_rate": 1e-9}, "rl": {"max_new_tokens": 1}}
+    run = train_here(
+        {"model": str(tiny), "algorithm": "grpo", "env": env, "eval": {"examples": 0}} | settings
+    )
+    alerts = {alert.kind: alert for alert in alerts_in(list(run.events.read()))}
+    assert alerts["cut_episodes"].remedy == ["env.max_turns=50"]
+    assert alerts["stalling"].remedy == ["env.score=last"]
+    cut = [["extra" in episode for episode in run.rollouts.at(step)] for step in range(1, 11)]
+    assert column(run, "cut_ratio") == [sum(step) / 16 for step in cut]
+
+
+def test_starts_that_stop_repeating_raise_an_alert(tiny):
+    Path("env.py").write_text(
+        "import itertools\n"
+        "resets = itertools.count()\n"
+        "class Environment:\n"
+        "    def reset(self, seed): return str(seed if seed % 2 else next(resets))\n"
+        "    def step(self, said): return {'reward': len(said), 'done': True}"
+    )
+    env = {"use": str(Path.cwd()), "actions": "text", "system": "play"}
+    settings = {"train": {"steps": 2, "batch_size": 8}, "rl": {"max_new_tokens": 2}, "eval": {"examples": 0}}
+    run = train_here({"model": str(tiny), "algorithm": "rloo", "env": env} | settings)
+    assert "unmatched_starts" in [alert.kind for alert in alerts_in(list(run.events.read()))]
+    assert {episode["advantage"] for episode in run.rollouts.read()} == {0}
 
 
 def test_a_server_that_is_killed_costs_no_false_reward_and_no_progress(tiny):

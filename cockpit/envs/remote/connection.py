@@ -53,7 +53,7 @@ class Connection:
             time.sleep(max(self._last_request + self.env.pace - time.monotonic(), 0))
             self._last_request = time.monotonic()
 
-    def request(self, path: str, body: Any = None, query: dict[str, str] | None = None) -> tuple[int, Any]:
+    def request(self, path: str, body: Any = None, query: dict[str, Any] | None = None) -> tuple[int, Any]:
         """GET, or POST with a body, once. Returns the status and the reply, parsed if it is JSON."""
         self.wait_for_turn()
         method, content = ("GET", None) if body is None else ("POST", json.dumps(body))
@@ -97,7 +97,7 @@ class Connection:
     def require_up(self) -> None:
         """A server without /health is up if it answers at all."""
         status, _ = self.request("/health")
-        if status >= 500:
+        if status >= 500 and status != 501:
             raise Outage(f"{self.url}/health answered {status}.")
 
     def close(self) -> None:

@@ -1,55 +1,57 @@
 """Finding out how a hand-written HTTP server wants to be spoken to."""
 
-import random
 import uuid
-from contextlib import suppress
 from dataclasses import replace
-from itertools import product
+from functools import cached_property, partial
 from typing import Any
 
-from cockpit.envs.interface import Action, Form, Outage
+from cockpit.envs.guessing import CHOICE_FIELDS, NONSENSE, likely_actions, listed_actions, still_listed
+from cockpit.envs.interface import Action, Form, Outage, Step
+from cockpit.envs.observations import changed_fields, listed_in, without_noise
 from cockpit.envs.remote.connection import Connection
 from cockpit.envs.remote.http import Dialect, HttpSession, issued_id
+from cockpit.envs.remote.openapi import operation_of, schema_from_errors
 from cockpit.envs.remote.restarts import ServerIdentity
-from cockpit.envs.schemas import Schema, Undrawable, draw, inlined, sole_text_field, without_keys
+from cockpit.envs.schemas import Schema, inlined, sole_text_field, without_keys
 from cockpit.errors import InputError
 
+_WRAPPINGS = {False: "bare", True: "wrapped in `action`", None: "both bare and wrapped in `action`"}
 _ID_KEYS = ("episode_id", "env_id", "instance_id")
 _SESSIONS = {"global": "one global episode", "server": "ids from the server", "client": "ids from cockpit"}
 
 
 class HttpEnvironment:
-    def __init__(self, connection: Connection, openapi: dict[str, Any]) -> None:
-        self._connection, self._identity = connection, ServerIdentity(connection)
+    def __init__(self, connection: Connection, arguments: dict[str, Any], openapi: dict[str, Any]) -> None:
+        self._connection, self._identity, self._task = connection, ServerIdentity(connection), arguments
         env = self._env = connection.env
-        self._task = next(iter(env.task_arguments.values()))
-        operation = inlined(openapi.get("paths", {}).get("/step", {}).get("post", {}), openapi, depth=-6)
-        body = (
-            operation.get("requestBody", {}).get("content", {}).get("application/json", {}).get("schema", {})
-        )
-        self._fields: Schema = body.get("properties", {})
-        in_url = [parameter.get("name") for parameter in operation.get("parameters", [])]
+        reset, step = (operation_of(openapi, path) for path in ("/reset", "/step"))
+        self._fields: Schema = step.body.get("properties", {})
         key = self._key = next(
-            (k for k in (env.session_key, *_ID_KEYS) if k in [*self._fields, *in_url]), env.session_key
+            (k for k in (env.session_key, *_ID_KEYS) if k in step.arguments), env.session_key
         )
-        in_query = key in in_url
-        declares_id = in_query or key in self._fields
         wraps = env.wrap_action if env.wrap_action is not None else self._declared_wrapping()
-        self._schema = self._action_schema(body, wraps)
-        self._dialect = self._find_session(Dialect("global", key, id_in_query=in_query), declares_id)
+        self._schema = self._action_schema(step.body, wraps)
+        in_urls = frozenset({*reset.query, *{key} & step.query.keys()}), frozenset(step.query)
+        self._dialect = self._find_session(
+            Dialect("global", key, False, True, *in_urls), key in step.arguments
+        )
+        self._dialect = replace(self._dialect, beside_action=frozenset(self._fields))
+        if self._schema is None:
+            wraps = self._learn_schema(wraps)
         self._dialect = replace(
             self._dialect, wraps_action=self._tried_wrapping() if wraps is None else wraps
         )
-        remarks = []
+        remarks = {}
         shared = self._dialect.session == "global"
         if env.session == "auto" and (shared or not self._keeps_episodes_apart()):
             shared = True
-            remarks.append(
+            remarks["capacity"] = (
                 "Episodes run one at a time. If the server keeps them apart by id, set env.session to "
                 '"server" or "client", and env.session_key to the key of that id.'
             )
-        wrapping = "wrapped in `action`" if self._dialect.wraps_action else "bare"
-        description = f"HTTP, {_SESSIONS[self._dialect.session]}, actions {wrapping}"
+        description = (
+            f"HTTP, {_SESSIONS[self._dialect.session]}, actions {_WRAPPINGS[self._dialect.wraps_action]}"
+        )
         self.form = Form(description, 1 if shared else env.concurrency, self._schema, True, shared, remarks)
 
     def session(self) -> HttpSession:
@@ -76,8 +78,9 @@ class HttpEnvironment:
         key, offered = self._key, uuid.uuid4().hex
         # A strict server refuses keys that it does not know, so they are left out in turn.
         for extra in ({"seed": 0, key: offered}, {"seed": 0}, {key: offered}, {}):
-            query = {key: offered} if dialect.id_in_query and key in extra else None
-            status, reply = self._connection.request("/reset", extra | self._task, query)
+            body = extra | self._task
+            query = {name: value for name, value in body.items() if name in dialect.reset_query}
+            status, reply = self._connection.request("/reset", body, query or None)
             if status not in (400, 422, 500):
                 break
         if not declares_id and key == "session_id":
@@ -89,27 +92,66 @@ class HttpEnvironment:
         HttpSession(self._connection, dialect, self._identity).reset(self._task, 0)  # raises the right error
         return dialect
 
-    def _tried_wrapping(self) -> bool:
-        forms = [replace(self._dialect, wraps_action=wraps) for wraps in (False, True)]
-        # A valid action may have a price, so a negative reward is read as a refusal only as a last resort.
-        for must_not_cost, action in product((False, True), self._candidates()):
-            bare, wrapped = (self._accepts(action, form, must_not_cost=must_not_cost) for form in forms)
-            if bare != wrapped:
-                return wrapped
-            # Some take both. That is believable only of a server that does refuse nonsense.
-            if bare and not self._accepts({"no_such_action": True}, forms[0], must_not_cost=must_not_cost):
-                return False
+    def _learn_schema(self, wraps: bool | None) -> bool | None:
+        """From the server's complaints, or else from the actions that it lists. Returns the wrapping."""
+        session = self.session()
+        session.reset(self._task, 0)
+        if learned := schema_from_errors(partial(session.post, "/step")):
+            if self._dialect.key in learned["properties"] and self._env.session == "auto":
+                self._dialect = replace(self._dialect, session="client")
+            inner = learned["properties"].get("action", {})
+            wraps = inner.get("type") == "object" if wraps is None else wraps
+            schema = without_keys(inner if wraps else learned, self._dialect.key)
+            self._schema = schema if schema.get("properties") else None
+        listed = listed_in(self._start)
+        if self._schema is None and listed and isinstance(listed[0], str | int):
+            kind = {"type": "string" if isinstance(listed[0], str) else "integer"}
+            for name in [self._env.text_field] if self._env.text_field else CHOICE_FIELDS:
+                self._schema = {"type": "object", "properties": {name: kind}, "required": [name]}
+                action = listed_actions(self._start, self._schema)[0]
+                for form in (False, True) if wraps is None else (wraps,):
+                    if self._is_understood(action, form):
+                        return form
+            self._schema = None
+        return wraps
+
+    def _tried_wrapping(self) -> bool | None:
+        for action in self._candidates:
+            for wraps in (False, True):
+                if self._is_understood(action, wraps):
+                    return wraps
+        # A server that takes anything, and answers it all alike, can read whichever form it wants.
+        if any(self._accepts(action, None) for action in [*self._candidates, NONSENSE]):
+            return None
         raise InputError(
             "It cannot be told whether this server wants an action bare or wrapped in `action`.",
             "Set env.wrap_action to true or false.",
         )
 
+    def _is_understood(self, action: Action, wraps: bool) -> bool:
+        """Whether it is accepted, and answered otherwise than nonsense is."""
+
+        def outcome(start: Step, step: Step) -> object:
+            changed = changed_fields(start.observation, step.observation)
+            # A complaint goes on to quote the action, so only its first word is compared.
+            said = {
+                key: value.split()[:1] if isinstance(value, str) else None for key, value in changed.items()
+            }
+            return step.refusal is None, step.reward, said
+
+        tried = self._attempt(action, wraps)
+        if tried is None or tried[1].refusal is not None:
+            return False
+        nonsense = self._attempt(NONSENSE, wraps)
+        return nonsense is None or outcome(*tried) != outcome(*nonsense)
+
     def _keeps_episodes_apart(self) -> bool:
         """Some servers hand out an id, or ask for one, and then ignore it."""
-        action = next((a for a in self._candidates() if self._accepts(a, self._dialect)), None)
+        wraps = self._dialect.wraps_action
+        action = next((action for action in self._candidates if self._accepts(action, wraps)), None)
         if action is None:
             return False
-        if not self._accepts(action, self._dialect, as_stranger=True):
+        if not self._accepts(action, wraps, as_stranger=True):
             return True
         first, second = self.session(), self.session()
         first.reset(self._task, 0)
@@ -117,26 +159,34 @@ class HttpEnvironment:
         first.reset(self._task, 0)
         second.reset(self._task, 0)
         second.step(action)
-        return first.step(action).observation == alone.observation
+        return without_noise(first.step(action).observation) == without_noise(alone.observation)
 
-    def _accepts(
-        self, action: Action, dialect: Dialect, as_stranger: bool = False, must_not_cost: bool = False
-    ) -> bool:
-        session = HttpSession(self._connection, dialect, self._identity)
-        session.reset(self._task, 0)
+    def _accepts(self, action: Action, wraps: bool | None, as_stranger: bool = False) -> bool:
+        tried = self._attempt(action, wraps, as_stranger)
+        return tried is not None and tried[1].refusal is None
+
+    def _attempt(
+        self, action: Action, wraps: bool | None, as_stranger: bool = False
+    ) -> tuple[Step, Step] | None:
+        session = HttpSession(self._connection, replace(self._dialect, wraps_action=wraps), self._identity)
+        start = session.reset(self._task, 0)
+        action = still_listed(action, *(listed_actions(one, self._schema) for one in (self._start, start)))
         if as_stranger:
             session.episode_id = uuid.uuid4().hex
         try:
             step = session.step(action)
         except Outage:
-            return False
-        return step.refusal is None and (not must_not_cost or (step.reward or 0) >= 0)
+            return None
+        return start, replace(step, refusal=None) if step.error and step.error == start.error else step
 
+    @cached_property
+    def _start(self) -> Step:
+        return self.session().reset(self._task, 0)
+
+    @cached_property
     def _candidates(self) -> list[Action]:
         example, field = self._env.example_action, self._env.text_field or sole_text_field(self._schema)
-        candidates: list[Action] = [example] if isinstance(example, dict) else []
-        if field:
-            candidates.append({field: example if isinstance(example, str) else "hello"})
-        with suppress(Undrawable):
-            candidates += [draw(self._schema or {}, random.Random(seed), "hello") for seed in range(4)]
-        return [candidate for candidate in candidates if isinstance(candidate, dict)]
+        given = {field: example} if field and isinstance(example, str) else example
+        attempt = partial(self._attempt, wraps=self._dialect.wraps_action)
+        guesses = [given, *likely_actions(self._schema, field, self._start, attempt)]
+        return [guess for guess in guesses if isinstance(guess, dict)]

@@ -26,9 +26,14 @@ class Dialect:
     session: str
     """global, server or client."""
     key: str
-    wraps_action: bool = False
+    wraps_action: bool | None = False
+    """None sends it both ways at once."""
     takes_seed: bool = True
-    id_in_query: bool = False
+    reset_query: frozenset[str] = frozenset()
+    step_query: frozenset[str] = frozenset()
+    """The arguments that each request takes in its URL."""
+    beside_action: frozenset[str] = frozenset()
+    """What else the body of a wrapped action has, such as the task that the reset was given."""
 
 
 class HttpSession:
@@ -38,11 +43,13 @@ class HttpSession:
         self.episode_id: Any = None
         self._process: object = None
         self._steps_taken: Any = None
+        self._arguments: dict[str, Any] = {}
 
     def reset(self, arguments: dict[str, Any], seed: int) -> Step:
         self.episode_id = uuid.uuid4().hex if self._dialect.session == "client" else None
         self._process = self._identity.current()
-        status, reply = self._post("/reset", ({"seed": seed} if self._dialect.takes_seed else {}) | arguments)
+        self._arguments = ({"seed": seed} if self._dialect.takes_seed else {}) | arguments
+        status, reply = self.post("/reset", self._arguments)
         said = (
             f"{self._connection.url}/reset answered {status} to {json.dumps(arguments)}: {error_text(reply)}"
         )
@@ -59,7 +66,7 @@ class HttpSession:
         return step
 
     def step(self, action: Action) -> Step:
-        status, reply = self._post("/step", {"action": action} if self._dialect.wraps_action else action)
+        status, reply = self.post("/step", self._body(action))
         if self._identity.current() != self._process:
             raise Outage("The server was restarted during an episode.")
         # A 404 or 409 is about the action only if it quotes the action; otherwise the episode has gone.
@@ -82,6 +89,14 @@ class HttpSession:
         self._check_count(lookup(step, "step_count"), step)
         return step
 
+    def post(self, path: str, body: Any) -> tuple[int, Any]:
+        identity = {} if self.episode_id is None else {self._key: self.episode_id}
+        in_url = self._dialect.reset_query if path == "/reset" else self._dialect.step_query
+        query = {key: value for key, value in (self._arguments | identity).items() if key in in_url}
+        if identity and self._key not in in_url:
+            body = body | identity  # last, so that no action can set it
+        return self._connection.request(path, body, query or None)
+
     def close(self) -> None:
         """These servers have no way to end an episode."""
 
@@ -91,13 +106,11 @@ class HttpSession:
                 raise Outage("The server's step_count went back: it was restarted, or someone else reset it.")
             self._steps_taken = count
 
-    def _post(self, path: str, body: Any) -> tuple[int, Any]:
-        if self.episode_id is None:
-            return self._connection.request(path, body)
-        identity = {self._key: self.episode_id}  # last, so that no action can set it
-        if self._dialect.id_in_query:
-            return self._connection.request(path, body, identity)
-        return self._connection.request(path, body | identity)
+    def _body(self, action: Action) -> Any:
+        if self._dialect.wraps_action is None and isinstance(action, dict):
+            return {"action": action} | action
+        again = {key: value for key, value in self._arguments.items() if key in self._dialect.beside_action}
+        return again | {"action": action} if self._dialect.wraps_action else action
 
 
 def issued_id(reply: Any, key: str) -> Any:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from cockpit.envs.interface import Action, Step
+from cockpit.envs.replies import TOKEN_REWARD, error_text
 from cockpit.envs.schemas import Schema, inlined
 
 
@@ -35,6 +36,8 @@ def read_tool_result(step: Step) -> Step:
         step.observation["result"] = result["data"]
     elif isinstance(result, dict) and isinstance(result.get("content"), list):
         step.observation["result"] = "\n".join(str(part.get("text", "")) for part in result["content"])
+    if isinstance(result, dict) and result.get("is_error") and (step.reward or 0) <= TOKEN_REWARD:
+        step.refusal = step.refusal or error_text(step.observation["result"])
     if step.refusal:
         step.observation = None  # so that the task stays in view
     return step

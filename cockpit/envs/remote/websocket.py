@@ -111,12 +111,11 @@ class WebSocketSession:
 
 
 class WebSocketEnvironment:
-    def __init__(self, connection: Connection, is_expected: bool) -> None:
+    def __init__(self, connection: Connection, arguments: dict[str, Any], is_expected: bool) -> None:
         """Raises NotSpoken. Unless the protocol `is_expected`, a silent socket is soon given up."""
         self._connection, env = connection, connection.env
-        first = WebSocketSession(connection)
+        first, self._arguments = WebSocketSession(connection), arguments
         try:
-            arguments = next(iter(env.task_arguments.values()))
             first.exchange("reset", arguments, None if is_expected else min(env.timeout, 5))
             published = connection.document("/schema").get("action")
             schema = without_keys(inlined(published, published), "metadata") if published else None
@@ -145,7 +144,7 @@ class WebSocketEnvironment:
                 session = WebSocketSession(self._connection)
                 others.callback(session.close)
                 try:
-                    session.exchange("reset", next(iter(self._connection.env.task_arguments.values())))
+                    session.exchange("reset", self._arguments)
                 except Outage:
                     return count
         return self._connection.env.concurrency

@@ -1,0 +1,161 @@
+"""The tasks that a server offers: through OpenEnv's Task API, at GET /tasks, or in its OpenAPI document."""
+
+import re
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import quote
+
+from cockpit.envs.interface import Outage, Session
+from cockpit.envs.observations import goal_of, with_metadata, without_noise
+from cockpit.envs.remote.connection import Connection
+from cockpit.envs.remote.openapi import operation_of
+from cockpit.envs.replies import error_text
+from cockpit.envs.tasks import Task
+from cockpit.errors import InputError
+from cockpit.text import one_line
+
+_TASK_KEYS = ("task_id", "task", "task_name", "scenario", "difficulty", "level", "id", "name")
+_ID_KEYS = ("task_id", "id", "task_name", "name", "task")
+_DESCRIPTION_KEYS = ("prompt", "question", "instruction", "goal", "objective", "description")
+_EVALUATION = (re.compile(r"(?<![a-z])(val|dev(?![a-z])|eval|held|holdout)"), re.compile(r"(?<![a-z])test"))
+_MOST_NAMED = 12  # more than this are rows of one task
+
+
+@dataclass
+class Listing:
+    """Tasks by their ids, before it is known which reset argument takes one."""
+
+    entries: list[dict[str, Any]]
+    keys: list[str] = field(default_factory=lambda: list(_TASK_KEYS))
+    is_key_declared: bool = False
+
+    def tasks(self, key: str) -> dict[str, Task]:
+        splits = defaultdict[str, dict[Any, str]](dict)
+        for entry in self.entries:
+            about = next((entry[name] for name in _DESCRIPTION_KEYS if entry.get(name)), "")
+            splits[_name(entry.get("split") or "default")][self.value(entry, key)] = str(about)
+        if list(splits) == ["default"] and len(splits["default"]) <= _MOST_NAMED:
+            return {
+                _name(row): Task({key: row}, descriptions={"": text})
+                for row, text in splits["default"].items()
+            }
+        return _with_roles(
+            {
+                name: Task({}, key, list(rows), descriptions={str(row): text for row, text in rows.items()})
+                for name, rows in splits.items()
+            }
+        )
+
+    @staticmethod
+    def value(entry: dict[str, Any], key: str) -> Any:
+        own = "name" if key == "task_name" and key not in entry else key
+        return next(entry[name] for name in (own, *_ID_KEYS) if isinstance(entry.get(name), str | int))
+
+    def obeyed_key(self, session: Session) -> str | None:
+        """Servers drop arguments that they do not know, so each is tried."""
+        if self.is_key_declared:
+            return self.keys[0]
+        for key in self.keys:
+            ids = list(dict.fromkeys(self.value(entry, key) for entry in self.entries))
+            if is_obeyed(session, [{key: row} for row in (ids[0], ids[-1])], {key: "no-such-task"}):
+                return key
+        return None
+
+
+def task_api(connection: Connection) -> dict[str, Task]:
+    """A task for each split, whose rows are `reset(split, index)`."""
+    status, names = connection.request("/list_environments")
+    if status != 200 or not isinstance(names, list) or not names:
+        return {}
+    root = f"/{quote(str(names[0]), safe='')}"
+    splits = _answer(connection, f"{root}/splits")
+    tasks, kinds = {}, {}
+    for split in splits if isinstance(splits, list) else []:
+        name = split.get("name") if isinstance(split, dict) else split
+        counted = _answer(connection, f"{root}/num_tasks", {"split": name})
+        listed = counted or _answer(connection, f"{root}/tasks", {"split": name})
+        if size := isinstance(listed, dict) and (listed.get("num_tasks") or len(listed.get("tasks", []))):
+            tasks[_name(name)] = Task({"split": name}, "index", int(size))
+            kinds[_name(name)] = split.get("type") if isinstance(split, dict) else None
+    return _with_roles(tasks, kinds)
+
+
+def listing_of(connection: Connection, openapi: dict[str, Any]) -> Listing | None:
+    arguments = operation_of(openapi, "/reset").arguments
+    declared = [key for key in _TASK_KEYS if key in arguments]
+    if entries := _entries(_answer(connection, "/tasks")):
+        return Listing(entries, declared, len(declared) == 1) if declared else Listing(entries)
+    metadata = connection.document("/metadata")
+    for key in dict.fromkeys([*declared, *arguments, "task_id"]):
+        schema = arguments.get(key, {})
+        choices = [v for kind in (schema, *schema.get("anyOf", [])) for v in kind.get("enum", [])]
+        plural = re.sub("_(id|name)$", "", key) + "s"  # such as `workflows` for `workflow_id`
+        if entries := _entries(choices if key in declared else []) or _entries(metadata.get(plural)):
+            return Listing(entries, [key], True) if key in arguments else Listing(entries)
+    return None
+
+
+def is_obeyed(session: Session, two: list[dict[str, Any]], unknown: dict[str, Any]) -> bool:
+    """Whether each of two tasks has a start of its own, or a reset without a real one is refused."""
+    first, second = two
+    try:
+        order = (first, first, second, first, second, second)
+        starts = [with_metadata(session.reset(arguments, 1)) for arguments in order]
+    except (Outage, InputError):
+        return False
+    for view in (without_noise, goal_of):
+        a, b, c, d, e, f = map(view, starts)
+        if a == b == d != c == e == f:
+            return True
+    with suppress(Outage, InputError):
+        session.reset(unknown, 1)
+        session.reset({}, 1)
+        return False
+    return True
+
+
+def _answer(connection: Connection, path: str, body: Any = None) -> Any:
+    """None where the server has no such list. One that is failing must not pass for one that has none."""
+    status, reply = connection.request(path, body)
+    if status == 429 or (status >= 500 and status != 501):
+        raise Outage(
+            f"{connection.url}{path} answered {status}: {error_text(reply)}",
+            "To do without the server's list of tasks, set env.tasks.",
+        )
+    return reply if status == 200 else None
+
+
+def _entries(reply: Any) -> list[dict[str, Any]]:
+    listed = reply.get("tasks", reply) if isinstance(reply, dict) else reply
+    if isinstance(listed, dict) and all(isinstance(some, list) for some in listed.values()):  # by split
+        return [entry | {"split": split} for split, some in listed.items() for entry in _entries(some)]
+    if isinstance(listed, dict):
+        listed = [
+            {"id": key} | (about if isinstance(about, dict) else {"description": about})
+            for key, about in listed.items()
+        ]
+    entries = [e if isinstance(e, dict) else {"id": e} for e in listed] if isinstance(listed, list) else []
+    return [entry for entry in entries if any(isinstance(entry.get(key), str | int) for key in _ID_KEYS)]
+
+
+def _with_roles(splits: dict[str, Task], kinds: dict[str, Any] | None = None) -> dict[str, Task]:
+    """Splits for evaluation come last, validation before test, so that a test split can stay unseen."""
+
+    def rank(name: str) -> int:
+        kind = (kinds or {}).get(name)
+        if kind == "train" or "train" in name.lower():
+            return 0
+        named = (place for place, pattern in enumerate(_EVALUATION, 1) if pattern.search(name.lower()))
+        # OpenEnv calls every split that it does not know "validation", which says little without a "train".
+        has_train = "train" in (kinds or {}).values()
+        return next(named, 2 if kind == "test" else 3 if has_train else 0)
+
+    for name, task in splits.items():
+        task.role = "held_out" if rank(name) else "both"
+    return {name: splits[name] for name in sorted(splits, key=rank)}
+
+
+def _name(value: Any) -> str:
+    return one_line(str(value), 80)

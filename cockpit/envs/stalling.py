@@ -1,0 +1,98 @@
+"""Whether dragging an episode out earns more than finishing it, and the score under which it does not."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from cockpit.envs.replies import TOKEN_REWARD
+from cockpit.text import counted, number, one_line
+
+Score = Literal["sum", "mean", "last", "field", "gain"]
+
+CHOOSE_A_SCORE = (
+    'Set env.score to "last" if only the final attempt should count, to "field" or "gain" to score by a '
+    'field of the observation, or to "sum" if lasting longer is the aim.'
+)
+
+
+def combined(score: Score, rewards: Sequence[float], turns: int) -> float:
+    if score == "last":
+        return rewards[-1] if rewards else 0.0
+    return sum(rewards) / (turns if score == "mean" else 1)
+
+
+@dataclass(frozen=True)
+class Play:
+    """The step rewards of one episode."""
+
+    rewards: list[float]
+    done: bool
+    reply: str = ""
+    """In the probe: what was said at every turn."""
+    is_idle: bool = False
+    """In the probe: saying it again changed nothing but counters."""
+    runs_dry: bool = False
+    """In the probe: it was paid for a while, and then no more."""
+
+    def score(self, score: Score) -> float:
+        return combined(score, self.rewards, len(self.rewards))
+
+    def described(self, score: Score) -> str:
+        earned = f"earns {number(self.score(score))} in {counted(len(self.rewards), 'turn')}"
+        return f"{one_line(self.reply, 100)} {earned}".strip()
+
+    @property
+    def is_paid_repeatedly(self) -> bool:
+        """And with no bonus at its end, which would make repeating the way to finish."""
+        *before, last = self.rewards
+        return len(before) >= 2 and min(before) > TOKEN_REWARD and last <= max(before)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    repeating: Play
+    finishing: Play | None
+    """The best of those that ended sooner without losing."""
+    has_untried_actions: bool
+
+    def stalling_wins(self, score: Score) -> bool:
+        return self.finishing is not None and self.repeating.score(score) > self.finishing.score(score)
+
+    @property
+    def safe_score(self) -> Score | None:
+        """None where only the user can tell stalling from surviving."""
+        repeating, finishing = self.repeating, self.finishing
+        if finishing is None:
+            # An attempt that is paid again for nothing new, with a limit on attempts: a right one ends it.
+            return "last" if repeating.is_idle and repeating.done and self.has_untried_actions else "sum"
+        # Pay that runs out while things change is for progress, such as walking up to a wall.
+        if not self.stalling_wins("sum") or (repeating.runs_dry and not repeating.is_idle):
+            return "sum"
+        return "last" if repeating.is_idle or finishing.rewards[-1] > max(repeating.rewards) else None
+
+    def described(self, score: Score) -> str:
+        finishing = f"finishing with {self.finishing.described(score)}" if self.finishing else None
+        return (
+            f"repeating {self.repeating.described(score)}; {finishing or 'no way to finish sooner was found'}"
+        )
+
+
+def compare(plays: Sequence[Play], has_untried_actions: bool) -> Comparison | None:
+    """None if no reply is paid again and again."""
+    repeating = max((p for p in plays if p.is_paid_repeatedly), key=lambda p: p.score("sum"), default=None)
+    if repeating is None:
+        return None
+    sooner = [p for p in plays if p.done and len(p.rewards) < len(repeating.rewards) and p.rewards[-1] >= 0]
+    return Comparison(repeating, max(sooner, key=lambda p: p.rewards[-1], default=None), has_untried_actions)
+
+
+def stalled(group: Sequence[Play]) -> tuple[Play, Play] | None:
+    """An episode whose lesser steps add up to more than a shorter one got for a better end; and that one."""
+    for short in (play for play in group if play.done and play.rewards):
+        for long in (play for play in group if len(play.rewards) > len(short.rewards)):
+            *before, last = long.rewards
+            is_no_better = max(before) < short.rewards[-1] and last <= short.rewards[-1]
+            is_padded = sum(before[len(short.rewards) - 1 :]) > short.rewards[-1] > TOKEN_REWARD
+            if is_no_better and is_padded and sum(long.rewards) > sum(short.rewards):
+                return long, short
+    return None

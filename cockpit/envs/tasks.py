@@ -1,0 +1,79 @@
+"""An environment's tasks, and which of their rows are trained on or held out."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import count
+from typing import Any, Literal
+
+from cockpit.errors import InputError, suggest
+from cockpit.spec.env import Env
+
+Role = Literal["both", "train", "held_out"]
+
+_FEWEST_TO_SPLIT = 10
+
+
+@dataclass
+class Task:
+    arguments: dict[str, Any] = field(default_factory=dict)
+    """Of every reset."""
+    key: str | None = None
+    """The reset argument that chooses a row. Without one, rows are starts that a reset must come upon."""
+    rows: list[Any] | int = 0
+    """A number stands for that many indices."""
+    role: Role = "both"
+    descriptions: dict[str, str] = field(default_factory=dict)
+    """By row, or under "" for the whole task: what to do, for a server whose observations do not say."""
+
+    @property
+    def size(self) -> int:
+        return self.rows if isinstance(self.rows, int) else len(self.rows)
+
+    def row(self, place: int) -> Any:
+        """Rows that an argument chooses are spread out, since servers list them sorted."""
+        index = place % self.size
+        if self.key:
+            index = index * _stride(self.size) % self.size
+        return index if isinstance(self.rows, int) else self.rows[index]
+
+    def reset_arguments(self, place: int) -> dict[str, Any]:
+        return self.arguments | ({self.key: self.row(place)} if self.key else {})
+
+    def split(self, wanted: int) -> tuple[Sequence[int], Sequence[int]]:
+        """The places of the rows to train on, and of those to evaluate. Too few rows serve for both."""
+        places = range(self.size)
+        if self.role != "both" or self.size < _FEWEST_TO_SPLIT:
+            return places, places[:wanted]
+        held_out = min(wanted, self.size // 5)
+        return places[held_out:], places[:held_out]
+
+    @property
+    def holds_rows_out(self) -> bool:
+        return self.role != "both" or self.size >= _FEWEST_TO_SPLIT
+
+
+def chosen_tasks(env: Env, offered: dict[str, Task]) -> dict[str, Task]:
+    """The tasks to train on, and after them the server's split for evaluation if it has one."""
+    names = env.tasks if isinstance(env.tasks, list) else [n for n, t in offered.items() if t.role == "both"]
+    if not names:
+        raise InputError(
+            f"The server has no split to train on, only {', '.join(offered)}.",
+            f"To train on one all the same, set env.tasks = {json.dumps(list(offered)[:1])}.",
+            key="env.tasks",
+        )
+    staged = [name for stage in env.curriculum for name in stage.tasks]
+    for key, wanted, known in (("tasks", names, list(offered)), ("curriculum", staged, names)):
+        for name in set(wanted) - set(known):
+            raise InputError(f"There is no task {name}.", suggest(name, known), key=f"env.{key}")
+    spare = [name for name, task in offered.items() if task.role == "held_out" and name not in names][:1]
+    role: Role = "train" if spare else "both"
+    return {name: replace(offered[name], role=role) for name in names} | {
+        name: offered[name] for name in spare
+    }
+
+
+def _stride(size: int) -> int:
+    """Steps of this length visit every index once. The golden ratio spreads them most evenly."""
+    return next(step for step in count(round(size * 0.618)) if math.gcd(step, size) == 1)
