@@ -100,6 +100,9 @@ def _job_values(args: Any, model: Any) -> dict[str, Any]:
         "rl": {key: getattr(args, name) for key, name in _RL_SETTINGS.items()}
         if algorithm in ("grpo", "rloo")
         else {},
+        "trl": {"mask_truncated_completions": True}
+        if getattr(args, "mask_truncated_completions", False)
+        else {},
     }
 
 

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from cockpit.cli.options import Yes
 from cockpit.cli.output import tell
+from cockpit.cli.training import asking_about_changes
 from cockpit.data.formats.tools import tools as tools_in
 from cockpit.data.rows import BadRow
 from cockpit.errors import InputError
@@ -32,6 +34,7 @@ def chat(
         Path | None, typer.Option(help="A JSON list of tools. Default: those of training.")
     ] = None,
     base: Annotated[bool, typer.Option("--base", help="Also show the starting model's replies.")] = False,
+    yes: Yes = False,
 ) -> None:
     """Talk to a run, a checkpoint or any model."""
     from cockpit.inference.client import Chat
@@ -39,7 +42,9 @@ def chat(
     images, offered = image or [], _read_tools(tools) if tools else None
     with closing(Chat(model)) as session:
         tell(f"Loading {model} on {session.device}…")
-        session.wait_until_ready(lambda _: None)
+        asking_about_changes(lambda agreed: session.wait_until_ready(lambda _: None, agreed), yes)
+        for note in session.notes:
+            tell(note)
         session.system = session.system if system is None else system
         session.tools = offered or session.tools
         if prompt is not None:

@@ -6,7 +6,9 @@ from typing import Annotated
 
 import typer
 
+from cockpit.cli.options import Yes
 from cockpit.cli.output import say, tell
+from cockpit.cli.training import asking_about_changes
 from cockpit.export.order import Form, Order
 
 commands = typer.Typer()
@@ -15,15 +17,17 @@ commands = typer.Typer()
 @commands.command()
 def export(
     run: Annotated[str, typer.Argument(metavar="RUN[@STEP]", help="A run, or one of its checkpoints.")],
-    form: Annotated[Form, typer.Option("--as", help="The adapter alone, a 16-bit model, or GGUF.")],
+    form: Annotated[Form, typer.Option("--as", help="The adapter alone, the whole model, or GGUF.")],
     to: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
     push: Annotated[str | None, typer.Option(metavar="REPO", help="Also push it to the Hub.")] = None,
     public: Annotated[bool, typer.Option("--public", help="Default: the push is private.")] = False,
+    yes: Yes = False,
 ) -> None:
     """Write a run's model for use elsewhere, and try it."""
     from cockpit.export.client import Export
 
-    with closing(Export(Order(run, form, to, push, public))) as work:
+    work = asking_about_changes(lambda agreed: Export(Order(run, form, to, push, public, agreed)), yes)
+    with closing(work):
         tell(f"Exporting {run} on {work.device}…")
         doing = None
         for kind, text in work.events():

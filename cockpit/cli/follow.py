@@ -11,7 +11,8 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from cockpit.cli.output import say, tell
 from cockpit.diagnosis.remedies import alert_line
-from cockpit.runs.folder import Run
+from cockpit.errors import CockpitError
+from cockpit.runs.folder import UNFINISHED_EVAL, Run
 from cockpit.runs.result import result_lines
 from cockpit.runs.state import Phase, Status
 from cockpit.runs.summary import Summary, summarize
@@ -38,9 +39,15 @@ def follow(run: Run) -> None:
         return
     summary = summarize(run)
     state = summary.state
+    if unfinished := state.notes.get(UNFINISHED_EVAL):
+        raise CockpitError(
+            unfinished, f"{run.name} is {state.status}, as before. See: cockpit logs {run.name}"
+        )
     say(f"{run.name} {state.status} at step {summary.steps}.")
     if summary.result:
         say("\n".join(result_lines(summary.result)))
+    for line in summary.earlier_lines[-1:]:
+        tell(f"The earlier result is kept. {line}")
     if state.error:
         tell(f"{state.error}\nThe log: cockpit logs {run.name}")
         raise typer.Exit(1)
@@ -63,7 +70,7 @@ def _watch(run: Run) -> None:
         while True:
             summary = summarize(run)
             doing, figures = _describe(summary)
-            lines = list(summary.state.notes.values())
+            lines = [note for topic, note in summary.state.notes.items() if topic != UNFINISHED_EVAL]
             if summary.state.status.is_live and not console.is_terminal:
                 lines.append(f"{doing} {figures}".strip())
             for line in lines:
@@ -87,7 +94,7 @@ def _describe(summary: Summary) -> tuple[str, str]:
     state = summary.state
     doing = one_line(f"{summary.run.name} {summary.doing} {state.activity}")
     if state.status is Status.QUEUED:
-        return doing, "until its device is free"
+        return doing, "" if state.activity else "until its device is free"
     if state.phase is not Phase.TRAINING:
         return doing, ""
     latest = next(iter(summary.run.metrics.at(state.step)), {})

@@ -47,12 +47,13 @@ def show(run: RunName, as_json: AsJson = False) -> None:
     state, job, best = summary.state, summary.job, summary.run.checkpoints.best()
     rows = [
         ["name", run],
-        ["status", f"{state.status}" + (f": {summary.doing} {state.activity}" if state.phase else "")],
+        ["status", f"{state.status}{f': {summary.doing}' if state.phase else ''} {state.activity}".strip()],
         ["step", summary.steps + (f", {duration(state.seconds_left)} left" if state.seconds_left else "")],
         ["model", job.get("model", "")],
         ["method", ", ".join(job[key] for key in ("algorithm", "tuning", "preset") if key in job)],
         ["trend", sparkline(summary.run, 40)],
         *(["result", line] for line in (result_lines(summary.result) if summary.result else [])),
+        *(["earlier", line] for line in summary.earlier_lines),
         *(["alert", line] for line in _alert_lines(summary)),
         *(["change", f"step {change['step']}: {caption(change)}"] for change in summary.changes),
         [
@@ -94,7 +95,7 @@ def rollouts(
 @commands.command()
 def prompts(run: RunName) -> None:
     """Print which prompts were solved or regressed, as JSON Lines."""
-    for progress in episodes.prompt_progress(episodes.every_episode(store.find_run(run)))[0]:
+    for progress in episodes.prompt_progress(episodes.comparable_episodes(store.find_run(run)))[0]:
         say_json(asdict(progress))
 
 

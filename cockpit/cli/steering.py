@@ -1,5 +1,6 @@
 """Commands that change a run's course."""
 
+import time
 from typing import Annotated
 
 import typer
@@ -18,12 +19,10 @@ def set_values(
     assignments: Annotated[list[str], typer.Argument(metavar="KEY=VALUE...", help="Such as rl.beta=0.1.")],
 ) -> None:
     """Steer a run from its next step. Learning rate, KL weight, temperature, weights and steps can change."""
-    from cockpit.runs.steering import steer
+    from cockpit.runs.steering import await_outcome, steer
 
-    found = find_run(run)
-    steer(found, assignments)
-    when = "its next step" if found.is_alive() else f"when you resume it: cockpit resume {run}"
-    say(f"{run} takes {' '.join(assignments)} from {when}.")
+    found, since = find_run(run), time.time()
+    say(await_outcome(found, steer(found, assignments), since))
 
 
 @commands.command()

@@ -21,15 +21,9 @@ class Seen:
         self._first: list[Record] = []
         self._recent = deque[Record](maxlen=4 * WINDOW)
 
-    def follow(self, job: Values) -> None:
-        """A higher weight must not pass for a gain in reward."""
-        if job.get("rewards") != self.job.get("rewards"):
-            self._start_anew()
-        self.job = job
-
     def add(self, record: Record) -> None:
         if record.get("stage") != self.latest.get("stage"):  # other tasks, so another scale
-            self._start_anew()
+            self.start_anew()
         self.latest = record
         self._recent.append(record)
         if len(self._first) < WINDOW:
@@ -76,9 +70,10 @@ class Seen:
         new = min(max(old * factor, least), most)
         return [f"{key}={round(new) if isinstance(old, int) else float(f'{new:.2g}')}"]
 
-    def _start_anew(self) -> None:
+    def start_anew(self) -> None:
         self._first.clear()
         self._recent.clear()
+        self.held_out_losses.clear()
 
 
 def _values(records: Iterable[Record], name: str) -> list[float]:

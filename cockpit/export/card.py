@@ -9,9 +9,8 @@ from cockpit.export.order import Form
 from cockpit.export.outcome import Outcome
 from cockpit.export.privacy import base_name, public_name
 from cockpit.export.source import Source
-from cockpit.files import read_json
 from cockpit.models.loading import model_class
-from cockpit.runs.checkpoints import step_of
+from cockpit.runs.earlier_results import result_at
 from cockpit.runs.events import caption
 from cockpit.runs.records import Records
 from cockpit.runs.weights import start_of
@@ -106,9 +105,10 @@ def _facts(source: Source) -> dict[str, object]:
     steered = (e for e in run.events.read() if is_steered(e.get("key", "")) and e["step"] <= source.step)
     facts["changes"] = "; ".join(f"{caption(event)} at step {event['step']}" for event in steered)
     facts["template options"] = json.dumps(options) if (options := source.chat.template_options) else None
-    result = read_json(run.result_file) or {}
-    if result.get("after") is not None and source.step == step_of(run.model_folder):  # only that was scored
-        scores = f"{number(result['before'])} before, {number(result['after'])} after"
+    if source.base_has_changed and source.weights.adapter:
+        facts["base model"] = "changed after the adapter was trained, so no held-out score applies"
+    elif result := result_at(run, source.step):
+        scores = f"{number(float(result['before']))} before, {number(float(result['after']))} after"
         facts[f"held-out {result.get('score', 'reward')}"] = f"{scores}, on {result['examples']} examples"
     return {name: value for name, value in facts.items() if value not in (None, "")}
 

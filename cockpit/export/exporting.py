@@ -15,6 +15,7 @@ from cockpit.export.privacy import drop_local_paths
 from cockpit.export.source import Source
 from cockpit.files import link_folder
 from cockpit.models.hub import push_folder
+from cockpit.runs.inputs import change_notes, check_weights
 from cockpit.runs.weights import TRAINING_STATE, Weights
 
 _WRITERS = {Form.ADAPTER: write_adapter, Form.MERGED: write_merged, Form.GGUF: write_gguf}
@@ -24,7 +25,9 @@ def export(order: Order, scratch: Path, say: Callable[[str, str], None]) -> None
     def status(text: str) -> None:
         say("status", text)
 
-    source = Source.load(_kept(trained_weights(order.model), scratch), status)
+    weights = _kept(trained_weights(order.model), scratch)
+    changes = check_weights(weights, order.agreed)
+    source = Source.load(weights, "model" in changes, status)
     draft = scratch / "draft"
     draft.mkdir()
     outcome = _WRITERS[order.form](source, draft, status)
@@ -32,7 +35,7 @@ def export(order: Order, scratch: Path, say: Callable[[str, str], None]) -> None
     drop_local_paths(draft)
     _move(draft, order.target)
     say("result", f"Exported {source.run.name} at step {source.step} as {order.form} to {order.target}")
-    for line in outcome.lines():
+    for line in [*change_notes(changes), *outcome.lines()]:
         say("result", line)
     if outcome.failed:
         raise CockpitError(

@@ -22,7 +22,7 @@ def write_gguf(source: Source, folder: Path, status: Status) -> Outcome:
     turns = Turns.of(source.chat)
     _prepare(merged, source, turns)
     status("converting to GGUF")
-    options = ("--outtype", "f16" if outcome.precision == "fp16" else "bf16", "--model-name", source.run.name)
+    options = ("--outtype", str(outcome.precision).replace("fp", "f"), "--model-name", source.run.name)
     llama_cpp.convert(merged, folder / MODEL_FILE, *options)
     if source.sees_images:
         llama_cpp.convert(merged, folder / PROJECTOR_FILE, "--mmproj", *options)

@@ -1,33 +1,51 @@
-"""The whole model in 16 bits, in whichever format keeps the run's answers."""
+"""The whole model, in the smallest format that keeps what the run learned."""
 
 import shutil
 from pathlib import Path
 
+from cockpit.export.fidelity import TrainedChange
 from cockpit.export.merging import merged_model
 from cockpit.export.outcome import Outcome
-from cockpit.export.reloading import compare_merged
+from cockpit.export.reloading import compare_answers, reload_merged
 from cockpit.export.source import Source, Status, free_memory
 from cockpit.models.precision import DTYPES
 from cockpit.text import number
 
+_LEAST_KEPT = 0.95
+
 
 def write_merged(source: Source, folder: Path, status: Status) -> Outcome:
-    """fp16 rounds eight times more finely than bf16, but some models overflow it, so the answers decide."""
-    fine = _attempt(source, folder, "fp16", status)
-    if not fine.comparisons[0].differences:
-        return fine
-    other = folder.with_name("bf16")
-    wide = _attempt(source, other, "bf16", status)
-    best, worst = (wide, fine) if wide.comparisons[0].same > fine.comparisons[0].same else (fine, wide)
-    shutil.rmtree(other if best is fine else folder)
-    if best is wide:
-        other.rename(folder)
-    tried = worst.comparisons[0]
-    best.notes.append(f"In {worst.precision}, {tried.same} of {tried.total} answers were the run's.")
+    """fp16 rounds eight times more finely than bf16, but some models overflow it, as their answers show."""
+    status("measuring what training changed")
+    change, tried = TrainedChange.of(source), list[Outcome]()
+    for precision in ("fp16", "bf16") if change else ():
+        tried.append(_attempt(source, folder.with_name(precision), precision, change, status))
+        if tried[-1].kept < _LEAST_KEPT:
+            shutil.rmtree(folder.with_name(precision))
+        if not tried[-1].comparisons[0].differences:
+            break
+    faithful = [outcome for outcome in tried if outcome.kept >= _LEAST_KEPT]
+    best = max(faithful, key=lambda outcome: outcome.comparisons[0].same, default=None)
+    if best and not best.failed:
+        folder.with_name(str(best.precision)).replace(folder)
+    else:
+        best = _attempt(source, folder, "fp32", change, status)
+    for other in (outcome for outcome in tried if outcome is not best):
+        shutil.rmtree(folder.with_name(str(other.precision)), ignore_errors=True)
+        answers = f"{other.comparisons[0].same} of {other.comparisons[0].total} answers were the run's"
+        best.notes.append(f"In {other.precision}, {answers}, and {_share(other.kept)} was kept.")
+    if change is None:
+        best.notes.append("The starting model has changed or is gone, so no smaller format could be checked.")
     return best
 
 
-def _attempt(source: Source, folder: Path, precision: str, status: Status) -> Outcome:
+def _share(kept: float) -> str:
+    return f"{int(1000 * kept) / 10:g}% of the change in log-probabilities"
+
+
+def _attempt(
+    source: Source, folder: Path, precision: str, change: TrainedChange | None, status: Status
+) -> Outcome:
     status(f"writing the model in {precision}")
     free_memory()
     model, rounding = merged_model(source, DTYPES[precision])
@@ -36,10 +54,13 @@ def _attempt(source: Source, folder: Path, precision: str, status: Status) -> Ou
     source.chat.save(folder)
     for file in folder.glob("*.safetensors"):  # written as private, whatever the umask
         shutil.copymode(folder / "config.json", file)
-    notes = [f"The weights are {precision}."]
-    if rounding is not None:
+    status(f"reloading the model in {precision}")
+    model = reload_merged(folder, source)
+    kept, notes = change.kept_by(model) if change else 1.0, [f"The weights are {precision}."]
+    if change:
+        notes[0] += f" They keep {_share(kept)} that training made."
+    if rounding:
         notes[0] += f" Their rounding error is {number(100 * rounding)}% of the adapter's update."
     if source.in_4_bits:
         notes.append("The adapter is merged into the dequantized 4-bit base, against which it was trained.")
-    status(f"reloading the model in {precision}")
-    return Outcome([compare_merged(folder, source)], notes, precision)
+    return Outcome([compare_answers("transformers", model, folder, source)], notes, precision, kept)

@@ -1,6 +1,7 @@
 """Adding an adapter to its base without losing what it learned."""
 
 import math
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,16 +16,22 @@ from cockpit.models.precision import DTYPES, choose_precision
 _CPU = torch.device("cpu")
 
 
+def unmerged_model(source: Source, folder: Path, adapter: Path | None) -> Any:
+    """In main memory, with the values that the run's trainer had."""
+    dtype = DTYPES[choose_precision()] if source.weights.adapter else torch.float32
+    base = load_model(folder, source.chat, dtype, _CPU, source.in_4_bits)
+    if source.in_4_bits or is_quantized(folder):
+        # The adapter has learned against the quantized values, so these are kept, as ordinary floats.
+        base = base.dequantize()
+    return PeftModel.from_pretrained(base, adapter, torch_device="cpu") if adapter else base
+
+
 def merged_model(source: Source, dtype: torch.dtype) -> tuple[Any, float | None]:
     """The whole model in `dtype`, and the size of the rounding error beside that of the adapter's update."""
     if source.weights.adapter is None:
         return load_model(source.base, source.chat, dtype, _CPU), None
-    base = load_model(source.base, source.chat, DTYPES[choose_precision()], _CPU, source.in_4_bits)
-    if source.in_4_bits or is_quantized(source.base):
-        # The adapter has learned against the quantized values, so these are kept, as ordinary floats.
-        base = base.dequantize()
-    model = PeftModel.from_pretrained(base, source.weights.adapter, torch_device="cpu")
-    _untie_if_adapted(base)
+    model = unmerged_model(source, source.base, source.weights.adapter)
+    _untie_if_adapted(model.get_base_model())
     sizes = [_merge(layer, dtype) for layer in model.modules() if isinstance(layer, LoraLayer)]
     update, error = (math.hypot(*norms) for norms in zip(*sizes, strict=True))
     return model.unload().to(dtype), error / update if update else None

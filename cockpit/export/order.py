@@ -24,6 +24,8 @@ class Order:
     target: Path
     repo: str | None = None
     public: bool = False
+    agreed: bool = False
+    """Whether the user knows that the adapter's base has changed."""
 
     def check(self) -> None:
         check_form(self.model, self.form)
@@ -34,6 +36,13 @@ class Order:
             check_push(self.repo)
         elif self.public:
             raise InputError("--public applies only to a push.", "Add --push REPO, or leave it out.")
+        self.check_inputs()
+
+    def check_inputs(self) -> None:
+        from cockpit.runs.inputs import check_weights  # with the job schema, which listing runs does not need
+
+        if not self.agreed:
+            check_weights(trained_weights(self.model), agreed=False)
 
 
 def trained_weights(model: str) -> Weights:

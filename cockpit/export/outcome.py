@@ -26,7 +26,9 @@ class Outcome:
     comparisons: list[Comparison]
     notes: list[str] = field(default_factory=list)
     precision: str | None = None
-    """fp16 or bf16, for whole models."""
+    """fp16, bf16 or fp32, for whole models."""
+    kept: float = 1.0
+    """The share of what training changed."""
 
     @property
     def failed(self) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from cockpit.files import read_json
 from cockpit.runs.folder import Run
+from cockpit.runs.records import Record
 
 COUNT = 8
 QUESTIONS = (
@@ -16,7 +17,14 @@ QUESTIONS = (
 
 def sample_prompts(run: Run, render: Callable[[str], str]) -> list[str]:
     """Rendered text, spread over the run's own prompts where it has kept any."""
-    episodes = read_json(run.evaluation_file("after")) or run.rollouts.sample(4 * COUNT)
-    played = [episode["turns"][0]["prompt"] for episode in episodes if episode.get("turns")]
+    # A held-out row of plain text has no prompt, but its samples begin with its first words.
+    held_out, last = _prompts(read_json(run.evaluation_file("after")) or []), run.rollouts.last()
+    played = held_out or _prompts(
+        [*run.rollouts.sample(4 * COUNT), *run.rollouts.at(last["step"])] if last else []
+    )
     prompts = list(dict.fromkeys(played or map(render, QUESTIONS)))
     return prompts[:: max(len(prompts) // COUNT, 1)][:COUNT]
+
+
+def _prompts(episodes: list[Record]) -> list[str]:
+    return [turn["prompt"] for episode in episodes for turn in episode.get("turns", [])[:1] if turn["prompt"]]

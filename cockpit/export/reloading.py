@@ -12,23 +12,22 @@ from cockpit.models.loading import load_model, model_class
 from cockpit.models.precision import DTYPES, choose_precision, device
 
 
-def compare_merged(folder: Path, source: Source) -> Comparison:
+def reload_merged(folder: Path, source: Source) -> Any:
     free_memory()
     # A model trained in 4 bits may not fit its GPU in 16.
     placing = "auto" if device().type == "cuda" else None
     loader = model_class(source.chat)
-    model = loader.from_pretrained(folder, device_map=placing, trust_remote_code=source.chat.trusts_code)
-    return _compare("transformers", model, folder, source)
+    return loader.from_pretrained(folder, device_map=placing, trust_remote_code=source.chat.trusts_code)
 
 
 def compare_adapter(folder: Path, source: Source) -> Comparison:
     # The base is no part of the export, so it is loaded as in training.
     base = load_model(source.base, source.chat, DTYPES[choose_precision()], device(), source.in_4_bits)
     base.generation_config = transformers.GenerationConfig.from_pretrained(folder)
-    return _compare("peft", PeftModel.from_pretrained(base, folder), folder, source)
+    return compare_answers("peft", PeftModel.from_pretrained(base, folder), folder, source)
 
 
-def _compare(loader: str, model: Any, folder: Path, source: Source) -> Comparison:
+def compare_answers(loader: str, model: Any, folder: Path, source: Source) -> Comparison:
     """The tokenizer and the stop tokens are the export's own."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=source.chat.trusts_code)
     differences = []

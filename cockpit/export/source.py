@@ -40,9 +40,10 @@ class Source:
     """The folder of the whole model: the adapter's base, or the tuned model itself."""
     chat: ChatFormat
     examples: list[Example]
+    base_has_changed: bool
 
     @classmethod
-    def load(cls, weights: Weights, status: Status) -> Self:
+    def load(cls, weights: Weights, base_has_changed: bool, status: Status) -> Self:
         base = fetch(weights, lambda share: status(f"downloading {share // 0.1 / 10:.0%}"))
         step = step_of(weights.adapter or base)
         assert weights.run and step is not None
@@ -53,7 +54,7 @@ class Source:
             raise CockpitError("No prompt leaves room for an answer, so an export cannot be compared.")
         del speaker
         free_memory()
-        return cls(weights.run, step, weights, base, chat, examples)
+        return cls(weights.run, step, weights, base, chat, examples, base_has_changed)
 
     @property
     def in_4_bits(self) -> bool:

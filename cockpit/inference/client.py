@@ -12,6 +12,7 @@ from typing import Any
 from cockpit.data.rows import Message
 from cockpit.errors import CockpitError
 from cockpit.home import home
+from cockpit.runs.inputs import change_notes, check_weights
 from cockpit.runs.spare import spare_device
 from cockpit.runs.weights import find_weights
 from cockpit.text import plain
@@ -38,6 +39,7 @@ class Chat:
         self.system: str | None = None
         self.tools: list[dict[str, Any]] | None = None
         self.has_base = False
+        self.notes: list[str] = []
         self._exchanges: list[tuple[Any, dict[str, Reply]]] = []
         self._log = home() / "chat.log"
         self._log.parent.mkdir(parents=True, exist_ok=True)
@@ -52,10 +54,15 @@ class Chat:
                 start_new_session=True,  # Ctrl-C is for the owner to interpret
             )
 
-    def wait_until_ready(self, status: Callable[[str], object]) -> None:
+    def wait_until_ready(self, status: Callable[[str], object], agreed: bool = False) -> None:
+        """Raises InputsChanged where an adapter's base has changed. It may then be called again."""
+        changes = check_weights(self.weights, agreed)
+        self.notes = change_notes(changes)
         for event in self._events():
             if event["event"] == "ready":
-                self.system, self.tools, self.has_base = event["system"], event["tools"], event["has_base"]
+                self.system, self.tools = event["system"], event["tools"]
+                # Beside whole tuned weights, another base would pass for what training did.
+                self.has_base = event["has_base"] and bool(self.weights.adapter or "model" not in changes)
                 return
             status(event["text"])
 

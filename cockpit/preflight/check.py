@@ -19,7 +19,7 @@ from cockpit.rewards.catalog import check_reward
 from cockpit.runs import launch, queue, store
 from cockpit.runs.folder import Run
 from cockpit.runs.fork import forked_job, start_fork
-from cockpit.runs.weights import find_weights
+from cockpit.runs.parent import live_parent, weights_to_check
 from cockpit.spec.algorithms import Kind
 from cockpit.spec.devices import Gpu
 from cockpit.spec.job import Data, Job
@@ -37,7 +37,7 @@ class Plan:
     job: Job
     gpus: list[Gpu] = field(default_factory=list)
     waits: bool = False
-    """Whether another run has its device."""
+    """Whether another run has its device, or has yet to give it its weights."""
     rows: int | None = 0
     """None where it would take code, the network or too long to count them."""
     code: list[str] = field(default_factory=list)
@@ -67,7 +67,8 @@ def plan_job(job: Job) -> Plan:
     if job.rl.vllm and find_spec("vllm") is None:
         plan.problems.append(InputError("vLLM is not installed.", "pip install 'trl[vllm]'", key="rl.vllm"))
     with plan.checking("model"):
-        find_weights(job.model)
+        weights_to_check(job.model)
+        plan.waits |= live_parent(job.model) is not None
     _check_rewards(plan, _check_data(plan))
     _check_settings(plan)
     return plan

@@ -64,10 +64,10 @@ def _episode_reward(axes: Axes, evidence: Evidence) -> None:
     )
     label = f"moving average of {evidence.window}"
     axes.plot(evidence.steps, evidence.moving_average(), color=_COLOURS["after"], linewidth=2, label=label)
-    for step, tasks in evidence.stage_marks:
+    for step, label in [*evidence.stage_marks, *dict(evidence.change_marks).items()]:
         axes.axvline(step, color=_MARK, linestyle=":")
         axes.text(
-            step, 1, f" {one_line(tasks, 24)}", color=_MARK, va="top", transform=axes.get_xaxis_transform()
+            step, 1, f" {one_line(label, 24)}", color=_MARK, va="top", transform=axes.get_xaxis_transform()
         )
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set(title=f"{evidence.curve.capitalize()} in training", xlabel="step", ylabel=evidence.curve)

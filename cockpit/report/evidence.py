@@ -1,12 +1,14 @@
 """The numbers behind a report. The app draws the same ones."""
 
 from array import array
+from bisect import bisect_left
 from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean
 from typing import Any, Self
 
-from cockpit.files import read_json
+from cockpit.runs.episodes import held_out
+from cockpit.runs.events import caption, rescaling_steps
 from cockpit.runs.folder import Run
 from cockpit.runs.records import Record
 from cockpit.runs.result import change, interval
@@ -45,7 +47,7 @@ class Evidence:
         turns = (turn.get("reward", e["reward"]) for e in run.rollouts.read() for turn in e["turns"])
         return cls(
             summary,
-            {moment: read_json(run.evaluation_file(moment)) or [] for moment in ("before", "after")},
+            {moment: held_out(run, moment) if summary.job else [] for moment in ("before", "after")},
             [record["step"] for record in metrics],
             curve,
             [record["value"] for record in metrics],
@@ -55,22 +57,32 @@ class Evidence:
 
     @property
     def tasks(self) -> dict[str, dict[str, Any]]:
-        """The comparison of each task, and of all together."""
+        """The comparison of each task, and of all together. None without finite scores at both ends."""
         result = self.summary.result
-        if not result or result["after"] is None:
+        if not result or not all(isinstance(result[end], int | float) for end in ("before", "after")):
             return {}
         return result["tasks"] | {ALL_TASKS: result} if len(result["tasks"]) != 1 else result["tasks"]
+
+    @property
+    def change_marks(self) -> list[tuple[int, str]]:
+        return [(change["step"], caption(change)) for change in self.summary.changes]
 
     @property
     def window(self) -> int:
         return min(max(len(self.values) // 10, 3), 100)
 
     def moving_average(self) -> list[float]:
-        ends = range(1, len(self.values) + 1)
-        return [fmean(self.values[max(end - self.window, 0) : end]) for end in ends]
+        """It starts anew wherever the scoring changed."""
+        restarts = {bisect_left(self.steps, step) for step in rescaling_steps(self.summary.events)}
+        averages, first = [], 0
+        for index in range(len(self.values)):
+            first = index if index in restarts else max(first, index + 1 - self.window)
+            averages.append(fmean(self.values[first : index + 1]))
+        return averages
 
     def scores(self, moment: str) -> list[float]:
-        return [episode["reward"] for episode in self.held_out[moment] if episode["reward"] is not None]
+        """Those that are finite."""
+        return [e["reward"] for e in self.held_out[moment] if isinstance(e["reward"], int | float)]
 
     def task_table(self) -> list[list[str]]:
         rows = [

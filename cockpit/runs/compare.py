@@ -1,10 +1,13 @@
 """Several runs side by side: the settings that differ, and their rank."""
 
 import json
+import math
+from collections import defaultdict
 from collections.abc import Sequence
 from os.path import commonprefix
 
 from cockpit.files import read_json
+from cockpit.runs.events import last_rescaling
 from cockpit.runs.result import interval
 from cockpit.runs.summary import Summary
 from cockpit.spec.values import flattened
@@ -51,7 +54,10 @@ def ranked(summaries: Sequence[Summary]) -> list[Summary]:
         if (result := summary.result) and result["after"] is not None:
             if by_verdict:
                 return 2, _VERDICTS.index(result["verdict"])
-            return 2, result["after"] * (-1 if result["score"] == "loss" else 1)
+            after = float(result["after"])
+            return (
+                (2, after * (-1 if result["score"] == "loss" else 1)) if math.isfinite(after) else (-1, 0.0)
+            )
         name, value = _training_score(summary)
         return (0, 0.0) if value is None else (1, value * (-1 if name == "loss" else 1))
 
@@ -81,9 +87,18 @@ def caveat(summaries: Sequence[Summary]) -> str | None:
     keys = [key for key in differing(summaries) if key.startswith(_YARDSTICK)]
     if _mixes_scores(summaries):
         keys = ["algorithm"]
-    inputs = [found for summary in summaries if (found := read_json(summary.run.folder / "inputs.json"))]
-    keys += ["their data or code"] * any(found != inputs[0] for found in inputs)
+    keys += ["their data or code"] * _inputs_differ(summaries)
     return f"They differ in {keys[0]}, so scores may not compare." if keys else None
+
+
+def _inputs_differ(summaries: Sequence[Summary]) -> bool:
+    """Digests that 0.2.0 took are of another kind, so they are compared only with each other."""
+    digests = defaultdict[tuple[bool, str], set[str]](set)
+    for inputs in (read_json(summary.run.inputs_file) or {} for summary in summaries):
+        for kind in ("code", "data", "images"):
+            for place, digest in (inputs.get(kind) or {}).items():
+                digests[inputs.get("sampled", True), place].add(digest)
+    return any(len(found) > 1 for found in digests.values())
 
 
 def _mixes_scores(summaries: Sequence[Summary]) -> bool:
@@ -93,8 +108,10 @@ def _mixes_scores(summaries: Sequence[Summary]) -> bool:
 
 def _training_score(summary: Summary) -> tuple[str, float | None]:
     name = "reward" if "rl" in summary.job else "loss"
-    values = [float(r[name]) for r in summary.run.metrics.read(summary.state.step - 9) if name in r]
-    return name, sum(values) / len(values) if values and sum(values) == sum(values) else None
+    step = summary.state.step
+    records = list(summary.run.metrics.read(max(step - 9, last_rescaling(summary.events, step))))
+    values = [float(r[name]) for r in records if name in r and r.get("stage") == records[-1].get("stage")]
+    return name, sum(values) / len(values) if values and not math.isnan(sum(values)) else None
 
 
 def _told_apart(values: list[object]) -> list[str]:

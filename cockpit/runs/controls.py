@@ -6,6 +6,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from cockpit.errors import InputError
+from cockpit.runs import lock
 from cockpit.runs.folder import Run
 from cockpit.runs.state import Status
 
@@ -43,8 +44,14 @@ def clear(run: Run, *requests: Request) -> None:
 def kill(run: Run) -> None:
     """End a trainer that no longer answers. The steps since its last checkpoint are lost."""
     _require_live(run, Request.STOP)
-    if pid := run.state().pid:
-        (os.kill if run.is_script() else os.killpg)(pid, signal.SIGKILL)
+    if not (pid := run.state().pid):
+        raise InputError(f"{run.name} has only just been started.", "Try again.")
+    if not lock.is_open_in(run.folder, pid):
+        raise InputError(
+            f"{run.name} is not trained by a process of yours on this machine, so nothing was killed.",
+            "Give this command where it runs. Without --force it can be stopped from anywhere.",
+        )
+    (os.kill if run.is_script() else os.killpg)(pid, signal.SIGKILL)
 
 
 def _require_live(run: Run, request: Request) -> None:

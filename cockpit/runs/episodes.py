@@ -1,16 +1,20 @@
 """Finding episodes in a run: by text, by kind and by prompt."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
 from cockpit.files import read_json
+from cockpit.runs.events import last_rescaling
 from cockpit.runs.folder import Run
 from cockpit.runs.records import Record
+from cockpit.spec.algorithms import ALGORITHMS
 
 Episodes = list[Record]
 _NEAR_THE_TOP = 0.1
+IN_THE_DATA = "in the data"
 
 
 def is_whole(episode: Record) -> bool:
@@ -43,6 +47,12 @@ def reward_of(episode: Record) -> float:
     return episode["reward"] if isinstance(episode["reward"], int | float) else -float("inf")
 
 
+def merit_of(episode: Record) -> float:
+    """Higher is better, also where the score is a loss."""
+    score = reward_of(episode)
+    return -score if episode.get("score") == "loss" and math.isfinite(score) else score
+
+
 def tokens_of(episode: Record) -> int:
     return sum(turn.get("tokens", 0) for turn in episode["turns"])
 
@@ -69,7 +79,11 @@ def mentions(episode: Record, text: str) -> bool:
 
 
 def _of_each_group(pick: Callable[..., Record]) -> Callable[[Iterable[Record]], Iterator[Record]]:
-    return lambda episodes: (pick(group, key=reward_of) for _, group in groupby(episodes, group_of))
+    def picked(episodes: Iterable[Record]) -> Iterator[Record]:
+        scored = (episode for episode in episodes if episode["reward"] is not None)
+        return (pick(group, key=merit_of) for _, group in groupby(scored, group_of))
+
+    return picked
 
 
 FILTERS: dict[str, Callable[[Iterable[Record]], Iterator[Record]]] = {
@@ -89,8 +103,25 @@ ORDERS: dict[str, Callable[[Record], tuple[float, ...]]] = {
 
 
 def held_out(run: Run, moment: str) -> Episodes:
-    step = run.state().step if moment == "after" else 0
-    return [e | {"step": step, "held_out": moment} for e in read_json(run.evaluation_file(moment)) or []]
+    """Outside RL, `score` names what the reward is, and `is_answered` says whether the model was asked."""
+    step, job = run.state().step if moment == "after" else 0, run.job_values()
+    episodes = [e | {"step": step, "held_out": moment} for e in read_json(run.evaluation_file(moment)) or []]
+    if "rl" in job or not episodes:
+        return episodes
+    # The file has the row's own answer as the completion. The model answered only the sampled prompts.
+    samples = {
+        (e["subject"], e.get("extra", {}).get(IN_THE_DATA)): e["turns"] for e in episodes_at(run, step)
+    }
+    for episode in episodes:
+        [turn] = episode["turns"]
+        written = samples.get((episode["subject"], turn["completion"]))
+        episode |= {
+            "score": ALGORITHMS[job["algorithm"]].score,
+            "is_answered": written is not None,
+            "turns": written or [turn | {"completion": ""}],
+            "extra": {IN_THE_DATA: turn["completion"]},
+        }
+    return episodes
 
 
 def every_episode(run: Run) -> Iterator[Record]:
@@ -99,6 +130,12 @@ def every_episode(run: Run) -> Iterator[Record]:
     yield from held_out(run, "before") if is_rl else ()
     yield from filter(is_whole, run.rollouts.read())
     yield from held_out(run, "after") if is_rl else ()
+
+
+def comparable_episodes(run: Run) -> Iterator[Record]:
+    """Without steps that an earlier version of the reward scored. Held-out episodes have the latest."""
+    first = last_rescaling(run.events.read(), run.state().step)
+    return (episode for episode in every_episode(run) if "held_out" in episode or episode["step"] >= first)
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """What happened to a run besides its steps: changes of settings, alerts, and its forking."""
 
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -42,6 +43,22 @@ def alerts_in(events: list[Record]) -> list[Alert]:
     return alerts
 
 
+def rescaling_steps(events: Iterable[Record]) -> set[int]:
+    """The steps from which rewards or losses mean something else, so that nothing is averaged across them."""
+    steps = set()
+    for event in (e for e in events if e["event"] == "change" and not e.get("rescored")):
+        if "files" in event or event["key"].endswith(".weight"):
+            steps.add(event["step"])
+        elif event["key"].startswith(("rewards", "env.score", "env.penalty")):
+            steps.add(event["step"] + 1)  # a fork's own settings are recorded at its checkpoint
+    return steps
+
+
+def last_rescaling(events: Iterable[Record], step: int) -> int:
+    """Up to `step`; 0 where there was none."""
+    return max((start for start in rescaling_steps(events) if start <= step), default=0)
+
+
 def short_name(key: str) -> str:
     return _SHORT_NAMES.get(key) or key.removeprefix("rl.").removeprefix("train.")
 
@@ -50,6 +67,12 @@ def caption(event: Record) -> str:
     """Of a change or a fork."""
     if event["event"] == "fork":
         return f"forked from {event['parent']}"
+    if "files" in event:
+        names = ", ".join(file.rpartition("/")[2] for file in event["files"][:2]) + ", …" * (
+            len(event["files"]) > 2
+        )
+        what = {"model": "the base model", "images": "the images"}.get(event["key"], names)
+        return f"{what} changed" + "; scored again" * event["rescored"]
     old, new = (
         number(v) if isinstance(v, float) else "default" if v is None else v
         for v in (event["old"], event["new"])

@@ -3,8 +3,8 @@
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,13 @@ from cockpit.errors import CockpitError, InputError
 from cockpit.files import read_json, read_toml, write_json
 from cockpit.runs import lock
 from cockpit.runs.checkpoints import Checkpoints
+from cockpit.runs.crash import crash_in_log
 from cockpit.runs.records import Records
 from cockpit.runs.state import State, Status
 
 FORMAT = 1
+UNFINISHED_EVAL = "unfinished eval"
+"""The topic of a note."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,18 @@ class Run:
         return self.folder / "result.json"
 
     @property
+    def inputs_file(self) -> Path:
+        return self.folder / "inputs.json"
+
+    @property
+    def parent_file(self) -> Path:
+        return self.folder / "parent.json"
+
+    @property
+    def state_before_eval_file(self) -> Path:
+        return self.folder / "state-before-eval.json"
+
+    @property
     def model_folder(self) -> Path:
         return self.folder / "model"
 
@@ -61,6 +76,10 @@ class Run:
     @property
     def events(self) -> Records:
         return Records(self.folder / "events.jsonl")
+
+    @property
+    def results(self) -> Records:
+        return Records(self.folder / "results.jsonl")
 
     @property
     def state_file(self) -> Path:
@@ -120,13 +139,24 @@ class Run:
         if state.status is Status.QUEUED:
             state.status, state.cause = Status.INTERRUPTED, "It was killed while it waited in the queue."
             state.remedy = "Resume the run to queue it again."
+        elif state.status.is_live and (crash := self._crash()):
+            state.status, state.cause, state.remedy = Status.FAILED, crash.cause, crash.remedy
         elif state.status.is_live:
             state.status = Status.INTERRUPTED
             state.cause = "The trainer was killed, by a signal, a restart or a lack of memory."
             state.remedy = "Resume the run to continue from its last checkpoint."
         state.pid = state.phase = state.progress = None
         state.activity = ""
-        return state
+        with self._reading(self.state_before_eval_file):
+            if not (earlier := read_json(self.state_before_eval_file)):
+                return state
+            note = f"The last evaluation did not finish. {state.cause or f'It was {state.status}.'}"
+            return replace(State(**earlier), notes=earlier["notes"] | {UNFINISHED_EVAL: note})
+
+    def _crash(self) -> CockpitError | None:
+        with suppress(OSError, CockpitError):
+            return crash_in_log(self.log_file, self.job_values())
+        return None
 
     @contextmanager
     def _reading(self, file: Path) -> Iterator[None]:

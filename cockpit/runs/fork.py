@@ -9,7 +9,8 @@ from cockpit.errors import InputError, suggest
 from cockpit.files import link_folder
 from cockpit.runs import events, launch
 from cockpit.runs.folder import Run
-from cockpit.runs.inputs import require_same_inputs
+from cockpit.runs.inputs import last_checkpoint, require_same_inputs
+from cockpit.runs.parent import awaited
 from cockpit.runs.steering import changed_job
 from cockpit.spec.job import Job
 from cockpit.spec.paths import anchor_paths
@@ -34,6 +35,8 @@ def forked_job(parent: Run, step: int | None, assignments: Sequence[str]) -> tup
             raise InputError(f"A fork cannot change {key}.", f"Start a new run for that, from {start}.")
 
     parent.require_own_trainer()
+    if name := awaited(parent):
+        raise InputError(f"{parent.name} has no weights to fork: it has not got those of {name} yet.")
     steps = [0, *parent.checkpoints.complete()]
     step = steps[-1] if step is None else step
     if step not in steps:
@@ -46,8 +49,10 @@ def forked_job(parent: Run, step: int | None, assignments: Sequence[str]) -> tup
 
 
 def start_fork(parent: Run, step: int, job: Job, name: str | None, now: bool, agreed: bool) -> Run:
-    if not agreed:
-        require_same_inputs(parent)
+    if step or not agreed:
+        require_same_inputs(
+            parent, parent.checkpoints.complete().get(step) or last_checkpoint(parent), agreed
+        )
     old, new = flattened(_values_at(parent, step)), flattened(job.as_values())
     changed = [key for key in old | new if old.get(key) != new.get(key) and not key.startswith("hub.")]
 
@@ -84,6 +89,8 @@ def _inherit(run: Run, parent: Run, step: int) -> None:
             link_folder(parent.folder / name, run.folder / name)
     if not step:
         return
+    if parent.inputs_file.exists():
+        shutil.copyfile(parent.inputs_file, run.inputs_file)
     checkpoint = run.checkpoints.folder / f"checkpoint-{step}"
     checkpoint.parent.mkdir()
     link_folder(parent.checkpoints.folder / checkpoint.name, checkpoint)

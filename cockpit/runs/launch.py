@@ -5,13 +5,15 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from cockpit.errors import InputError
+from cockpit.files import write_json
 from cockpit.runs import controls, lock, queue, store
-from cockpit.runs.folder import Run
-from cockpit.runs.inputs import changed_files, require_same_inputs
+from cockpit.runs.folder import UNFINISHED_EVAL, Run
+from cockpit.runs.inputs import changes_since, inputs_of, last_checkpoint, require_same_inputs
+from cockpit.runs.parent import await_parent, live_parent
 from cockpit.runs.state import State, Status
 from cockpit.runs.steering import changed_job, editing, write_job
 from cockpit.runs.weights import find_weights, pin_start
@@ -40,9 +42,14 @@ RESUME_KEYS = (
 
 
 def start(job: Job, name: str | None, stem: str, now: bool = False) -> Run:
-    """Start a job that has been resolved and checked. With `now` it shares a busy device."""
+    """Start a job that has been resolved and checked. With `now` it waits for no device and no parent."""
+    directory = str(Path.cwd())
+    if not now and (parent := live_parent(job.model)):
+        return create(
+            job, name, stem, parent, lambda run: await_parent(run, parent, job.model), now, directory
+        )
     weights = find_weights(job.model)
-    return create(job, name, stem, weights.run, lambda run: pin_start(run, weights), now, str(Path.cwd()))
+    return create(job, name, stem, weights.run, lambda run: pin_start(run, weights), now, directory)
 
 
 def create(
@@ -77,37 +84,45 @@ def resume(run: Run, assignments: Sequence[str] = (), *, now: bool = False, agre
             raise InputError(f"{key} cannot change on resuming.", remedy)
 
     run.require_own_trainer()
+    state = run.state()
     with lock.hold(run.folder, "There is nothing to resume.") as descriptor, editing(run):
         job = changed_job(run.job_values(), assignments, require_resumable)
-        state, step = run.written_state(), run.checkpoints.last_step()
+        step = run.checkpoints.last_step()
         total = job.train.steps or state.total_steps
         if total and (total < step or (total == step and state.status is Status.FINISHED)):
             raise InputError(
                 f"{run.name} has already trained for {step} steps.",
                 f"To go further: cockpit resume {run.name} train.steps={2 * step}",
             )
-        if not agreed:
-            require_same_inputs(run)
-        if not step and changed_files(run)["data"]:  # nothing has been learned from the old rows
+        require_same_inputs(run, last_checkpoint(run), agreed)
+        if not step and changes_since(run, inputs_of(run), ["data"]):  # nothing was learned from the old rows
             run.evaluation_file("judge").unlink(missing_ok=True)
             shutil.rmtree(run.folder / "data", ignore_errors=True)
         ticket = _ticket(run, job, place(job, store.gpus_in_use()), now)
         write_job(run, job)
+        run.state_before_eval_file.unlink(missing_ok=True)
+        state.notes.pop(UNFINISHED_EVAL, None)
         _spawn(run, State(step=step, total_steps=total, notes=state.notes), ticket, descriptor)
 
 
 def score_again(run: Run, now: bool = False) -> None:
     """Score the start and the last checkpoint on the held-out set, and train no further."""
     run.require_own_trainer()
+    state = run.state()
+    state.notes.pop(UNFINISHED_EVAL, None)
+    if state.status.is_live:
+        raise InputError(f"{run.name} is running.", "Pause it first.")
     with lock.hold(run.folder, "Pause it first.") as descriptor:
-        job, state = validate(Job, run.job_values()), run.written_state()
+        job = validate(Job, run.job_values())
         if not run.checkpoints.last_step():
             raise InputError(f"{run.name} has no checkpoint to score.")
         if job.eval.examples == 0:
             raise InputError(f"{run.name} holds nothing out (eval.examples = 0), so it cannot be scored.")
         ending = state.status if state.status in (Status.FINISHED, Status.STOPPED) else Status.PAUSED
+        ticket = _ticket(run, job, place(job, store.gpus_in_use()), now)
+        write_json(run.state_before_eval_file, asdict(state))  # it stands until the scores are in
         state = State(step=run.checkpoints.last_step(), total_steps=state.total_steps, notes=state.notes)
-        _spawn(run, state, _ticket(run, job, place(job, store.gpus_in_use()), now), descriptor, ending)
+        _spawn(run, state, ticket, descriptor, ending)
 
 
 def _ticket(run: Run, job: Job, gpus: list[Gpu], now: bool) -> queue.Ticket:

@@ -20,6 +20,16 @@ def is_held(folder: Path) -> bool:
     return False
 
 
+def is_open_in(folder: Path, pid: int) -> bool:
+    """A pid from another host or container, which shares the folder, means some other process here."""
+    import psutil  # not for the commands that only list runs
+
+    try:
+        return str((folder / "lock").resolve()) in {file.path for file in psutil.Process(pid).open_files()}
+    except psutil.Error:
+        return False
+
+
 @contextmanager
 def hold(folder: Path, remedy: str = "") -> Iterator[int]:
     """Yields the lock's descriptor. A child that inherits it keeps the lock after this block."""

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from cockpit.home import home
 from cockpit.runs import store
+from cockpit.runs.events import last_rescaling
 from cockpit.runs.summary import Summary, summarize
 from cockpit.text import counted, number
 
@@ -39,7 +40,7 @@ def _news(summary: Summary, since: float) -> str:
     if now and now != then:
         told.append(f"went from step {then['step'] if then else 0} to {now['step']}")
         then, name = then or next(metrics.read()), "reward" if "reward" in now else "loss"
-        if name in then and name in now:
+        if name in then and name in now and last_rescaling(summary.events, now["step"]) <= then["step"]:
             told.append(f"{name} {number(float(then[name]))} → {number(float(now[name]))}")
     if not state.status.is_live:
         told.append(f"{state.status}, held out {summary.scores}" if summary.result else state.status)

@@ -10,6 +10,7 @@ from cockpit.errors import InputError
 from cockpit.files import read_json, write_json
 from cockpit.runs.folder import Run
 from cockpit.runs.lock import in_turn
+from cockpit.runs.parent import must_wait
 from cockpit.runs.store import runs_folder
 
 CPU = f"cpu of {socket.gethostname()}"
@@ -71,6 +72,8 @@ def _advance(tickets: list[Ticket]) -> None:
         if not ticket.run.is_alive():
             tickets.remove(ticket)
             continue
+        if ticket.held is None and must_wait(ticket.run):
+            continue  # it keeps its place, and lets later runs pass meanwhile
         if ticket.held is None and len(free) >= ticket.count:
             ticket.held = free[: ticket.count]
         taken.update(ticket.held or free)  # what a run is waiting for, no later run gets

@@ -1,21 +1,26 @@
 """Changing a run's settings. They go into its job file, which its trainer reads before each step."""
 
+import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 
-from cockpit.errors import InputError
+from cockpit.errors import CockpitError, InputError
 from cockpit.files import write_atomically
 from cockpit.runs.folder import Run
 from cockpit.runs.lock import in_turn
-from cockpit.runs.state import Status
+from cockpit.runs.state import Phase, Status
 from cockpit.spec.job import Job
 from cockpit.spec.jobfile import as_toml
-from cockpit.spec.steering import STEERED, is_steered
+from cockpit.spec.steering import STEERED, is_steered, steered_values
 from cockpit.spec.table import validate
 from cockpit.spec.values import FIELDS, Values, parse_assignment, set_value
 
+_SECONDS_TO_WAIT = (3, 120)
 
-def steer(run: Run, assignments: Sequence[str]) -> None:
+
+def steer(run: Run, assignments: Sequence[str]) -> dict[str, float]:
+    """Returns the settings that this changes."""
+
     def require_steered(key: str) -> None:
         if not is_steered(key):
             raise InputError(
@@ -36,7 +41,48 @@ def steer(run: Run, assignments: Sequence[str]) -> None:
         if state.status is Status.FINISHED:
             further = f"cockpit resume {run.name} train.steps={2 * state.step} KEY=VALUE"
             raise InputError(f"{run.name} has finished.", f"To go further with other settings: {further}")
+        old, new = steered_values(run.job_values()), steered_values(job.as_values())
+        old.setdefault("train.steps", state.total_steps or 0)
         write_job(run, job)
+    return {key: value for key, value in new.items() if old.get(key) != value}
+
+
+def await_outcome(
+    run: Run, changes: dict[str, float], since: float, is_wanted: Callable[[], bool] = lambda: True
+) -> str:
+    """What the trainer did with `changes`, made at the time `since`. Waits for about three steps."""
+    asked, first = " ".join(f"{key}={value}" for key, value in changes.items()), run.state()
+    if not changes:
+        return f"{run.name} has those settings already."
+    if first.status.is_live and run.state_before_eval_file.exists():
+        return f"{run.name} is only being scored. It takes {asked} when you resume it."
+    least, most = _SECONDS_TO_WAIT
+    deadline = time.monotonic() + min(least + 3 * (first.seconds_per_step or 0), most)
+    while True:
+        state, settings = run.state(), steered_values(run.job_values())
+        recent = (e for e in run.events.read(first.step) if e["event"] == "change" and e["time"] >= since)
+        taken = {e["key"]: e["step"] for e in recent if changes.get(e["key"]) == e["new"]}
+        missing = [key for key in changes if key not in taken]
+        if not missing:
+            return f"{run.name} took {asked} at step {max(taken.values())}."
+        others = f" It took {', '.join(taken)}." if taken else ""
+        refused = [key for key in missing if settings.get(key) != changes[key]]
+        if refused and len(refused) == len(missing):
+            why = state.notes.get("beta", "") if "rl.beta" in refused else "It was set again meanwhile."
+            raise CockpitError(f"{run.name} did not take {', '.join(refused)}.{others}", why)
+        if state.status is Status.FINISHED or state.step > first.step + 1:
+            did = "finished" if state.status is Status.FINISHED else f"went on to step {state.step}"
+            raise CockpitError(
+                f"{run.name} {did} without taking {', '.join(missing)}.{others}",
+                "Resuming it would apply that.",
+            )
+        if not state.status.is_live:
+            return f"{run.name} takes {asked} from when you resume it: cockpit resume {run.name}"
+        is_training = state.phase is Phase.TRAINING
+        if state.status is not Status.RUNNING or time.monotonic() > deadline or not is_wanted():
+            doing = f"still in step {state.step + 1}" if is_training else state.phase or state.status
+            return f"{run.name} has not taken {asked} yet: it is {doing}. The change stands."
+        time.sleep(0.1)
 
 
 def changed_job(values: Values, assignments: Sequence[str], require_allowed: Callable[[str], None]) -> Job:

@@ -7,8 +7,10 @@ from cockpit.errors import CockpitError
 from cockpit.files import read_json
 from cockpit.runs import controls
 from cockpit.runs.controls import Request
+from cockpit.runs.earlier_results import earlier_results
 from cockpit.runs.events import Alert, alerts_in, caption
 from cockpit.runs.folder import Run
+from cockpit.runs.parent import awaited
 from cockpit.runs.records import Record
 from cockpit.runs.result import result_lines
 from cockpit.runs.stall import stall_of
@@ -31,6 +33,7 @@ class Summary:
     """Seen from outside, so also when the trainer is frozen."""
 
     is_script: bool = False
+    earlier_results: list[Record] = field(default_factory=list)
 
     @property
     def alerts(self) -> list[Alert]:
@@ -57,7 +60,11 @@ class Summary:
         if not self.result:
             return ""
         before, after = self.result["before"], self.result["after"]
-        return f"{before:.2f} → " + ("…" if after is None else f"{after:.2f}")
+        return f"{float(before):.2f} → " + ("…" if after is None else f"{float(after):.2f}")
+
+    @property
+    def earlier_lines(self) -> list[str]:
+        return [f"At step {r['step']}: {' '.join(result_lines(r['eval']))}" for r in self.earlier_results]
 
     def as_json(self) -> dict[str, Any]:
         state = self.state
@@ -81,6 +88,9 @@ class Summary:
             "changes": [event for event in self.changes if event["event"] == "change"],
             "notes": list(state.notes.values()),
             "eval": self.result,
+            "earlier_evals": [
+                {"step": r["step"], "time": r["time"]} | r["eval"] for r in self.earlier_results
+            ],
         }
 
 
@@ -92,9 +102,10 @@ def summarize(run: Run) -> Summary:
         created, state = run.header()["created"], run.state()
         requests = frozenset(controls.pending(run) if state.status.is_live else ())
         job, result, events = run.job_values(), read_json(run.result_file), list(run.events.read())
-        summary = Summary(
-            run, state, created, job, result, requests, events, stall_of(run, state), run.is_script()
-        )
+        if state.status is Status.QUEUED and (parent := awaited(run)):
+            state.activity = f"until {parent} has ended"
+        stall, earlier = stall_of(run, state), earlier_results(run, result)
+        summary = Summary(run, state, created, job, result, requests, events, stall, run.is_script(), earlier)
         _require_showable(summary)
         return summary
     except CockpitError as error:
@@ -106,7 +117,7 @@ def summarize(run: Run) -> Summary:
 def _require_showable(summary: Summary) -> None:
     """Raises here, for one run, whatever a damaged file would raise in a list of all."""
     state = summary.state
-    words = [state.activity, summary.job.get("model", ""), *state.notes.values()]
+    words = [state.activity, summary.job.get("model", ""), *state.notes.values(), *summary.earlier_lines]
     words += [*map(caption, summary.changes), *(result_lines(summary.result) if summary.result else [])]
     words += [word for alert in summary.alerts for word in (alert.kind, alert.message, *alert.remedy)]
     "".join(words + [word for word in (state.cause, state.remedy) if word is not None])

@@ -1,46 +1,39 @@
 """A run's process until it has its devices, when it becomes the trainer. It is small, as many may wait."""
 
 import os
-import signal
 import sys
 import time
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from cockpit.errors import CockpitError
 from cockpit.runs import controls, queue
 from cockpit.runs.folder import Run
+from cockpit.runs.parent import take_final_weights
+from cockpit.runs.signals import defer_signals, pause_on_signals
 from cockpit.runs.state import Status
-
-_NICENESS = 10
 
 
 def main() -> None:
     run = Run(Path(sys.argv[1]))
     state = replace(run.written_state(), pid=os.getpid())
-    signal.signal(signal.SIGTERM, lambda *_: controls.leave(run, controls.Request.PAUSE))
+    pause_on_signals(run)
     run.write_state(state)
     try:
         while not (ending := controls.requested_end(controls.pending(run))):
-            if devices := queue.granted(run):
+            if take_final_weights(run) and (devices := queue.granted(run)):
                 gpus = [device for device in devices if device != queue.CPU]
                 run.write_state(replace(state, status=Status.STARTING, gpus=gpus))
-                if not gpus:
-                    _give_way()
+                if not gpus and sys.platform == "linux":
+                    # Its threads then never push in before the app, but keep a full share of the CPU.
+                    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                defer_signals()
                 trainer = [sys.executable, "-P", "-u", "-m", "cockpit.training", *sys.argv[1:]]
                 os.execve(sys.executable, trainer, os.environ | {"CUDA_VISIBLE_DEVICES": "".join(gpus[:1])})
             time.sleep(1)
         run.write_state(replace(state, status=ending))
     except CockpitError as error:
         run.write_state(replace(state, status=Status.FAILED, cause=error.cause, remedy=error.remedy))
-
-
-def _give_way() -> None:
-    """A trainer on the CPU fills every core, and keys would lag behind it."""
-    os.nice(_NICENESS)
-    with suppress(OSError):  # where Linux shares the CPU out by session, only this counts
-        Path("/proc/self/autogroup").write_text(str(_NICENESS))
 
 
 if __name__ == "__main__":

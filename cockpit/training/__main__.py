@@ -1,5 +1,6 @@
 """The trainer process: `python -m cockpit.training RUN_FOLDER LOCK_DESCRIPTOR [STATUS]`."""
 
+import faulthandler
 import os
 import sys
 import traceback
@@ -7,6 +8,8 @@ from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
 
+from cockpit.children import exit_process
+from cockpit.data.user_imports import frozen
 from cockpit.diagnosis.rules import not_finite
 from cockpit.envs.opening import open_world
 from cockpit.errors import NotFinite, Paused
@@ -18,11 +21,11 @@ from cockpit.runs import controls
 from cockpit.runs.controls import requested_end
 from cockpit.runs.events import Alert
 from cockpit.runs.folder import Run
-from cockpit.runs.inputs import remember_inputs
 from cockpit.runs.state import Phase, Status
 from cockpit.runs.weights import pin_revision, start_of
 from cockpit.spec.job import Job
 from cockpit.spec.table import validate
+from cockpit.training.input_tracker import InputTracker
 from cockpit.training.leader import call_team, follower_failure
 from cockpit.training.reporter import Reporter
 from cockpit.training.requests import watch_requests
@@ -32,15 +35,18 @@ from cockpit.training.watchman import Watchman
 def train(reporter: Reporter, watchman: Watchman, only_scores: Status | None) -> Status:
     run = reporter.run
     job, start = validate(Job, run.job_values(), run.job_file), start_of(run)
-    if not only_scores:
-        remember_inputs(run, job)
     if job.hub and not only_scores:
         check_push(job.hub.repo)
     reporter.enter(Phase.DOWNLOADING, job.model)
     base = fetch(start, reporter.progress)
     if not Path(start.base).is_absolute():
         pin_revision(run, base.name)
+    reporter.enter(Phase.LOADING, "(checking its files)")
+    tracker = InputTracker(reporter, job, only_scores is not None)
+    if not only_scores:
+        tracker.record()
     with ExitStack() as stack:
+        stack.enter_context(frozen(tracker.imported, run.folder / ".code"))
         world = None
         if job.env:
             reporter.enter(Phase.LOADING, "the environment", 0.0)
@@ -56,7 +62,7 @@ def train(reporter: Reporter, watchman: Watchman, only_scores: Status | None) ->
                 import_module("unsloth")  # before transformers, which it patches
             from cockpit.training.session import Session
 
-        session = Session(reporter, watchman, job, base, world)
+        session = Session(reporter, watchman, tracker, job, base, world)
         return session.score_again(only_scores) if only_scores else session.run()
 
 
@@ -69,6 +75,7 @@ def conduct(reporter: Reporter, only_scores: Status | None = None) -> None:
     try:
         with watchman.on_duty():
             reporter.end(train(reporter, watchman, only_scores))
+        run.state_before_eval_file.unlink(missing_ok=True)
     except NotFinite as breakdown:
         alert, step = not_finite.alert(watchman.seen, breakdown.cause), run.checkpoints.last_step()
         watchman.tell(alert, max(reporter.state.step, step + 1))  # past the checkpoint, so resuming clears it
@@ -83,8 +90,10 @@ def conduct(reporter: Reporter, only_scores: Status | None = None) -> None:
     except Exception as error:
         reporter.log(traceback.format_exc())
         failure = explain(error, "Use train.gradient_checkpointing, qlora, or a lower train.max_length.")
-        reporter.end(Status.FAILED, follower_failure(reporter) or failure.cause, failure.remedy)
-        watchman.post(Alert("failed", str(reporter.state.error)), reporter.state.step)
+        # A shutdown signals a reward's workers too, and the step that fails of that is no fault of the job.
+        status = Status.PAUSED if controls.Request.PAUSE in controls.pending(run) else Status.FAILED
+        reporter.end(status, follower_failure(reporter) or failure.cause, failure.remedy)
+        watchman.post(Alert(status, str(reporter.state.error)), reporter.state.step)
 
 
 def main() -> None:
@@ -92,14 +101,17 @@ def main() -> None:
     lock = os.fdopen(int(sys.argv[2]), "ab")
     os.set_inheritable(lock.fileno(), False)
     os.register_at_fork(after_in_child=lock.close)
+    faulthandler.enable()  # into the log, where whoever finds the run dead looks for the cause
+    os.register_at_fork(after_in_child=faulthandler.disable)
     reporter = Reporter(Run(Path(sys.argv[1])))
+    # For trl.report_to, whose files would go among the checkpoint drafts and be deleted with them.
+    os.environ.setdefault("TENSORBOARD_LOGGING_DIR", str(reporter.run.folder / "tensorboard"))
     watch_requests(reporter)
     try:
         conduct(reporter, *map(Status, sys.argv[3:]))
     except Exception:  # such as the run's folder having gone
         reporter.log(traceback.format_exc())
-    # Threads left by the user's code must not hold the device.
-    os._exit(int(reporter.state.status is Status.FAILED))
+    exit_process(int(reporter.state.status is Status.FAILED))
 
 
 if __name__ == "__main__":

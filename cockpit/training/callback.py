@@ -49,11 +49,13 @@ class RunCallback(TrainerCallback):
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._step_began = time.monotonic()
-        has_changed = self.steering.apply(state.global_step + 1)
-        if has_changed:
+        changed = self.steering.apply(state.global_step + 1)
+        if changed:
             self.evaluator.forget_end()
-        if has_changed or not self._durations:
-            self.watchman.seen.follow(self.job.as_values())
+        if any(key.startswith("rewards.") for key in changed):
+            self.watchman.seen.start_anew()  # a higher weight must not pass for a gain in reward
+        if changed or not self._durations:
+            self.watchman.seen.job = self.job.as_values()
 
     def on_pre_optimizer_step(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self.weights_are_sound = False
@@ -67,7 +69,8 @@ class RunCallback(TrainerCallback):
             record_episodes(run, step, self.course.episodes)
             held_out = {} if breakdown else self.evaluator.during(step)
         finally:
-            self._record(step, logs | held_out | {"peak_memory_gib": peak_memory() / 2**30})
+            logs |= held_out
+            self._record(step, logs | {"peak_memory_gib": peak_memory() / 2**30})
         if breakdown:
             raise NotFinite(breakdown)
         requests = controls.pending(run)

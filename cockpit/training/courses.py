@@ -1,16 +1,16 @@
 """What the leader draws each step from, and scores the model on: episodes of a task, or rows."""
 
-from functools import cached_property
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any, Protocol
 
 from cockpit.data.row_set import RowSet
 from cockpit.data.rows import conversation
-from cockpit.models.examples import Encoder, Example
+from cockpit.models.examples import Encoder
 from cockpit.models.masking import Tokens
 from cockpit.rollouts.advantages import batch_metrics
 from cockpit.rollouts.episode import Episode, Turn
 from cockpit.rollouts.task import Progress, Task
+from cockpit.runs.episodes import IN_THE_DATA
 from cockpit.spec.job import Job
 
 if TYPE_CHECKING:
@@ -62,6 +62,8 @@ class RowCourse:
         self._job, self._size, self._rows, self._encoder = job, job.train.batch_size, rows, encoder
         self.total_steps, self.notes = job.steps_for(len(rows)), rows.notes
         self.episodes: list[Episode] = []
+        # At once, so that every score sees the images as they were when this trainer started.
+        self._held_out = [encoder.encode(row) for row in rows.held_out()]
 
     def draw(self, trainer: "Stepping", step: int) -> tuple[list[Any], dict[str, float]]:
         examples = [self._encoder.encode(row) for row in self._rows.for_step(step, self._size)]
@@ -87,13 +89,9 @@ class RowCourse:
                 turn.messages = (
                     whole if "prompt" in row else list(takewhile(lambda m: m["role"] != "assistant", whole))
                 )
-            extra = {"in the data": self._encoder.spans(example)[0]}
+            extra = {IN_THE_DATA: self._encoder.spans(example)[0]}
             episodes.append(Episode(len(episodes), example.subject, [turn], extra=extra))
         return episodes
-
-    @cached_property
-    def _held_out(self) -> list[Example]:
-        return [self._encoder.encode(row) for row in self._rows.held_out()]
 
     def trivial(
         self, trainer: "Stepping", after: list[Episode], progress: Progress

@@ -1,6 +1,7 @@
 """Scoring the held-out set before, during and after training."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 from statistics import fmean
 from typing import Any
@@ -27,7 +28,8 @@ _SCORES_PER_RUN, _FEWEST_STEPS_BETWEEN = 5, 5
 
 
 class Evaluator:
-    def __init__(self, reporter: Reporter, job: Job, trainer: Stepping) -> None:
+    def __init__(self, reporter: Reporter, job: Job, trainer: Stepping, inputs_version: str | None) -> None:
+        self._inputs_version = inputs_version
         self._reporter, self._run, self._job, self._trainer = reporter, reporter.run, job, trainer
         self._score = ALGORITHMS[job.algorithm].score
         self._latest: tuple[int | None, list[Episode]] = None, []
@@ -39,15 +41,12 @@ class Evaluator:
 
         No checkpoint has been loaded yet, so the model is still the one that the run started from.
         """
-        judge, judge_file = self._judge, self._run.evaluation_file("judge")
-        if read_json(judge_file) == judge:
+        judge_file = self._run.evaluation_file("judge")
+        if read_json(judge_file) == self._judge:
             return
         if judge_file.exists():
-            self._reporter.note("judge", "The reward code or server changed, so the start was scored again.")
-        self._reporter.enter(Phase.EVALUATING, "before training", 0.0)
-        write_json(self._run.evaluation_file("before"), _records(self._at(0, self._reporter.progress)))
-        write_json(judge_file, judge)
-        self.forget_end()
+            self._reporter.note("judge", "What does the scoring has changed, so the start was scored again.")
+        self._store(self._start_scores())
 
     def during(self, step: int) -> dict[str, float]:
         if not self._every or step % self._every:
@@ -77,24 +76,39 @@ class Evaluator:
         return merit is not None and (merit[0] not in best or merit[1] > best[merit[0]][0])
 
     def score_end(self) -> None:
+        self._store(self._end_scores())
+
+    def score_both(self, restore_checkpoint: Callable[[], None]) -> None:
+        """Nothing is written until both ends are scored, so a failure leaves the earlier result whole."""
+        start = self._start_scores()
+        restore_checkpoint()
+        self._store(start | self._end_scores())
+
+    def forget_end(self) -> None:
+        self._store({})
+
+    def _start_scores(self) -> dict[str, Any]:
+        self._reporter.enter(Phase.EVALUATING, "before training", 0.0)
+        return {"before": _records(self._at(0, self._reporter.progress)), "judge": self._judge}
+
+    def _end_scores(self) -> dict[str, Any]:
         step, course = self._trainer.state.global_step, self._trainer.course
         self._reporter.enter(Phase.EVALUATING, "after training", 0.0)
         episodes = self._at(step, self._reporter.progress)
-        write_json(self._run.evaluation_file("after"), _records(episodes))
         self.sample(step)
-        if episodes:
-            trivial = course.trivial(self._trainer, episodes, self._reporter.progress)
-            write_json(
-                self._run.evaluation_file("trivial"), {name: _records(e) for name, e in trivial.items()}
-            )
-            if self._every:
-                self._run.checkpoints.amend(step, merit=self._held_out_merit(_mean(episodes)))
-        self._write_result()
+        trivial = course.trivial(self._trainer, episodes, self._reporter.progress) if episodes else {}
+        if episodes and self._every:
+            self._run.checkpoints.amend(step, merit=self._held_out_merit(_mean(episodes)))
+        return {"after": _records(episodes), "trivial": {name: _records(e) for name, e in trivial.items()}}
 
-    def forget_end(self) -> None:
-        for moment in ("after", "trivial"):
-            self._run.evaluation_file(moment).unlink(missing_ok=True)
-        self._write_result()
+    def _store(self, scores: dict[str, Any]) -> None:
+        """By moment. Any earlier scores of the end go."""
+        with self._reporter.lock:  # a request to pause must not end the process half-way through
+            for moment in ("after", "trivial"):
+                self._run.evaluation_file(moment).unlink(missing_ok=True)
+            for moment, records in scores.items():
+                write_json(self._run.evaluation_file(moment), records)
+            self._write_result()
 
     def _at(self, step: int, progress: Progress | None = None) -> list[Episode]:
         """The last step may have been scored in passing."""
@@ -145,7 +159,7 @@ class Evaluator:
     def _judge(self) -> str:
         env = self._job.env
         code = [file.read_bytes().hex() for file in code_files(self._job)]
-        return f"{digest(code, env and env.url):x}"
+        return f"{digest(code, env and env.url, *filter(None, [self._inputs_version])):x}"
 
 
 def _mean(episodes: list[Episode]) -> float | None:

@@ -1,6 +1,7 @@
 """A process that helps a run's trainer: `python -m cockpit.training.follower RUN_FOLDER RANK`."""
 
 import os
+import signal
 import sys
 import traceback
 from pathlib import Path
@@ -11,6 +12,7 @@ from cockpit.models.download import fetch
 from cockpit.models.failures import explain
 from cockpit.runs.folder import Run
 from cockpit.runs.followers import meeting_folder
+from cockpit.runs.signals import PAUSING
 from cockpit.runs.weights import start_of
 from cockpit.spec.job import Job
 from cockpit.spec.table import validate
@@ -18,6 +20,7 @@ from cockpit.spec.table import validate
 
 def follow(run: Run, rank: int, meeting: Path) -> None:
     job = validate(Job, run.job_values())
+    job.trl.pop("report_to", None)  # only the leader has metrics
     base = fetch(start_of(run), lambda _: None)
     with importing():
         from cockpit.training.assembly import assemble, load_chat
@@ -35,7 +38,8 @@ def follow(run: Run, rank: int, meeting: Path) -> None:
 def main() -> None:
     run, rank = Run(Path(sys.argv[1])), int(sys.argv[2])
     meeting = meeting_folder(run)
-
+    for number in PAUSING:  # the leader needs this process for its last checkpoint
+        signal.signal(number, signal.SIG_IGN)
     end_with_owner()
     try:
         follow(run, rank, meeting)

@@ -1,13 +1,13 @@
 """Obeying pause and stop outside the training loop, where there is no progress to save first."""
 
-import os
-import signal
 import threading
 import time
 
+from cockpit.children import exit_process
 from cockpit.errors import Paused
 from cockpit.runs import controls
-from cockpit.runs.controls import Request, requested_end
+from cockpit.runs.controls import requested_end
+from cockpit.runs.signals import pause_on_signals
 from cockpit.runs.state import Phase
 from cockpit.training.reporter import Reporter
 
@@ -15,7 +15,7 @@ _NOTHING_TO_LOSE = (None, Phase.DOWNLOADING, Phase.LOADING, Phase.EVALUATING)
 
 
 def watch_requests(reporter: Reporter) -> None:
-    signal.signal(signal.SIGTERM, lambda *_: controls.leave(reporter.run, Request.PAUSE))
+    pause_on_signals(reporter.run)
     threading.Thread(target=_watch, args=[reporter], daemon=True).start()
 
 
@@ -38,4 +38,4 @@ def _watch(reporter: Reporter) -> None:
             idle = reporter.state.status.is_live and reporter.state.phase in _NOTHING_TO_LOSE
             if idle and (status := requested_end(controls.pending(reporter.run))):
                 reporter.end(status)
-                os._exit(0)
+                exit_process(0)

@@ -16,6 +16,7 @@ from cockpit.envs.world import World
 from cockpit.errors import NotFinite
 from cockpit.files import link_folder, read_json, write_json
 from cockpit.models.precision import device
+from cockpit.runs.earlier_results import keep_final_checkpoint, keep_result
 from cockpit.runs.followers import meeting_folder
 from cockpit.runs.state import Phase, Status
 from cockpit.runs.weights import TRAINING_STATE, start_of
@@ -23,6 +24,7 @@ from cockpit.spec.job import Job
 from cockpit.training.assembly import assemble, load_chat
 from cockpit.training.callback import RunCallback
 from cockpit.training.evaluation import Evaluator
+from cockpit.training.input_tracker import InputTracker
 from cockpit.training.outlets import Outlets
 from cockpit.training.reporter import Reporter
 from cockpit.training.steering import Steering
@@ -35,9 +37,15 @@ _LIBRARIES = ("training-cockpit", "torch", "transformers", "trl", "peft", "accel
 
 class Session:
     def __init__(
-        self, reporter: Reporter, watchman: Watchman, job: Job, base: Path, world: World | None
+        self,
+        reporter: Reporter,
+        watchman: Watchman,
+        tracker: InputTracker,
+        job: Job,
+        base: Path,
+        world: World | None,
     ) -> None:
-        self._watchman = watchman
+        self._watchman, self._tracker = watchman, tracker
         self._reporter, self._run, self._job = reporter, reporter.run, job
         reporter.enter(Phase.LOADING, "the data", 0.4)
         self._chat = load_chat(job, start_of(self._run), base)
@@ -61,15 +69,18 @@ class Session:
             reporter.note,
         )
         self._trainer.course = course
-        self._evaluator = Evaluator(reporter, job, self._trainer)
+        self._evaluator = Evaluator(reporter, job, self._trainer, tracker.version)
         self._outlets = Outlets(job, reporter, self._run.checkpoints.last_step() + 1)
         self._record_versions()
 
     def run(self) -> Status:
         run = self._run
         step = run.checkpoints.last_step()
+        self._tracker.record()
+        keep_result(run)
         self._evaluator.score_start()
         if step < self._course.total_steps:
+            keep_final_checkpoint(run)
             status = self._train(step)
         else:
             self._restore()
@@ -85,10 +96,9 @@ class Session:
         return status
 
     def score_again(self, ending: Status) -> Status:
-        self._run.evaluation_file("judge").unlink(missing_ok=True)
-        self._evaluator.score_start()
-        self._restore()
-        self._evaluator.score_end()
+        keep_result(self._run)
+        self._evaluator.score_both(self._restore)
+        self._tracker.record()
         self._trainer.team.announce(None)
         return ending
 
@@ -115,7 +125,9 @@ class Session:
             self._outlets,
             self._checkpoint,
         )
-        self._trainer.add_callback(callback)
+        self._watchman.recall()
+        # First, so that the loggers of trl.report_to get the held-out scores that it adds.
+        self._trainer.callback_handler.callbacks.insert(0, callback)
         reporter.enter(Phase.TRAINING, progress=step / self._course.total_steps)
         try:
             self._trainer.command("train", run.checkpoints.complete().get(step))
@@ -136,12 +148,14 @@ class Session:
     def _checkpoint(self, **details: Any) -> None:
         step, checkpoints = self._trainer.state.global_step, self._run.checkpoints
         self._reporter.enter(Phase.SAVING, f"checkpoint {step}")
+        self._tracker.record()
+        inputs = self._tracker.current().as_json()
         self._run.sync()  # a checkpoint must not outlive the record of the steps before it
         shutil.rmtree(checkpoints.drafts, ignore_errors=True)
         try:
             self._trainer.write_checkpoint()
             self._chat.save(checkpoints.drafts / f"checkpoint-{step}")
-            checkpoints.publish(step, self._job.train.keep_checkpoints, **details)
+            checkpoints.publish(step, self._job.train.keep_checkpoints, inputs=inputs, **details)
         except Exception as error:
             if shutil.disk_usage(self._run.folder).free < 2**20:  # torch does not say so
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from error

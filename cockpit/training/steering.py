@@ -22,12 +22,12 @@ class Steering:
             self._text, self._wanted = text, self._wanted | steered_values(self._run.job_values())
         return self._wanted
 
-    def apply(self, step: int) -> bool:
-        """Just before `step`. Returns whether anything has changed."""
+    def apply(self, step: int) -> list[str]:
+        """Just before `step`. Returns the keys that have changed."""
         wanted = self.wanted()
         if wanted.get("rl.beta") and not self._applied["rl.beta"] and not self._has_reference():
-            steer(self._run, ["rl.beta=0.0"])
             self._reporter.note("beta", "The KL weight stays 0: a copy of the starting model does not fit.")
+            steer(self._run, ["rl.beta=0.0"])
             wanted = self.wanted()
         if wanted != self._applied:
             self._trainer.team.together("steer", wanted)
@@ -44,7 +44,7 @@ class Steering:
                 "was scored; the held-out result uses the new weights at both ends.",
             )
         self._applied = self.in_effect = wanted
-        return bool(changed)
+        return changed
 
     def _has_reference(self) -> bool:
         return self._trainer.team.together("make reference")

@@ -148,7 +148,8 @@ class Stepping(Trainer):
         )
         for name in dict.fromkeys(name for _, metrics, _ in passes for name in metrics):
             seen = [(metrics[name], weight) for _, metrics, weight in passes if name in metrics]
-            self._step_metrics[name] = sum(v * w for v, w in seen) / (sum(w for _, w in seen) or 1)
+            if total := sum(weight for _, weight in seen):  # a mean over no tokens is not 0
+                self._step_metrics[name] = sum(value * weight for value, weight in seen) / total
         return sum(loss for loss, _, _ in passes)
 
     def collate(self, sequences: Sequence[Tokens]) -> dict[str, torch.Tensor]:

@@ -32,12 +32,20 @@ _PLACES = {
 class Watchman:
     def __init__(self, reporter: Reporter) -> None:
         self._reporter, run = reporter, reporter.run
-        step = run.checkpoints.last_step()
         self.seen, self.meter = Seen(run, run.job_values()), Meter(reporter.state.gpus)
-        for record in takewhile(lambda record: record["step"] <= step, run.metrics.read()):
-            self.seen.add(record)
         self._quiet_steps = {a.kind: 0 for a in events.alerts_in(list(run.events.read())) if a.active}
         """Of each standing alert: for how many steps its fault has not shown."""
+
+    def recall(self) -> None:
+        """The steps up to the checkpoint, as far as they were scored like those to come."""
+        run = self._reporter.run
+        step, rescaled = run.checkpoints.last_step(), events.rescaling_steps(run.events.read())
+        for record in takewhile(lambda record: record["step"] <= step, run.metrics.read()):
+            if record["step"] in rescaled:
+                self.seen.start_anew()
+            self.seen.add(record)
+        if step + 1 in rescaled:
+            self.seen.start_anew()
 
     def observe(self, record: Record) -> None:
         self.seen.add(record)

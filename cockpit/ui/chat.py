@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from textual import work
@@ -15,8 +16,10 @@ from textual.widgets import Input, Label, Static
 from cockpit.data.rows import text_of
 from cockpit.errors import CockpitError
 from cockpit.inference.client import Chat, Reply
+from cockpit.runs.inputs import InputsChanged
 from cockpit.runs.weights import find_weights
 from cockpit.ui.clipboard import copy
+from cockpit.ui.dialogs import Confirm
 from cockpit.ui.keys import scoped
 from cockpit.ui.models import model_picker
 from cockpit.ui.pane import MUTED, OpenChat, Pane, showing_errors, styled
@@ -181,10 +184,15 @@ class ChatPane(Pane):
             self._loaded()
 
     @work(thread=True)
-    def _load(self, chat: Chat) -> None:
+    def _load(self, chat: Chat, agreed: bool = False) -> None:
+        def status(text: str) -> None:
+            self.post_message(Heard(chat, lambda: self._set_status(text)))
+
         try:
-            chat.wait_until_ready(lambda text: self.post_message(Heard(chat, lambda: self._set_status(text))))
+            chat.wait_until_ready(status, agreed)
             self.post_message(Heard(chat, self._loaded))
+        except InputsChanged as changed:
+            self.post_message(Heard(chat, partial(self._confirm, chat, changed.cause)))
         except CockpitError as error:
             self._report(chat, error)
 
@@ -202,6 +210,16 @@ class ChatPane(Pane):
         except CockpitError as error:
             self._report(chat, error)
 
+    def _confirm(self, chat: Chat, change: str) -> None:
+        def answered(yes: bool | None) -> None:
+            if yes:
+                self._load(chat, agreed=True)
+            else:
+                self.close()
+                self._set_status("not loaded, as its base model has changed", "$warning")
+
+        self.app.push_screen(Confirm("Chat", f"{change} Go on?"), answered)
+
     def _report(self, chat: Chat, error: CockpitError) -> None:
         def failed() -> None:
             self._is_answering = False
@@ -217,6 +235,7 @@ class ChatPane(Pane):
         )
         self.query_one("#system", Input).cursor_position = 0
         self._set_status("ready")
+        self.query_one("#transcript").mount_all(Static(styled((n, "$warning"))) for n in self._chat.notes)
         self._send_waiting()
 
     def _send_waiting(self) -> None:

@@ -1,5 +1,6 @@
 """Exporting from the app: a few questions, then a line of progress while the work goes on."""
 
+import asyncio
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,11 +13,12 @@ from cockpit.errors import CockpitError, InputError
 from cockpit.export.client import Export
 from cockpit.export.order import Form, Order, check_form, check_target, trained_weights
 from cockpit.runs.folder import Run
-from cockpit.ui.dialogs import Ask, Notice, Pick
+from cockpit.runs.inputs import InputsChanged, check_weights
+from cockpit.ui.dialogs import Ask, Confirm, Notice, Pick
 from cockpit.ui.pane import DeviceNeeded, showing_errors, styled
 
 _FORMS = {
-    Form.MERGED: "the whole model in 16 bits, for transformers",
+    Form.MERGED: "the whole model, for transformers",
     Form.ADAPTER: "the adapter alone, for peft",
     Form.GGUF: "one file, for llama.cpp and Ollama",
 }
@@ -68,7 +70,13 @@ class Exporter(Static):
             self._export.close()
 
     async def _order(self, run: Run) -> Order | None:
-        ask, has_adapter = self.app.push_screen_wait, trained_weights(run.name).adapter is not None
+        ask, weights = self.app.push_screen_wait, trained_weights(run.name)
+        try:
+            await asyncio.to_thread(check_weights, weights, agreed=False)
+        except InputsChanged as changed:
+            if not await ask(Confirm("Export", f"{changed.cause} Go on?")):
+                return None
+        has_adapter = weights.adapter is not None
         forms = [(str(form), about) for form, about in _FORMS.items() if has_adapter or form != Form.ADAPTER]
         if (form := await ask(Pick(f"Export {run.name} as", forms))) is None:
             return None
@@ -76,7 +84,7 @@ class Exporter(Static):
         folder = await ask(Ask("Export to", f"{run.name}-{form}", "A new or empty folder.", _target))
         if folder is None:
             return None
-        order = Order(run.name, Form(form), _target(folder))
+        order = Order(run.name, Form(form), _target(folder), agreed=True)
         hint = "USER/NAME of a private repository. Leave it empty to push nothing."
         repo = await ask(Ask("Push to the Hub", "", hint, lambda r: replace(order, repo=r or None).check()))
         return None if repo is None else replace(order, repo=repo or None)

@@ -1,5 +1,6 @@
 """Actions on a run that both the Monitor and the list of runs offer."""
 
+import asyncio
 from collections.abc import Sequence
 
 from textual.widget import Widget
@@ -38,7 +39,7 @@ def stop(pane: Widget, summary: Summary) -> None:
 def resume(pane: Widget, summary: Summary, assignments: Sequence[str] = ()) -> None:
     """A finished run is extended instead."""
     from cockpit.runs import launch  # with the job schema, which the first frame does not need
-    from cockpit.runs.inputs import InputsChanged, require_same_inputs
+    from cockpit.runs.inputs import InputsChanged, last_checkpoint, require_same_inputs
 
     run, step = summary.run, summary.state.step
 
@@ -57,10 +58,13 @@ def resume(pane: Widget, summary: Summary, assignments: Sequence[str] = ()) -> N
             with showing_errors(pane):
                 start()
 
-    with showing_errors(pane):
-        try:
-            require_same_inputs(run)
-        except InputsChanged as changed:
-            pane.app.push_screen(Confirm("Resume", f"{changed.cause} Go on?"), go_on)
-        else:
-            go_on(True)
+    async def check() -> None:
+        with showing_errors(pane):
+            try:  # on a thread, as a large model that was touched is read whole
+                await asyncio.to_thread(require_same_inputs, run, last_checkpoint(run))
+            except InputsChanged as changed:
+                pane.app.push_screen(Confirm("Resume", f"{changed.cause} Go on?"), go_on)
+            else:
+                go_on(True)
+
+    pane.run_worker(check(), group="resuming", exclusive=True)

@@ -6,6 +6,7 @@ import torch
 from peft import PeftModel
 from safetensors.torch import load_file
 from support.tiny import build_tiny_model, random_model
+from support.trainer import train_here
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from cockpit.errors import CockpitError, InputError
@@ -72,16 +73,36 @@ def test_qlora_is_merged_into_the_values_that_it_was_trained_against(tmp_path, m
     assert "quantization_config" not in read_json(OUT / "config.json")
 
 
-def test_an_update_that_bf16_would_round_away_survives(tmp_path, make_run, export):
+@pytest.mark.parametrize(
+    ("tuning", "size", "dtype"),
+    [("lora", 0.01, torch.float16), ("lora", 2e-5, torch.float32), ("full", 2e-6, torch.float32)],
+)
+def test_the_format_is_the_smallest_that_keeps_the_change(tmp_path, make_run, export, tuning, size, dtype):
+    def logprobs(model):
+        return model.float()(torch.arange(7, 40)[None]).logits.log_softmax(-1).detach()
+
     base = build_tiny_model(tmp_path / "base")
-    random_model().bfloat16().save_pretrained(base)
-    run = make_run(base, size=0.0004)
-    export("made", "merged")
-    tuned = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(base).float(), run.model_folder)
-    key = "model.layers.0.mlp.up_proj.weight"
-    start, exact = load_file(base / "model.safetensors")[key], tuned.merge_and_unload().state_dict()[key]
-    assert torch.equal(load_file(OUT / "model.safetensors")[key], exact.half())
-    assert (exact.bfloat16() == start).float().mean() > 0.7 > 0.5 > (exact.half() == start).float().mean()
+    random_model().bfloat16().float().save_pretrained(base)
+    run, load = make_run(base, tuning, size=size), AutoModelForCausalLM.from_pretrained
+    told = export("made", "merged")
+    tuned = (
+        load(run.model_folder)
+        if tuning == "full"
+        else PeftModel.from_pretrained(load(base), run.model_folder)
+    )
+    change = logprobs(tuned) - logprobs(load(base))
+    assert (logprobs(load(OUT)) - logprobs(tuned)).norm() < 0.05 * change.norm()
+    assert dtypes() == {dtype}
+    assert ("In fp16, 3 of 3 answers were the run's, and" in told) == (dtype is torch.float32)
+
+
+def test_a_run_on_plain_text_is_exported(tiny, export):
+    Path("rows.jsonl").write_text("".join(f'{{"text": "{n} lines of a story"}}\n' for n in range(20)))
+    for samples in (0, 2):
+        run = train_here(
+            "sft", f"model={tiny}", "data.source=rows.jsonl", "train.steps=1", f"eval.samples={samples}"
+        )
+        assert f"answer to {samples or 4} of {samples or 4}" in export(run.name, "adapter", run.name)
 
 
 def test_a_model_that_overflows_fp16_is_exported_in_bf16(tmp_path, make_run, export):

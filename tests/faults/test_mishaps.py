@@ -16,7 +16,9 @@ from support.screen import opened, see
 from support.shell import cockpit, column, command, show, wait_for, write_job
 from support.trainer import during_steps, resume_here, train_here
 
-from cockpit.runs import controls, lock, queue, store
+from cockpit.cli.follow import follow
+from cockpit.errors import CockpitError
+from cockpit.runs import controls, launch, lock, queue, store
 from cockpit.runs.state import State
 from cockpit.runs.steering import steer
 from cockpit.runs.summary import summarize
@@ -68,17 +70,39 @@ def test_a_reused_pid_is_never_signalled():
         stranger.kill()
 
 
-def test_sigterm_saves_and_exits_and_a_frozen_trainer_shows_as_stalled(tiny, tmp_path):
+def test_a_pid_from_another_host_is_never_signalled():
+    with subprocess.Popen(["sleep", "60"], start_new_session=True) as stranger:
+        run = stored_run("one", status="running", pid=stranger.pid)
+        with lock.hold(run.folder):  # as a trainer elsewhere holds it, through a shared file system
+            assert "nothing was killed" in cockpit("stop", "one", "--force", status=2).stderr
+        assert stranger.poll() is None
+        stranger.kill()
+
+
+def test_an_eval_that_is_cancelled_or_killed_leaves_the_run_finished(unbroken, busy_cpu):
+    for end in (lambda run: controls.send(run, controls.Request.PAUSE), controls.kill):
+        launch.score_again(unbroken)
+        wait_for(lambda: unbroken.state().pid)
+        end(unbroken)
+        wait_for(lambda: not unbroken.is_alive())
+        assert (unbroken.state().status, unbroken.state().error) == ("finished", None)
+        with pytest.raises(CockpitError, match="The last evaluation did not finish"):
+            follow(unbroken)
+
+
+def test_sigterm_and_sighup_save_and_exit_and_a_frozen_trainer_shows_as_stalled(tiny, tmp_path):
     Path("gate").write_text("4")
     run = store.find_run(cockpit("train", write_job(tmp_path, tiny), "--detach").stdout.strip())
     wait_for(lambda: run.state().step == 3 or not run.is_alive())
     pid = run.state().pid
+    assert (os.sched_getscheduler(pid), psutil.Process(pid).nice()) == (os.SCHED_BATCH, os.nice(0))
     os.kill(pid, signal.SIGSTOP)
     os.utime(run.state_file, (0, 0))
     assert "while training" in show(run.name)["alerts"][0]["message"]
     os.utime(run.state_file)
     os.kill(pid, signal.SIGCONT)
     os.kill(pid, signal.SIGTERM)
+    os.kill(pid, signal.SIGHUP)
     wait_for(lambda: controls.pending(run))
     Path("gate").unlink()
     wait_for(lambda: not run.is_alive())

@@ -2,6 +2,7 @@
 
 import math
 import os
+from pathlib import Path
 
 from cockpit.evaluation.comparison import compare
 from cockpit.files import write_json
@@ -17,6 +18,12 @@ train = { batch_size = 2, learning_rate = 1e-5 }
 rl = { generations = 2, temperature = 0.9 }
 env = { use = "workflow", curriculum = [{ tasks = ["easy"] }, { tasks = ["hard"] }] }
 """
+
+
+def write_files(texts):
+    for name, text in texts.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
 
 
 def episode(step, group, reward, completion):

@@ -1,12 +1,14 @@
 """Trainers in the test's own process, which spares each the seconds that a trainer's imports take."""
 
+import sys
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 from unittest.mock import patch
 
 import torch
 
-from cockpit.data import user_code
+from cockpit.data import user_imports
 from cockpit.preflight.check import check_and_fork, check_and_start
 from cockpit.runs import launch
 from cockpit.runs.folder import Run
@@ -43,8 +45,21 @@ def resume_here(run, *assignments, status="finished", agreed=False):
     return conducted(run, status)
 
 
+def forget_user_code():
+    """As in a new process."""
+    prefix = f"{user_imports.__name__}."
+    for name, module in list(sys.modules.items()):
+        if name.startswith(prefix) and name.count(".") == prefix.count("."):
+            sys.path[:] = [entry for entry in sys.path if entry not in module.__path__]
+        if isinstance(module, ModuleType) and object.__getattribute__(module, "__dict__").get(
+            "__name__", ""
+        ).startswith(prefix):
+            del sys.modules[name]
+    user_imports.seen_files.clear()
+
+
 def conducted(run, status, only_scores=None):
-    user_code._module.cache_clear()  # as in a new process
+    forget_user_code()
     conduct(Reporter(run), only_scores)
     assert run.state().status == status, run.state().error
     return run

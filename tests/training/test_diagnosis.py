@@ -14,6 +14,7 @@ from support.trainer import during_steps, resume_here, train_here
 
 from cockpit.diagnosis.catalog import diagnose
 from cockpit.diagnosis.seen import Seen
+from cockpit.models.generation import Sampling
 from cockpit.runs.steering import steer
 from cockpit.runs.summary import summarize
 
@@ -77,6 +78,18 @@ def test_equal_groups_are_cleared_once_rewards_vary(tiny):
 def test_clipped_completions(tiny):
     run = rewarded_by(tiny, "centred([len(text) for text in completions])", "rl.max_new_tokens=1")
     assert alerts(run)["clipped"].remedy == ["rl.max_new_tokens=2"]
+
+
+@pytest.mark.parametrize("algorithm", ["grpo", "rloo"])
+def test_completions_that_are_all_masked_as_truncated(tiny, algorithm, monkeypatch):
+    monkeypatch.setattr(
+        Sampling, "choose", lambda _, logits: 7 + logits[:, 7:].argmax(-1)
+    )  # never a stop token
+    settings = [f"algorithm={algorithm}", "trl.mask_truncated_completions=true", "train.batch_size=8"]
+    run = rewarded_by(tiny, "list(range(len(completions)))", "train.steps=7", *settings)
+    [alert] = alerts(run).values()
+    assert alert.message.startswith("Nothing is being trained: every completion of the last 5 steps hit")
+    assert (alert.remedy, set(column(run, "grad_norm"))) == (["rl.max_new_tokens=12"], {0})
 
 
 def test_entropy_collapse_is_an_alert_only_without_a_gain_in_reward(tiny):

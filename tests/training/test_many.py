@@ -6,12 +6,14 @@ from datasets import Dataset
 from support.shell import cockpit, column, show, write_job
 from support.trainer import conducted, train_here, unspawned
 from transformers import TrainerCallback
+from transformers.integrations import TensorBoardCallback
 from trl import SFTConfig, SFTTrainer
 
 from cockpit.callback import CockpitCallback
 from cockpit.errors import InputError
 from cockpit.files import read_json
 from cockpit.preflight.sweep import start_sweep
+from cockpit.report.writing import write_report
 from cockpit.runs import controls, launch, queue, store
 from cockpit.runs.state import Status
 
@@ -67,6 +69,7 @@ def test_a_script_appears_as_a_run_obeys_stop_and_its_folder_can_be_watched(tiny
     assert column(run, "loss") == losses
     assert "sesame" not in run.job_file.read_text()
     assert "a script of yours" in cockpit("resume", "mine", status=2).stderr
+    assert "| method | sft |" in write_report(run).read_text()
     watched = json.loads(cockpit("watch", "out").stdout)
     assert (watched["step"], watched["loss"]) == (6, losses[-1])
 
@@ -79,6 +82,15 @@ def test_eval_scores_both_ends_again_with_the_reward_as_it_is_now(tiny, tmp_path
     conducted(run, "finished", Status.FINISHED)
     assert [read_json(run.result_file)[end] for end in ("before", "after")] == [7, 7]
     assert (run.state().status, column(run, "step")) == ("finished", [1, 2])
+
+
+def test_a_logger_of_trl_gets_every_metric(tiny, tmp_path, monkeypatch):
+    logged = []
+    monkeypatch.setattr(TensorBoardCallback, "on_log", lambda *_, logs, **__: logged.append(dict(logs)))
+    monkeypatch.setenv("TENSORBOARD_LOGGING_DIR", "board")
+    run = train_here(write_job(tmp_path, tiny), "train.steps=2", "eval.every=1", "trl.report_to=tensorboard")
+    for name in ("reward", "loss", "eval_reward"):
+        assert [logs[name] for logs in logged] == column(run, name)
 
 
 def test_sft_answers_fixed_prompts_as_it_goes(tiny):

@@ -6,9 +6,18 @@ import signal
 import subprocess
 from pathlib import Path
 
+import pytest
 from support.shell import cockpit, column, command, show, wait_for, write_job
+from support.trainer import conducted, during_steps, unspawned
 
-from cockpit.runs import lock, queue, store
+from cockpit.errors import CockpitError
+from cockpit.preflight.check import check_and_start
+from cockpit.runs import controls, lock, queue, store
+from cockpit.runs.checkpoints import step_of
+from cockpit.runs.parent import must_wait, take_final_weights, weights_to_check
+from cockpit.runs.state import State
+from cockpit.runs.weights import start_of
+from cockpit.spec.jobfile import load_job
 
 
 def test_three_jobs_finish_in_order_after_the_terminal_closes_though_the_second_fails(tiny, tmp_path):
@@ -40,6 +49,48 @@ def test_three_jobs_finish_in_order_after_the_terminal_closes_though_the_second_
         < second.state_file.stat().st_mtime
         < (third.folder / "inputs.json").stat().st_mtime
     )
+
+
+def started(job, name, *settings):
+    return check_and_start(load_job(str(job), ["train.steps=4", "train.save_every=1", *settings]), name, "")
+
+
+def test_a_run_waits_for_its_parents_final_weights_though_a_device_is_free(tiny, tmp_path):
+    job = write_job(tmp_path, tiny)
+    with unspawned():
+        a = started(job, "a", "eval.examples=0")
+    with lock.hold(a.folder):  # it has no checkpoint yet, and leaves the CPU free
+        b, c = started(job, "b", "model=a"), started(job, "c", "model=b")
+        assert weights_to_check("c").base == str(tiny)
+        assert "queued until a has ended" in cockpit("show", "b").stdout
+        with during_steps({2: lambda run: controls.leave(run, controls.Request.PAUSE)}):
+            conducted(a, "running")
+    a = store.rename_run(a, "renamed")
+    assert (a.state().status, queue.granted(b), queue.waiting()) == ("paused", None, ["b", "c"])
+    with lock.hold(a.folder):
+        conducted(a, "running")
+    wait_for(lambda: b.state().phase)
+    assert step_of(start_of(b).adapter) == 4
+    controls.kill(b)
+    wait_for(lambda: not c.is_alive())
+    assert c.state().error.startswith("b ended as interrupted, with no final weights for c to start from.")
+    assert "Resume b and then c" in c.state().error
+
+
+def test_a_run_never_starts_from_the_checkpoint_of_a_parent_that_failed(unbroken, tiny, tmp_path):
+    job = write_job(tmp_path, tiny)
+    with lock.hold(unbroken.folder), unspawned():
+        best, pinned = (
+            started(job, "best", "model=unbroken@best"),
+            started(job, "pinned", "model=unbroken@20"),
+        )
+        assert (must_wait(best), must_wait(pinned)) == (True, False)
+    unbroken.write_state(State("failed"))
+    with pytest.raises(CockpitError, match="unbroken ended as failed"):
+        take_final_weights(best)
+    unbroken.write_state(State("finished"))
+    assert take_final_weights(best)
+    assert step_of(start_of(best).adapter) == unbroken.checkpoints.best()
 
 
 def test_each_device_has_its_own_order_and_a_dead_holder_frees_it():

@@ -1,17 +1,21 @@
 """Each steered value is checked where it is used: in the optimizer, the sampler and the loss."""
 
+import subprocess
 from pathlib import Path
 
 import pytest
-from support.shell import cockpit, column, show, write_job
-from support.trainer import during_steps, fork_here, resume_here, train_here
+from support.folders import stored_run
+from support.shell import column, command, show, wait_for, write_job
+from support.trainer import conducted, during_steps, fork_here, resume_here, train_here, unspawned
 
 from cockpit.errors import InputError
 from cockpit.files import read_json
 from cockpit.models.generation import Sampling
-from cockpit.runs import controls, store
-from cockpit.runs.steering import steer
+from cockpit.preflight.check import check_and_start
+from cockpit.runs import controls, lock, store
+from cockpit.runs.steering import await_outcome, steer
 from cockpit.runs.weights import find_weights
+from cockpit.spec.jobfile import load_job
 from cockpit.training import trl_trainer
 
 CHANGES = [
@@ -51,7 +55,7 @@ def test_every_value_takes_effect_at_the_next_step_and_survives_resuming(
 
     monkeypatch.setattr(Sampling, "choose", choosing)
     monkeypatch.setattr(trl_trainer, "completion_logprobs", scoring)
-    with during_steps({3: lambda run: cockpit("set", run.name, *CHANGES), 5: pause}):
+    with during_steps({3: lambda run: steer(run, CHANGES), 5: pause}):
         run = train_here(write_job(tmp_path, tiny), "train.steps=6", status="paused")
     resume_here(run)
 
@@ -108,18 +112,57 @@ def test_a_kl_weight_raised_from_0_pulls_towards_the_starting_policy(unbroken, t
     assert kl_weight(raised, 4) == pytest.approx(0.3, rel=0.02)
 
 
-def test_a_kl_weight_is_refused_where_the_reference_does_not_fit(tiny, tmp_path, monkeypatch):
+def test_set_reports_what_the_trainer_did_such_as_refusing_a_kl_weight(tiny, tmp_path, monkeypatch):
     def no_room(*_, **__):
         raise RuntimeError("CUDA out of memory")
 
     def raise_weight(run):
         monkeypatch.setattr("cockpit.training.model.load_model", no_room)
-        steer(run, ["rl.beta=0.3"])
+        begin_set("rl.beta=0.3")(run)
 
-    with during_steps({1: raise_weight}):
-        run = train_here(write_job(tmp_path, tiny), "tuning=full", "rl.beta=0.0", "train.steps=2")
+    def begin_set(assignment):
+        def begin(run):
+            before = run.job_file.read_text()
+            commands.append(
+                subprocess.Popen(command("set", run.name, assignment), stdout=-1, stderr=-2, text=True)
+            )
+            wait_for(lambda: run.job_file.read_text() != before)
+
+        return begin
+
+    def await_set(_):
+        commands[-1].wait()
+
+    commands, job = [], write_job(tmp_path, tiny)
+    steps = {
+        1: raise_weight,
+        2: await_set,
+        3: begin_set("rl.temperature=2"),
+        4: await_set,
+        5: begin_set("rl.temperature=3"),
+    }
+    with unspawned():
+        run = check_and_start(
+            load_job(str(job), ["tuning=full", "rl.beta=0.0", "train.steps=5"]), None, "job"
+        )
+    with during_steps(steps), lock.hold(run.folder):
+        conducted(run, "running")
     assert run.job_values()["rl"]["beta"] == 0
-    assert "stays 0" in run.state().notes["beta"]
+    assert [(one.communicate()[0].strip(), one.returncode) for one in commands] == [
+        ("job-1 did not take rl.beta. The KL weight stays 0: a copy of the starting model does not fit.", 1),
+        ("job-1 took rl.temperature=2.0 at step 4.", 0),
+        ("job-1 finished without taking rl.temperature. Resuming it would apply that.", 1),
+    ]
+
+
+def test_set_says_so_when_the_trainer_has_not_got_to_it(monkeypatch):
+    monkeypatch.setattr("cockpit.runs.steering._SECONDS_TO_WAIT", (0, 0))
+    run = stored_run("one", steps=3, status="running", phase="training")
+    with lock.hold(run.folder):
+        assert "not taken rl.beta=0.5 yet: it is still in step 4" in await_outcome(
+            run, steer(run, ["rl.beta=0.5"]), 0
+        )
+    assert "when you resume it" in await_outcome(run, steer(run, ["rl.beta=0.6"]), 0)
 
 
 def test_what_cannot_change_is_refused_and_changes_nothing(unbroken):

@@ -1,10 +1,12 @@
 import os
+import re
 import time
 from unittest.mock import patch
 
 from support.folders import episode, stored_run
 from support.screen import opened, screen_text, see
 
+from cockpit.files import write_json
 from cockpit.runs import events, lock, queue
 from cockpit.ui.app import Cockpit
 
@@ -51,6 +53,31 @@ async def test_rollouts_are_searched_and_a_prompt_is_followed():
         await see(pilot, "1 regressed · solved is 0.9 or more", 5)
         await pilot.press("escape", "escape", "escape")
         await see(pilot, "step 40", 5)
+
+
+async def test_held_out_rows_of_sft_keep_the_models_words_apart_from_the_datas():
+    run = stored_run("one", steps=0, scored=False)
+    run.job_file.write_text('model = "org/small-model"\nalgorithm = "sft"')
+    rows = [episode(0, n, n + 0.5, f"gold {n}") | {"subject": f"case {n}", "rewards": {}} for n in range(8)]
+    write_json(run.evaluation_file("before"), rows)
+    sample = episode(0, 0, 0, "babble") | {
+        "subject": "case 0",
+        "reward": None,
+        "extra": {"in the data": "gold 0"},
+    }
+    run.rollouts.append([sample])
+    async with opened(Cockpit(run)) as pilot:
+        await pilot.press("3", "b")
+        await see(pilot, "8 rows", 5)
+        lines = [" ".join(line.split()) for line in screen_text(pilot.app).splitlines()]
+        table = lines[lines.index("row loss the model wrote in the data") + 1 :]
+        assert table[:2] == ["0 0.5 babble gold 0", "1 1.5 (scored, not asked) gold 1"]
+        assert "reward" not in screen_text(pilot.app)
+        for kind, shown in (("best", ["gold 0", "gold 1"]), ("worst", ["gold 6", "gold 7"])):
+            await pilot.press("o")
+            await see(pilot, f"{kind} quarter · 2 rows", 5)
+            await pilot.pause()
+            assert sorted(set(re.findall(r"gold \d", screen_text(pilot.app)))) == shown
 
 
 async def test_an_alert_rings_and_one_key_applies_its_remedy():

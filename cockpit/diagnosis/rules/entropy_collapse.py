@@ -10,7 +10,8 @@ def check(seen: Seen) -> Alert | None:
     if not (seen.is_rl and len(then) >= 3) or seen.reward_has_risen:
         return None
     start, latest = max(then), fmean(now[-3:])
-    if latest > min(start / 10, 0.3):
+    # TRL reports 0 for a step whose tokens are all masked.
+    if latest > min(start / 10, 0.3) or (0 in now[-3:] and seen.setting("trl.mask_truncated_completions")):
         return None
     return Alert(
         "entropy_collapse",

@@ -38,7 +38,8 @@ class Rloo(Grpo):
         for turns, samples, packed in turn_batches(trainer, trainer.team.share_of(items)):
             trainer.model.train()
             logprobs, entropies = trainer.logprobs(samples, packed)
-            advantages = torch.tensor([episode.advantage for _, episode in turns], device=logprobs.device)
+            masks = trainer.args.mask_truncated_completions
+            advantages = logprobs.new_tensor([0 if masks and t.clipped else e.advantage for t, e in turns])
             tokens = sum(len(sample.completion) for sample in samples)
             loss = -(advantages * logprobs.sum(1)).sum() / len(items)
             yield Pass(loss, {"entropy": entropies.sum().item() / tokens}, tokens)

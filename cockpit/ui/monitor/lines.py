@@ -85,6 +85,7 @@ def notice_lines(summary: Summary, app: App[Any] | None = None) -> Content:
         *verdict, figures = result_lines(result)
         shown = [*(styled((line, verdict_style(result))) for line in verdict), styled((figures, MUTED))]
         lines = shown + lines if verdict and not state.cause else lines + shown
+    lines += [styled((f"Earlier. {line}", MUTED)) for line in summary.earlier_lines[-1:]]
     lines += [styled((note, MUTED)) for note in state.notes.values()]
     return Content("\n").join(lines)
 
@@ -97,6 +98,7 @@ def history_lines(summary: Summary) -> Content:
     lines = [styled((f"step {step}  ", MUTED), (text, style)) for step, text, style in sorted(told)[-200:]]
     notes = [
         summary.state.error,
+        *(f"An earlier result. {line}" for line in summary.earlier_lines),
         *summary.state.notes.values(),
         LOSS_NEAR_ZERO if "rl" in summary.job else None,
     ]

@@ -58,10 +58,11 @@ class Outcome(Dialog[None]):
             verdict, figures = result_lines(result)
             blocks += [
                 styled((verdict, f"bold {verdict_style(result)}"), "\n", (figures, MUTED)),
-                _tasks(evidence),
+                *([_tasks(evidence)] if evidence.tasks else []),
             ]
         else:
             blocks.append(styled(("There is no held-out result yet.", MUTED)))
+        blocks += [styled((f"Earlier. {line}", MUTED)) for line in evidence.summary.earlier_lines]
         scores = {f"held out, {moment}": evidence.scores(moment) for moment in ("before", "after")}
         spreads = [*_histograms(scores), *_histograms({"turns in training": evidence.step_rewards})]
         self.query_one(Static).update(Content("\n\n").join([*blocks, Content("\n").join(spreads)]))
@@ -73,6 +74,7 @@ class Outcome(Dialog[None]):
         )
         marks = [Mark(step, "◇", label, "primary") for step, label in evidence.stage_marks]
         remark = "".join(f"◇ {mark.caption} from step {mark.step}" for mark in marks[-1:])
+        marks += [Mark(step, "◆", label, "primary") for step, label in evidence.change_marks]
         view = View(end=max(evidence.steps, default=1))
         chart.show(Picture(lines, view, palette, marks=marks, smoothing=0.1, remark=remark))
         chart.paint()

@@ -1,15 +1,18 @@
 """Tuning, forking and remedies, from the Monitor."""
 
 import shlex
+import time
 
 from textual.widget import Widget
+from textual.worker import get_current_worker
 
 from cockpit.diagnosis.remedies import Way, fork_step, remedy_words
 from cockpit.errors import InputError
 from cockpit.runs import controls
 from cockpit.runs.events import Alert, short_name
+from cockpit.runs.folder import Run
 from cockpit.runs.inputs import InputsChanged
-from cockpit.runs.steering import steer
+from cockpit.runs.steering import await_outcome, steer
 from cockpit.runs.summary import Summary
 from cockpit.spec.steering import steered_values
 from cockpit.spec.values import get_value
@@ -37,8 +40,7 @@ def tune(pane: Widget, summary: Summary) -> None:
             if text != str(old)
         ]
         if changes:
-            steer(summary.run, changes)
-            pane.notify(f"{' '.join(changes)}, {when}.", markup=False)
+            _steer(pane, summary.run, changes)
 
     entries = [Entry(label(key), str(value)) for key, value in values.items()]
     pane.app.push_screen(Fill(f"Tune {summary.run.name}", entries, f"Changes take effect {when}.", accept))
@@ -81,7 +83,18 @@ def apply_remedy(pane: Widget, summary: Summary, alert: Alert, way: Way) -> None
     else:
         with showing_errors(pane):
             if way is Way.SET:
-                steer(summary.run, alert.remedy)
+                _steer(pane, summary.run, alert.remedy)
             else:
                 controls.send(summary.run, controls.Request(alert.remedy[0]))
-            pane.notify(f"Asked to {remedy_words(alert, way)}.", markup=False)
+                pane.notify(f"Asked to {remedy_words(alert, way)}.", markup=False)
+
+
+def _steer(pane: Widget, run: Run, assignments: list[str]) -> None:
+    since, changes = time.time(), steer(run, assignments)
+
+    def report() -> None:
+        worker = get_current_worker()
+        with showing_errors(pane):
+            pane.notify(await_outcome(run, changes, since, lambda: not worker.is_cancelled), markup=False)
+
+    pane.run_worker(report, group="steering", thread=True)

@@ -5,7 +5,7 @@ from os.path import commonprefix
 
 from textual.content import Content
 
-from cockpit.runs.episodes import Progress, group_of, is_clipped, is_invalid, tokens_of
+from cockpit.runs.episodes import IN_THE_DATA, Progress, group_of, is_clipped, is_invalid, tokens_of
 from cockpit.runs.records import Record
 from cockpit.text import number, one_line
 from cockpit.ui.pane import MUTED, styled
@@ -14,6 +14,8 @@ from cockpit.ui.rows import cell
 EPISODE_HEADING = " step  group  reward  advantage  tokens  completion"
 PROMPT_HEADING = f"{cell('verdict', 13)}asked  first   last  prompt"
 _LONGEST_ON_A_CARD = 1500
+_ANSWER_WIDTH = 28
+_NOT_ASKED = "(scored, not asked)"
 _TONES = {
     "regressed": "$error",
     "never solved": "$warning",
@@ -56,6 +58,22 @@ def episode_row(item: Item) -> Content:
     )
 
 
+def scored_row_heading(score: str) -> str:
+    return f"  row{score:>10}  {cell('the model wrote', _ANSWER_WIDTH)}{IN_THE_DATA}"
+
+
+def scored_row(item: Item) -> Content:
+    """A held-out row of sft, dpo or kto."""
+    episode = item.episode
+    written = (said(episode) or "(nothing)", "") if episode["is_answered"] else (_NOT_ASKED, MUTED)
+    return styled(
+        (f"{episode['group']:>5}", MUTED),
+        f"{_score(episode['reward']):>10}  ",
+        (cell(written[0], _ANSWER_WIDTH), written[1]),
+        (one_line(episode["extra"][IN_THE_DATA][:600], 300), MUTED),
+    )
+
+
 def prompt_row(progress: Progress, opening: str) -> Content:
     """`opening` is common to all prompts, and would push what tells them apart off the screen."""
     first, last = (number(progress.visits[end][1]) for end in (0, -1))
@@ -75,6 +93,8 @@ def card_title(item: Item) -> Content:
     episode, advantage = item.episode, float(item.episode["advantage"])
     if episode["reward"] is None:
         return styled(f"step {episode['step']}")
+    if "score" in episode:
+        return styled((f"{episode['score']} {_score(episode['reward'])}", "bold"))
     copies = f"  ×{item.copies}" if item.copies > 1 else ""
     return styled(
         (f"reward {_score(episode['reward'])}", "bold"),
@@ -84,6 +104,10 @@ def card_title(item: Item) -> Content:
 
 
 def card(episode: Record) -> Content:
+    if "score" in episode:
+        written = (said(episode)[:_LONGEST_ON_A_CARD], "") if episode["is_answered"] else (_NOT_ASKED, MUTED)
+        line = styled(("the model wrote: ", MUTED), written) + _flaws(episode["turns"][0])
+        return Content("\n").join([line, *_extras(episode)])
     lines = [_parts(episode)] if episode["rewards"] else []
     for count, turn in enumerate(episode["turns"], 1):
         head = f"{count} ({_score(turn['reward'])}) " if "reward" in turn else ""
@@ -92,7 +116,8 @@ def card(episode: Record) -> Content:
 
 
 def turn_by_turn(episode: Record) -> Content:
-    blocks, shown = [styled((f"reward {_score(episode['reward'])}  ", "bold")) + _parts(episode)], ""
+    score = f"{episode.get('score', 'reward')} {_score(episode['reward'])}  "
+    blocks, shown = [styled((score, "bold")) + _parts(episode)], ""
     for count, turn in enumerate(episode["turns"], 1):
         if "reward" in turn:
             blocks.append(styled((f"turn {count}: reward {_score(turn['reward'])}", "bold")))

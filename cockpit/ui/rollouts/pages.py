@@ -1,5 +1,6 @@
 """What the pane lists. A page is read on a worker thread, since some scan the whole run."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -9,11 +10,13 @@ from cockpit.runs.episodes import (
     FILTERS,
     ORDERS,
     Progress,
+    comparable_episodes,
     episodes_at,
     every_episode,
     group_of,
     held_out,
     mentions,
+    merit_of,
     prompt_of,
     prompt_progress,
 )
@@ -51,10 +54,14 @@ class Listing:
     groups: dict[object, list[Item]] = field(default_factory=dict)
     """Whole, though a filter may list only some of each."""
     prompts: list[Progress] = field(default_factory=list)
+    score: str | None = None
+    """Where the items are held-out rows and not episodes: what they were scored by."""
 
 
 def read_page(run: Run, page: Page, is_wanted: Callable[[], bool]) -> Listing:
-    everything = takewhile(lambda _: is_wanted(), every_episode(run))
+    everything = takewhile(
+        lambda _: is_wanted(), (comparable_episodes if page.lists_prompts else every_episode)(run)
+    )
     if page.lists_prompts:
         return _prompts(everything)
 
@@ -78,13 +85,23 @@ def read_page(run: Run, page: Page, is_wanted: Callable[[], bool]) -> Listing:
         )
         step = nearest["step"] if nearest else None
         episodes, title = ([], "no steps") if step is None else (episodes_at(run, step), f"step {step}")
-    listed = sorted(filter(matches, FILTERS[page.only](episodes)), key=ORDERS[page.order])
+    only, listed = page.only, list(filter(matches, FILTERS[page.only](episodes)))
+    if page.moment and only in ("best", "worst"):  # each held-out example is a group of its own
+        listed = sorted(listed, key=merit_of, reverse=only == "best")[: math.ceil(len(listed) / 4)]
+        only += " quarter"
+    listed.sort(key=ORDERS[page.order])
     whole = groupby(
         without_repeats(sorted(episodes, key=ORDERS["group"])), lambda item: group_of(item.episode)
     )
-    words = [title, *[page.only] * (page.only != "all"), *[f"by {page.order}"] * (page.order != "group")]
-    title = " · ".join([*words, counted(len(listed), "episode") if listed else "nothing here"])
-    return Listing(title, step, without_repeats(listed), {key: list(items) for key, items in whole})
+    score = episodes[0].get("score") if episodes else None
+    order = page.order.replace("reward", score or "reward")
+    words = [title, *[only] * (only != "all"), *[f"by {order}"] * (order != "group")]
+    title = " · ".join(
+        [*words, counted(len(listed), "row" if score else "episode") if listed else "nothing here"]
+    )
+    return Listing(
+        title, step, without_repeats(listed), {key: list(items) for key, items in whole}, score=score
+    )
 
 
 def _prompts(episodes: Iterator[Record]) -> Listing:

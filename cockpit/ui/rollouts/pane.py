@@ -105,7 +105,8 @@ class RolloutsPane(Pane):
         self.app.push_screen(question, lambda text: self._descend(Page(search=text)) if text else None)
 
     def action_follow(self) -> None:
-        self._descend(Page(prompt=prompt_of(self._episode), only="best"))
+        has_rewards = self._episode["reward"] is not None and not self._listing.score
+        self._descend(Page(prompt=prompt_of(self._episode), only="best" if has_rewards else "all"))
 
     def action_prompts(self) -> None:
         self._descend(Page(lists_prompts=True))
@@ -185,9 +186,9 @@ class RolloutsPane(Pane):
             )
         else:
             self._rows.fill(
-                cards.EPISODE_HEADING,
+                cards.scored_row_heading(listing.score) if listing.score else cards.EPISODE_HEADING,
                 len(listing.items),
-                lambda n: cards.episode_row(listing.items[n]),
+                lambda n: (cards.scored_row if listing.score else cards.episode_row)(listing.items[n]),
                 cursor,
             )
         self.refresh_bindings()

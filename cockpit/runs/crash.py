@@ -1,0 +1,69 @@
+"""Telling from faulthandler's traceback whose code crashed a process."""
+
+import codecs
+import re
+from pathlib import Path
+from typing import Any
+
+from cockpit.errors import CockpitError
+from cockpit.text import one_line
+
+_LOG_BYTES = 2**18
+_OWN_LINE = re.compile(r"^\d\d:\d\d:\d\d ", re.MULTILINE)
+_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
+
+
+def crash_in_log(log: Path, job: dict[str, Any]) -> CockpitError | None:
+    """Only after the trainer's last line of its own: an earlier crash was an earlier trainer's."""
+    with log.open("rb") as file:
+        file.seek(max(log.stat().st_size - _LOG_BYTES, 0))
+        return crash_in(_OWN_LINE.split(file.read().decode(errors="replace"))[-1], job)
+
+
+def crash_in(output: str, job: dict[str, Any]) -> CockpitError | None:
+    _, found, dump = output.rpartition("Fatal Python error: ")
+    if not found:
+        return None
+    reason = one_line(dump.partition("\n")[0], 80)
+    # A thread that a library started in C has no Python frames, and then all the others are searched.
+    stack = dump.partition("Current thread")[2].partition("\n\n")[0] or dump
+    frames = [(Path(_unescaped(file)), line, _unescaped(name)) for file, line, name in _FRAME.findall(stack)]
+    suspects = _suspects(job)
+    folders = {file.parent for file, _ in suspects}
+    own = [f for f in frames if folders & set(f[0].parents) and "site-packages" not in f[0].parts]
+    called = {(file, name) for file, _, name in own}
+    # By its file and name; else by its name, as it may come from a neighbour; else by its file or folder.
+    ranks = {
+        (
+            (file, name) in called,
+            any(name == other for _, other in called),
+            any(file == other for other, _ in called),
+            any(file.parent in other.parents for other, _ in called),
+        ): label
+        for (file, name), label in reversed(suspects.items())
+    }
+    if not own or not any(max(ranks)[:3]):
+        place = f" at {frames[0][0].name}, line {frames[0][1]}" if frames else ""
+        return CockpitError(f"The process crashed{place}: {reason}.", "The traceback is in the log.")
+    return CockpitError(
+        f"{ranks[max(ranks)]} crashed at {own[0][0].name}, line {own[0][1]}: {reason}.",
+        "The traceback is in the log. Fix it, then resume the run.",
+    )
+
+
+def _suspects(job: dict[str, Any]) -> dict[tuple[Path, str], str]:
+    """The file and function of each piece of the user's code, and what to call it."""
+    suspects = {}
+    for table, key, noun in (("rewards", "use", "reward"), ("data", "source", "data source")):
+        for entry in job.get(table, []):
+            file, _, function = entry.get(key, "").rpartition(":")
+            if file.endswith(".py"):
+                suspects[Path(file), function] = f"The {noun} {Path(file).name}:{function}"
+    if folder := job.get("env", {}).get("use"):
+        suspects[Path(folder, "env.py"), ""] = f"The environment {Path(folder).name}"
+    return suspects
+
+
+def _unescaped(text: str) -> str:
+    """faulthandler writes only ASCII."""
+    return re.sub(r"\\(x\w{2}|u\w{4}|U\w{8})", lambda found: codecs.decode(found[0], "unicode_escape"), text)

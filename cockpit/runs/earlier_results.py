@@ -1,0 +1,38 @@
+"""Held-out results that a later one has replaced, after more training or `cockpit eval`."""
+
+from cockpit.files import read_json
+from cockpit.runs.checkpoints import step_of
+from cockpit.runs.folder import Run
+from cockpit.runs.records import Record
+
+
+def keep_result(run: Run) -> None:
+    """Before it is replaced. A result with both ends is always that of the last checkpoint."""
+    result, step = read_json(run.result_file), run.checkpoints.last_step()
+    if result and result["after"] is not None:
+        record = {"step": step, "time": run.result_file.stat().st_mtime, "eval": result}
+        if [earlier["eval"] for earlier in run.results.at(step)][-1:] != [result]:
+            run.results.append([record])
+
+
+def keep_final_checkpoint(run: Run) -> None:
+    """Before a run that has ended trains further, so that its model is never pruned."""
+    if (step := step_of(run.model_folder)) in run.checkpoints.complete():
+        run.checkpoints.amend(step, requested=True)
+
+
+def earlier_results(run: Run, current: Record | None) -> list[Record]:
+    """Oldest first, each with its `step`, `time` and `eval`."""
+    records = list(run.results.read())
+    is_current = records and (records[-1]["eval"], records[-1]["step"]) == (
+        current,
+        run.checkpoints.last_step(),
+    )
+    return records[:-1] if is_current else records
+
+
+def result_at(run: Run, step: int) -> Record | None:
+    current = read_json(run.result_file)
+    if current and current["after"] is not None and step == run.checkpoints.last_step():
+        return current
+    return next((record["eval"] for record in reversed(run.results.at(step))), None)
