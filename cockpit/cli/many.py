@@ -88,12 +88,14 @@ def watch(
 
 
 def _rank(runs: list[Run], as_json: bool) -> None:
-    from cockpit.runs.compare import caveat, comparison, ranked
+    from cockpit.evaluation.ranking import against_leader, conclusion
+    from cockpit.evaluation.run_table import caveat, comparison, ranked
 
     summaries = ranked([summarize(run) for run in runs])
+    standings = against_leader(summaries)
     if as_json:
-        say_json([summary.as_json() for summary in summaries], indent=2)
+        say_json([s.as_json() | {"against_leader": standings.get(s.run.name)} for s in summaries], indent=2)
         return
-    say_table(comparison(summaries))
-    if warning := caveat(summaries):
-        tell(warning)
+    say_table(comparison(summaries, standings))
+    for remark in filter(None, [conclusion(standings), caveat(summaries)]):
+        tell(remark)

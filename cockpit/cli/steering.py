@@ -50,7 +50,7 @@ def fork(
 @commands.command("eval")
 def evaluate(run: RunName, detach: Detach = False, now: Now = False) -> None:
     """Score a run's start and last checkpoint again."""
-    from cockpit.runs.launch import score_again
+    from cockpit.launch.starting import score_again
 
     found = find_run(run)
     score_again(found, now)

@@ -40,10 +40,12 @@ def resume(
     run: RunName, assignments: Assignments = None, detach: Detach = False, now: Now = False, yes: Yes = False
 ) -> None:
     """Continue a run from its last checkpoint. train.steps=N extends one that has ended."""
-    from cockpit.runs import launch
+    from cockpit.launch import starting
 
     found = find_run(run)
-    asking_about_changes(lambda agreed: launch.resume(found, assignments or [], now=now, agreed=agreed), yes)
+    asking_about_changes(
+        lambda agreed: starting.resume(found, assignments or [], now=now, agreed=agreed), yes
+    )
     follow_unless(detach, found)
 
 

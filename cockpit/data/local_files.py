@@ -11,7 +11,7 @@ from pathlib import Path, PurePath
 import fsspec
 
 from cockpit.data.readers.arrow import read_arrow, read_parquet
-from cockpit.data.readers.file import File, ReadOptions
+from cockpit.data.readers.file import File, ReadOptions, suffix_of
 from cockpit.data.readers.json_rows import read_json, read_json_lines
 from cockpit.data.readers.table import read_table, read_workbook
 from cockpit.data.readers.text import Reader, read_text, structured_reader
@@ -43,11 +43,22 @@ def local_paths(source: str) -> dict[PurePath, Path]:
     elif path.exists():
         return {PurePath(): path}
     elif glob.has_magic(source):
-        root = next(parent for parent in path.parents if not glob.has_magic(str(parent)))
-        paths = map(Path, glob.iglob(source, recursive=True))  # noqa: PTH207
+        root = root_of(source)
+        names = glob.iglob(str(path.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
+        paths = map(root.joinpath, names)
     else:
         raise InputError(f"There is no file {source}.")
     return {path.relative_to(root): path for path in sorted(paths) if path.is_file()}
+
+
+def root_of(source: str) -> Path:
+    """The folder above a file or a folder, or the one that a glob starts from."""
+    return next((above for above in Path(source).parents if above.is_dir()), Path(source))
+
+
+def is_read(path: Path) -> bool:
+    """Whether reading a source that holds this file may open it."""
+    return suffix_of(path.name) in READERS or path.suffix.lower() == ".zip" or path.name == "README.md"
 
 
 def data_files(source: str, options: ReadOptions) -> dict[PurePath, File]:

@@ -137,7 +137,13 @@ def _exchanges(messages: list[Message], images: list[str]) -> Iterator[_Piece]:
     keys += said[-1:] if len(turns) > 1 and turns[-1]["role"] != "assistant" else []  # a prompt ends so
     if turns and turns[0]["role"] == "user":
         yield _Piece(said[0], system, hash(tuple(keys[:2])) & _BITS, len(keys) <= 1)
-    for before, key, after in zip([system, *keys], keys, [*keys[1:], 0], strict=False):
+    yield from _in_a_row(system, keys)
+    if turns and turns[-1]["role"] != "assistant":  # a prompt may be the beginning of a longer one
+        yield from _in_a_row(system, [hash(tuple(said[:end])) & _BITS for end in [*answers, len(turns)]][1:])
+
+
+def _in_a_row(start: int, keys: list[int]) -> Iterator[_Piece]:
+    for before, key, after in zip([start, *keys], keys, [*keys[1:], 0], strict=False):
         yield _Piece(key, before, after, after == 0)
 
 

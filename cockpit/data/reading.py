@@ -9,7 +9,7 @@ from typing import Any
 from cockpit.data.account import Account
 from cockpit.data.kinds import rows_for
 from cockpit.data.rows import BadRow, Row
-from cockpit.data.sources import Found, open_source
+from cockpit.data.sources import Found, Source, open_source
 from cockpit.data.unused import UnusedColumns
 from cockpit.errors import InputError
 from cockpit.spec.algorithms import Kind
@@ -34,11 +34,12 @@ class Reader:
     kind: Kind | None
     account: Account = field(default_factory=Account)
     rewards: RewardNeeds = field(default_factory=RewardNeeds)
+    open_source: Callable[[Data, Account], Source] = open_source
     _unused: UnusedColumns = field(default_factory=UnusedColumns)
 
     def open(self) -> tuple[Parts, Parts]:
         """The rows to train on and those of the source's own validation split, by config."""
-        source = open_source(self.data, self.account)
+        source = self.open_source(self.data, self.account)
         main, validation = (
             {name: self._read(name, found) for name, found in parts.items()}
             for parts in (source.parts, source.validation)

@@ -44,7 +44,7 @@ def open_source(data: Data, account: Account) -> Source:
         typed = enumerate(data.prompts or [], 1)
         return Source({"": ((f"Prompt {n}", prompt.strip(), None) for n, prompt in typed if prompt.strip())})
     if function := split_function(data.source):
-        return Source({"": _generated(*function)})
+        return Source({"": generated(*function)})
     encoding = Encoding(data.encoding, "Check the source's encoding.") if data.encoding else DEFAULT_ENCODING
     options = ReadOptions(known_columns(data.columns), encoding, partial(account.leave_unused, data.label))
     return _from_card(data, options) if has_card(data) else _from_disk(data, options)
@@ -175,10 +175,10 @@ def _reading(label: str) -> Iterator[None]:
     except CockpitError:
         raise
     except Exception as error:  # the network, a damaged archive: a source that fails stops the job
-        raise InputError(f"Reading {label} failed: {one_line(str(error))}") from error
+        raise InputError(f"Reading {label} failed: {one_line(str(error)) or type(error).__name__}") from error
 
 
-def _generated(file: Path, name: str) -> Iterator[Found]:
+def generated(file: Path, name: str) -> Iterator[Found]:
     function: Callable[[], Iterable[Any]] = load_function(file, name)
     try:
         for number, row in enumerate(function(), 1):

@@ -11,9 +11,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from cockpit.data.account import Account
 from cockpit.data.copying import Copied, Copier, Measure
 from cockpit.data.mixing import quotas
 from cockpit.data.reading import Reader, RewardNeeds
+from cockpit.data.sources import Source, open_source
 from cockpit.errors import InputError
 from cockpit.files import write_json
 from cockpit.spec.job import Data, Job
@@ -38,6 +40,7 @@ def write_split(
     measure: Measure,
     progress: Callable[[int], None] = lambda _: None,
     rewards: RewardNeeds | None = None,
+    opener: Callable[[Data, Account], Source] = open_source,
 ) -> None:
     """Copy the rows once, so that editing a file cannot change a run or leak its held-out set."""
     draft, rewards = folder.with_name(f".{folder.name}.new"), rewards or RewardNeeds()
@@ -48,7 +51,7 @@ def write_split(
         copier = Copier(job, measure, progress, file, draft)
         sources, given, to_divide = list[Copied](), list[Copied](), list[Copied]()
         for data in job.data:
-            main, validation = Reader(data, job.kind, copier.account, rewards).open()
+            main, validation = Reader(data, job.kind, copier.account, rewards, opener).open()
             sources.append(copier.copy(data, main, _wanted(job, data)))
             if validation and not job.eval.source and job.eval.examples != 0:
                 given.append(
@@ -60,7 +63,7 @@ def write_split(
             elif not job.eval.source:
                 to_divide.append(sources[-1])
         if job.eval.source and job.eval.examples != 0:
-            main, _ = Reader(job.eval_data, job.kind, copier.account, rewards).open()
+            main, _ = Reader(job.eval_data, job.kind, copier.account, rewards, opener).open()
             given.append(copier.copy(job.eval_data, main, None))
         held_out, is_barred = _held_out(job, copier, given, to_divide, notes)
     train, shares = _mixed(job, sources, is_barred, set(held_out), notes)

@@ -52,10 +52,11 @@ class ActionFormat:
             is_prose=not env.strip_fences and bool(about & _PROSE) and not about & _CODE,
         )
 
-    def parse(self, reply: str) -> Action:
-        said = reply.rpartition("</think>")[2].strip()
-        if said.startswith("<think>"):
+    def parse(self, answer: str | None) -> Action:
+        """Of a reply without its reasoning. None where the reply held nothing else."""
+        if answer is None:
             raise Unparsable("The reply ended before an action.")
+        said = answer.strip()
         if not self.is_text:
             action = {
                 key: value for key, value in find_object(said).items() if key not in self.forbidden_keys

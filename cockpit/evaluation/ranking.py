@@ -1,51 +1,80 @@
-"""Comparing the leader among several runs with each of the others, on the examples that they share."""
+"""Comparing the leader among several runs with each of the others, example by example."""
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
 
-from cockpit.evaluation.comparison import difference, scored_pairs
+from cockpit.evaluation.comparison import Pairs, difference, scored_pairs
 from cockpit.evaluation.intervals import LEVEL
 from cockpit.files import read_json
 from cockpit.runs.records import Record
 from cockpit.runs.summary import Summary
+from cockpit.text import listed
+
+Standings = dict[str, Record]
+"""By run, the leader first: its `standing`, and its `difference` from the leader with an `interval`."""
+
+_KEPT_FIELDS = ("subject", "task", "start", "reward")
 
 
-def against_leader(ranked: Sequence[Summary]) -> dict[str, Record]:
-    """By run: its `standing`, and its `difference` from the first run with an `interval`.
-
-    The leader was picked after the scores were seen, so the level is shared among all pairs (Bonferroni).
-    """
+def against_leader(ranked: Sequence[Summary]) -> Standings:
+    """The leader was picked after the scores were seen, so the level is shared among all pairs."""
     scored = [summary for summary in ranked if summary.result and summary.result["after"] is not None]
-    episodes = {summary.run.name: read_json(summary.run.evaluation_file("after")) or [] for summary in scored}
     if len(scored) < 2:
         return {}
     leader, *others = scored
-    assert leader.result
-    level, standings = 1 - (1 - LEVEL) / (len(scored) * len(others) / 2), dict[str, Record]()
-    for other in others:
-        assert other.result
-        pairs = _same_examples(episodes[leader.run.name], episodes[other.run.name])
-        if len(pairs) < 2 or other.result["score"] != leader.result["score"]:
-            standings[other.run.name] = {"standing": "not comparable"}
-            continue
-        # An accuracy starts at a half only against a run's own start.
-        found = difference(pairs, "loss" if leader.result["score"] == "loss" else "reward", level)
-        standing = {"worse": "behind", "better": "ahead"}.get(found["verdict"], "tie")
-        standings[other.run.name] = {"standing": standing} | {k: found[k] for k in ("difference", "interval")}
-    is_clear = all(found["standing"] == "behind" for found in standings.values())
-    is_tied = any(found["standing"] == "tie" for found in standings.values())
-    return {leader.run.name: {"standing": "best" if is_clear else "tie" if is_tied else "first"}} | standings
+    level = 1 - (1 - LEVEL) / (len(scored) * len(others) / 2)
+    standings = {other.run.name: _standing(leader, other, level) for other in others}
+    found = {entry["standing"] for entry in standings.values()}
+    own = "best" if found == {"behind"} else "tie" if "tie" in found else "first"
+    return {} if found == {"not comparable"} else {leader.run.name: {"standing": own}} | standings
 
 
-def _same_examples(first: list[Record], second: list[Record]) -> list[tuple[Record, Record]]:
-    def by_example(episodes: list[Record]) -> dict[object, Record]:
-        found, seen = dict[object, Record](), Counter[str]()
-        for episode in episodes:
-            name = episode.get("task") or episode["subject"]
-            seen[name] += 1  # a task's episodes are paired in their order
-            found[name, seen[name]] = episode
-        return found
+def conclusion(standings: Standings) -> str | None:
+    if tied := [name for name, entry in standings.items() if entry["standing"] == "tie"]:
+        return f"A tie: {tied[0]}'s lead over {listed(tied[1:])} may be chance."
+    best = (name for name, entry in standings.items() if entry["standing"] == "best")
+    return next((f"{name} is the best, by more than chance would give." for name in best), None)
 
-    theirs = by_example(second)
-    shared = {key: episode for key, episode in by_example(first).items() if key in theirs}
-    return scored_pairs(list(shared.values()), [theirs[key] for key in shared])
+
+def _standing(leader: Summary, other: Summary, level: float) -> Record:
+    assert leader.result and other.result
+    pairs, score = _pairs(leader, other), leader.result["score"]
+    if len(pairs) < 2 or _measure(leader) != _measure(other):
+        return {"standing": "not comparable"}
+    # An accuracy starts at a half only against a run's own start.
+    found = difference(pairs, "loss" if score == "loss" else "reward", level)
+    standing = {"worse": "behind", "better": "ahead"}.get(found["verdict"], "tie")
+    return {"standing": standing, "difference": found["difference"], "interval": found["interval"]}
+
+
+def _measure(summary: Summary) -> object:
+    job, env = summary.job, summary.job.get("env", {})
+    scoring = [env.get(key) for key in ("use", "score", "score_field", "penalty")]
+    return summary.result and summary.result["score"], job.get("rewards"), scoring
+
+
+def _pairs(first: Summary, second: Summary) -> Pairs:
+    ours, theirs = (_by_example(summary.run.evaluation_file("after")) for summary in (first, second))
+    shared = [key for key in ours if key in theirs]
+    sides = [[side[key] for key in shared] for side in (ours, theirs)]
+    # Another seed holds out other rows of the same data. Pairing those in any order costs no validity.
+    if all(first.job.get(key) == second.job.get(key) for key in ("data", "eval", "env")):
+        rest = [[side[key] for key in side if key not in shared] for side in (ours, theirs)]
+        sides = [side + own[: min(map(len, rest))] for side, own in zip(sides, rest, strict=True)]
+    return scored_pairs(*sides)
+
+
+def _by_example(file: Path) -> dict[object, Record]:
+    return _read_scores(file, file.stat().st_mtime_ns) if file.exists() else {}
+
+
+@lru_cache(maxsize=256)  # the app compares again every second
+def _read_scores(file: Path, version: int) -> dict[object, Record]:
+    found, seen = dict[object, Record](), Counter[str]()
+    for episode in read_json(file) or []:
+        name = episode.get("task") or episode["subject"]
+        seen[name] += 1  # a task's episodes are paired in their order
+        found[name, seen[name]] = {key: episode.get(key) for key in _KEPT_FIELDS}
+    return found

@@ -85,6 +85,7 @@ def _usage(source: Source, form: Form) -> str:
             arguments.append("quantization_config=nf4")
         loading += [
             f"base = {loader}.from_pretrained({', '.join(arguments)})",
+            *[f"base.resize_token_embeddings({source.chat.vocabulary})"] * source.chat.is_resized,
             'base.generation_config = GenerationConfig.from_pretrained(".")',
             'model = PeftModel.from_pretrained(base, ".")',
         ]

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from peft import PeftModel
 from peft.tuners.lora import LoraLayer
+from peft.tuners.trainable_tokens import TrainableTokensLayer
 from torch.nn.utils import parameters_to_vector
 
 from cockpit.export.source import Source
@@ -33,6 +34,9 @@ def merged_model(source: Source, dtype: torch.dtype) -> tuple[Any, float | None]
     model = unmerged_model(source, source.base, source.weights.adapter)
     _untie_if_adapted(model.get_base_model())
     sizes = [_merge(layer, dtype) for layer in model.modules() if isinstance(layer, LoraLayer)]
+    for layer in model.modules():
+        if isinstance(layer, TrainableTokensLayer):
+            layer.float().merge()
     update, error = (math.hypot(*norms) for norms in zip(*sizes, strict=True))
     return model.unload().to(dtype), error / update if update else None
 

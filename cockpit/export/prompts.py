@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from cockpit.files import read_json
+from cockpit.models.template import BREAK
 from cockpit.runs.folder import Run
 from cockpit.runs.records import Record
 
@@ -22,6 +23,8 @@ def sample_prompts(run: Run, render: Callable[[str], str]) -> list[str]:
     played = held_out or _prompts(
         [*run.rollouts.sample(4 * COUNT), *run.rollouts.at(last["step"])] if last else []
     )
+    # Other programs are given the text alone, and would take a spelled-out turn marker for the token.
+    played = [prompt for prompt in played if BREAK not in prompt]
     prompts = list(dict.fromkeys(played or map(render, QUESTIONS)))
     return prompts[:: max(len(prompts) // COUNT, 1)][:COUNT]
 

@@ -100,6 +100,10 @@ class ChatFormat:
         """The most tokens that the model can take, where its config says."""
         return getattr(self.config.get_text_config(), "max_position_embeddings", None)
 
+    @property
+    def is_resized(self) -> bool:
+        return self.vocabulary != getattr(self.config.get_text_config(), "vocab_size", self.vocabulary)
+
     def room(self, max_length: int) -> int:
         return min(max_length, self.context or max_length)
 

@@ -1,7 +1,7 @@
 """Checks of a job that need no model and run none of the user's code."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from importlib.util import find_spec
@@ -12,17 +12,18 @@ from cockpit.data.reading import read_rows
 from cockpit.data.row_set import RowSet
 from cockpit.data.sources import has_card
 from cockpit.data.user_code import check_defined
-from cockpit.errors import InputError, suggest
+from cockpit.errors import InputError
+from cockpit.launch import starting
+from cockpit.launch.fork import forked_job, start_fork
 from cockpit.preflight.env_settings import check_settings
-from cockpit.rewards.builtin import AgainstColumn
 from cockpit.rewards.catalog import check_reward
-from cockpit.runs import launch, queue, store
+from cockpit.rewards.needs import needs_of, require_column
+from cockpit.runs import queue, store
 from cockpit.runs.folder import Run
-from cockpit.runs.fork import forked_job, start_fork
 from cockpit.runs.parent import live_parent, weights_to_check
 from cockpit.spec.algorithms import Kind
 from cockpit.spec.devices import Gpu
-from cockpit.spec.job import Data, Job
+from cockpit.spec.job import Data, Job, Reward
 from cockpit.spec.paths import split_function
 from cockpit.spec.presets import place, resolve
 from cockpit.spec.trl_options import check_trl_key
@@ -83,7 +84,7 @@ def checked(job: Job) -> Job:
 
 
 def check_and_start(job: Job, name: str | None, stem: str, now: bool = False) -> Run:
-    return launch.start(checked(job), name, stem, now)
+    return starting.start(checked(job), name, stem, now)
 
 
 def check_and_fork(
@@ -147,7 +148,9 @@ def _check_data(plan: Plan) -> set[str] | None:
             if has_card(data):
                 plan.rows = None
                 continue
-            count, found = _survey(data.model_dump_json(), plan.job.kind, _version(data))
+            count, found = _survey(
+                type(data), data.model_dump_json(), plan.job.kind, _builtins(plan.job), _version(data)
+            )
             if count == _SURVEYED_ROWS:
                 plan.rows = None
                 continue
@@ -163,17 +166,26 @@ def _check_rewards(plan: Plan, columns: set[str] | None) -> None:
             builtin = check_reward(reward)
             if builtin is None:
                 plan.code.append(reward.use)
-            if isinstance(builtin, AgainstColumn) and columns is not None and builtin.column not in columns:
-                raise InputError(
-                    f"The reward {reward.use} needs a column {builtin.column}, which the data lacks.",
-                    f"Add it, or set the reward's column. {suggest(builtin.column, sorted(columns))}",
-                )
+            if columns is not None:
+                require_column(reward.use, builtin, columns)
+
+
+def _builtins(job: Job) -> tuple[str, ...]:
+    """The built-in rewards, as JSON. One whose options are wrong is reported with the rewards."""
+    found = []
+    for reward in job.rewards:
+        with suppress(InputError):
+            found += [reward.model_dump_json()] * bool(check_reward(reward))
+    return tuple(found)
 
 
 @lru_cache(maxsize=16)  # the form checks the job again at every key press
-def _survey(data_json: str, kind: Kind, version: object) -> tuple[int, frozenset[str]]:
+def _survey(
+    table: type[Data], data_json: str, kind: Kind, rewards: tuple[str, ...], version: object
+) -> tuple[int, frozenset[str]]:
     count, columns = 0, set[str]()
-    for _, row in islice(read_rows(Data.model_validate_json(data_json), kind), _SURVEYED_ROWS):
+    needs = needs_of([Reward.model_validate_json(reward) for reward in rewards])
+    for _, row in islice(read_rows(table.model_validate_json(data_json), kind, None, needs), _SURVEYED_ROWS):
         count += 1
         columns |= row.keys()
     return count, frozenset(columns - {"prompt"})

@@ -7,8 +7,9 @@ from itertools import product
 from pathlib import Path
 
 from cockpit.errors import InputError
+from cockpit.launch import starting
 from cockpit.preflight.check import checked
-from cockpit.runs import launch, store
+from cockpit.runs import store
 from cockpit.runs.folder import Run
 from cockpit.spec.jobfile import load_job
 
@@ -36,7 +37,7 @@ def start_sweep(job: str, assignments: Sequence[str], name: str | None) -> list[
         raise InputError(
             f"The runs would push over each other in {repos[0]}.", "Add hub= and export the best."
         )
-    return [launch.start(each, None, name or Path(job).stem) for each in jobs]
+    return [starting.start(each, None, name or Path(job).stem) for each in jobs]
 
 
 def _choices(assignment: str) -> list[str]:

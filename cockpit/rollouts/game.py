@@ -38,7 +38,7 @@ class Game:
         """Raises Outage, after which the game is to be dropped."""
         action: Action | None = None
         try:
-            action = self._world.actions.parse(turn.completion)
+            action = self._world.actions.parse(turn.answer if turn.answer or not turn.reasoning else None)
             step = self._world.step(self.session, action, self.seen)
         except Unparsable as error:
             step = Step(refusal=str(error))

@@ -58,6 +58,14 @@ class Run:
         return self.folder / "state-before-eval.json"
 
     @property
+    def environment_file(self) -> Path:
+        return self.folder / "environment.json"
+
+    @property
+    def snapshot_folder(self) -> Path:
+        return self.folder / "queued-data"
+
+    @property
     def model_folder(self) -> Path:
         return self.folder / "model"
 

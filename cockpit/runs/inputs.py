@@ -22,6 +22,7 @@ from cockpit.spec.job import Job
 from cockpit.spec.paths import split_function
 from cockpit.spec.profiles import code_of
 from cockpit.spec.table import validate
+from cockpit.text import listed
 
 Digests = dict[str, str]
 Changes = dict[str, list[str]]
@@ -131,10 +132,6 @@ def change_notes(changes: Changes) -> list[str]:
     return [f"{listed(paths)} changed after these weights were trained." for paths in changes.values()]
 
 
-def listed(paths: list[str], most: int = 3) -> str:
-    return ", ".join(paths[:most]) + (f" and {len(paths) - most:,} more" if paths[most:] else "")
-
-
 def code_files(job: Job) -> list[Path]:
     """Those that the job names to score episodes."""
     rewards = [found[0] for reward in job.rewards if (found := split_function(reward.use))]
@@ -187,18 +184,24 @@ def model_digests(run: Run, progress: Callable[[float], None] = lambda _: None) 
     return digests
 
 
-def image_digests(run: Run, progress: Callable[[float], None] = lambda _: None) -> Digests | None:
-    """One for all the image files in the run's rows, by their folder. None before the rows are copied."""
+def image_files(run: Run) -> list[str] | None:
+    """Those that the run's rows name. None before the rows are copied."""
     try:
         with (run.folder / "data" / "rows.jsonl").open("rb") as rows:
             cells = (json.loads(row).get("images") for row in rows if b'"images"' in row)
-            images = {image for cell in cells if isinstance(cell, list) for image in cell if _is_path(image)}
+            return sorted(
+                {name for cell in cells if isinstance(cell, list) for name in cell if _is_path(name)}
+            )
     except FileNotFoundError:
         return None
-    if not images:
-        return {}
+
+
+def image_digests(run: Run, progress: Callable[[float], None] = lambda _: None) -> Digests | None:
+    """One for all of `image_files`, by their folder."""
+    if not (images := image_files(run)):
+        return None if images is None else {}
     folder = os.path.commonpath(images)
-    return {folder: _digest_of_all(sorted(images), f"images {folder}", progress) or ""}
+    return {folder: _digest_of_all(images, f"images {folder}", progress) or ""}
 
 
 def _changed(run: Run, paths: list[str]) -> str:

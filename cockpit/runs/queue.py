@@ -44,6 +44,11 @@ def granted(run: Run) -> list[str] | None:
     raise InputError(f"{run.name} has lost its place in the queue.", "Resume it to queue it again.")
 
 
+def would_wait(ticket: Ticket) -> bool:
+    taken = {device for other in live_tickets() if other.name != ticket.name for device in other.held or ()}
+    return ticket.held is None and (len(set(ticket.choices) - taken) < ticket.count or must_wait(ticket.run))
+
+
 def live_tickets() -> list[Ticket]:
     return [ticket for ticket in _read() if ticket.run.is_alive()]
 

@@ -1,6 +1,7 @@
 """A run's process until it has its devices, when it becomes the trainer. It is small, as many may wait."""
 
 import os
+import shutil
 import sys
 import time
 from dataclasses import replace
@@ -34,6 +35,7 @@ def main() -> None:
         run.write_state(replace(state, status=ending))
     except CockpitError as error:
         run.write_state(replace(state, status=Status.FAILED, cause=error.cause, remedy=error.remedy))
+    shutil.rmtree(run.snapshot_folder, ignore_errors=True)  # resuming takes a new one
 
 
 if __name__ == "__main__":

@@ -41,6 +41,12 @@ def find_weights(name: str) -> Weights:
         return Weights(adapter["base_model_name_or_path"], adapter.get("revision"), folder)
     if (folder / "config.json").is_file():
         return Weights(str(folder))
+    if name.lower().endswith(".gguf") or (folder.is_dir() and any(folder.glob("*.gguf"))):
+        raise InputError(
+            f"{name} is in GGUF, a format for llama.cpp that cannot be trained.",
+            "Use the model that it was converted from: its Hub id, or a folder with safetensors.",
+            key="model",
+        )
     if _HUB_ID.fullmatch(name):
         return Weights(name)
     if folder.is_dir():

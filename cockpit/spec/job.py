@@ -260,6 +260,10 @@ class Job(Table):
         first = self.data[0]
         return HeldOutData(source=self.eval.source, columns=first.columns, encoding=first.encoding)
 
+    @property
+    def all_data(self) -> list[Data]:
+        return [*self.data, self.eval_data] if self.eval.source else self.data
+
     def steps_for(self, rows: int) -> int:
         per_step = self.groups_per_step if self.is_rl else self.train.batch_size
         return self.train.steps or math.ceil((self.train.epochs or 1) * rows / per_step)

@@ -2,6 +2,7 @@
 
 import faulthandler
 import os
+import shutil
 import sys
 import traceback
 from contextlib import ExitStack
@@ -50,7 +51,7 @@ def train(reporter: Reporter, watchman: Watchman, only_scores: Status | None) ->
         world = None
         if job.env:
             reporter.enter(Phase.LOADING, "the environment", 0.0)
-            world = stack.enter_context(open_world(job.env, run.folder / "server.log"))
+            world = stack.enter_context(open_world(job.env, run.folder / "server.log", run.environment_file))
             reporter.log(f"{world.form.description}; up to {world.form.capacity} at once.")
         reporter.enter(Phase.LOADING, "the libraries", 0.1)
         call_team(reporter, job)
@@ -94,6 +95,8 @@ def conduct(reporter: Reporter, only_scores: Status | None = None) -> None:
         status = Status.PAUSED if controls.Request.PAUSE in controls.pending(run) else Status.FAILED
         reporter.end(status, follower_failure(reporter) or failure.cause, failure.remedy)
         watchman.post(Alert(status, str(reporter.state.error)), reporter.state.step)
+    finally:
+        shutil.rmtree(run.snapshot_folder, ignore_errors=True)  # resuming takes a new one
 
 
 def main() -> None:

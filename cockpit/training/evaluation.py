@@ -12,10 +12,10 @@ from cockpit.data.seeds import derived_seed, digest
 from cockpit.diagnosis.seen import Seen
 from cockpit.evaluation.comparison import compare
 from cockpit.files import read_json, write_json
+from cockpit.launch.starting import RESUME_KEYS
 from cockpit.rollouts.episode import Episode
 from cockpit.rollouts.task import Progress
 from cockpit.runs.inputs import code_files
-from cockpit.runs.launch import RESUME_KEYS
 from cockpit.runs.records import jsonable
 from cockpit.runs.state import Phase
 from cockpit.spec.algorithms import ALGORITHMS

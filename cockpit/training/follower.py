@@ -27,7 +27,7 @@ def follow(run: Run, rank: int, meeting: Path) -> None:
         from cockpit.training.team import Team
 
     team, chat = Team(rank, job.team_size, meeting / "store"), load_chat(job, start_of(run), base)
-    total_steps, chat.tokenizer.chat_template = team.listen()
+    total_steps, chat.tokenizer.chat_template, chat.tokens_in_data = team.listen()
     trainer = assemble(
         job, start_of(run), base, run.checkpoints.drafts, chat, total_steps, team, lambda *_: None
     )

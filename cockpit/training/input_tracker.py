@@ -12,6 +12,7 @@ from cockpit.runs.digests import combined
 from cockpit.runs.inputs import Changes, Inputs
 from cockpit.runs.weights import start_of
 from cockpit.spec.job import Job
+from cockpit.text import listed
 from cockpit.training.reporter import Reporter
 
 _SCORED_BY = ("model", "images", "code")
@@ -29,7 +30,7 @@ class InputTracker:
         known = last if only_scores else inputs.inputs_of(run, inputs.last_checkpoint(run))
         self._inputs = now = Inputs(
             inputs.code_digests(self.imported),
-            known.data if only_scores else inputs.data_digests(job),
+            last.data if only_scores or run.snapshot_folder.exists() else inputs.data_digests(job),
             inputs.model_digests(run, reporter.progress),
             {} if has_learned and known.images == {} else inputs.image_digests(run, reporter.progress),
             sampled=False,
@@ -71,7 +72,7 @@ class InputTracker:
             events.record(run, at, "change", **change, rescored=not trains_on)
             self._reporter.note(
                 f"changed {kind}",
-                f"{inputs.listed(files)} changed after step {step}. Charts show each step as it was scored; "
+                f"{listed(files)} changed after step {step}. Charts show each step as it was scored; "
                 "the held-out result uses the new version at both ends.",
             )
 
@@ -83,8 +84,13 @@ class InputTracker:
             if "inputs" not in run.checkpoints.marker(step):
                 earlier = replace(last, model=now.model, images=now.images) if has_changed else now
                 run.checkpoints.amend(step, inputs=earlier.as_json())
-        # Any of those may have changed unseen. Whole weights, though, began from the base as it was then.
-        if now.code or self._job.tuning != "full":
+        # Any of those may have changed unseen, and 0.2.0 scored otherwise, so the start is scored again.
+        # Whole weights, though, began from the base as it was then.
+        base, created = Path(start_of(run).base), run.header()["created"]
+        is_base_newer = any(
+            (base / name).stat().st_mtime > created for name in now.model or () if "/" not in name
+        )
+        if not (self._job.tuning == "full" and is_base_newer and not now.code):
             run.evaluation_file("judge").unlink(missing_ok=True)
 
     def _check_start_adapter(self) -> None:

@@ -62,6 +62,9 @@ def _with_transformers(
     model = load_model(
         base, chat, dtype, torch.device("cpu") if job.fsdp else device(), in_4_bits=job.tuning == "qlora"
     )
+    if device().type == "cpu" and not job.fsdp:
+        for parameter in filter(torch.is_floating_point, model.parameters()):
+            parameter.data = parameter.data.clone()  # or it would change with the file that it is mapped from
     if start.adapter:
         model = PeftModel.from_pretrained(model, start.adapter, is_trainable=job.tuning != "full")
     if job.tuning == "full":

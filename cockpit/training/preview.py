@@ -19,7 +19,7 @@ from cockpit.models.loading import is_quantized, model_class
 from cockpit.models.prefix_tree import why_not_shared
 from cockpit.rewards.needs import needs_of
 from cockpit.rollouts.scorer import Scorer
-from cockpit.runs.weights import find_weights
+from cockpit.runs.parent import weights_to_check
 from cockpit.spec.job import Job
 from cockpit.spec.memory import Shape
 from cockpit.training.assembly import load_chat
@@ -32,7 +32,7 @@ _ROWS_FROM_THE_HUB = 200
 
 
 def preview(job: Job, first_prompt: list[Message] | None) -> dict[str, Any]:
-    weights = replace(find_weights(job.model), trusts_code=job.trust_remote_code)
+    weights = replace(weights_to_check(job.model), trusts_code=job.trust_remote_code)
     base = fetch(weights, lambda _: None, with_weights=False)
     chat = load_chat(job, weights, base)
     with tempfile.TemporaryDirectory() as scratch:

@@ -16,6 +16,7 @@ from cockpit.models.download import fetch
 from cockpit.models.failures import explain
 from cockpit.preflight.child import serve
 from cockpit.preflight.env_probe import trial_world
+from cockpit.runs.parent import weights_to_check
 from cockpit.runs.weights import find_weights
 from cockpit.spec.job import Data, Job
 
@@ -35,7 +36,7 @@ def answers(request: dict[str, Any]) -> Iterator[Any]:
 
 
 def _trial(job: Job) -> dict[str, Any]:
-    start = replace(find_weights(job.model), trusts_code=job.trust_remote_code)
+    start = replace(weights_to_check(job.model), trusts_code=job.trust_remote_code)
     base = fetch(start, lambda _: None)
     with importing():
         from cockpit.training.trial import trial

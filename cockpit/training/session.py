@@ -56,7 +56,8 @@ class Session:
         if job.nodes > 1:
             reporter.enter(Phase.LOADING, "(waiting for the other nodes)", 0.6)
         team = Team(0, job.team_size, meeting_folder(self._run) / "store")
-        team.announce((course.total_steps, self._chat.tokenizer.chat_template))
+        chat = self._chat
+        team.announce((course.total_steps, chat.tokenizer.chat_template, chat.tokens_in_data))
         reporter.enter(Phase.LOADING, "the model", 0.7)
         self._trainer = assemble(
             job,

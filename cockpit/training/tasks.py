@@ -3,12 +3,15 @@
 from collections.abc import Callable
 from functools import partial
 from itertools import takewhile
+from pathlib import Path
 
 from cockpit.data.account import Account
 from cockpit.data.row_set import RowSet
 from cockpit.data.rows import Row, Unfit
+from cockpit.data.snapshot import Snapshot
 from cockpit.data.split import write_split
 from cockpit.envs.world import World
+from cockpit.errors import Paused
 from cockpit.models.chat_format import ChatFormat
 from cockpit.models.examples import Encoder
 from cockpit.rewards.needs import needs_of
@@ -16,7 +19,10 @@ from cockpit.rollouts.arena import Arena
 from cockpit.rollouts.environment_task import EnvironmentTask
 from cockpit.rollouts.prompt_task import PromptTask
 from cockpit.rollouts.scorer import Scorer
+from cockpit.runs.folder import Run
+from cockpit.runs.inputs import changes_since, image_files, inputs_of
 from cockpit.spec.job import Job
+from cockpit.text import listed
 from cockpit.training.courses import Course, EpisodeCourse, RowCourse
 from cockpit.training.reporter import Reporter
 from cockpit.training.requests import wait_unless_ended
@@ -36,7 +42,10 @@ def build_course(job: Job, reporter: Reporter, chat: ChatFormat, world: World | 
 
     scorer, encoder, folder = Scorer(job.rewards), Encoder.of(job, chat), run.folder / "data"
     if not folder.exists():
-        write_split(job, folder, encoder.measure, count_rows, needs_of(job.rewards))
+        snapshot = Snapshot(run.snapshot_folder)
+        write_split(job, folder, encoder.measure, count_rows, needs_of(job.rewards), snapshot.open)
+        _require_as_queued(job, run, snapshot)
+        snapshot.discard()
     rows = RowSet(folder, job.seed)
     rows.fits = _checking_as_drawn(encoder, reporter)
     scorer.require_columns(rows.columns)
@@ -52,6 +61,23 @@ def follow_data(chat: ChatFormat, rows: RowSet) -> None:
     chat.tokens_in_data = rows.account.get("added_tokens", [])
     if rows.account["uses_tools"]:
         chat.teach_tools()
+
+
+def _require_as_queued(job: Job, run: Run, snapshot: Snapshot) -> None:
+    """What a snapshot does not hold can at least be seen to have changed."""
+    sources = changes_since(run, inputs_of(run), ["data"]).get("data", [])
+    changed = [
+        data.source
+        for data in job.all_data
+        if data.source and not snapshot.holds(data) and data.source.startswith(tuple(sources))
+    ]
+    if changed := changed + [
+        image for image in image_files(run) or () if snapshot.is_older_than(Path(image))
+    ]:
+        raise Paused(
+            f"{listed(changed)} changed after {run.name} was queued.",
+            "To train on them as they are, resume it.",
+        )
 
 
 def _checking_as_drawn(encoder: Encoder, reporter: Reporter) -> Callable[[Row, int], bool]:

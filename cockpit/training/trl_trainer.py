@@ -308,7 +308,10 @@ class Stepping(Trainer):
         """TRL would report the trainer's settings to the Hub."""
 
     def _save(self, output_dir: str | None = None, state_dict: Any = None) -> None:
-        adapters = {"selected_adapters": ["default"], "save_embedding_layers": False}
+        adapters = {
+            "selected_adapters": ["default"],
+            "save_embedding_layers": self.policy.chat.has_own_embeddings,
+        }
         whole = {"state_dict": _untied(self.model, self._whole[0])} if self._whole[0] else {}
         self.model.save_pretrained(output_dir, **(adapters if isinstance(self.model, PeftModel) else whole))
         if whole:  # FSDP has renamed the model's class, and the config has recorded that name

@@ -12,7 +12,6 @@ from textual.screen import Screen
 from textual.widgets import Footer, Static
 from textual.worker import get_current_worker
 
-from cockpit.runs.compare import caveat, comparison, ranked
 from cockpit.runs.folder import Run
 from cockpit.runs.series import History
 from cockpit.runs.summary import summarize
@@ -28,6 +27,7 @@ from cockpit.ui.themes import palette_of
 class Compared(Message):
     updates: dict[str, Update]
     table: list[list[str]]
+    conclusion: str | None
     caveat: str | None
     kind: str
 
@@ -47,13 +47,19 @@ class Compare(Screen[None]):
 
     @work(thread=True)
     def on_mount(self) -> None:
+        # Here, since scipy takes longer to import than the app takes to open.
+        from cockpit.evaluation.ranking import against_leader, conclusion
+        from cockpit.evaluation.run_table import caveat, comparison, ranked
+
         worker, feeds, shown = get_current_worker(), {run.name: MetricsFeed(run) for run in self._runs}, None
         while not worker.is_cancelled:
             updates = {name: update for name, feed in feeds.items() if (update := feed.poll())}
             summaries = [summarize(run) for run in self._runs]
             if updates or summaries != shown:
                 shown, kind = summaries, summaries[0].job.get("algorithm", "")
-                self.post_message(Compared(updates, comparison(ranked(summaries)), caveat(summaries), kind))
+                standings = against_leader(order := ranked(summaries))
+                table = comparison(order, standings)
+                self.post_message(Compared(updates, table, conclusion(standings), caveat(summaries), kind))
             worker.cancelled_event.wait(0 if any(update.share_read < 1 for update in updates.values()) else 1)
 
     def on_compared(self, news: Compared) -> None:
@@ -76,6 +82,7 @@ class Compare(Screen[None]):
             styled(*((cell(text, width), style) for (text, style), width in zip(row, widths, strict=True)))
             for row in grid
         ]
+        lines += [styled((news.conclusion, "bold"))] if news.conclusion else []
         lines += [styled((news.caveat, "$warning"))] if news.caveat else []
         put(self.query_one("#differences", Static), Content("\n").join(lines), resizes=True)
 

@@ -38,13 +38,13 @@ def stop(pane: Widget, summary: Summary) -> None:
 
 def resume(pane: Widget, summary: Summary, assignments: Sequence[str] = ()) -> None:
     """A finished run is extended instead."""
-    from cockpit.runs import launch  # with the job schema, which the first frame does not need
+    from cockpit.launch import starting  # with the job schema, which the first frame does not need
     from cockpit.runs.inputs import InputsChanged, last_checkpoint, require_same_inputs
 
     run, step = summary.run, summary.state.step
 
     def start(*more: str) -> None:
-        launch.resume(run, [*assignments, *more], agreed=True)
+        starting.resume(run, [*assignments, *more], agreed=True)
         pane.post_message(DeviceNeeded())
         pane.post_message(OpenRun(run))
 

@@ -82,7 +82,7 @@ def test_rows_past_the_limits_are_refused_under_a_memory_cap():
     Path("long.jsonl.gz").write_bytes(gzip.compress(b'{"prompt": "') + gzip.compress(b"a" * 2**24) * 64)
     Path("deep.jsonl").write_text('{"prompt": "a", "more": ' + "[" * 200 + "]" * 200 + "}")
     Path("deeper.jsonl").write_text('{"prompt": "a", "more": ' + "[" * 10**6)
-    assert "line 1: longer than 16,000,000" in capped("data", "long.jsonl.gz")
+    assert "line 1: not valid JSON (or a value of over 16,000,000" in capped("data", "long.jsonl.gz")
     assert "line 1: it is nested more than 64" in capped("data", "deep.jsonl")
     assert "too deep" in capped("data", "deeper.jsonl")
 

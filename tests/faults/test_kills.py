@@ -15,7 +15,8 @@ from support.tiny import build_tiny_model
 from support.trainer import train_here
 
 from cockpit.files import read_json
-from cockpit.runs import launch, store
+from cockpit.launch import starting
+from cockpit.runs import store
 
 COMMANDS = ["open", "close", "refund", "hire", "invite", "report", "assign"]
 KILLS_PER_RUN = 9
@@ -91,7 +92,7 @@ def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(scenario, tiny, re
             assert run.state().status == "interrupted"
             saved = run.checkpoints.last_step()
             assert run.written_state().step - saved <= 3
-            launch.resume(run)
+            starting.resume(run)
             assert run.state().step == saved
         wait_for(lambda run=run: not run.is_alive())
 

@@ -18,7 +18,8 @@ from support.trainer import during_steps, resume_here, train_here
 
 from cockpit.cli.follow import follow
 from cockpit.errors import CockpitError
-from cockpit.runs import controls, launch, lock, queue, store
+from cockpit.launch import starting
+from cockpit.runs import controls, lock, queue, store
 from cockpit.runs.state import State
 from cockpit.runs.steering import steer
 from cockpit.runs.summary import summarize
@@ -81,7 +82,7 @@ def test_a_pid_from_another_host_is_never_signalled():
 
 def test_an_eval_that_is_cancelled_or_killed_leaves_the_run_finished(unbroken, busy_cpu):
     for end in (lambda run: controls.send(run, controls.Request.PAUSE), controls.kill):
-        launch.score_again(unbroken)
+        starting.score_again(unbroken)
         wait_for(lambda: unbroken.state().pid)
         end(unbroken)
         wait_for(lambda: not unbroken.is_alive())

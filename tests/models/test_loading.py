@@ -1,6 +1,7 @@
 """Models that are out of the ordinary train, or are refused by a check before launch."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -11,9 +12,11 @@ from support.shell import column
 from support.templates import CHATML, byte_tokenizer
 from support.tiny import random_model, tiny_tokenizer
 from support.trainer import resume_here, train_here
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from cockpit.errors import CockpitError
+from cockpit.export.exporting import export
+from cockpit.export.order import Form, Order
 from cockpit.files import read_json
 from cockpit.inference.speaker import Speaker
 from cockpit.models.download import has_weights
@@ -39,6 +42,21 @@ def answer_of(run, temperature=0):
     return pieces[-1], has_ended
 
 
+def assert_exports(run, answer):
+    for form in (Form.ADAPTER, Form.MERGED):
+        said, scratch = [], Path(f"{form}-scratch").absolute()
+        scratch.mkdir()
+        export(
+            Order(run.name, form, Path(f"{form}-out").absolute()), scratch, lambda *e, to=said: to.append(e)
+        )
+        assert re.search(r"answer to (\d) of \1 prompts", str(said))
+    model, tokenizer = (kind.from_pretrained("merged-out") for kind in (AutoModelForCausalLM, AutoTokenizer))
+    asked = [{"role": "user", "content": "question 77?"}]
+    prompt = tokenizer.apply_chat_template(asked, add_generation_prompt=True, return_tensors="pt")
+    ids = model.generate(**prompt, max_new_tokens=12)[0, prompt["input_ids"].size(1) :]
+    assert tokenizer.decode(ids[:-1]) == answer
+
+
 def base_with_reserved_tokens(is_tied):
     """As base models ship: the template's tokens are among 200 whose embeddings are nearly equal."""
     tokenizer = byte_tokenizer(CHATML, [f"<|reserved_{n}|>" for n in range(200)])
@@ -57,10 +75,25 @@ def test_lora_learns_to_stop_though_the_templates_tokens_were_never_trained(is_t
     run = train_here(job(base_with_reserved_tokens(is_tied), steps=40, eval={"examples": 0}))
     assert run.state().notes["tokens"].endswith(": <|im_end|> <|im_start|>")
     assert answer_of(run) == ("yes", True)
+    assert_exports(run, "yes")
     losses = column(run, "loss")
     assert column(run, "mean_token_accuracy")[-1] == 1
     (run.checkpoints.complete()[40] / "checkpoint.json").unlink()
     assert column(resume_here(run), "loss") == losses
+
+
+@pytest.mark.parametrize("algorithm", ["dpo", "kto", "grpo"])
+def test_the_reference_is_the_start_though_embeddings_are_trained(algorithm):
+    values = job(base_with_reserved_tokens(False), steps=3, eval={"examples": 0}, algorithm=algorithm)
+    rows = ({"prompt": f"question {n}?", "chosen": "yes", "rejected": "no"} for n in range(20))
+    Path("rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    if algorithm == "grpo":
+        rl = {"generations": 4, "max_new_tokens": 8, "beta": 0.1}
+        values |= {"rewards": [{"use": "regex", "pattern": "[a-z]"}], "rl": rl}
+    run = train_here(values)
+    distances = column(run, {"grpo": "kl"}.get(algorithm, "rewards/chosen"))
+    assert "tokens" in run.state().notes
+    assert distances[0] == pytest.approx(0, abs=1e-6) != distances[-1]
 
 
 def test_an_ordinary_model_gets_an_ordinary_adapter(tiny):
@@ -78,7 +111,10 @@ def test_an_adapter_whose_tokenizer_has_added_tokens_is_continued_with_their_emb
     tokenizer.save_pretrained("adapter")
     values = job("adapter", "<tag>", steps=30, eval={"examples": 0})
     assert preview(checked(Job.model_validate(values)), None)["kept"] == 20
-    assert answer_of(train_here(values)) == ("<tag>", True)
+    run = train_here(values)
+    assert answer_of(run) == ("<tag>", True)
+    assert_exports(run, "<tag>")
+    assert "base.resize_token_embeddings(47)" in Path("adapter-out/README.md").read_text()
 
 
 def quantized(method):

@@ -9,8 +9,8 @@ from unittest.mock import patch
 import torch
 
 from cockpit.data import user_imports
+from cockpit.launch import starting
 from cockpit.preflight.check import check_and_fork, check_and_start
-from cockpit.runs import launch
 from cockpit.runs.folder import Run
 from cockpit.runs.weights import start_of
 from cockpit.spec.job import Job
@@ -27,7 +27,7 @@ SINGLE_TURN = {"data": [{"prompts": ["a"]}], "rewards": [{"use": "length"}]}
 
 
 def unspawned():
-    return patch.object(launch, "_spawn", lambda run, state, *_: run.write_state(state))
+    return patch.object(starting, "_spawn", lambda run, state, *_: run.write_state(state))
 
 
 def train_here(job, *assignments, name=None, status="finished"):
@@ -41,7 +41,7 @@ def train_here(job, *assignments, name=None, status="finished"):
 
 def resume_here(run, *assignments, status="finished", agreed=False):
     with unspawned():
-        launch.resume(run, assignments, agreed=agreed)
+        starting.resume(run, assignments, agreed=agreed)
     return conducted(run, status)
 
 

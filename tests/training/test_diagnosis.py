@@ -106,7 +106,7 @@ def test_entropy_collapse_is_an_alert_only_without_a_gain_in_reward(tiny):
 
 def test_runaway_kl(tiny):
     with during_steps({8: lambda run: steer(run, ["train.learning_rate=0.5"])}):
-        settings = ["rl.beta=1e-4", "train.learning_rate=1e-3", "train.steps=13"]
+        settings = ["rl.beta=1e-4", "train.learning_rate=1e-3", "train.steps=16"]
         run = rewarded_by(tiny, "centred([text.count('a') for text in completions])", *settings)
     assert (alerts(run)["runaway_kl"].step > 8, alerts(run)["runaway_kl"].remedy) == (
         True,

@@ -156,7 +156,7 @@ def test_a_server_that_is_killed_costs_no_false_reward_and_no_progress(tiny):
     assert len(episodes) == 14 * 16
     for episode in episodes:
         earned = [
-            {"up": 1, "down": -1, None: -0.1}[servers.text_move(t["completion"].strip())]
+            {"up": 1, "down": -1, None: -0.1}[servers.text_move((t["action"] or {}).get("say", ""))]
             for t in episode["turns"]
         ]
         assert (len(earned), episode["reward"]) == (2, pytest.approx(sum(earned)))

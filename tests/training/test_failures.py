@@ -52,7 +52,7 @@ def test_a_reward_that_raises_is_explained_and_the_steps_before_it_are_kept(tiny
     )
     told = cockpit("train", job, "--name", "bad", "data.prompts=['only one']", status=1).stderr
     assert "rewards.py:wanted_letter raised ZeroDivisionError at rewards.py, line 2" in told
-    assert "with 1 prompt, there are too few to hold any out" in told
+    assert "with 1 separate prompt, there are too few to hold any out" in told
     shown = show("bad")
     assert (shown["status"], shown["checkpoints"], shown["eval"]) == ("failed", [3], None)
     assert "Traceback" in cockpit("logs", "bad").stdout

@@ -7,8 +7,8 @@ from support.trainer import during_steps, fork_here, resume_here, train_here
 
 from cockpit.errors import InputError
 from cockpit.files import read_json
+from cockpit.launch.fork import forked_job
 from cockpit.preflight.sweep import start_sweep
-from cockpit.runs.fork import forked_job
 from cockpit.runs.steering import steer
 
 

@@ -16,13 +16,14 @@ from support.shell import cockpit, column, show, write_job
 from support.trainer import conducted, during_steps, fork_here, resume_here, train_here, unspawned
 
 from cockpit.errors import InputError
+from cockpit.evaluation.run_table import caveat, comparison
 from cockpit.export.order import Form, Order
 from cockpit.files import read_json, write_json
 from cockpit.inference.client import Chat
+from cockpit.launch import starting
 from cockpit.models.download import fetch
 from cockpit.report.evidence import Evidence
-from cockpit.runs import controls, digests, inputs, launch
-from cockpit.runs.compare import caveat, comparison
+from cockpit.runs import controls, digests, inputs
 from cockpit.runs.episodes import comparable_episodes
 from cockpit.runs.inputs import InputsChanged
 from cockpit.runs.series import History
@@ -93,7 +94,7 @@ def test_an_edit_to_an_imported_module_is_asked_about_marked_and_never_mixed(tin
     summary, rewards = summarize(run), column(run, "reward")
     marks = marks_of(summary, History(), [], None)
     assert [(mark.step, mark.caption) for mark in marks] == [(3, "bonus.py changed")]
-    assert comparison([summary])[1][4] == f"reward {fmean(rewards[2:]):.3g}"
+    assert comparison([summary], {})[1][4] == f"reward {fmean(rewards[2:]):.3g}"
     assert Evidence.of(run).moving_average()[2] == rewards[2] > 9
     assert min(episode["reward"] for episode in comparable_episodes(run)) >= 9
     assert changes(run) == {}
@@ -305,7 +306,7 @@ def test_extending_a_run_keeps_its_last_checkpoint_and_its_verdict(unbroken):
 def test_eval_keeps_the_earlier_result_and_one_that_fails_changes_nothing(tiny):
     def score_again():
         with unspawned():
-            launch.score_again(run)
+            starting.score_again(run)
         conducted(run, "finished", Status.FINISHED)
         return show(run.name)
 

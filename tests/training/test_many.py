@@ -12,9 +12,10 @@ from trl import SFTConfig, SFTTrainer
 from cockpit.callback import CockpitCallback
 from cockpit.errors import InputError
 from cockpit.files import read_json
+from cockpit.launch import starting
 from cockpit.preflight.sweep import start_sweep
 from cockpit.report.writing import write_report
-from cockpit.runs import controls, launch, queue, store
+from cockpit.runs import controls, queue, store
 from cockpit.runs.state import Status
 
 
@@ -31,9 +32,9 @@ def test_a_sweep_makes_the_grid_and_is_ranked_by_what_was_learned(tiny, tmp_path
     heading, best, worst = (
         line.split() for line in cockpit("compare", "grid-1", "grid-2").stdout.splitlines()
     )
-    assert (heading[-2:], best[:2], best[-1], worst[0], worst[-1]) == (
+    assert (heading[-2:], best[:3], best[-1], worst[0], worst[-1]) == (
         ["training", "train.learning_rate"],
-        ["grid-2", "better"],
+        ["grid-2", "best", "better"],
         "0.02",
         "grid-1",
         "1e-09",
@@ -78,7 +79,7 @@ def test_eval_scores_both_ends_again_with_the_reward_as_it_is_now(tiny, tmp_path
     run = train_here(write_job(tmp_path, tiny), "train.steps=2", "rewards.1.weight=0")
     Path("rewards.py").write_text("def wanted_letter(completions): return [7] * len(completions)")
     with unspawned():
-        launch.score_again(run)
+        starting.score_again(run)
     conducted(run, "finished", Status.FINISHED)
     assert [read_json(run.result_file)[end] for end in ("before", "after")] == [7, 7]
     assert (run.state().status, column(run, "step")) == ("finished", [1, 2])

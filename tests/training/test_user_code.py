@@ -36,7 +36,8 @@ def ring(*_):
     raise TimeoutError
 
 def wanted_letter(completions):
-    pathlib.Path(__file__).with_stem("utils").write_text("FACTOR = 100")  # must not reach a worker that starts later
+    # This must not reach a worker that starts later.
+    pathlib.Path(__file__).with_stem("utils").write_text("FACTOR = 100")
     for method in ("fork", "spawn", "forkserver"):
         context = multiprocessing.get_context(method)
         with context.Pool(1) as pool:

@@ -31,6 +31,12 @@ class ReadOptions:
     leave_unused: Callable[[str], None]
 
 
+def suffix_of(path: str) -> str:
+    """In lower case, and without that of a compression."""
+    name = PurePosixPath(path.lower())
+    return PurePosixPath(name.stem).suffix if infer_compression(name.name) else name.suffix
+
+
 @dataclass(frozen=True)
 class File:
     label: str
@@ -45,8 +51,7 @@ class File:
 
     @property
     def suffix(self) -> str:
-        name = PurePosixPath(self.label.lower())
-        return PurePosixPath(name.stem).suffix if infer_compression(name.name) else name.suffix
+        return suffix_of(self.label)
 
     def open(self, mode: str = "r", **options: Any) -> IO[Any]:
         return self.system.open(self.locate(), mode, compression=infer_compression(self.label), **options)

@@ -68,7 +68,7 @@ def _values(file: File, options: ReadOptions) -> Iterator[RawRow]:
                 return
             position, why = getattr(error, "pos", start), getattr(error, "msg", "too deep")
             may_go_on = why.startswith("Unterminated") or (why != "too deep" and position > len(text) - 16)
-            limit = MAX_LINE if in_array else MAX_DOCUMENT
+            limit = MAX_LINE if in_array or len(text) - position > MAX_LINE else MAX_DOCUMENT
             if has_ended or not may_go_on or len(text) - start > limit:
                 why = f"or a value of over {limit:,} characters" if may_go_on and not has_ended else why
                 at = line + text.count("\n", start, position)
@@ -109,7 +109,7 @@ def _tables_in(whole: dict[str, Any], options: ReadOptions) -> dict[str, list[An
     elif cells and all(isinstance(cell, dict) and cell for cell in cells):
         index = list(dict.fromkeys(key for cell in cells for key in cell))
         if all(key.isdecimal() for key in index):
-            return {"": [{name: whole[name].get(key) for name in names} for key in index]}
+            return {"": [{name: whole[name].get(key) for name in names} for key in sorted(index, key=int)]}
         if not is_row and all(_has_known_column(cell, options) for cell in cells):
             return {"": cells}
     return {}

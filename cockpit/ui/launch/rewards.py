@@ -8,6 +8,7 @@ from textual.binding import Binding
 from textual.widgets import Input, OptionList, Static
 
 from cockpit.errors import InputError
+from cockpit.rewards.builtin import Builtin
 from cockpit.rewards.catalog import BUILTINS, check_reward
 from cockpit.spec.job import Reward
 from cockpit.spec.paths import anchor_paths
@@ -36,7 +37,8 @@ class RewardDialog(Dialog[Values]):
     def compose(self) -> ComposeResult:
         own = self._builtin.model_fields if self._builtin else {"use": Reward.model_fields["use"]}
         fields = []
-        for key, info in (own | {name: Reward.model_fields[name] for name in ("weight", "name")}).items():
+        infos = own | {name: Reward.model_fields[name] for name in ("weight", "name")}
+        for key, info in sorted(infos.items(), key=lambda item: item[0] in Builtin.model_fields):
             default = "" if info.is_required() else as_text(info.default)
             about = "FILE.py:FUNCTION, taking `completions` and returning a number for each." * (key == "use")
             field = OptionField(key, key, about or info.description or "", default, paths=key == "use")

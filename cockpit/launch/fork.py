@@ -7,7 +7,8 @@ from pathlib import Path
 
 from cockpit.errors import InputError, suggest
 from cockpit.files import link_folder
-from cockpit.runs import events, launch
+from cockpit.launch import starting
+from cockpit.runs import events
 from cockpit.runs.folder import Run
 from cockpit.runs.inputs import last_checkpoint, require_same_inputs
 from cockpit.runs.parent import awaited
@@ -24,6 +25,7 @@ _FIXED = (
     *("lora.rank", "lora.alpha", "lora.modules", "trl.optim", "train.examples", "train.max_length"),
     *("eval.source", "eval.examples", "env.use", "env.curriculum"),
 )
+_CHOOSE_TASKS = ("env.tasks", "env.match_starts")
 
 
 def forked_job(parent: Run, step: int | None, assignments: Sequence[str]) -> tuple[Job, int]:
@@ -58,6 +60,8 @@ def start_fork(parent: Run, step: int, job: Job, name: str | None, now: bool, ag
 
     def fill(run: Run) -> None:
         _inherit(run, parent, step)
+        if parent.environment_file.exists() and not any(key.startswith(_CHOOSE_TASKS) for key in changed):
+            shutil.copyfile(parent.environment_file, run.environment_file)
         # Otherwise the start is scored again, under the new settings.
         if step and all(map(is_steered, changed)):
             for moment in ("before", "judge"):
@@ -68,7 +72,7 @@ def start_fork(parent: Run, step: int, job: Job, name: str | None, now: bool, ag
             if not (step and is_steered(key)):  # the trainer records those as it applies them
                 events.record(run, step, "change", key=key, old=old.get(key), new=new.get(key))
 
-    return launch.create(job, name, f"{parent.name}-fork", parent, fill, now, parent.header()["directory"])
+    return starting.create(job, name, f"{parent.name}-fork", parent, fill, now, parent.header()["directory"])
 
 
 def _values_at(parent: Run, step: int) -> Values:

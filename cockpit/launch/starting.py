@@ -8,11 +8,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from cockpit.data.snapshot import Snapshot
 from cockpit.errors import InputError
 from cockpit.files import write_json
 from cockpit.runs import controls, lock, queue, store
 from cockpit.runs.folder import UNFINISHED_EVAL, Run
-from cockpit.runs.inputs import changes_since, inputs_of, last_checkpoint, require_same_inputs
+from cockpit.runs.inputs import (
+    Inputs,
+    changes_since,
+    data_digests,
+    inputs_of,
+    last_checkpoint,
+    require_same_inputs,
+)
 from cockpit.runs.parent import await_parent, live_parent
 from cockpit.runs.state import State, Status
 from cockpit.runs.steering import changed_job, editing, write_job
@@ -23,7 +31,7 @@ from cockpit.spec.presets import place
 from cockpit.spec.steering import STEERED
 from cockpit.spec.table import validate, without_positions
 
-# These leave the steps already taken meaning what they meant.
+# Keys that may change on resume, because they do not affect earlier steps.
 RESUME_KEYS = (
     *STEERED,
     "train.micro_batch",
@@ -68,7 +76,9 @@ def create(
             fill(run)
             store.announce(run, parent=parent and parent.header()["created"], directory=directory)
             state = State(step=run.checkpoints.last_step(), total_steps=job.train.steps)
-            _spawn(run, state, _ticket(run, job, gpus, now), descriptor)
+            ticket = _ticket(run, job, gpus, now)
+            _keep_data(run, job, ticket)
+            _spawn(run, state, ticket, descriptor)
     except BaseException:
         shutil.rmtree(run.folder)
         raise
@@ -99,6 +109,7 @@ def resume(run: Run, assignments: Sequence[str] = (), *, now: bool = False, agre
             run.evaluation_file("judge").unlink(missing_ok=True)
             shutil.rmtree(run.folder / "data", ignore_errors=True)
         ticket = _ticket(run, job, place(job, store.gpus_in_use()), now)
+        _keep_data(run, job, ticket)
         write_job(run, job)
         run.state_before_eval_file.unlink(missing_ok=True)
         state.notes.pop(UNFINISHED_EVAL, None)
@@ -134,9 +145,20 @@ def _ticket(run: Run, job: Job, gpus: list[Gpu], now: bool) -> queue.Ticket:
     return queue.Ticket(run.name, list(dict.fromkeys(chosen + alike)), len(chosen), chosen if now else None)
 
 
-def _spawn(run: Run, state: State, ticket: queue.Ticket, lock_descriptor: int, *more: str) -> None:
-    # Reward code may open files by relative path, so a resumed run works where it first did.
+def _keep_data(run: Run, job: Job, ticket: queue.Ticket) -> None:
+    """The trainer may read the rows hours from now, when the user's files hold others."""
+    if job.data and not (run.folder / "data").exists():
+        Snapshot(run.snapshot_folder).take(job, _directory(run), calls_functions=queue.would_wait(ticket))
+        write_json(run.inputs_file, Inputs(data=data_digests(job), sampled=False).as_json())
+
+
+def _directory(run: Run) -> Path:
+    """The user's code may open files by relative path, so a resumed run works where it first did."""
     directory = Path(run.header()["directory"])
+    return directory if directory.is_dir() else run.folder
+
+
+def _spawn(run: Run, state: State, ticket: queue.Ticket, lock_descriptor: int, *more: str) -> None:
     controls.clear(run, *controls.Request)
     queue.join(ticket)
     run.write_state(replace(state, status=Status.STARTING if queue.granted(run) else Status.QUEUED))
@@ -151,7 +173,7 @@ def _spawn(run: Run, state: State, ticket: queue.Ticket, lock_descriptor: int, *
                 str(lock_descriptor),
                 *more,
             ],
-            cwd=directory if directory.is_dir() else run.folder,
+            cwd=_directory(run),
             env=environment_for(None),
             stdin=subprocess.DEVNULL,
             stdout=log,

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from os.path import commonprefix
 
+from cockpit.evaluation.ranking import Standings
 from cockpit.files import read_json
 from cockpit.runs.events import last_rescaling
 from cockpit.runs.result import interval
@@ -64,15 +65,16 @@ def ranked(summaries: Sequence[Summary]) -> list[Summary]:
     return sorted(summaries, key=merit, reverse=True)
 
 
-def comparison(summaries: Sequence[Summary]) -> list[list[str]]:
+def comparison(summaries: Sequence[Summary], standings: Standings) -> list[list[str]]:
     """A heading, and a row for each run."""
     settings = differing(summaries)
-    rows = [["run", "result", "held out", "change", "training", *settings]]
+    rows = [["run", *["standing"] * bool(standings), "result", "held out", "change", "training", *settings]]
     for index, summary in enumerate(summaries):
         result, (name, value) = summary.result, _training_score(summary)
         rows.append(
             [
                 summary.run.name,
+                *[standings.get(summary.run.name, {}).get("standing", "")] * bool(standings),
                 result["verdict"] if result and result["after"] is not None else summary.state.status,
                 summary.scores,
                 interval(result) if result and result["after"] is not None else "",

@@ -1,0 +1,120 @@
+"""A job's local data as it was when its run was queued, kept until the trainer has read it.
+
+As a process, it saves the rows of a data function: `python -m cockpit.data.snapshot FILE.py:FUNCTION OUT`.
+"""
+
+import glob
+import json
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from cockpit.children import exit_process
+from cockpit.data.account import Account
+from cockpit.data.local_files import is_read, local_paths, root_of
+from cockpit.data.seeds import digest
+from cockpit.data.sources import Found, Source, generated, open_source
+from cockpit.errors import InputError
+from cockpit.spec.devices import environment_for
+from cockpit.spec.job import Data, Job
+from cockpit.spec.paths import split_function
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    folder: Path
+
+    def take(self, job: Job, directory: Path, calls_functions: bool) -> None:
+        """A streamed source is left out, since it may be far larger than what is read of it."""
+        self.discard()
+        self.folder.mkdir()
+        for source in {data.source for data in job.all_data if data.source and not data.stream}:
+            if split_function(source) and calls_functions:
+                self._call(source, directory)
+            elif Path(source).is_absolute() and (Path(source).exists() or glob.has_magic(source)):
+                self._copy(source)
+
+    def discard(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def holds(self, data: Data) -> bool:
+        return not data.stream and self._place_of(data.source).exists()
+
+    def is_older_than(self, file: Path) -> bool:
+        # A program can set a file's mtime back, but not its ctime.
+        return self.folder.exists() and file.exists() and file.stat().st_ctime > self.folder.stat().st_mtime
+
+    def open(self, data: Data, account: Account) -> Source:
+        """Rows, messages and images' paths name the user's own files, not the copies."""
+        if not (data.source and self.holds(data)):
+            return open_source(data, account)
+        copy, root = self._place_of(data.source), root_of(data.source)
+        if split_function(data.source):
+            return Source({"": _saved_rows(copy)})
+
+        @contextmanager
+        def naming_originals() -> Iterator[None]:
+            try:
+                yield
+            except InputError as error:
+                raise InputError(original(error.cause), error.remedy, key=error.key) from error
+
+        def original(text: str) -> str:
+            return text.replace(str(copy), str(root).rstrip("/"))
+
+        def as_originals(found: Iterator[Found]) -> Iterator[Found]:
+            with naming_originals():
+                for place, row, folder in found:
+                    yield original(place), row, folder and Path(original(f"{folder}/"))
+
+        with naming_originals():
+            name = Path(data.source).relative_to(root)
+            source = open_source(data.model_copy(update={"source": str(copy / name)}), account)
+        parts, validation = (
+            {name: as_originals(found) for name, found in some.items()}
+            for some in (source.parts, source.validation)
+        )
+        return Source(parts, validation)
+
+    def _place_of(self, source: str | None) -> Path:
+        return self.folder / f"{digest(source):x}"
+
+    def _copy(self, source: str) -> None:
+        for file in local_paths(source).values():
+            copy = self._place_of(source) / file.relative_to(root_of(source))
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            if is_read(file):
+                shutil.copyfile(file, copy)
+            else:
+                copy.symlink_to(file)  # so that it is still named as unused
+
+    def _call(self, source: str, directory: Path) -> None:
+        """A function that fails here, as one that needs the busy GPU would, is left to the trainer."""
+        command = [sys.executable, "-P", "-m", __spec__.name, source, str(self._place_of(source))]
+        done = subprocess.run(
+            command, cwd=directory, env=environment_for(None), stdin=subprocess.DEVNULL, capture_output=True
+        )
+        if done.returncode:
+            self._place_of(source).unlink(missing_ok=True)
+
+
+def _saved_rows(file: Path) -> Iterator[Found]:
+    with file.open() as lines:
+        for place, row, folder in map(json.loads, lines):
+            yield place, row, Path(folder)
+
+
+def _save_rows(source: str, file: str) -> None:
+    function = split_function(source)
+    assert function
+    with Path(file).open("w") as out:
+        out.writelines(f"{json.dumps(found, default=str)}\n" for found in generated(*function))
+
+
+if __name__ == "__main__":
+    _save_rows(*sys.argv[1:])
+    exit_process(0)
