@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -81,13 +80,31 @@ def difference(pairs: Pairs, score: str, level: float = LEVEL) -> dict[str, Any]
     )
 
 
-def _interval(pairs: Pairs, before: Any, after: Any, score: str, level: float) -> tuple[float, float]:
-    # An environment with one start plays one greedy episode again and again, which is one example.
-    examples = defaultdict[object, list[float]](list)
+def _distinct(pairs: Pairs) -> list[int]:
+    """An episode that is played again and again from one start is one example.
+
+    Where such episodes differ, the start hides something, such as a number to guess, and each one counts.
+    """
+    by_start = defaultdict[object, list[int]](list)
     for index, (a, b) in enumerate(pairs):
-        start = (a.get("task"), a["start"], b.get("start")) if a.get("start") else index
-        examples[start].append(after[index] - before[index])
-    differences, change = np.array(list(map(fmean, examples.values()))), float((after - before).mean())
+        by_start[(a.get("task"), a["start"], b.get("start")) if a.get("start") else index].append(index)
+    distinct = []
+    for indices in by_start.values():
+        rewards = {(pairs[index][0]["reward"], pairs[index][1]["reward"]) for index in indices}
+        distinct += indices[:1] if len(rewards) == 1 and _play_alike(pairs, indices) else indices
+    return distinct
+
+
+def _play_alike(pairs: Pairs, indices: list[int]) -> bool:
+    replies = (
+        [[turn["completion"] for turn in episode.get("turns", [])] for episode in pairs[i]] for i in indices
+    )
+    first = next(replies)
+    return all(other == first for other in replies)
+
+
+def _interval(pairs: Pairs, before: Any, after: Any, score: str, level: float) -> tuple[float, float]:
+    differences, change = (after - before)[_distinct(pairs)], float((after - before).mean())
     if score == "loss":
         span, limit = 0.0, math.inf
     elif score == "accuracy":  # every example starts at a half

@@ -88,3 +88,13 @@ def test_one_episode_played_many_times_is_one_example():
         compare(scored([0] * 16, "a", "same"), scored([0.01] * 16, "a", "same"), {})["verdict"]
         == "cannot tell"
     )
+
+
+def test_an_episode_that_is_replayed_is_one_example_unless_its_start_hides_something():
+    before = scored([0] * 16, "a", "same")
+    assert compare(before, scored([1] * 16, "a", "same"), {})["verdict"] == "cannot tell"
+    guesses = [
+        episode | {"turns": [{"completion": str(n % 8)}]}
+        for n, episode in enumerate(scored([1] * 16, "a", "same"))
+    ]
+    assert compare(before, guesses, {})["verdict"] == "better"
