@@ -43,10 +43,8 @@ def _prompt(source: Row, folder: Path | None, columns: dict[str, str]) -> Row:
         row = recognise({key: source[key] for key in _IN_A_PROMPT if key in source}, folder, {})
     else:
         row = recognise(_without_gold(source), folder, columns)
-    if "images" in row:
-        raise BadRow("it has images, which only sft, dpo and kto train on.")
     messages = row.get("prompt") or row.get("messages") or [{"role": "user", "content": row["text"]}]
-    extra = {key: row[key] for key in _FOR_THE_TEMPLATE if key in row}
+    extra = {key: row[key] for key in (*_FOR_THE_TEMPLATE, "images") if key in row}
     if "messages" in row and messages[-1]["role"] == "assistant":
         messages, extra = messages[:-1], extra | {"answer": source.get("answer", text_of(messages[-1]))}
     elif "answer" not in source:
@@ -55,7 +53,9 @@ def _prompt(source: Row, folder: Path | None, columns: dict[str, str]) -> Row:
     if all(message["role"] == "assistant" for message in messages) or messages[-1].get("tool_calls"):
         raise BadRow("the prompt ends with the assistant's answer. Move that to a column of its own.")
     written = next((source[k] for k in ("prompt", "messages", "conversations") if k in source), "")
-    rest = {key: value for key, value in source.items() if key not in _FOR_THE_TEMPLATE}
+    rest = {key: value for key, value in source.items() if key not in (*_FOR_THE_TEMPLATE, "images")}
+    if "images" in row:
+        return rest | extra | {"prompt": messages}
     if isinstance(written, str) and prompt_turns(written) == messages:
         return rest | extra | {"prompt": written}
     is_text = isinstance(written, str) and len(messages) == 1 and messages[0]["role"] == "user"

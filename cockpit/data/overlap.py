@@ -1,6 +1,6 @@
 """Which rows overlap, so that what is held out is in no training row.
 
-Rows overlap if they have one prompt, or share a first question, an exchange or a passage of plain text.
+Rows overlap if they have one prompt, or share a first question, an exchange, an opening line or a passage.
 What many different rows share is boilerplate, such as a greeting or few-shot examples, and does not count.
 """
 
@@ -10,6 +10,7 @@ import re
 from array import array
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 from zlib import crc32
@@ -23,6 +24,8 @@ from cockpit.spec.job import Job
 
 _PASSAGE_WORDS, _PASSAGES_PER_ROW = 13, 32
 _WORD = re.compile(r"[\u3040-\u9fff]|\w+")  # Chinese and Japanese have no spaces
+_LINE_WORDS, _MOST_WITH_A_LINE = 6, 20
+_LABEL = re.compile(r"^\W*[^\W\d]+( [^\W\d]+)?: ")
 _BITS = 2**64 - 1
 
 
@@ -33,6 +36,7 @@ class _Piece(NamedTuple):
     before: int
     after: int
     ends_the_row: bool
+    is_line: bool = False
 
 
 class Overlaps:
@@ -46,7 +50,7 @@ class Overlaps:
         """Returns the row's number."""
         number, job = len(self.prompts), self._job
         # An image counts by its content, so that moving the folder does not change the split.
-        given = [] if job.is_rl else row.get("images", [])
+        given = row.get("images", [])
         files = (i.encode() if i.startswith("data:") else Path(i).read_bytes() for i in given)
         images = [hashlib.sha256(file).hexdigest() for file in files]
         asked = row.get("prompt") or row.get("text") or row["messages"][:-1] or row["messages"]
@@ -54,9 +58,10 @@ class Overlaps:
         if "prompt" in row or "messages" in row:
             answer = [] if job.is_rl else row.get("chosen") or row.get("completion") or []
             whole = conversation(row.get("prompt") or row["messages"], None)
-            pieces = _exchanges(whole + answer, images)
+            question = next((text_of(message) for message in whole if message["role"] == "user"), "")
+            pieces = chain(_exchanges(whole + answer, images), _opening_lines("" if images else question))
         else:
-            pieces = _passages(row["text"])
+            pieces = chain(_passages(row["text"]), _opening_lines(row["text"]))
         for piece in pieces:
             self._pieces.extend((number, *piece))
         return number
@@ -86,7 +91,7 @@ class Overlaps:
     @cached_property
     def _is_common(self) -> NDArray[np.bool_]:
         """A chat saved as one row a turn repeats its first exchange, but always goes on in the same way."""
-        rows, keys, before, after, ends = self._table.T
+        rows, keys, before, after, ends, is_line = self._table.T
         distinct, keys = np.unique(keys, return_inverse=True)
 
         def variety(values: NDArray[np.uint64]) -> NDArray[np.intp]:
@@ -99,7 +104,9 @@ class Overlaps:
         prompts = np.frombuffer(self.prompts, np.uint64)[rows]
         settings = np.where(ends_some_row, np.maximum(variety(before), variety(after)), variety(prompts))
         count = len(self.prompts)
-        return settings[keys] > max(5, min(count // 10, 50), count // 100)
+        most = max(5, min(count // 10, 50), count // 100)
+        # A line may be one of many phrasings of an instruction, so fewer rows may share it.
+        return settings[keys] > np.where(is_line, min(most, _MOST_WITH_A_LINE), most)
 
     @cached_property
     def _links(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
@@ -145,6 +152,13 @@ def _exchanges(messages: list[Message], images: list[str]) -> Iterator[_Piece]:
 def _in_a_row(start: int, keys: list[int]) -> Iterator[_Piece]:
     for before, key, after in zip([start, *keys], keys, [*keys[1:], 0], strict=False):
         yield _Piece(key, before, after, after == 0)
+
+
+def _opening_lines(text: str) -> Iterator[_Piece]:
+    """A history that is written into one prompt begins with the same lines in every row."""
+    lines = (_WORD.findall(_LABEL.sub("", line).casefold()) for line in text.split("\n", 8)[:8])
+    for words in islice((words for words in lines if len(words) >= _LINE_WORDS), 3):
+        yield _Piece(hash(" ".join(words)) & _BITS, 0, 0, False, is_line=True)
 
 
 def _passages(text: str) -> Iterator[_Piece]:

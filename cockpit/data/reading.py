@@ -80,7 +80,7 @@ class Reader:
         rows = rows_for(self.kind, raw, folder, self.data.columns)
         if self.kind is not Kind.PROMPTS:
             return rows
-        shown = ("prompt", "tools", "chat_template_kwargs")
+        shown = ("prompt", "images", "tools", "chat_template_kwargs")
         return [{k: v for k, v in row.items() if k in shown or self.rewards.reads(k)} for row in rows]
 
 

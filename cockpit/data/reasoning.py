@@ -44,8 +44,9 @@ def split_reasoning(text: str, opened: Syntax | None = None) -> tuple[str | None
     start = text.lstrip()
     syntax = next((syntax for syntax in SYNTAXES if start.startswith(syntax.opener)), opened)
     if syntax is None:
-        before, closer, _ = text.partition(THINK.closer)
-        if not closer or THINK.opener in before:
+        before, closer, after = text.partition(THINK.closer)
+        is_mentioned = before[-1:] in tuple(" `'\"") and after[:1] in tuple(" `'\".,")
+        if not closer or THINK.opener in before or is_mentioned:
             return None, _after_final_channel(text)
         syntax = THINK
     reasoning, closer, answer = start.removeprefix(syntax.opener).partition(syntax.closer)

@@ -3,7 +3,7 @@
 import json
 import random
 from array import array
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -13,13 +13,27 @@ from cockpit.data.seeds import digest
 from cockpit.files import read_json
 
 
+def slots_of(items: Sequence[int], seed: int) -> Callable[[int, int], list[int]]:
+    """Gives the items of a step, counted from 1. Epochs run into each other, so a short list cycles."""
+
+    @lru_cache(maxsize=2)
+    def shuffled(epoch: int) -> "array[int]":
+        return array("q", random.Random(digest(seed, "epoch", epoch)).sample(items, len(items)))
+
+    def for_step(step: int, count: int) -> list[int]:
+        slots = (divmod(slot, len(items)) for slot in range((step - 1) * count, step * count))
+        return [shuffled(epoch)[position] for epoch, position in slots]
+
+    return for_step
+
+
 class RowSet:
     def __init__(self, folder: Path, seed: int) -> None:
         self.account: dict[str, Any] = read_json(folder / "split.json")
         self._file = folder / "rows.jsonl"
         self._seed = seed
         self._train = array("q", (folder / "train.bin").read_bytes())
-        self._epoch = lru_cache(maxsize=2)(self._shuffled)
+        self._slots = slots_of(self._train, seed)
         self.columns: list[str] = self.account["columns"]
         self.notes: dict[str, str] = self.account["notes"]
         self.fits: Callable[[Row, int], bool] = lambda row, step: True
@@ -29,9 +43,7 @@ class RowSet:
         return len(self._train)
 
     def for_step(self, step: int, count: int) -> list[Row]:
-        """The rows of a step, counted from 1. Epochs run into each other, so a short list cycles."""
-        slots = (divmod(slot, len(self)) for slot in range((step - 1) * count, step * count))
-        rows = self._rows(self._epoch(epoch)[position] for epoch, position in slots)
+        rows = self._rows(self._slots(step, count))
         if self.account.get("unchecked"):
             chance = random.Random(digest(self._seed, "replacements", step))
             for index in range(count):
@@ -41,9 +53,6 @@ class RowSet:
 
     def held_out(self) -> list[Row]:
         return self._rows(self.account["held_out"])
-
-    def _shuffled(self, epoch: int) -> "array[int]":
-        return array("q", random.Random(digest(self._seed, "epoch", epoch)).sample(self._train, len(self)))
 
     def _rows(self, offsets: Iterable[int]) -> list[Row]:
         rows = []

@@ -27,7 +27,7 @@ Found = tuple[str, Any, Path | None]
 # The words by which the datasets library knows splits.
 _SPLIT_WORDS = {
     "test": {"test", "testing", "eval", "evaluation"},
-    "validation": {"validation", "valid", "val", "dev"},
+    "validation": {"validation", "valid", "val", "dev", "holdout", "heldout"},
     "train": {"train", "training"},
 }
 
@@ -125,7 +125,9 @@ def _split_column(row: RawRow) -> str | None:
 
 
 def _role(name: str) -> str:
-    words = set(re.split("[^a-z]+", name.lower()))
+    words = {
+        re.sub("(set|data|split)$", "", word.lower()) for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", name)
+    }
     return next((role for role, known in _SPLIT_WORDS.items() if words & known), "")
 
 

@@ -32,7 +32,7 @@ _COUNT = re.compile(
 
 
 def words(name: str) -> set[str]:
-    return set(re.findall("[a-z]+", name.lower()))
+    return {word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
 
 
 def strings_in(value: Any) -> list[str]:
@@ -57,8 +57,14 @@ def with_metadata(step: Step) -> Any:
         key: value
         for key, value in safe.items()
         if value not in (None, "") and (is_empty or words(key) & _FOR_THE_MODEL)
-    } | {key: value for key, value in step.info.items() if _ACTION_LIST.fullmatch(key)}
+    } | {
+        key: value for key, value in step.info.items() if _ACTION_LIST.fullmatch(key) or _is_goal(key, value)
+    }
     return added | {k: v for k, v in seen.items() if v or k not in added} if added else step.observation
+
+
+def _is_goal(key: str, value: Any) -> bool:
+    return isinstance(value, str) and " " in value and bool(words(key) & _GOAL) and not words(key) & _SOLUTION
 
 
 def goal_of(observation: Any) -> dict[str, Any]:

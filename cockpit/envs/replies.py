@@ -14,13 +14,15 @@ TOKEN_REWARD = 0.01
 
 _ERROR_KEYS = ("error", "last_action_error")
 _PART_KEYS = ("reward_breakdown", "reward_decomposition", "reward_components", "rewards", "breakdown")
-_DONE_KEYS = ("done", "terminated", "truncated")
+_DONE_KEYS = ("done", "terminated", "truncated", "is_done", "isDone", "is_terminal")
 _NOT_OBSERVED = {"reward", "info", "metadata", "episode_id", "done", "terminated"}
 
 
 def read_reply(reply: Any, session_key: str) -> Step:
     if not isinstance(reply, dict):
         return Step(reply)
+    if "observation" in reply and "reward" not in reply and isinstance(reply.get("score"), Real):
+        reply = reply | {"reward": _table(reply["observation"]).get("reward", reply["score"])}
     is_wrapped = "observation" in reply
     seen = reply["observation"] if is_wrapped else reply
     inner = seen if isinstance(seen, dict) else {}
@@ -50,6 +52,16 @@ def read_reply(reply: Any, session_key: str) -> Step:
     return step
 
 
+def from_gym(reply: Any) -> Any:
+    """Gym's tuples, as a server sends them on."""
+    match reply:
+        case [observation, dict(info)]:
+            return {"observation": observation, "info": info}
+        case [observation, int() | float() as reward, *ends, dict(info)] if 1 <= len(ends) <= 2:
+            return {"observation": observation, "reward": reward, "done": any(ends), "info": info}
+    return reply
+
+
 def error_text(error: Any) -> str:
     """A refusal as the model will read it."""
     if isinstance(error, list):
@@ -75,7 +87,7 @@ def lookup(step: Step, path: str) -> Any:
 
 def _reward(given: Any) -> float | None:
     value = (
-        next((given[k] for k in ("value", "total") if k in given), given)
+        next((given[k] for k in ("value", "total", "score") if k in given), given)
         if isinstance(given, dict)
         else given
     )
@@ -97,7 +109,7 @@ def _numbers(table: dict[str, Any]) -> dict[str, float]:
     return {
         name: float(value)
         for name, value in table.items()
-        if isinstance(value, int | float) and math.isfinite(value) and name not in ("value", "total")
+        if isinstance(value, int | float) and math.isfinite(value) and name not in ("value", "total", "score")
     }
 
 

@@ -29,10 +29,8 @@ def paired_interval(differences: Scores, span: float, level: float = LEVEL) -> t
 
 
 def span_of(before: Sequence[float], after: Sequence[float]) -> float:
-    """The range of the scores seen. Where most are unchanged that says little, and 0 to 1 is assumed too."""
-    scores = np.array([*before, *after])
-    is_sparse = np.mean(np.equal(before, after)) >= 0.5
-    return max(float(np.ptp(scores)), float(is_sparse and is_share(scores))) or abs(float(scores[0]))
+    """How far a score may move. A small set may lack the rare extremes, so 0 and 1 are always counted in."""
+    return max(float(np.ptp([*before, *after, 0])), 1.0)
 
 
 def is_share(scores: Scores) -> bool:

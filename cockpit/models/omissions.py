@@ -34,6 +34,7 @@ def _said(message: Message) -> Iterator[tuple[str, str]]:
         reasoning, answer = split_reasoning(text) if role == "assistant" else (None, text)
         yield "reasoning", reasoning or ""
         yield _TEXT[role], answer or ""
+    yield "the speakers' names", str(message.get("name", "")) if role != "tool" else ""
     yield "reasoning", message.get("reasoning_content") or message.get("thinking") or ""
     for call in message.get("tool_calls", []):
         for text in (call["function"]["name"], *_texts_in(call["function"]["arguments"])):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import groupby
 from typing import Any
 
 from jinja2 import TemplateError
@@ -78,7 +79,7 @@ class Template:
     def recast(self, messages: Sequence[Message], tools: Tools = None) -> list[Message]:
         if tools or any(message.get("tool_calls") or message["role"] == "tool" for message in messages):
             self.teach_tools()
-        recast = [self._escaped(self._with_reasoning(message)) for message in messages]
+        recast = [self._shielded(self._escaped(self._with_reasoning(m))) for m in _results_in_order(messages)]
         if (
             any(len(message.get("tool_calls", ())) > 1 for message in recast)
             and not self._holds_parallel_calls
@@ -119,6 +120,15 @@ class Template:
         if reasoning and content and message.get("tool_calls") and not self._holds_all_beside_a_call:
             reasoning, content = f"{reasoning}\n\n{content}", ""
         return self.thinking(message | {"content": content}, reasoning)
+
+    def _shielded(self, message: Message) -> Message:
+        """From templates that trim an answer's indent, or cut it wherever it spells the end of reasoning."""
+        content, closer = message["content"], self.syntax.closer
+        if message["role"] != "assistant" or not isinstance(content, str):
+            return message
+        if closer in content and self.knows_reasoning and split_reasoning(content)[0] is None:
+            content = content.replace(closer, closer[0] + BREAK + closer[1:])
+        return message | {"content": BREAK * content.startswith(("  ", "\t")) + content}
 
     def _in_accepted_order(self, messages: list[Message]) -> list[Message]:
         """System messages are joined, or become the user's, wherever the template has no place for them."""
@@ -225,6 +235,16 @@ def _described(tools: list[dict[str, Any]]) -> list[dict[str, Any]]:
         tool | {"function": tool["function"] | {"description": tool["function"].get("description", "")}}
         for tool in tools
     ]
+
+
+def _results_in_order(messages: Sequence[Message]) -> list[Message]:
+    """That of their calls, since most templates write no ids."""
+    ordered: list[Message] = []
+    for is_result, some in groupby(messages, key=lambda message: message["role"] == "tool"):
+        calls = ordered[-1].get("tool_calls", []) if is_result and ordered else []
+        places = {call["id"]: place for place, call in enumerate(calls) if call.get("id")}
+        ordered += sorted(some, key=lambda message: places.get(message.get("tool_call_id"), len(places)))
+    return ordered
 
 
 def _one_call_a_turn(messages: list[Message]) -> list[Message]:

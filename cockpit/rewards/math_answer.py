@@ -8,7 +8,7 @@ from typing import Any
 from cockpit.rewards.builtin import AgainstColumn, tagged_answer
 
 _ANNOUNCEMENT = re.compile(
-    r"(?:\banswer\b[*_]*(?:\s+(?:is|would be|should be)\b[*_]*\s*:?|\s*[:=])"
+    r"(?:\b(?:answer|correct (?:option|choice))\b[*_]*(?:\s+(?:is|would be|should be)\b[*_]*\s*:?|\s*[:=])"
     r"|答案[是为為]?\s*[:：]?|答えは|정답은)",
     re.IGNORECASE,
 )
@@ -18,8 +18,24 @@ _NAMES = r"sqrt|pi|sin|cos|tan|log|ln|exp|abs"
 _WORD = re.compile(
     rf"(?<![\\a-zA-Z])(?!(?:{_NAMES})\b)(?:[^\W\d_]{{3,}}|(?:is|it|so|of|to|we|no|my|in|at)\b)", re.IGNORECASE
 )
-_UNITS = re.compile(r"(?<=[\d)}])\s+[^\W\d_]{2,}(?:\s+[^\W\d_]{2,})?$")
-_SYMBOLS = {"−": "-", "×": r"\times ", "÷": "/", "π": r"\pi ", "∞": r"\infty ", "²": "^2", "³": "^3", "°": ""}
+_SHORT_UNITS = "mm|cm|km|kg|mg|ml|ft|in|mi|yd|lb|oz|hr|sq|m|g"
+_UNITS = re.compile(
+    rf"(?<=[\d)}}])(?:\s+(?!(?:{_NAMES})\b)(?:[^\W\d_]{{3,}}|{_SHORT_UNITS})(?:/\w+|\^[23])?){{1,2}}$"
+)
+_SCALES = {"thousand": 3, "million": 6, "billion": 9, "trillion": 12}
+_AS_WRITTEN = re.compile(r"\d{1,2}:\d\d(?:[ap]m)?|[0-9a-f]+_\d+|\d{4}-\d\d-\d\d")
+"""A time, a number in another base or a date, which would be read as arithmetic."""
+_SYMBOLS = {
+    "−": "-",
+    "×": r"\times ",
+    "÷": "/",
+    "π": r"\pi ",
+    "∞": r"\infty ",
+    "²": "^2",
+    "³": "^3",
+    "°": "",
+} | {"–": "-", "½": r"\frac{1}{2}", "¼": r"\frac{1}{4}", "¾": r"\frac{3}{4}"}
+_WIDE_DIGITS = str.maketrans("０１２３４５６７８９", "0123456789")
 _CLOSE_ENOUGH = 1e-4
 
 
@@ -29,6 +45,14 @@ class MathAnswer(AgainstColumn):
     def matches(self, completion: str, answer: Any) -> bool:
         right = _final(f"{Decimal(repr(answer)):f}" if isinstance(answer, float) else str(answer))
         said = _final(completion)
+        if written := _AS_WRITTEN.fullmatch(_squeezed(right)):
+            # Either may leave out a.m. or p.m.
+            found = _AS_WRITTEN.findall(_squeezed(said))[-1:]
+            return any(
+                written[0] in (own, own[:-2] * own.endswith("m"), f"{own}am", f"{own}pm") for own in found
+            )
+        if re.match(r"not\b", said) and not right.startswith("not"):
+            return False
         if _is_words(bare := _bare(right)):
             # An option may be followed by its text, and a word by a reason.
             after = (
@@ -36,21 +60,37 @@ class MathAnswer(AgainstColumn):
             )
             if re.match(re.escape(bare) + after, _bare(said)):
                 return True
-            if len(bare) > 2 or not bare.isascii():
+            if len(bare) > 2 or not bare.isascii() or right.isupper():
                 return False
         return _are_equal(_parsed(right), _parsed(said))
 
 
 def _final(text: str) -> str:
     """The part that gives the answer: in tags, in the last box, after #### or after "the answer is"."""
-    text = tagged_answer(text).strip()
+    text = tagged_answer(text).strip().translate(_WIDE_DIGITS)
+    text = text.replace("find the answer", "solve it")  # what follows is working
     last = text.rpartition("\n")[2]
-    if "####" in last:  # as in GSM8K; on an earlier line it may be a heading
+    if "####" in last:  # as in GSM8K; on an earlier line it is a heading, unless it has only a number
         text = last.rpartition("####")[2].strip()
+    elif marked := re.findall(r"^#### *(\W?[\d,]*\.?\d+) *$", text, re.MULTILINE):
+        text = _boxes(text) or marked[-1]
     if boxes := _boxes(text):
         return boxes
     *announced, rest = _ANNOUNCEMENT.split(text)
-    return rest.strip("*_ \n").partition("\n\n")[0] if announced and rest.strip("*_ \n.") else text
+    if not (announced and rest.strip("*_ \n.")):
+        return text
+    line = rest.strip("*_ \n").partition("\n")[0]
+    # After a heading, working may follow. An answer itself is short, or stays on its line.
+    if rest.lstrip("*_ ").startswith("\n") and len(line.split()) > 4:
+        return rest
+    paragraph = rest.strip("*_ \n").partition("\n\n")[0]
+    return re.sub(
+        r"(?<=\d) \(\d[^()]*\)\.?$|,? (?:since|because) .*", "", line if line.endswith(".") else paragraph
+    )
+
+
+def _squeezed(text: str) -> str:
+    return re.sub(r"[\s{}$]|\\[ ,!]|\.(?!\d)", "", _WRAPPER.sub(r"\1", text)).casefold()
 
 
 def _boxes(text: str) -> str | None:
@@ -62,7 +102,7 @@ def _boxes(text: str) -> str | None:
         while depth and position < len(text):
             depth += {"{": 1, "}": -1}.get(text[position], 0)
             position += 1
-        if not depth and start.start() >= end:
+        if not depth and start.start() >= end and text[start.end() : position - 1].strip():
             is_listed = re.fullmatch(r"[\s$\\()]*(?:,|and|or|, and)[\s$\\()]*", text[end : start.start()])
             found = [*(found if is_listed else []), text[start.end() : position - 1]]
             end = position
@@ -88,6 +128,11 @@ def _parsed(text: str) -> list[Any]:
     text = _NO_SPACES.sub(" ", text).translate(str.maketrans(_SYMBOLS)).strip().rstrip(".").strip()
     formula = re.sub(
         r"^\$+(.*?)\$+$|^\\[(\[](.*)\\[)\]]$", lambda inner: inner[1] or inner[2] or "", text, flags=re.DOTALL
+    )
+    formula = re.sub(r"(?<=\d)(?:\\[,!]| )(?=\d{3}\b(?!/))", "", formula)
+    formula = re.sub(r"\b(\d+) (\d+)/(\d+)\b", r"\1\\frac{\2}{\3}", formula)
+    formula = re.sub(
+        rf"(?<=\d) ({'|'.join(_SCALES)})\b", lambda scale: rf" \times 10^{{{_SCALES[scale[1]]}}}", formula
     )
     formula = _UNITS.sub("", re.sub(r",?\s+(?:and|or)\s+", ", ", formula.strip("*")))
     if "$" not in formula.replace(r"\$", "") and not _WORD.search(re.sub(r"\\\w+\s*\{[^{}]*\}", "", formula)):

@@ -16,13 +16,15 @@ Record = dict[str, Any]
 
 def jsonable(value: Any) -> Any:
     """JSON has no NaN, so non-finite numbers become "nan", "inf" and "-inf", which float() reads."""
+    if hasattr(value, "tolist"):  # NumPy's and torch's values
+        return jsonable(value.tolist())
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)
     if isinstance(value, dict):
         return {str(key): jsonable(inner) for key, inner in value.items()}
     if isinstance(value, list | tuple):
         return [jsonable(inner) for inner in value]
-    return value
+    return value if isinstance(value, str | int | float | None) else str(value)
 
 
 def parse_record(line: bytes) -> Record | None:

@@ -242,3 +242,27 @@ def test_the_command_says_what_is_unused_and_lost(tiny):
     said = cockpit("data", "a.jsonl", "--model", tiny).stderr
     assert "Lost in 5 rows: the messages after the last trained answer (first: " in said
     assert "Unused in a.jsonl: the column source, the column messages.mood." in said
+
+
+@pytest.mark.parametrize("form", ["{}set", "{}Data", "my_{}_split"])
+def test_a_split_is_known_however_its_name_is_joined(form):
+    Path("set").mkdir()
+    for name, rows in (("train", FRAME[:3]), ("test", FRAME[3:])):
+        rows.to_csv(f"set/{form.format(name)}.csv", index=False)
+    assert read("set") == (PAIRS[:3], "Unused in set: the split test.")
+
+
+def test_a_cell_that_is_merged_downwards_belongs_to_each_row():
+    book = workbook(
+        "a.xlsx", rows=[["system", "prompt", "completion"], ["Be brief.", "a", "b"], [None, "c", "d"]]
+    )
+    book["rows"].merge_cells("A2:A3")
+    book.save("a.xlsx")
+    assert read("a.xlsx")[0] == [("Be brief.", "a", "b"), ("Be brief.", "c", "d")]
+
+
+def test_pandas_rows_are_in_the_order_of_their_index():
+    Path("a.json").write_text(
+        json.dumps({name: dict(reversed(cells.items())) for name, cells in FRAME.to_dict().items()})
+    )
+    assert read("a.json")[0] == PAIRS

@@ -48,6 +48,10 @@ def answer(text):
     return [{"role": "assistant", "content": text}]
 
 
+def line(message):
+    return f"{message['content']} is what was said"
+
+
 SAVINGS = {
     "a row a turn": lambda chat: [{"messages": chat[:end]} for end in (2, 4, 6, 8)],
     "after a greeting": lambda chat: [{"messages": GREETING + chat[:end]} for end in (0, 2, 4, 6, 8)],
@@ -60,6 +64,18 @@ SAVINGS = {
         {"messages": [chat[0], chat[n], chat[n + 1], chat[7]]} for n in (1, 3, 5)
     ],
     "other system prompts": lambda chat: [{"system": rule, "messages": chat[:2]} for rule in "abc"],
+    "as one prompt": lambda chat: [
+        {"prompt": "".join(f"Speaker: {line(m)}\n" for m in chat[:n]), "completion": line(chat[n])}
+        for n in (1, 3, 5)
+    ],
+    "history as input": lambda chat: [
+        {"instruction": line(chat[n]), "input": "\n".join(map(line, chat[:n])), "output": line(chat[n + 1])}
+        for n in (0, 2, 4)
+    ],
+    "reworded": lambda chat: [
+        {"prompt": form.format(line(chat[0])), "completion": "yes"}
+        for form in ("{}", "{}?", "Please answer: {}")
+    ],
     "pairs": lambda chat: [
         {"prompt": chat[:n], "chosen": [chat[n]], "rejected": answer("no")} for n in (1, 3, 5)
     ],
@@ -123,3 +139,14 @@ def test_of_a_large_source_a_seeded_sample_is_checked_first_and_the_rest_as_they
     rows.fits = lambda row, step: int(row["text"]) % 2 == 0
     assert [int(row["text"]) % 2 for row in rows.for_step(3, 16)] == [0] * 16
     assert rows.for_step(3, 16) == rows.for_step(3, 16)
+
+
+def test_a_shared_instruction_or_answer_does_not_tie_rows_together():
+    rows = split(
+        {
+            "prompt": f"Please read this and reply in style {n % 10}.\ncase {n}",
+            "completion": f"a long canned reply {n % 50} " * 9,
+        }
+        for n in range(300)
+    )
+    assert (len(rows.held_out()), len(rows)) == (32, 268)

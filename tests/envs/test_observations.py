@@ -134,3 +134,31 @@ def test_a_server_gets_code_without_its_fence_and_a_message_whole(serve):
     assert [json.loads(turn.prompt) for turn in episode.turns[1:]] == [["  x = 1"], [f"Try:\n{fenced}"]]
     with world_of(url=url, strip_fences=False) as world:
         assert play(world, [fenced])[0].turns[0].outcome.action == {"say": fenced}
+
+
+@pytest.mark.parametrize(
+    ("start", "end"),
+    [
+        ([{"at": 0}, {"instruction": "Go up."}], [{"at": 1}, 2, True, False, {}]),
+        (
+            {"observation": {"at": 0}, "task": "Go up."},
+            {"observation": {"at": 1}, "score": 2, "is_done": True},
+        ),
+        (
+            {"observation": {}, "metadata": {"question": "Go up.", "groundTruth": "SECRET"}},
+            {"observation": {}, "reward": {"score": 2}, "done": True},
+        ),
+    ],
+)
+def test_other_spellings_of_the_task_the_reward_and_the_end(serve, start, end):
+    class Episode:
+        def reset(self, body):
+            return start
+
+        def step(self, body):
+            return end
+
+    with world_of(url=serve(Episode), wrap_action=False) as world:
+        [episode] = play(world, ['{"move": "up"}'] * 3)
+    assert (episode.reward, len(episode.turns)) == (2, 1)
+    assert ("Go up." in episode.turns[0].prompt, "SECRET" in episode.turns[0].prompt) == (True, False)

@@ -53,6 +53,10 @@ GAINS = {
     "bounded, skewed": apart(beta(0.3, 6), beta(0.3, 2)),
     "bounded, mostly 0": apart(sparse(0.05), sparse(0.2)),
     "bounded, rarely solved": rarely_solved,
+    "bounded, small but for rare wins": apart(
+        lambda chance, count: 0.05 * chance.random(count),
+        lambda chance, count: 0.05 * chance.random(count) + 0.95 * (chance.random(count) < 0.05),
+    ),
 }
 EQUAL = {
     "binary": lambda chance, count: (chance.random(count) < 0.5) * 1.0,

@@ -76,7 +76,7 @@ def test_where_starts_did_not_repeat_the_result_says_so():
 
 
 def test_the_verdict_says_when_a_trivial_policy_does_as_well():
-    before, after, lazy = scored([0] * 8), scored([0.4, 0.6] * 4), scored([0.6, 0.4] * 4)
+    before, after, lazy = scored([0] * 16), scored([0.4, 0.6] * 8), scored([0.6, 0.4] * 8)
     assert sentence(compare(before, after, {"waiting": lazy, "chance": before})) == (
         "The model is better than before, but waiting does as well (0.50)."
     )

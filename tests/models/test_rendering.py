@@ -293,3 +293,21 @@ def test_a_sampled_reply_is_told_apart_into_reasoning_and_answer(formats, family
     prompt, text = chat.render(asked), chat.decode([*chat.encode(completion), chat.stop_ids[-1]])
     assert (text, chat.reasoning_and_answer(asked, prompt, text)) == (completion, ("Maybe 3.", "4"))
     assert chat.reasoning_and_answer(asked, prompt, text.partition("3.")[0]) == ("Maybe ", "")
+
+
+@pytest.mark.parametrize("family", ["qwen3", "deepseek_r1_distill", "llama3_1", "gemma4", "gptoss"])
+@pytest.mark.parametrize("answer", ["Write </think> to end it.", "    return 1"])
+def test_an_answer_keeps_its_indent_and_any_tag_that_it_mentions(shown, family, answer):
+    text, lost = shown(family, {"messages": [user("How?"), bot(answer)]})
+    assert (answer in text.partition("⟦")[2], lost) == (True, [])
+
+
+def test_results_follow_the_order_of_their_calls_and_dropped_names_are_counted(shown):
+    calls = [{"id": port, "function": {"name": "tide", "arguments": {"port": port}}} for port in "AB"]
+    results = [{"role": "tool", "tool_call_id": port, "content": f"at {port}"} for port in "BA"]
+    asked = user("When?") | {"name": "Skipper"}
+    text, lost = shown(
+        "qwen3", {"messages": [asked, bot("") | {"tool_calls": calls}, *results, bot("Soon.")]}
+    )
+    assert text.index("at A") < text.index("at B")
+    assert lost == ["the speakers' names, which the template drops"]

@@ -9,6 +9,7 @@ from cockpit.errors import CockpitError, InputError
 from cockpit.rewards.needs import needs_of
 from cockpit.rollouts.episode import Episode, Turn
 from cockpit.rollouts.scorer import Scorer
+from cockpit.runs.records import jsonable
 from cockpit.spec.algorithms import Kind
 from cockpit.spec.job import Data, Reward
 
@@ -83,6 +84,15 @@ def test_built_in_rewards(reward, completion, answer, expected):
             [r"First \boxed{3}, then \boxed{17}.", "17.0", "The answer is 17 because 8 + 9 is."],
             [r"\boxed{17} or \boxed{18}"],
         ),
+        (
+            "18",
+            [
+                "The answer is 18 pens, since 3 * 6 = 18 in 3 boxes.",
+                "To find the answer: add 9 and 9.\n\nSo we get 18.",
+                "答案是１８",
+            ],
+            ["The answer is 3, since 54 / 3 = 18."],
+        ),
         (r"3\sqrt{5}", [r"3\sqrt{5}", "3√5", "3*sqrt(5)", r"The answer is $\sqrt{45}$."], ["3", "5"]),
         ("3", ["3"], [r"3\sqrt{5}", "3x", r"\frac{3}{4}", "3^2"]),
         ("y-2", ["y-2", "-2 + y", "The answer is y - 2."], ["2", "y+2"]),
@@ -104,7 +114,22 @@ def test_built_in_rewards(reward, completion, answer, expected):
         ("no", ["No."], ["on", "not sure"]),
         ("none", ["None"], ["0", "neon"]),
         ("50%", ["50%", r"50\%", "0.5"], ["5"]),
-        ("1,000", ["1000", "1,000 dollars"], ["1"]),
+        ("1,000", ["1000", "1,000 dollars", r"\boxed{1\,000}"], ["1"]),
+        (
+            "18",
+            [
+                "The answer is 18.\nThat is 9 at 2 each.",
+                "**Answer:**\n\nShe has 3 bags of 6.\n\nSo she has 18.",
+                "#### 18\n\nGood luck with the other 3!",
+                *(f"The answer is 18 {end}." for end in ("km/h", "cm²", "(9 × 2)")),
+                r"\boxed{18}, in a \boxed{} as asked",
+            ],
+            ["The answer is not 18.", r"\boxed{18 xy}", "The answer is 18 pi", "The answer is 18 million"],
+        ),
+        ("-1.5", ["The answer is –1.5", "The answer is -1 1/2", "-1½"], ["1.5"]),
+        (r"\text{4:30 p.m.}", [r"\boxed{4:30 \text{ p.m.}}", "At 4:30."], ["2:15", "4:30 am"]),
+        ("101_3", [r"\boxed{101_{3}}"], ["101_2"]),
+        ("AB", ["AB", "The correct option is AB."], ["BA"]),
     ],
 )
 def test_math(answer, right, wrong):
@@ -139,6 +164,12 @@ def test_a_function_written_for_verl_is_called_for_each_completion():
     )
     episodes, _ = score([reward], ["4", "5"], [VERL] * 2)
     assert [(e.reward, e.extra) for e in episodes] == [(1, {"n": ("sums", 7)}), (0, {"n": ("sums", 7)})]
+
+
+def test_a_functions_other_values_can_be_stored_whatever_their_type():
+    source = "import numpy\ndef mine(solution_str): return dict(score=1, ok=numpy.isclose(1, 1), set={2})"
+    [episode], _ = score([own(source)], ["4"])
+    assert json.dumps(jsonable(episode.extra)) == '{"ok": true, "set": "{2}"}'
 
 
 def read_for(reward, *rows):

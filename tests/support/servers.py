@@ -133,6 +133,8 @@ class Custom(Handler):
             return self.answer(404, {"detail": "gone"})
         reply = game.reset(body) if is_reset else game.step(body)
         status, reply = reply if isinstance(reply, tuple) else (200, reply)
+        if is_reset and isinstance(reply, list):  # Gym's pair, whose second part is the info
+            return self.answer(status, [reply[0], reply[1] | {"session_id": key}])
         return self.answer(status, reply | {"session_id": key} if is_reset else reply)
 
 

@@ -12,7 +12,17 @@ from cockpit.data.rows import BadRow, Message, joined
 _ROLES = {
     "system": ("system", "developer"),
     "user": ("user", "human", "prompter"),
-    "assistant": ("assistant", "gpt", "chatgpt", "model", "bot", "ai", "function_call", "tool_call"),
+    "assistant": (
+        "assistant",
+        "gpt",
+        "chatgpt",
+        "model",
+        "bot",
+        "chatbot",
+        "ai",
+        "function_call",
+        "tool_call",
+    ),
     "tool": (
         "tool",
         "function",
@@ -101,6 +111,9 @@ def _messages_of(item: Any) -> list[Message]:
         raise BadRow("a message must be an object with a role and content.")
     item = {key.lower(): value for key, value in item.items() if value is not None}
     speaker = str(item.get("role") or item.get("from") or "").lower()
+    if not speaker and {"input", "output"} <= item.keys():  # XTuner
+        parts = (("system", "system"), ("user", "input"), ("assistant", "output"))
+        return [said(role, item[key]) for role, key in parts if item.get(key)]
     if not speaker and item.get("type") in _PARTS:  # an item of the Responses API
         speaker, item = "assistant", {"content": [item]}
     speaker = speaker or ("user" if "parts" in item else str(item.get("type")))

@@ -98,7 +98,9 @@ def _tables_in(whole: dict[str, Any], options: ReadOptions) -> dict[str, list[An
     is_row = any(name.strip().lower() in options.known_columns for name in names)
     if isinstance(whole.get("columns"), list) and isinstance(whole.get("data"), list):
         return {"": [dict(zip(whole["columns"], row, strict=True)) for row in whole["data"]]}
-    lists = {name: value for name, value in whole.items() if _holds_rows(value, options)}
+    lists = {
+        name: value for name, value in whole.items() if _holds_rows(value, options) and name != "segments"
+    }
     if lists and (not is_row or any(name.lower() in _WRAPPERS for name in lists)):
         for name in (name for name in names if name not in lists):
             options.leave_unused(f"the key {name}")

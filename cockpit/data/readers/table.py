@@ -1,6 +1,7 @@
 """CSV and its relatives, and workbooks. Cells stay text: 007 is not 7."""
 
 import csv
+import os
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -16,6 +17,8 @@ from cockpit.files import MAX_LINE, numbered_lines
 csv.field_size_limit(MAX_LINE)
 _DELIMITERS = ",;\t|"
 _TOP_ROWS = 20
+_LARGEST_READ_WHOLE = 2**21
+"""Bytes of a workbook. A larger one is read a row at a time, which does not show merged cells."""
 
 NumberedCells = tuple[int, list[str]]
 
@@ -59,9 +62,16 @@ def read_workbook(file: File, options: ReadOptions) -> Iterator[RawRow]:
 
     with file.open("rb") as opened:
         tables = {}
-        for sheet in openpyxl.load_workbook(opened, read_only=True, data_only=True).worksheets:
-            sheet.reset_dimensions()  # some programs record a smaller size than the real one
-            rows = ((n, list(map(_cell_text, row))) for n, row in enumerate(sheet.iter_rows(), 1))
+        is_large = opened.seek(0, os.SEEK_END) > _LARGEST_READ_WHOLE
+        for sheet in openpyxl.load_workbook(opened, read_only=is_large, data_only=True).worksheets:
+            if is_large:
+                sheet.reset_dimensions()  # some programs record a smaller size than the real one
+            merged = {} if is_large else _merged_downwards(sheet)
+            texts = (
+                [_cell_text(merged.get(cell, cell) if merged else cell) for cell in row]
+                for row in sheet.iter_rows()
+            )
+            rows = enumerate(texts, 1)
             filled = (row for row in rows if any(map(str.strip, row[1])))
             top = list(islice(filled, _TOP_ROWS))
             if top and sheet.sheet_state != "visible":
@@ -78,6 +88,15 @@ def read_workbook(file: File, options: ReadOptions) -> Iterator[RawRow]:
                     yield row._replace(split=title)
             else:
                 options.leave_unused(f"the sheet {title}")
+
+
+def _merged_downwards(sheet: Any) -> dict[Any, Any]:
+    """A cell that spans several rows belongs to each of them."""
+    return {
+        sheet.cell(row, span.min_col): span.start_cell
+        for span in sheet.merged_cells.ranges
+        for row in range(span.min_row + 1, span.max_row + 1)
+    }
 
 
 def _rough_cells(line: str) -> list[str]:

@@ -12,11 +12,12 @@ from cockpit.envs.remote.connection import Connection
 from cockpit.envs.remote.http import Dialect, HttpSession, issued_id
 from cockpit.envs.remote.openapi import operation_of, schema_from_errors
 from cockpit.envs.remote.restarts import ServerIdentity
+from cockpit.envs.replies import from_gym
 from cockpit.envs.schemas import Schema, inlined, sole_text_field, without_keys
 from cockpit.errors import InputError
 
 _WRAPPINGS = {False: "bare", True: "wrapped in `action`", None: "both bare and wrapped in `action`"}
-_ID_KEYS = ("episode_id", "env_id", "instance_id")
+_ID_KEYS = ("episode_id", "env_id", "instance_id", "sessionId", "episodeId")
 _SESSIONS = {"global": "one global episode", "server": "ids from the server", "client": "ids from cockpit"}
 
 
@@ -83,6 +84,7 @@ class HttpEnvironment:
             status, reply = self._connection.request("/reset", body, query or None)
             if status not in (400, 422, 500):
                 break
+        reply = from_gym(reply)
         if not declares_id and key == "session_id":
             key = next((other for other in (key, *_ID_KEYS) if issued_id(reply, other) is not None), key)
         given, dialect = issued_id(reply, key), replace(dialect, key=key)

@@ -9,7 +9,7 @@ from typing import Any
 from cockpit.envs.interface import Action, Outage, Step
 from cockpit.envs.remote.connection import Connection
 from cockpit.envs.remote.restarts import ServerIdentity
-from cockpit.envs.replies import error_text, lookup, read_reply
+from cockpit.envs.replies import error_text, from_gym, lookup, read_reply
 from cockpit.errors import InputError
 
 # How servers say that they do not know the episode, as they do after a restart.
@@ -95,7 +95,8 @@ class HttpSession:
         query = {key: value for key, value in (self._arguments | identity).items() if key in in_url}
         if identity and self._key not in in_url:
             body = body | identity  # last, so that no action can set it
-        return self._connection.request(path, body, query or None)
+        status, reply = self._connection.request(path, body, query or None)
+        return status, from_gym(reply) if status < 300 else reply
 
     def close(self) -> None:
         """These servers have no way to end an episode."""
