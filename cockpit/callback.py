@@ -11,7 +11,7 @@ import torch
 from transformers import TrainerCallback
 
 from cockpit.files import write_atomically
-from cockpit.runs import controls, lock, queue, store
+from cockpit.runs import controls, heartbeat, lock, queue, store
 from cockpit.runs.state import Phase, State, Status
 from cockpit.spec.algorithms import ALGORITHMS
 from cockpit.spec.jobfile import as_toml
@@ -37,6 +37,7 @@ class CockpitCallback(TrainerCallback):
         run = store.create_run(self._name if is_free else None, self._name or Path(sys.argv[0]).stem)
         self._open, self._ending = ExitStack(), Status.FINISHED
         self._open.enter_context(lock.hold(run.folder))
+        self._open.callback(heartbeat.keep_beating(run.folder).set)
         write_atomically(run.job_file, as_toml(_job_values(args, model)))
         run.write_state(State(step=state.global_step, total_steps=state.max_steps, gpus=_gpus(args)))
         store.announce(run, script=True)

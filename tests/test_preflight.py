@@ -1,7 +1,9 @@
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 from support.shell import cockpit, write_job
+from transformers import AutoConfig
 
 from cockpit.preflight.check import checked
 from cockpit.preflight.wording import findings_text
@@ -11,6 +13,7 @@ from cockpit.spec.devices import GIB
 from cockpit.spec.jobfile import load_job
 from cockpit.spec.memory import Shape, change_that_fits, memory_needed
 from cockpit.spec.presets import resolve
+from cockpit.training.model import shape_of
 
 FOUR_BILLION = Shape(4_400_000_000, 390_000_000, 33_000_000, 36, 2560, 9728, 1024, 151_936, False, 8192)
 
@@ -42,9 +45,9 @@ def test_data_prints_rows_in_one_form_and_their_trained_text(tiny):
 
 def test_full_tuning_of_four_billion_is_told_what_would_fit_a_24_gb_card():
     job = resolve(load_job("agent-sft", ["preset=a10g", "tuning=full"]), None)
-    assert memory_needed(job, FOUR_BILLION, on_gpu=True) > 66 * GIB
-    assert change_that_fits(job, FOUR_BILLION, True, 22 * GIB) == ["tuning=lora"]
-    assert change_that_fits(job, FOUR_BILLION, True, 2 * GIB) is None
+    assert memory_needed(job, FOUR_BILLION, True, 24 * GIB) > 66 * GIB
+    assert change_that_fits(job, FOUR_BILLION, True, 24 * GIB, 22 * GIB) == ["tuning=lora"]
+    assert change_that_fits(job, FOUR_BILLION, True, 24 * GIB, 2 * GIB) is None
 
 
 def test_check_samples_the_starting_model_and_exits_1_without_a_signal(tiny, tmp_path):
@@ -76,3 +79,19 @@ def test_an_environments_memory_follows_its_prompts_and_turns_and_not_max_length
     settings = [f"model={tiny}", "env.max_turns=3", "rl.max_new_tokens=5"]
     jobs = (checked(load_job("workflow", [*settings, f"env.context={c}"])) for c in ("fresh", "transcript"))
     assert [preview(job, prompt)["shape"]["longest"] for job in jobs] == [44 + 20 + 5, 44 + 20 + 5 + 2 * 65]
+
+
+def test_the_estimate_keeps_experts_in_16_bits_and_divides_what_is_sharded(tmp_path):
+    AutoConfig.for_model("gpt_oss", num_hidden_layers=24, num_local_experts=32).save_pretrained(tmp_path)
+    chat = SimpleNamespace(config=AutoConfig.from_pretrained(tmp_path), processor=None, trusts_code=False)
+
+    def gib(*settings):
+        job = resolve(
+            load_job("sft", ["train.micro_batch=1", "train.gradient_checkpointing=true", *settings]), None
+        )
+        shape = shape_of(job, chat, tmp_path, 1024)
+        assert shape.adapter_parameters < 10**7
+        return memory_needed(job, shape, True, 80 * GIB) / GIB
+
+    assert 38 < gib("tuning=qlora") < gib("tuning=lora") < 43  # the weights of gpt-oss-20b take 38 and 39
+    assert gib("fsdp=true", "devices=[0,1,2,3]") < 18

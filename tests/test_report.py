@@ -11,14 +11,14 @@ from support.shell import cockpit, column
 from support.trainer import train_here
 
 from cockpit.report.writing import write_report
-from cockpit.training.trl_trainer import Stepping
+from cockpit.training.supervised import SftTrainer
 from cockpit.ui.app import Cockpit
 
 
 async def test_held_out_losses_that_are_not_finite(tiny, monkeypatch):
     Path("rows.csv").write_text("question,answer\n" + "".join(f"case {n},yes\n" for n in range(40)))
     losses = cycle([1.0, math.nan, 2.0, math.inf])
-    monkeypatch.setattr(Stepping, "score", lambda _, examples, __: [next(losses) for _ in examples])
+    monkeypatch.setattr(SftTrainer, "held_out_scores", lambda _, examples: [next(losses) for _ in examples])
     run = train_here("sft", f"model={tiny}", "data.source=rows.csv", "train.steps=2", "eval.every=1")
     assert column(run, "eval_loss") == ["nan", "nan"]
     json.loads(cockpit("show", run.name, "--json").stdout, parse_constant=pytest.fail)

@@ -10,12 +10,12 @@ import typer
 
 from cockpit.cli.options import Assignments, Detach, JobName, NewName, Now, RunName, Yes
 from cockpit.cli.output import say, tell
-from cockpit.errors import CockpitError
+from cockpit.errors import CockpitError, InputError
 from cockpit.runs import controls
 from cockpit.runs.controls import Request
 from cockpit.runs.folder import Run
 from cockpit.runs.state import Status
-from cockpit.runs.store import find_run
+from cockpit.runs.store import find_run, run_named
 from cockpit.text import plain
 
 commands = typer.Typer()
@@ -30,9 +30,35 @@ def train(
     name: NewName = None,
     detach: Detach = False,
     now: Now = False,
+    foreground: Annotated[
+        bool, typer.Option("--foreground", help="Train in this process, as under Slurm or in a container.")
+    ] = False,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on with the run of this name, if there is one.")
+    ] = False,
+    yes: Yes = False,
 ) -> None:
     """Start a run, or queue it if its device is busy, and follow it. Ctrl-C only stops following."""
-    follow_unless(detach, start_job(job, assignments, name, now))
+    if resume and not name:
+        raise InputError("--resume needs --name, to know which run is meant.")
+    if foreground and detach:
+        raise InputError("Give --foreground or --detach, not both.")
+    if not (resume and name and (run := run_named(name))):
+        follow_unless(detach, start_job(job, assignments, name, now, foreground))
+        return
+    from cockpit.launch import rerun, starting
+    from cockpit.preflight.check import resolved
+    from cockpit.spec.jobfile import load_job
+
+    changes = rerun.changes_to_resume_with(run, resolved(load_job(job, assignments or [])))
+    rerun.outwait_other_host(run)
+    if run.state().status is Status.FINISHED and not any(key.startswith("train.steps=") for key in changes):
+        say(f"{run.name} has already finished.")
+        return
+    asking_about_changes(
+        lambda agreed: starting.resume(run, changes, now=now, agreed=agreed, foreground=foreground), yes
+    )
+    follow_unless(detach, run)
 
 
 @commands.command()
@@ -79,21 +105,28 @@ def save(run: RunName) -> None:
 
 @commands.command()
 def join(
-    run: RunName, node: Annotated[int, typer.Option(min=1, help="This machine's number, from 1.")]
+    run: RunName,
+    node: Annotated[int, typer.Option(min=1, help="This machine's number, from 1.")],
+    wait: Annotated[int, typer.Option(min=0, help="Seconds to wait for the run to be started.")] = 0,
 ) -> None:
     """Lend this machine to a run with several nodes. It helps until the run pauses or ends."""
-    from cockpit.runs.followers import join_team
+    from cockpit.launch import torchrun
 
+    deadline = time.monotonic() + wait
+    while time.monotonic() < deadline and not ((found := run_named(run)) and found.is_alive()):
+        time.sleep(0.5)
     tell(f"Joining {run}. Keep this command running, for instance in tmux.")
-    join_team(find_run(run), node)
+    torchrun.join(find_run(run), node)
 
 
-def start_job(job: str, assignments: list[str] | None, name: str | None, now: bool = False) -> Run:
+def start_job(
+    job: str, assignments: list[str] | None, name: str | None, now: bool = False, foreground: bool = False
+) -> Run:
     # Imported here, as elsewhere among the commands, so that those that only read start quickly.
     from cockpit.preflight.check import check_and_start
     from cockpit.spec.jobfile import load_job
 
-    return check_and_start(load_job(job, assignments or []), name, Path(job).stem, now)
+    return check_and_start(load_job(job, assignments or []), name, Path(job).stem, now, foreground)
 
 
 def asking_about_changes(attempt: Callable[[bool], Result], yes: bool) -> Result:

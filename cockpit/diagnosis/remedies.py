@@ -30,6 +30,8 @@ def way_of(alert: Alert, summary: Summary) -> Way | None:
         return None
     if summary.is_script:
         return None
+    if "train.precision" in changes and not status.is_live:
+        return Way.RESUME
     if not all(map(is_steered, changes)) or status is Status.FINISHED:
         return Way.FORK
     return Way.SET if status.is_live else Way.RESUME
@@ -39,7 +41,8 @@ def remedy_words(alert: Alert, way: Way) -> str:
     if way is Way.REQUEST:
         return alert.remedy[0]
     changes = ", ".join(
-        f"{short_name(key)} {number(value)}" for key, value in map(parse_assignment, alert.remedy)
+        f"{short_name(key)} {value if isinstance(value, str) else number(value)}"
+        for key, value in map(parse_assignment, alert.remedy)
     )
     return f"set {changes}" if way is Way.SET else f"{way.name.lower()} with {changes}"
 

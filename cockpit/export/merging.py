@@ -19,7 +19,7 @@ _CPU = torch.device("cpu")
 
 def unmerged_model(source: Source, folder: Path, adapter: Path | None) -> Any:
     """In main memory, with the values that the run's trainer had."""
-    dtype = DTYPES[choose_precision()] if source.weights.adapter else torch.float32
+    dtype = DTYPES[choose_precision(source.chat.config)] if source.weights.adapter else torch.float32
     base = load_model(folder, source.chat, dtype, _CPU, source.in_4_bits)
     if source.in_4_bits or is_quantized(folder):
         # The adapter has learned against the quantized values, so these are kept, as ordinary floats.

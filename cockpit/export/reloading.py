@@ -22,7 +22,9 @@ def reload_merged(folder: Path, source: Source) -> Any:
 
 def compare_adapter(folder: Path, source: Source) -> Comparison:
     # The base is no part of the export, so it is loaded as in training.
-    base = load_model(source.base, source.chat, DTYPES[choose_precision()], device(), source.in_4_bits)
+    base = load_model(
+        source.base, source.chat, DTYPES[choose_precision(source.chat.config)], device(), source.in_4_bits
+    )
     base.generation_config = transformers.GenerationConfig.from_pretrained(folder)
     return compare_answers("peft", PeftModel.from_pretrained(base, folder), folder, source)
 

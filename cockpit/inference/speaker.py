@@ -85,7 +85,7 @@ class Speaker:
             _require_memory(folder)
         run = self._weights.run
         in_4_bits = run is not None and run.job_values().get("tuning") == "qlora"  # as it was trained
-        model = load_model(folder, self.chat, DTYPES[choose_precision()], device(), in_4_bits)
+        model = load_model(folder, self.chat, DTYPES[choose_precision(self.chat.config)], device(), in_4_bits)
         return (PeftModel.from_pretrained(model, adapter) if adapter else model).eval()
 
 

@@ -1,17 +1,21 @@
 """Starting and resuming a run's detached process."""
 
+import os
 import shutil
+import signal
 import subprocess
 import sys
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
+from typing import NoReturn
 
 from cockpit.data.snapshot import Snapshot
 from cockpit.errors import InputError
 from cockpit.files import write_json
-from cockpit.runs import controls, lock, queue, store
+from cockpit.runs import controls, heartbeat, lock, queue, store
 from cockpit.runs.folder import UNFINISHED_EVAL, Run
 from cockpit.runs.inputs import (
     Inputs,
@@ -22,6 +26,7 @@ from cockpit.runs.inputs import (
     require_same_inputs,
 )
 from cockpit.runs.parent import await_parent, live_parent
+from cockpit.runs.signals import PAUSING
 from cockpit.runs.state import State, Status
 from cockpit.runs.steering import changed_job, editing, write_job
 from cockpit.runs.weights import find_weights, pin_start
@@ -35,6 +40,8 @@ from cockpit.spec.table import validate, without_positions
 RESUME_KEYS = (
     *STEERED,
     "train.micro_batch",
+    "train.micro_batch_tokens",
+    "train.precision",
     "train.gradient_checkpointing",
     "train.save_every",
     "train.keep_checkpoints",
@@ -49,15 +56,18 @@ RESUME_KEYS = (
 )
 
 
-def start(job: Job, name: str | None, stem: str, now: bool = False) -> Run:
-    """Start a job that has been resolved and checked. With `now` it waits for no device and no parent."""
-    directory = str(Path.cwd())
-    if not now and (parent := live_parent(job.model)):
-        return create(
-            job, name, stem, parent, lambda run: await_parent(run, parent, job.model), now, directory
-        )
-    weights = find_weights(job.model)
-    return create(job, name, stem, weights.run, lambda run: pin_start(run, weights), now, directory)
+def start(job: Job, name: str | None, stem: str, now: bool = False, foreground: bool = False) -> Run:
+    """Start a job that has been resolved and checked.
+
+    With `now` it waits for no device and no parent. In the `foreground`, this process becomes the run's.
+    """
+    parent: Run | None
+    if not now and (live := live_parent(job.model)):
+        parent, fill = live, partial(await_parent, parent=live, model=job.model)
+    else:
+        weights = find_weights(job.model)
+        parent, fill = weights.run, partial(pin_start, weights=weights)
+    return create(job, name, stem, parent, fill, now, str(Path.cwd()), foreground)
 
 
 def create(
@@ -68,6 +78,7 @@ def create(
     fill: Callable[[Run], None],
     now: bool,
     directory: str,
+    foreground: bool = False,
 ) -> Run:
     gpus, run = place(job, store.gpus_in_use()), store.create_run(name, stem)
     try:
@@ -78,14 +89,21 @@ def create(
             state = State(step=run.checkpoints.last_step(), total_steps=job.train.steps)
             ticket = _ticket(run, job, gpus, now)
             _keep_data(run, job, ticket)
-            _spawn(run, state, ticket, descriptor)
+            _spawn(run, state, ticket, descriptor, foreground)
     except BaseException:
         shutil.rmtree(run.folder)
         raise
     return run
 
 
-def resume(run: Run, assignments: Sequence[str] = (), *, now: bool = False, agreed: bool = False) -> None:
+def resume(
+    run: Run,
+    assignments: Sequence[str] = (),
+    *,
+    now: bool = False,
+    agreed: bool = False,
+    foreground: bool = False,
+) -> None:
     """`agreed` says that the user knows of any change to the run's files."""
 
     def require_resumable(key: str) -> None:
@@ -95,7 +113,7 @@ def resume(run: Run, assignments: Sequence[str] = (), *, now: bool = False, agre
 
     run.require_own_trainer()
     state = run.state()
-    with lock.hold(run.folder, "There is nothing to resume.") as descriptor, editing(run):
+    with run.held("There is nothing to resume.") as descriptor, editing(run):
         job = changed_job(run.job_values(), assignments, require_resumable)
         step = run.checkpoints.last_step()
         total = job.train.steps or state.total_steps
@@ -113,7 +131,7 @@ def resume(run: Run, assignments: Sequence[str] = (), *, now: bool = False, agre
         write_job(run, job)
         run.state_before_eval_file.unlink(missing_ok=True)
         state.notes.pop(UNFINISHED_EVAL, None)
-        _spawn(run, State(step=step, total_steps=total, notes=state.notes), ticket, descriptor)
+        _spawn(run, State(step=step, total_steps=total, notes=state.notes), ticket, descriptor, foreground)
 
 
 def score_again(run: Run, now: bool = False) -> None:
@@ -123,7 +141,7 @@ def score_again(run: Run, now: bool = False) -> None:
     state.notes.pop(UNFINISHED_EVAL, None)
     if state.status.is_live:
         raise InputError(f"{run.name} is running.", "Pause it first.")
-    with lock.hold(run.folder, "Pause it first.") as descriptor:
+    with run.held("Pause it first.") as descriptor:
         job = validate(Job, run.job_values())
         if not run.checkpoints.last_step():
             raise InputError(f"{run.name} has no checkpoint to score.")
@@ -133,7 +151,7 @@ def score_again(run: Run, now: bool = False) -> None:
         ticket = _ticket(run, job, place(job, store.gpus_in_use()), now)
         write_json(run.state_before_eval_file, asdict(state))  # it stands until the scores are in
         state = State(step=run.checkpoints.last_step(), total_steps=state.total_steps, notes=state.notes)
-        _spawn(run, state, ticket, descriptor, ending)
+        _spawn(run, state, ticket, descriptor, False, ending)
 
 
 def _ticket(run: Run, job: Job, gpus: list[Gpu], now: bool) -> queue.Ticket:
@@ -158,21 +176,27 @@ def _directory(run: Run) -> Path:
     return directory if directory.is_dir() else run.folder
 
 
-def _spawn(run: Run, state: State, ticket: queue.Ticket, lock_descriptor: int, *more: str) -> None:
+def _spawn(
+    run: Run, state: State, ticket: queue.Ticket, lock_descriptor: int, foreground: bool, *more: str
+) -> None:
     controls.clear(run, *controls.Request)
+    heartbeat.beat(run.folder)
     queue.join(ticket)
     run.write_state(replace(state, status=Status.STARTING if queue.granted(run) else Status.QUEUED))
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "cockpit.runs.waiting",
+        str(run.folder),
+        str(lock_descriptor),
+        *more,
+    ]
+    if foreground:
+        _become(command, run, lock_descriptor)
     with run.log_file.open("ab") as log:
         process = subprocess.Popen(
-            [
-                sys.executable,
-                "-P",
-                "-m",
-                "cockpit.runs.waiting",
-                str(run.folder),
-                str(lock_descriptor),
-                *more,
-            ],
+            command,
             cwd=_directory(run),
             env=environment_for(None),
             stdin=subprocess.DEVNULL,
@@ -182,3 +206,17 @@ def _spawn(run: Run, state: State, ticket: queue.Ticket, lock_descriptor: int, *
             start_new_session=True,
         )
     threading.Thread(target=process.wait, daemon=True).start()  # leaves no zombie behind an open app
+
+
+def _become(command: list[str], run: Run, lock_descriptor: int) -> NoReturn:
+    """Its output goes to the log and to the terminal. tee must outlast the signals that pause a run."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, [*PAUSING, signal.SIGPIPE])
+    tee = subprocess.Popen(["tee", "-a", run.log_file], stdin=subprocess.PIPE)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGPIPE])
+    assert tee.stdin
+    for stream in (sys.stdout, sys.stderr):
+        stream.flush()
+        os.dup2(tee.stdin.fileno(), stream.fileno())
+    os.set_inheritable(lock_descriptor, True)
+    os.chdir(_directory(run))
+    os.execve(sys.executable, command, environment_for(None))

@@ -1,5 +1,6 @@
 """How messages become tokens and where a reply ends. Saved with the weights, so chat matches training."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -33,6 +34,7 @@ Offsets = list[tuple[int, int]]
 
 _SAVED = ("system", "tools", "stop_ids", "template_options")
 _MEDIA_TOKENS = ("image_token", "video_token", "audio_token", "boi_token", "eoi_token", "fake_image_token")
+_MEDIA_SETTING = re.compile(r"(?!bos|eos|pad)\w+_token_(id|index)")
 
 
 @dataclass
@@ -103,6 +105,14 @@ class ChatFormat:
     @property
     def is_resized(self) -> bool:
         return self.vocabulary != getattr(self.config.get_text_config(), "vocab_size", self.vocabulary)
+
+    @cached_property
+    def media_token_ids(self) -> list[int]:
+        """Those that stand for images and the like."""
+        media = {str(getattr(self.processor, name, "")) for name in _MEDIA_TOKENS}
+        settings = self.config.to_dict().items() if self.processor else ()
+        named = [value for name, value in settings if _MEDIA_SETTING.fullmatch(name)]
+        return [n for n, token in self.added_tokens.items() if n in named or token in media]
 
     def room(self, max_length: int) -> int:
         return min(max_length, self.context or max_length)
@@ -195,22 +205,12 @@ class ChatFormat:
 
     def _framing_tokens(self) -> list[str]:
         """Those that frame turns or stand for images. Others, such as <think>, may be written in text."""
-        named = (
-            value
-            for name, value in self.config.to_dict().items()
-            if name.endswith(("_token_id", "_token_index"))
-        )
         ids = [*self.template_tokens(), self.tokenizer.bos_token_id, self.tokenizer.pad_token_id]
-        ids += [value for value in named if isinstance(value, int)] if self.processor else []
-        media = {str(getattr(self.processor, name, "")) for name in _MEDIA_TOKENS}
+        ids += self.media_token_ids
         tags = {
             tag for syntax in SYNTAXES if syntax.closer != "<|end|>" for tag in (syntax.opener, syntax.closer)
         }
-        return [
-            token
-            for n, token in self.added_tokens.items()
-            if (n in ids or token in media) and token not in tags
-        ]
+        return [token for n, token in self.added_tokens.items() if n in ids and token not in tags]
 
     def _size_vocabulary(self, base: Path, adapter: Path | None) -> None:
         saved = saved_vocabulary(adapter) if adapter else None

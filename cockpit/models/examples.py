@@ -6,6 +6,7 @@ from typing import Self
 from cockpit.data.copying import Measured
 from cockpit.data.rows import Message, Row, Unfit, conversation, joined, subject_of, text_of
 from cockpit.models.chat_format import ChatFormat, is_prefill
+from cockpit.models.images import encode_with_images
 from cockpit.models.masking import Passage, Tokens, passage_tokens, passages_of, text_pieces, text_tokens
 from cockpit.models.omissions import omits_tools, omitted_from
 from cockpit.models.template import BREAK, Refused
@@ -88,7 +89,7 @@ class Encoder:
         subject = subject_of(prompt)
         if self.reply_length is not None or not row.keys() & {"messages", "completion", "chosen"}:
             text = self.chat.render(prompt, tools=row.get("tools"), options=row.get("chat_template_kwargs"))
-            ids = self.chat.encode(text)
+            ids, _ = encode_with_images(self.chat, text, row.get("images", []))
             if len(ids) + (self.reply_length or 0) > room:
                 raise Unfit(_TOO_LONG)
             untrained = [_untrained(message) for message in prompt]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import httpx
 from huggingface_hub import HfApi, errors, get_token
-from huggingface_hub.utils._validators import validate_repo_id
+from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
 from cockpit.errors import CockpitError, InputError
 from cockpit.text import one_line

@@ -91,3 +91,13 @@ def is_quantized(folder: Path) -> bool:
 def model_class(chat: ChatFormat) -> Any:
     """Either way with its language head."""
     return AutoModelForImageTextToText if chat.processor else AutoModelForCausalLM
+
+
+def without_adapter(model: Any) -> Any:
+    """The transformers model within a PeftModel. Its layers still apply the adapter."""
+    return model.get_base_model() if hasattr(model, "get_base_model") else model
+
+
+def backbone_of(model: Any) -> Any:
+    """All but the output layer."""
+    return without_adapter(model).base_model

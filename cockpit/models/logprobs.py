@@ -1,99 +1,163 @@
-"""The log-probability of each completion token: the one function behind every RL loss."""
+"""The log-probability of each trained token, in chunks, so that memory does not grow with the vocabulary."""
 
 import inspect
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
+from torch.utils.checkpoint import checkpoint
 
-from cockpit.models.prefix_tree import PrefixTree, shared_length, tree_size
+from cockpit.models.loading import backbone_of, without_adapter
+from cockpit.models.masking import Tokens
 
-
-@dataclass(frozen=True)
-class Sample:
-    prompt: list[int]
-    completion: list[int]
-
-    @property
-    def context(self) -> list[int]:
-        """The tokens that the model reads. It predicts the last one, and never reads it."""
-        return (self.prompt + self.completion)[:-1]
+_LOGITS_PER_CHUNK = 2**25
+SHORTEST = Tokens([1, 2], [False, True])
 
 
-def micro_batches(
-    samples: Sequence[Sample], size: int, width: int, share: bool
-) -> list[tuple[list[int], bool]]:
-    """The indices of each pass and whether it is packed. None holds more than `size` long samples would."""
-    contexts = [sample.context for sample in samples]
-    by_length = sorted(range(len(samples)), key=lambda index: len(contexts[index]))
-    plain = [by_length[start : start + size] for start in range(0, len(samples), size)]
-    if not share:
-        return [(indices, False) for indices in plain]
+class Logprobs(NamedTuple):
+    """A row for each sequence and a column for each of its trained tokens, padded with zeros."""
 
-    def cost(rows: int, length: int) -> float:
-        return rows * length * (1 + length / (6 * width))  # linear layers, then attention
-
-    longest = len(contexts[by_length[-1]])
-    # Beyond a few times the model's width, attention over a packed sequence outweighs what sharing saves.
-    budget = min(size * longest, max(2 * longest, 4 * width))
-    packs: list[list[int]] = []
-    nodes = budget
-    for index in sorted(range(len(samples)), key=contexts.__getitem__):
-        nodes += len(contexts[index]) - (
-            shared_length(contexts[packs[-1][-1]], contexts[index]) if packs else 0
-        )
-        if nodes > budget or not packs:
-            packs.append([])
-            nodes = len(contexts[index])
-        packs[-1].append(index)
-    packed_cost = sum(cost(1, tree_size(contexts[index] for index in pack)) for pack in packs)
-    packed = packed_cost < sum(cost(len(indices), len(contexts[indices[-1]])) for indices in plain)
-    return [(indices, packed) for indices in (packs if packed else plain)]
+    logprobs: torch.Tensor
+    entropies: torch.Tensor
+    aux_loss: torch.Tensor | None
+    """A mixture of experts' load-balancing loss, if it was asked for."""
 
 
-def completion_logprobs(
-    model: Any, samples: Sequence[Sample], temperature: float, packed: bool, entropy_gradient: bool = False
+def collate(sequences: Sequence[Tokens], device: torch.device, multiple: int | None = None) -> dict[str, Any]:
+    """Padded on the right. The masks come from lengths, since the pad token may be the end token too."""
+
+    def padded(rows: Sequence[Sequence[int]]) -> torch.Tensor:
+        whole = pad_sequence([torch.as_tensor(row, dtype=torch.long) for row in rows], batch_first=True)
+        return torch.nn.functional.pad(whole, (0, -whole.size(1) % (multiple or 1)))
+
+    batch = {
+        "input_ids": padded([tokens.ids for tokens in sequences]),
+        "attention_mask": padded([[1] * len(tokens.ids) for tokens in sequences]),
+        "completion_mask": padded([tokens.trained for tokens in sequences]),
+    }
+    # Token 0 may stand for an image, and the last token of a row never does.
+    last = torch.tensor([tokens.ids[-1] for tokens in sequences])[:, None]
+    batch["input_ids"] = batch["input_ids"].where(batch["attention_mask"].bool(), last)
+    for name in sequences[0].extras:
+        values = [tokens.extras[name] for tokens in sequences]
+        batch[name] = padded([v[0] for v in values]) if name.endswith("token_type_ids") else torch.cat(values)
+    return {name: tensor.to(device) for name, tensor in batch.items()}
+
+
+class LogprobModel:
+    """Applies the model's output layer itself, inside the model's forward pass, where FSDP has gathered it.
+
+    A model whose own logits come out otherwise is asked for all of them.
+    """
+
+    def __init__(self, model: Any, device: torch.device, wrapped: Any = None) -> None:
+        """`wrapped` is the model under DDP, if it is."""
+        self._model, self._wrapped, self._device = model, wrapped or model, device
+        self._is_chunked = "logits_to_keep" in inspect.signature(without_adapter(model).forward).parameters
+        if self._is_chunked:
+            with torch.no_grad():
+                self._is_chunked = self._forward(model.eval(), [SHORTEST], self._is_head_ours, {})
+
+    def __call__(
+        self,
+        sequences: Sequence[Tokens],
+        temperature: float = 1.0,
+        entropy_gradient: bool = False,
+        aux_loss: bool = False,
+        multiple: int | None = None,
+    ) -> Logprobs:
+        def score(states: torch.Tensor, nodes: torch.Tensor | None, output: Any) -> Logprobs:
+            trained = [torch.tensor(tokens.trained[1:]).nonzero()[:, 0] for tokens in sequences]
+            places = torch.cat([own + row * states.size(1) for row, own in enumerate(trained)]).to(
+                self._device
+            )
+            targets = torch.cat(
+                [torch.tensor(s.ids)[own + 1] for s, own in zip(sequences, trained, strict=True)]
+            )
+            chunk = partial(_chunk_logprobs, head, temperature=temperature, entropy_gradient=entropy_gradient)
+            found = self._in_chunks(chunk, states.flatten(0, 1), places, nodes, targets.to(self._device))
+            logprobs, entropies = (
+                pad_sequence(list(flat.split(list(map(len, trained)))), True) for flat in found
+            )
+            return Logprobs(logprobs, entropies, output.aux_loss if aux_loss else None)
+
+        head = self._head if self._is_chunked else torch.nn.Identity()
+        options = {"output_router_logits": True} if aux_loss else {}
+        return Logprobs(*self._forward(self._wrapped, sequences, score, options, multiple))
+
+    def _forward(
+        self,
+        model: Any,
+        sequences: Sequence[Tokens],
+        finish: Any,
+        options: dict[str, Any],
+        multiple: int | None = None,
+    ) -> Any:
+        """Calls the model, and has it return what `finish` makes of its hidden states."""
+        # The last token is predicted, and never read.
+        batch = collate([tokens.cut(len(tokens.ids) - 1) for tokens in sequences], self._device, multiple)
+        del batch["completion_mask"]
+        inner: list[Any] = []
+
+        def replace_output(module: Any, args: Any, output: Any) -> Any:
+            if not self._is_chunked:
+                return finish(output.logits, None, output)
+            return finish(inner[0][0], getattr(inner[0], "tree_nodes", None), output) if inner else False
+
+        with ExitStack() as hooks:
+            hooks.enter_context(
+                backbone_of(self._model).register_forward_hook(lambda *call: inner.append(call[2]))
+            )
+            hooks.enter_context(self._model.register_forward_hook(replace_output, prepend=True))
+            return model(
+                **batch, **options, use_cache=False, **({"logits_to_keep": 1} if self._is_chunked else {})
+            )
+
+    def _in_chunks(
+        self,
+        chunk: Any,
+        states: torch.Tensor,
+        places: torch.Tensor,
+        nodes: torch.Tensor | None,
+        targets: torch.Tensor,
+    ) -> list[torch.Tensor]:
+        """Tokens that follow one node of a prefix tree share their logits."""
+        keys, order = (places if nodes is None else nodes.flatten()[places]).sort(stable=True)
+        _, rows, counts = keys.unique_consecutive(return_inverse=True, return_counts=True)
+        size = max(_LOGITS_PER_CHUNK // self._model.config.get_text_config().vocab_size, 1)
+        distinct = states[places[order][counts.cumsum(0) - 1]].split(size)
+        sizes = [int(some.sum()) for some in counts.cpu().split(size)]
+        if len(distinct) > 1 and torch.is_grad_enabled():
+            chunk = partial(checkpoint, chunk, use_reentrant=False)
+        parts = map(chunk, distinct, (rows % size).split(sizes), targets[order].split(sizes))
+        return [torch.cat(column)[order.argsort()] for column in zip(*parts, strict=True)]
+
+    def _head(self, states: torch.Tensor) -> torch.Tensor:
+        text, logits = self._model.config.get_text_config(), self._model.get_output_embeddings()(states)
+        if (
+            scale := (getattr(text, "logit_scale", None) or 1) / (getattr(text, "logits_scaling", None) or 1)
+        ) != 1:
+            logits = logits * scale
+        cap = getattr(text, "final_logit_softcapping", None)
+        return (logits / cap).tanh() * cap if cap else logits
+
+    def _is_head_ours(self, states: torch.Tensor, nodes: None, output: Any) -> bool:
+        ours, own = self._head(states[:, -1:]).float(), output.logits.float()
+        return ours.shape == own.shape and not (ours - own).abs().max() > 0.02 * own.abs().max()
+
+
+def _chunk_logprobs(
+    head: Any,
+    states: torch.Tensor,
+    rows: torch.Tensor,
+    targets: torch.Tensor,
+    temperature: float,
+    entropy_gradient: bool,
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """Log-probabilities and entropies, a row per sample, padded on the right with zeros."""
-    logits, places = (_packed_logits if packed else _padded_logits)(model, samples)
-    # Always in fp32: in half precision the KL term overflows.
-    logprobs = (logits.float() / temperature).log_softmax(-1)
+    logprobs = (head(states).float() / temperature).log_softmax(-1)  # in half precision the KL term overflows
     with torch.set_grad_enabled(entropy_gradient and torch.is_grad_enabled()):
-        entropies = torch.cat([-(rows.exp() * rows).sum(-1) for rows in logprobs.split(128)])
-    targets = torch.tensor([token for sample in samples for token in sample.completion], device=logits.device)
-    lengths = [len(sample.completion) for sample in samples]
-
-    def by_sample(values: torch.Tensor) -> torch.Tensor:
-        return pad_sequence(list(values.split(lengths)), batch_first=True)
-
-    return by_sample(logprobs[places, targets]), by_sample(entropies[places])
-
-
-def _packed_logits(model: Any, samples: Sequence[Sample]) -> tuple[torch.Tensor, torch.Tensor]:
-    """Logits, and the row of them that predicts each completion token."""
-    tree = PrefixTree()
-    predictors = [
-        node for sample in samples for node in tree.insert(sample.context)[len(sample.prompt) - 1 :]
-    ]
-    nodes, places = torch.tensor(predictors, device=model.device).unique(return_inverse=True)
-    output = model(**tree.model_inputs(model, tree.ancestry()), logits_to_keep=nodes, use_cache=False)
-    return output.logits[0], places
-
-
-def _padded_logits(model: Any, samples: Sequence[Sample]) -> tuple[torch.Tensor, torch.Tensor]:
-    # Padding on the right cannot reach a real token, whatever the architecture.
-    rows = [torch.tensor(sample.context) for sample in samples]
-    ids = pad_sequence(rows, batch_first=True).to(model.device)
-    mask = pad_sequence([torch.ones_like(row) for row in rows], batch_first=True).to(model.device)
-    kept = ids.size(1) - min(len(sample.prompt) for sample in samples) + 1
-    inner = model.get_base_model() if hasattr(model, "get_base_model") else model
-    options = (
-        {"logits_to_keep": kept} if "logits_to_keep" in inspect.signature(inner.forward).parameters else {}
-    )
-    logits = model(input_ids=ids, attention_mask=mask, use_cache=False, **options).logits[:, -kept:]
-    columns = torch.arange(ids.size(1) - kept, ids.size(1), device=model.device)
-    starts = torch.tensor([len(sample.prompt) - 1 for sample in samples], device=model.device)
-    predicting = logits[(columns >= starts[:, None]) & mask[:, -kept:].bool()]
-    return predicting, torch.arange(len(predicting), device=model.device)
+        entropies = -(logprobs.exp() * logprobs).sum(-1)
+    return logprobs[rows, targets], entropies[rows]

@@ -1,33 +1,55 @@
 """The device and number format that this process computes in."""
 
+import os
 import resource
 import sys
+from typing import Any
 
+import psutil
 import torch
 
 from cockpit.errors import CockpitError
 
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
+_OVERFLOW_FP16 = ("gemma3", "gemma4", "gpt_oss", "qwen3_5", "qwen3_moe", "glm4_moe")
 
 
 def device() -> torch.device:
-    """The launcher has hidden every GPU but the chosen one."""
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    """The launcher has hidden every GPU but the chosen ones."""
+    if torch.cuda.is_available():
+        return torch.device("cuda", torch.cuda.current_device())
+    if os.environ.get("CUDA_VISIBLE_DEVICES"):
+        raise CockpitError(
+            f"There is a GPU, but torch {torch.__version__} cannot use it.",
+            'Run cockpit doctor. To use the CPU, set CUDA_VISIBLE_DEVICES="", or preset = "cpu" in a job.',
+        )
+    return torch.device("cpu")
 
 
-def choose_precision(asked: str = "auto") -> str:
+def choose_precision(config: Any, asked: str = "auto") -> str:
     on_gpu = device().type == "cuda"
     has_bf16 = on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
     if asked == "auto":
-        return "bf16" if has_bf16 else "fp16" if on_gpu else "fp32"
+        return "bf16" if has_bf16 else "fp16" if on_gpu and not overflows_fp16(config) else "fp32"
     if (asked == "fp16" and not on_gpu) or (asked == "bf16" and on_gpu and not has_bf16):
         raise CockpitError(f"This device cannot train in {asked}.", "Set train.precision to auto.")
     return asked
 
 
+def overflows_fp16(config: Any) -> bool:
+    return config.model_type.startswith(_OVERFLOW_FP16)
+
+
 def autocast(precision: str) -> torch.autocast:
     dtype = None if precision == "fp32" else DTYPES[precision]
     return torch.autocast(device().type, dtype, enabled=dtype is not None)
+
+
+def total_memory() -> int:
+    """In bytes, of the GPU or else of the machine."""
+    if device().type == "cuda":
+        return torch.cuda.get_device_properties(device()).total_memory
+    return psutil.virtual_memory().total
 
 
 def peak_memory() -> int:

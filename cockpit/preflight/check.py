@@ -26,7 +26,7 @@ from cockpit.spec.devices import Gpu
 from cockpit.spec.job import Data, Job, Reward
 from cockpit.spec.paths import split_function
 from cockpit.spec.presets import place, resolve
-from cockpit.spec.trl_options import check_trl_key
+from cockpit.spec.trl_options import acting_options, check_trl_key
 
 _SURVEYED_ROWS = 20_000  # the trainer reads the rest, before any weights
 
@@ -60,6 +60,7 @@ def plan_job(job: Job) -> Plan:
     with plan.checking(""):
         plan.gpus = place(job, store.gpus_in_use())
         busy = {device for ticket in queue.live_tickets() for device in ticket.held or ()}
+        busy |= {gpu.uuid for gpu in plan.gpus if gpu.is_filled}
         plan.waits = not busy.isdisjoint([gpu.uuid for gpu in plan.gpus] or [queue.CPU])
         plan.job = job = resolve(job, plan.gpus[0] if plan.gpus else None)
     if job.backend == "unsloth":
@@ -83,8 +84,15 @@ def checked(job: Job) -> Job:
     return plan.job
 
 
-def check_and_start(job: Job, name: str | None, stem: str, now: bool = False) -> Run:
-    return starting.start(checked(job), name, stem, now)
+def resolved(job: Job) -> Job:
+    """With every default filled in, but unchecked: a run that goes on needs none of the job's files."""
+    return resolve(job, next(iter(place(job, store.gpus_in_use())), None))
+
+
+def check_and_start(
+    job: Job, name: str | None, stem: str, now: bool = False, foreground: bool = False
+) -> Run:
+    return starting.start(checked(job), name, stem, now, foreground)
 
 
 def check_and_fork(
@@ -92,7 +100,10 @@ def check_and_fork(
 ) -> Run:
     job, step = forked_job(parent, step, assignments)
     _check_fork_fits(job, parent, step)
-    plan = Plan(job)
+    plan = Plan(job, place(job, ()))
+    job.trl = acting_options(job) | {
+        key: value for key, value in job.trl.items() if key not in parent.job_values().get("trl", {})
+    }
     _check_rewards(plan, None)  # a fork has its parent's rows and model
     _check_settings(plan)
     if plan.problems:
@@ -120,9 +131,14 @@ def _check_settings(plan: Plan) -> None:
     if plan.job.env and not plan.problems:
         with plan.checking(""):
             plan.code += check_settings(plan.job.env)
+    if plan.job.trl.get("use_liger_kernel") and not (plan.gpus and find_spec("liger_kernel")):
+        remedy = "With a GPU, run: pip install liger-kernel"
+        plan.problems.append(
+            InputError("Liger needs a GPU and its package.", remedy, key="trl.use_liger_kernel")
+        )
     for name in plan.job.trl:
         with plan.checking(""):
-            check_trl_key(name)
+            check_trl_key(plan.job, name)
 
 
 def _check_unsloth(plan: Plan) -> None:

@@ -2,9 +2,11 @@
 
 import json
 import os
+import runpy
 import shutil
 import subprocess
 import sys
+import sysconfig
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
@@ -18,7 +20,7 @@ from packaging.requirements import Requirement
 from cockpit.errors import CockpitError
 from cockpit.home import home
 from cockpit.runs.store import gpus_in_use
-from cockpit.spec.devices import GIB, Gpu, environment_for, visible_gpus
+from cockpit.spec.devices import GIB, Gpu, driver_cuda_version, environment_for, visible_gpus
 from cockpit.text import counted, one_line
 
 _TOO_LITTLE, _LITTLE = GIB, 10 * GIB
@@ -70,6 +72,34 @@ def devices() -> Iterator[Finding]:
             yield Finding(f"GPU {index}", Level.OK, f"{gpu}; a run is using it")
         else:
             yield _tried(f"GPU {index}", str(gpu), gpu)
+    if gpus:
+        yield from (driver(), compiler())
+
+
+def driver() -> Finding:
+    """A driver runs any build of torch for its own major version of CUDA, or an earlier one."""
+    major, minor = driver_cuda_version()
+    version_file = metadata.distribution("torch").locate_file("torch/version.py")
+    built_for, found = runpy.run_path(str(version_file))["cuda"], f"runs CUDA up to {major}.{minor}"
+    if built_for and int(built_for.partition(".")[0]) <= major:
+        return Finding("GPU driver", Level.OK, found)
+    return Finding(
+        "GPU driver",
+        Level.PROBLEM,
+        f"{found}, but this torch is built for {f'CUDA {built_for}' if built_for else 'the CPU'}",
+        f"Install a build of torch for CUDA {major}{', or update the driver' if built_for else ''}.",
+    )
+
+
+def compiler() -> Finding:
+    """Triton, which torch and TRL use on a GPU, compiles a launcher for each kernel."""
+    found = next(filter(None, map(shutil.which, filter(None, [os.environ.get("CC"), "gcc", "clang"]))), None)
+    has_headers = Path(sysconfig.get_path("include"), "Python.h").is_file()
+    if found and has_headers:
+        return Finding("C compiler", Level.OK, found)
+    missing = "Python.h is missing" if found else "none is installed"
+    remedy = "Triton's kernels need both. Install gcc and Python's headers, such as python3-dev."
+    return Finding("C compiler", Level.PROBLEM, missing, remedy)
 
 
 def libraries() -> Iterator[Finding]:

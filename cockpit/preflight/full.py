@@ -47,8 +47,9 @@ def _memory(plan: Plan, shape: Shape, problems: list[InputError]) -> dict[str, A
         (g.memory - (0 if plan.waits else g.used) for g in plan.gpus),
         default=psutil.virtual_memory().available // job.per_node,
     )
-    needed = memory_needed(job, shape, on_gpu)
-    change = change_that_fits(job, shape, on_gpu, free) if needed > free else None
+    total = min((gpu.memory for gpu in plan.gpus), default=psutil.virtual_memory().total)
+    needed = memory_needed(job, shape, on_gpu, total)
+    change = change_that_fits(job, shape, on_gpu, total, free) if needed > free else None
     if needed > free:
         remedy = (
             f"It would fit with: {' '.join(change)}" if change else "Use a smaller model or train.max_length."

@@ -19,6 +19,8 @@ def with_signal(
     plan: Plan, found: dict[str, Any], started: Callable[[Child], None] | None = None
 ) -> dict[str, Any]:
     """The preflight's findings, with `signal` added. It loads the weights, and runs the job's rewards."""
+    if plan.gpus and plan.job.fsdp:
+        return found | {"signal": {"skipped": "the model is split among several GPUs"}}
     if plan.gpus and plan.waits:
         return found | {"signal": {"skipped": "a run has the GPU"}}
     environment = environment_for(plan.gpus[0] if plan.gpus else None)

@@ -1,5 +1,6 @@
 """How much better each episode did than its group, and a step's reward statistics."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import fmean, stdev
@@ -20,6 +21,29 @@ def assign_advantages(episodes: Sequence[Episode], scale: str) -> None:
         rewards = groups[episode.group]
         divisor = {"group": _spread(rewards) + _EPSILON, "batch": batch_spread + _EPSILON, "none": 1.0}[scale]
         episode.advantage = (episode.reward - fmean(rewards)) / divisor
+
+
+def assign_leave_one_out_advantages(
+    episodes: Sequence[Episode],
+    penalties: Sequence[float],
+    clip_range: Sequence[float] | None,
+    normalize: bool,
+) -> None:
+    """Against the mean of the others in the group. Each penalty is taken off its episode's reward."""
+    low, high = clip_range or (-math.inf, math.inf)
+    groups = defaultdict[int, list[tuple[Episode, float]]](list)
+    for episode, penalty in zip(episodes, penalties, strict=True):
+        if episode.reward is not None:
+            groups[episode.group].append((episode, min(max(episode.reward, low), high) - penalty))
+    compared = []
+    for group in (group for group in groups.values() if len(group) > 1):
+        total = sum(own for _, own in group)
+        for episode, own in group:
+            episode.advantage = own - (total - own) / (len(group) - 1)
+            compared.append(episode)
+    spread = _spread([episode.advantage for episode in compared]) + _EPSILON
+    for episode in compared if normalize else ():
+        episode.advantage /= spread  # their mean is 0 already
 
 
 def batch_metrics(episodes: Sequence[Episode]) -> dict[str, float]:

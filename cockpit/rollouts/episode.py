@@ -28,6 +28,8 @@ class Turn:
     """Only where another engine did the sampling."""
     messages: list[dict[str, Any]] = field(default_factory=list)
     """What `prompt` was rendered from."""
+    image_inputs: dict[str, Any] = field(default_factory=dict)
+    """The tensors of the prompt's images."""
     reasoning: str = field(init=False)
     answer: str = field(init=False)
     """The completion without its reasoning. Empty if the reasoning never ended."""

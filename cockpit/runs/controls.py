@@ -51,7 +51,7 @@ def kill(run: Run) -> None:
             f"{run.name} is not trained by a process of yours on this machine, so nothing was killed.",
             "Give this command where it runs. Without --force it can be stopped from anywhere.",
         )
-    (os.kill if run.is_script() else os.killpg)(pid, signal.SIGKILL)
+    (os.kill if run.is_script() or os.getpgid(pid) != pid else os.killpg)(pid, signal.SIGKILL)
 
 
 def _require_live(run: Run, request: Request) -> None:

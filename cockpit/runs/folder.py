@@ -10,7 +10,7 @@ from typing import Any
 
 from cockpit.errors import CockpitError, InputError
 from cockpit.files import read_json, read_toml, write_json
-from cockpit.runs import lock
+from cockpit.runs import heartbeat, lock
 from cockpit.runs.checkpoints import Checkpoints
 from cockpit.runs.crash import crash_in_log
 from cockpit.runs.records import Records
@@ -127,7 +127,21 @@ class Run:
                     os.fsync(file.fileno())
 
     def is_alive(self) -> bool:
-        return lock.is_held(self.folder)
+        is_locked = lock.is_held(self.folder)
+        return is_locked or self._is_alive_elsewhere(trusts_lock=is_locked is not None)
+
+    @contextmanager
+    def held(self, remedy: str) -> Iterator[int]:
+        """As `lock.hold`, unless the run is alive on any host."""
+        if self._is_alive_elsewhere(trusts_lock=lock.is_held(self.folder) is not None):
+            raise InputError(f"{self.name} is running.", remedy)
+        with lock.hold(self.folder, remedy) as descriptor:
+            yield descriptor
+
+    def _is_alive_elsewhere(self, trusts_lock: bool) -> bool:
+        with suppress(CockpitError):
+            return heartbeat.is_fresh(self.folder, trusts_lock) and self.written_state().status.is_live
+        return False
 
     def written_state(self) -> State:
         with self._reading(self.state_file):
@@ -147,7 +161,7 @@ class Run:
         if state.status is Status.QUEUED:
             state.status, state.cause = Status.INTERRUPTED, "It was killed while it waited in the queue."
             state.remedy = "Resume the run to queue it again."
-        elif state.status.is_live and (crash := self._crash()):
+        elif state.status.is_live and (crash := self.crash()):
             state.status, state.cause, state.remedy = Status.FAILED, crash.cause, crash.remedy
         elif state.status.is_live:
             state.status = Status.INTERRUPTED
@@ -161,7 +175,7 @@ class Run:
             note = f"The last evaluation did not finish. {state.cause or f'It was {state.status}.'}"
             return replace(State(**earlier), notes=earlier["notes"] | {UNFINISHED_EVAL: note})
 
-    def _crash(self) -> CockpitError | None:
+    def crash(self) -> CockpitError | None:
         with suppress(OSError, CockpitError):
             return crash_in_log(self.log_file, self.job_values())
         return None

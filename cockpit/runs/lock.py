@@ -1,23 +1,27 @@
 """The OS lock that says whether a run is alive. The kernel frees it however the trainer ends."""
 
+import errno
 import fcntl
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 from cockpit.errors import InputError
 
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
-def is_held(folder: Path) -> bool:
+
+def is_held(folder: Path) -> bool | None:
+    """None on a file system without locks."""
     try:
         with (folder / "lock").open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            return False if _lock(file, fcntl.LOCK_SH | fcntl.LOCK_NB) else None
     except BlockingIOError:
         return True
     except FileNotFoundError:
-        pass
-    return False
+        return False
 
 
 def is_open_in(folder: Path, pid: int) -> bool:
@@ -36,7 +40,7 @@ def hold(folder: Path, remedy: str = "") -> Iterator[int]:
     with (folder / "lock").open("ab") as file:
         for _ in range(50):  # watchers hold it for an instant to see whether it is free
             try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                _lock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 break
             except BlockingIOError:
                 time.sleep(0.01)
@@ -49,5 +53,16 @@ def hold(folder: Path, remedy: str = "") -> Iterator[int]:
 def in_turn(file: Path) -> Iterator[None]:
     """Waits for whoever else is making a change under the same lock file."""
     with file.open("ab") as opened:
-        fcntl.flock(opened, fcntl.LOCK_EX)
+        _lock(opened, fcntl.LOCK_EX)
         yield
+
+
+def _lock(file: IO[bytes], operation: int) -> bool:
+    """Returns whether the file system has locks."""
+    try:
+        fcntl.flock(file, operation)
+    except OSError as error:
+        if error.errno not in _NO_LOCKS:
+            raise
+        return False
+    return True

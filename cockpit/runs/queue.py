@@ -12,6 +12,7 @@ from cockpit.runs.folder import Run
 from cockpit.runs.lock import in_turn
 from cockpit.runs.parent import must_wait
 from cockpit.runs.store import runs_folder
+from cockpit.spec.devices import filled_gpus
 
 CPU = f"cpu of {socket.gethostname()}"
 
@@ -46,7 +47,9 @@ def granted(run: Run) -> list[str] | None:
 
 def would_wait(ticket: Ticket) -> bool:
     taken = {device for other in live_tickets() if other.name != ticket.name for device in other.held or ()}
-    return ticket.held is None and (len(set(ticket.choices) - taken) < ticket.count or must_wait(ticket.run))
+    return ticket.held is None and (
+        len(set(_without_filled(ticket.choices)) - taken) < ticket.count or must_wait(ticket.run)
+    )
 
 
 def live_tickets() -> list[Ticket]:
@@ -79,9 +82,15 @@ def _advance(tickets: list[Ticket]) -> None:
             continue
         if ticket.held is None and must_wait(ticket.run):
             continue  # it keeps its place, and lets later runs pass meanwhile
-        if ticket.held is None and len(free) >= ticket.count:
-            ticket.held = free[: ticket.count]
+        if ticket.held is None and len(empty := _without_filled(free)) >= ticket.count:
+            ticket.held = empty[: ticket.count]
         taken.update(ticket.held or free)  # what a run is waiting for, no later run gets
+
+
+def _without_filled(devices: list[str]) -> list[str]:
+    """A GPU that another program has filled is waited for too."""
+    filled = set() if devices == [CPU] else filled_gpus()
+    return [device for device in devices if device not in filled]
 
 
 @contextmanager

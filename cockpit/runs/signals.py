@@ -3,16 +3,22 @@
 import os
 import signal
 import threading
+from collections.abc import Callable
 
 from cockpit.runs import controls
 from cockpit.runs.folder import Run
 
-PAUSING = (signal.SIGTERM, signal.SIGHUP)  # at a logout or shutdown, systemd sends one and then the other
+# At a logout or shutdown, systemd sends SIGTERM and then SIGHUP. SIGINT is Ctrl-C in the foreground.
+PAUSING = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 
 
 def pause_on_signals(run: Run) -> None:
+    on_pausing_signals(lambda: controls.leave(run, controls.Request.PAUSE))
+
+
+def on_pausing_signals(act: Callable[[], None]) -> None:
     def pause(*_: object) -> None:
-        controls.leave(run, controls.Request.PAUSE)
+        act()
 
     # Blocked across a fork, or a terminate() that comes before the child has dropped the handler is lost.
     forking = threading.local()
@@ -26,7 +32,9 @@ def pause_on_signals(run: Run) -> None:
     def drop_handlers() -> None:
         for number in PAUSING:
             if signal.getsignal(number) is pause:
-                signal.signal(number, signal.SIG_DFL)
+                signal.signal(
+                    number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL
+                )
         unblock()
 
     for number in PAUSING:

@@ -15,8 +15,12 @@ class Spare:
 
 def spare_device() -> Spare:
     gpus, taken = visible_gpus(), store.gpus_in_use()
-    gpu = min((gpu for gpu in gpus if gpu.uuid not in taken), key=lambda gpu: gpu.used, default=None)
+    gpu = min(
+        (gpu for gpu in gpus if gpu.uuid not in taken and not gpu.is_filled),
+        key=lambda gpu: gpu.used,
+        default=None,
+    )
     environment = environment_for(gpu)
     if gpu is None and store.live_runs():
         environment["OMP_NUM_THREADS"] = "1"  # competing thread pools slow each other many times over
-    return Spare(gpu, gpu.name if gpu else "CPU, as runs hold every GPU" if gpus else "CPU", environment)
+    return Spare(gpu, gpu.name if gpu else "CPU, as every GPU is in use" if gpus else "CPU", environment)

@@ -12,7 +12,6 @@ from typing import Any
 from cockpit.errors import CockpitError, InputError, suggest
 from cockpit.files import write_json
 from cockpit.home import home
-from cockpit.runs import lock
 from cockpit.runs.folder import FORMAT, Run
 
 _NAME = re.compile(r"\w[\w.-]{0,63}")
@@ -91,7 +90,7 @@ def announce(run: Run, **details: object) -> None:
 
 def rename_run(run: Run, name: str) -> Run:
     check_new_name(name)
-    with lock.hold(run.folder, "Pause or stop it before renaming it."):
+    with run.held("Pause or stop it before renaming it."):
         return Run(run.folder.rename(runs_folder() / name))
 
 
@@ -116,7 +115,7 @@ def require_no_heirs(run: Run) -> None:
 
 
 def delete_run(run: Run) -> None:
-    with lock.hold(run.folder, "Stop it before deleting it."):
+    with run.held("Stop it before deleting it."):
         doomed = run.folder.rename(runs_folder() / f".deleted-{uuid.uuid4().hex}")
     shutil.rmtree(doomed)
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cockpit.errors import CockpitError
-from cockpit.runs import controls, queue
+from cockpit.runs import controls, heartbeat, queue
 from cockpit.runs.folder import Run
 from cockpit.runs.parent import take_final_weights
 from cockpit.runs.signals import defer_signals, pause_on_signals
@@ -20,6 +20,7 @@ def main() -> None:
     state = replace(run.written_state(), pid=os.getpid())
     pause_on_signals(run)
     run.write_state(state)
+    heartbeat.keep_beating(run.folder)
     try:
         while not (ending := controls.requested_end(controls.pending(run))):
             if take_final_weights(run) and (devices := queue.granted(run)):
@@ -36,6 +37,7 @@ def main() -> None:
     except CockpitError as error:
         run.write_state(replace(state, status=Status.FAILED, cause=error.cause, remedy=error.remedy))
     shutil.rmtree(run.snapshot_folder, ignore_errors=True)  # resuming takes a new one
+    sys.exit(run.written_state().status is not Status.STOPPED)
 
 
 if __name__ == "__main__":

@@ -1,14 +1,28 @@
 """The machine's GPUs, read from the driver without loading torch."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import pynvml
 
 from cockpit.errors import InputError
 
 GIB = 2**30
+
+_NO_GPU = ("", "-1", "none", "void", "nodevfiles")
+_TO_USE_THE_CPU = 'To use the CPU, set CUDA_VISIBLE_DEVICES="", or preset = "cpu" in a job.'
+# Left by Slurm, MPI or an outer torchrun, these would make accelerate wait for other processes.
+_RANK_VARIABLES = (
+    "RANK",
+    "LOCAL_RANK",
+    "WORLD_SIZE",
+    "PMI_SIZE",
+    "OMPI_COMM_WORLD_SIZE",
+    "MV2_COMM_WORLD_SIZE",
+)
 
 
 @dataclass(frozen=True)
@@ -21,11 +35,18 @@ class Gpu:
     def __str__(self) -> str:
         return f"{self.name}, {(self.memory - self.used) / GIB:.0f} of {self.memory / GIB:.0f} GiB free"
 
+    @property
+    def is_filled(self) -> bool:
+        """Whoever has half its memory has the GPU."""
+        return self.used > self.memory / 2
+
 
 def visible_gpus() -> list[Gpu]:
     """In the order that `devices` counts them."""
-    gpus = _installed_gpus()
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is not None and visible.strip().lower() in _NO_GPU:
+        return []
+    gpus = _installed_gpus()
     if visible is None:
         return gpus
     chosen = []
@@ -34,7 +55,16 @@ def visible_gpus() -> list[Gpu]:
         if not matches:
             break  # as CUDA does
         chosen.append(matches[0])
+    if gpus and not chosen:
+        cause = f"CUDA_VISIBLE_DEVICES is {visible}, which names none of this machine's GPUs."
+        raise InputError(cause, f"See nvidia-smi -L. {_TO_USE_THE_CPU}", key="devices")
     return chosen
+
+
+def filled_gpus() -> set[str]:
+    with suppress(InputError):  # whoever needs a GPU reports that
+        return {gpu.uuid for gpu in _installed_gpus() if gpu.is_filled}
+    return set()
 
 
 def choose_gpu(devices: list[int] | None, taken: Collection[str]) -> Gpu | None:
@@ -47,7 +77,7 @@ def choose_gpu(devices: list[int] | None, taken: Collection[str]) -> Gpu | None:
         return gpus[devices[0]]
     if not gpus:
         return None
-    free = [gpu for gpu in gpus if gpu.uuid not in taken]
+    free = [gpu for gpu in gpus if gpu.uuid not in taken and not gpu.is_filled]
     if not free:
         return max(gpus, key=lambda gpu: gpu.memory)
     return max(free, key=lambda gpu: (gpu.memory - gpu.used) // GIB)
@@ -55,24 +85,57 @@ def choose_gpu(devices: list[int] | None, taken: Collection[str]) -> Gpu | None:
 
 def environment_for(gpu: Gpu | None) -> dict[str, str]:
     """The environment of a child process that may use only this device."""
+    inherited = {name: value for name, value in os.environ.items() if name not in _RANK_VARIABLES}
     # By default torch's idle threads spin for long, and one busy core then slows a step many times over.
-    return {"GOMP_SPINCOUNT": "10000", **os.environ, "CUDA_VISIBLE_DEVICES": gpu.uuid if gpu else ""}
+    return {"GOMP_SPINCOUNT": "10000", **inherited, "CUDA_VISIBLE_DEVICES": gpu.uuid if gpu else ""}
+
+
+def driver_cuda_version() -> tuple[int, int]:
+    """The newest CUDA that the driver can run."""
+    pynvml.nvmlInit()
+    try:
+        version = pynvml.nvmlSystemGetCudaDriverVersion()
+        return version // 1000, version % 1000 // 10
+    finally:
+        pynvml.nvmlShutdown()
 
 
 def _installed_gpus() -> list[Gpu]:
     try:
         pynvml.nvmlInit()
-    except pynvml.NVMLError:
-        return []
-    try:
-        gpus = []
-        for index in range(pynvml.nvmlDeviceGetCount()):
-            handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-            memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
-            name = pynvml.nvmlDeviceGetName(handle)
-            gpus.append(Gpu(pynvml.nvmlDeviceGetUUID(handle), name, memory.total, memory.used))
-        return gpus
     except pynvml.NVMLError as error:
-        raise InputError(f"The GPU driver reports: {error}.", "Check nvidia-smi.", key="devices") from error
+        is_absent = error.value in (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
+        if is_absent and not any(Path("/dev").glob("nvidia[0-9]*")):
+            return []
+        raise _driver_error(error) from error
+    try:
+        cards = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+        return [_described(handle) for card in cards for handle in list(_mig_instances(card)) or [card]]
+    except pynvml.NVMLError as error:
+        raise _driver_error(error) from error
     finally:
         pynvml.nvmlShutdown()
+
+
+def _mig_instances(card: object) -> Iterator[object]:
+    with suppress(pynvml.NVMLError):  # most cards cannot be divided
+        for index in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(card)):
+            with suppress(pynvml.NVMLError):  # a slot that is empty
+                yield pynvml.nvmlDeviceGetMigDeviceHandleByIndex(card, index)
+
+
+def _described(handle: object) -> Gpu:
+    try:
+        memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
+        total, used = memory.total, memory.used
+    except pynvml.NVMLError as error:
+        if error.value != pynvml.NVML_ERROR_NOT_SUPPORTED:
+            raise
+        total, used = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), 0  # it uses the machine's
+    return Gpu(pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle), total, used)
+
+
+def _driver_error(error: Exception) -> InputError:
+    return InputError(
+        f"The GPU driver reports: {error}.", f"Check nvidia-smi. {_TO_USE_THE_CPU}", key="devices"
+    )

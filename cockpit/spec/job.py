@@ -91,7 +91,10 @@ class Train(Table):
     micro_batch: int | None = Field(
         default=None,
         gt=0,
-        description="Sequences per pass; changes memory, not the result. Default: by preset.",
+        description="Sequences per pass; changes memory, not the result. Default: by tokens.",
+    )
+    micro_batch_tokens: int | None = Field(
+        default=None, gt=0, description="Tokens per pass, without micro_batch. Default: what fits the device."
     )
     learning_rate: float | None = Field(
         default=None, gt=0, description="Size of each update. Default: by algorithm and tuning."
@@ -142,6 +145,7 @@ class Rl(Table):
     max_new_tokens: int = Field(default=64, gt=0, description="Longest completion, in tokens.")
     temperature: float = Field(default=0.9, gt=0, description="Randomness of sampling. Higher explores more.")
     beta: float = Field(default=0.04, ge=0, description="KL weight: the pull back to the starting model.")
+    iterations: int = Field(default=1, gt=0, le=100, description="Updates on each step's completions.")
     vllm: Literal["colocate", "server"] | None = Field(
         default=None, description="In grpo, sample through vLLM: colocate or server."
     )
@@ -191,7 +195,7 @@ class Job(Table):
     description: str | None = Field(default=None, description="One line, shown in the list of ready jobs.")
     model: str = Field(min_length=1, description="A Hub id, a folder, an earlier run, RUN@STEP or RUN@best.")
     algorithm: Annotated[_AlgorithmName, AnyCase] = Field(
-        description="From rewards (grpo, rloo), examples (sft) or taste (dpo, kto)."
+        description="sft learns from examples, dpo and kto from pairs or labels, grpo and rloo from rewards."
     )
     tuning: Annotated[Literal["lora", "qlora", "full"], AnyCase] = Field(
         default="lora", description="An adapter; an adapter on a 4-bit model; or every weight."
@@ -207,7 +211,7 @@ class Job(Table):
     )
     nodes: int = Field(default=1, gt=0, description="Machines that share the run folder. See cockpit join.")
     fsdp: bool = Field(
-        default=False, description="Split the model among the processes. For full sft, dpo and kto."
+        default=False, description="Split the model among the processes. For lora and full tuning."
     )
     trust_remote_code: bool = Field(default=False, description="Run the Python in the model's repository.")
     preset: str = Field(default="auto", description="Memory settings for the hardware; auto detects it.")
@@ -243,7 +247,7 @@ class Job(Table):
         return len(self.devices) if self.devices else self.processes
 
     @property
-    def team_size(self) -> int:
+    def world_size(self) -> int:
         return self.nodes * self.per_node
 
     @property
@@ -283,11 +287,11 @@ class Job(Table):
                 raise KeyProblem(table, f"this has no meaning for {self.algorithm}.{hint}")
         if self.kind is Kind.LABELLED and self.train.batch_size < 2:
             raise KeyProblem("train.batch_size", "kto compares rows, so it needs at least 2.")
-        if self.fsdp and (self.is_rl or self.tuning != "full" or self.team_size == 1):
-            raise KeyProblem("fsdp", "it is for full tuning with sft, dpo or kto, on several devices.")
+        if self.fsdp and (self.tuning == "qlora" or self.world_size == 1):
+            raise KeyProblem("fsdp", "it is for lora or full tuning, on several devices.")
         if self.fsdp and self.train.precision == "fp16":
             raise KeyProblem("fsdp", "it needs bf16 or fp32.")
-        if self.rl.vllm and (self.algorithm != "grpo" or self.team_size > 1 or self.tuning == "qlora"):
+        if self.rl.vllm and (self.algorithm != "grpo" or self.world_size > 1 or self.tuning == "qlora"):
             raise KeyProblem("rl.vllm", "it is for grpo with lora or full tuning, in one training process.")
         if self.devices and len(set(self.devices)) < len(self.devices):
             raise KeyProblem("devices", "a GPU is named twice.")

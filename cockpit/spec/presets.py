@@ -24,7 +24,7 @@ class Preset(Table):
     description: str
     cards: list[str] = Field(default=[], description="Words in the names of the GPUs that it is meant for.")
     memory_gb: float = Field(default=0, ge=0)
-    micro_batch: int = Field(gt=0)
+    micro_batch: int | None = Field(default=None, gt=0)
     gradient_checkpointing: bool
 
 
@@ -77,7 +77,7 @@ def resolve(job: Job, gpu: Gpu | None) -> Job:
     if resolved.env and resolved.system is not None:
         resolved.env.system = resolved.system
     train, algorithm = resolved.train, ALGORITHMS[resolved.algorithm]
-    train.micro_batch = train.micro_batch or preset.micro_batch
+    train.micro_batch = train.micro_batch or (None if train.micro_batch_tokens else preset.micro_batch)
     train.learning_rate = train.learning_rate or (
         algorithm.full_rate if resolved.tuning == "full" else algorithm.adapter_rate
     )

@@ -1,20 +1,23 @@
 """A job as TRL's config."""
 
 from dataclasses import fields
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from cockpit.errors import InputError, suggest
+from cockpit.errors import InputError
 from cockpit.models.precision import device
+from cockpit.spec.job import Job
+from cockpit.spec.trl_options import acting_options
 from cockpit.text import one_line
-from cockpit.training.objectives.base import Objective
-from cockpit.training.trl_trainer import trl_class
-
-_APPLIED_BY_US = ("chat_template_kwargs", "disable_dropout")
 
 
-def trl_config(objective: Objective, steps: int, output: Path) -> Any:
-    job, train, kind = objective.job, objective.job.train, trl_class(objective.trl_name, "Config")
+def config_class(algorithm: str) -> Any:
+    return getattr(import_module(f"trl.trainer.{algorithm}_config"), f"{algorithm.upper()}Config")
+
+
+def trl_config(job: Job, steps: int, output: Path, **more: Any) -> Any:
+    train, kind = job.train, config_class(job.algorithm)
     options = {
         "output_dir": str(output),
         "seed": job.seed,
@@ -27,22 +30,33 @@ def trl_config(objective: Objective, steps: int, output: Path) -> Any:
         "bf16": train.precision == "bf16",
         "fp16": train.precision == "fp16",
         "gradient_checkpointing": train.gradient_checkpointing and job.backend != "unsloth",  # it has its own
-        # TRL sees one batch a step; the trainer cuts it into passes, since its size varies with the turns.
+        # TRL sees one batch a step. The trainer cuts it into micro-batches, since those vary in size.
         "per_device_train_batch_size": train.batch_size,
+        "ddp_find_unused_parameters": True,
+        "ddp_broadcast_buffers": False,
         "logging_steps": 1,
         "logging_nan_inf_filter": False,
         "save_strategy": "no",
         "report_to": "none",
         "disable_tqdm": True,
+        "max_length": None,
+        "beta": job.rl.beta if job.is_rl else job.preference.beta,
+        "num_generations": job.rl.generations,
+        "max_completion_length": job.rl.max_new_tokens,
+        "temperature": job.rl.temperature,
+        "vllm_mode": job.rl.vllm or "colocate",
+        "vllm_server_host": "127.0.0.1",
+        "vllm_max_model_length": train.max_length,
     }
-    known = [field.name for field in fields(kind)]
-    for name in job.trl.keys() - {*known, *_APPLIED_BY_US}:
-        raise InputError(f"Unknown key trl.{name}.", suggest(name, known), key=f"trl.{name}")
-    # Dropout has been dealt with; TRL's way would also undo the job's lora.dropout.
-    options |= objective.options() | job.trl | {"disable_dropout": False}
+    # Packing and dropout have been dealt with. TRL's way with dropout would also undo lora.dropout.
+    options |= more | acting_options(job) | {"packing": False, "disable_dropout": False}
+    known = {field.name for field in fields(kind)}
+    if "router_aux_loss_coef" in options:  # a model's config refuses a whole number
+        options["router_aux_loss_coef"] = float(job.trl["router_aux_loss_coef"])
+    # The model is loaded where it belongs. Trainer asks this property, which a subclass may override.
+    kind = type(kind.__name__, (kind,), {"place_model_on_device": False})
     try:
         return kind(**{name: value for name, value in options.items() if name in known})
     except (ValueError, TypeError) as error:
-        raise InputError(
-            f"TRL refuses the settings: {one_line(str(error))}", "Check [trl].", key="trl"
-        ) from error
+        cause = f"TRL refuses the settings: {one_line(str(error))}"
+        raise InputError(cause, "Check [trl].", key="trl") from error

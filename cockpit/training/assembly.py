@@ -1,26 +1,42 @@
-"""From a job to a trainer, the same in every process of a run."""
+"""From a job to a trainer, the same on every rank."""
 
-import os
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
+from typing import Any
 
+import huggingface_hub.constants
 import torch
+from peft.tuners.tuners_utils import BaseTunerLayer
 from transformers import set_seed
 from transformers.utils.logging import disable_progress_bar
 
-from cockpit.errors import CockpitError
+from cockpit.errors import InputError
 from cockpit.models.chat_format import ChatFormat
-from cockpit.models.precision import choose_precision, device
+from cockpit.models.precision import choose_precision, device, total_memory
+from cockpit.models.prefix_sharing import SHARING_ARCHITECTURES, PrefixSharing, why_not_shared
 from cockpit.runs.checkpoints import Checkpoints
 from cockpit.runs.weights import Weights
 from cockpit.spec.job import Job
+from cockpit.spec.memory import micro_batch_tokens, padded_share
+from cockpit.spec.trl_options import acting_options
 from cockpit.training.arguments import trl_config
-from cockpit.training.model import starting_model
-from cockpit.training.objectives.base import objective_of
+from cockpit.training.micro_batches import MicroBatcher
+from cockpit.training.model import shape_of, starting_model
 from cockpit.training.policy import ModelPolicy
-from cockpit.training.team import Team
-from cockpit.training.trl_trainer import Stepping, trainer_class
+from cockpit.training.rl import GrpoTrainer, RlooTrainer
+from cockpit.training.supervised import DpoTrainer, KtoTrainer, SftTrainer
+from cockpit.training.trainer import BaseTrainer, Setup
+from cockpit.training.vllm import VllmEngine
+
+Note = Callable[[str, str], None]
+
+TRAINERS: dict[str, Callable[[Setup, Any], BaseTrainer]] = {
+    "sft": SftTrainer,
+    "dpo": DpoTrainer,
+    "kto": KtoTrainer,
+    "grpo": GrpoTrainer,
+    "rloo": RlooTrainer,
+}
 
 
 def load_chat(job: Job, start: Weights, base: Path) -> ChatFormat:
@@ -29,37 +45,101 @@ def load_chat(job: Job, start: Weights, base: Path) -> ChatFormat:
     return chat
 
 
-def assemble(
-    job: Job,
-    start: Weights,
-    base: Path,
-    output: Path,
-    chat: ChatFormat,
-    steps: int,
-    team: Team,
-    note: Callable[[str, str], None],
-) -> Stepping:
+def build_trainer(
+    job: Job, start: Weights, base: Path, checkpoints: Checkpoints, chat: ChatFormat, steps: int, note: Note
+) -> BaseTrainer:
     disable_progress_bar()
-    if os.environ.get("CUDA_VISIBLE_DEVICES") and device().type == "cpu":
-        raise CockpitError(
-            f"There is a GPU, but torch {torch.__version__} cannot use it.",
-            'Install a build of torch that suits the driver, or set preset = "cpu".',
+    huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True  # TRL would report the trainer's settings
+    job.train.precision = choose_precision(chat.config, job.train.precision)  # type: ignore[assignment]
+    require_rows_kept_apart(job, chat)
+    if idle := job.trl.keys() - acting_options(job).keys():  # a stored run may have some
+        note(
+            "trl",
+            f"These do nothing here, and are ignored: {', '.join(f'trl.{key}' for key in sorted(idle))}.",
         )
-    job.train.precision = choose_precision(job.train.precision)  # type: ignore[assignment]
-    objective = objective_of(job)
-    config = trl_config(objective, steps, output)
-    checkpoint = next(iter(Checkpoints(output.parent).complete().values()), None)
-    load_start = partial(starting_model, job, start, base, chat, checkpoint)
-    set_seed(job.seed)  # every process starts a new adapter from the same numbers
-    policy = ModelPolicy(load_start(), chat, job, team, note)
+
+    def load(is_reference: bool = False) -> Any:
+        model = starting_model(job, start, base, chat, next(iter(checkpoints.complete().values()), None))
+        if job.fsdp:
+            model._is_accelerate_prepared = True  # or accelerate would put the sharded model under DDP
+        if job.backend != "unsloth":
+            PrefixSharing(model, packs=not _why_not_shared(job, model.config, chat))
+        return model.requires_grad_(False).eval() if is_reference else model
+
+    set_seed(job.seed)  # every rank starts a new adapter from the same numbers
+    model = load()
+    reason = _why_not_shared(job, model.config, chat)
+    if reason and job.train.share_prefixes and job.is_rl:
+        note("sharing", f"Shared prefixes are computed for each sequence, because {reason}.")
     continues_adapter = start.adapter is not None and job.tuning != "full"
+    _note_adapter(job, model, chat, continues_adapter, note)
+    policy = ModelPolicy(model, chat, job, not reason, note)
+    batcher = _micro_batcher(job, chat, base, checkpoints, shares_prefixes=not reason)
+    config = trl_config(job, steps, checkpoints.drafts, **_sft_loss(job, model))
+    trainer = TRAINERS[job.algorithm](
+        Setup(job, policy, batcher, lambda: load(True), continues_adapter, note), config
+    )
+    policy.engine = VllmEngine(trainer) if job.rl.vllm else None
+    return trainer
+
+
+def require_rows_kept_apart(job: Job, chat: ChatFormat) -> None:
+    architecture = chat.config.get_text_config().model_type
+    if job.trl.get("padding_free") and architecture not in SHARING_ARCHITECTURES:
+        raise InputError(
+            f"Without padding, rows may leak into each other in a {architecture} model.",
+            "Remove trl.padding_free.",
+            key="trl.padding_free",
+        )
+
+
+def _why_not_shared(job: Job, config: Any, chat: ChatFormat) -> str | None:
+    reasons = {
+        "the job says so": not job.train.share_prefixes or job.trl.get("padding_free"),
+        "Unsloth has its own attention": job.backend == "unsloth",
+        "dropout is on": job.lora.dropout > 0 or job.trl.get("disable_dropout") is False,
+        "NEFTune adds noise to each": job.trl.get("neftune_noise_alpha"),
+    }
+    given = (reason for reason, holds in reasons.items() if holds)
+    return next(given, None) or why_not_shared(config, chat.room(job.train.max_length))
+
+
+def _micro_batcher(
+    job: Job, chat: ChatFormat, base: Path, checkpoints: Checkpoints, shares_prefixes: bool
+) -> MicroBatcher:
+    """A resumed run keeps the budget that it had, since another would round otherwise."""
+    with torch.random.fork_rng(devices=[]):
+        shape = shape_of(job, chat, base, job.train.max_length)
+    on_gpu, recorded = (
+        device().type == "cuda",
+        checkpoints.marker(checkpoints.last_step()).get("micro_batch_tokens"),
+    )
+    tokens = (
+        job.train.micro_batch_tokens or recorded or micro_batch_tokens(job, shape, on_gpu, total_memory())
+    )
+    return MicroBatcher(
+        tokens, job.train.micro_batch, shape.width, shares_prefixes, padded_share(job, shape, on_gpu)
+    )
+
+
+def _sft_loss(job: Job, model: Any) -> dict[str, str]:
+    """TRL's default loss bypasses the model's own output layer, which some models and options need."""
+    needs_logits = (
+        job.backend == "unsloth"
+        or job.trl.get("label_smoothing_factor")
+        or isinstance(model.get_output_embeddings(), BaseTunerLayer)
+        or getattr(model.config.get_text_config(), "logits_scaling", 1) != 1
+    )
+    return {"loss_type": "nll"} if job.algorithm == "sft" and needs_logits else {}
+
+
+def _note_adapter(job: Job, model: Any, chat: ChatFormat, continues_adapter: bool, note: Note) -> None:
+    adapter = getattr(model, "peft_config", {}).get("default")
     if continues_adapter:
         note("adapter", f"This run continues the adapter of {job.model}, with its rank and layers.")
-    adapter = getattr(policy.model, "peft_config", {}).get("default")
-    if not continues_adapter and (layers := getattr(adapter, "trainable_token_indices", None)):
+    elif layers := getattr(adapter, "trainable_token_indices", None):
         tokens = " ".join(chat.tokenizer.convert_ids_to_tokens(next(iter(layers.values()))))
         note(
             "tokens",
             f"The model has never learned these tokens, so their embeddings are trained too: {tokens}",
         )
-    return trainer_class(objective.trl_name)(config, objective, policy, team, load_start, continues_adapter)

@@ -16,7 +16,7 @@ from cockpit.runs import controls
 from cockpit.runs.controls import Request, requested_end
 from cockpit.runs.state import Phase, Status
 from cockpit.spec.job import Job
-from cockpit.training.courses import Course
+from cockpit.training.batches import BatchSource
 from cockpit.training.evaluation import Evaluator
 from cockpit.training.outlets import Outlets
 from cockpit.training.recorder import record_episodes, record_step
@@ -32,7 +32,7 @@ class RunCallback(TrainerCallback):
     job: Job
     reporter: Reporter
     watchman: Watchman
-    course: Course
+    source: BatchSource
     evaluator: Evaluator
     steering: Steering
     outlets: Outlets
@@ -66,7 +66,7 @@ class RunCallback(TrainerCallback):
         self.weights_are_sound = breakdown is None
         held_out: dict[str, float] = {}
         try:
-            record_episodes(run, step, self.course.episodes)
+            record_episodes(run, step, self.source.episodes)
             held_out = {} if breakdown else self.evaluator.during(step)
         finally:
             logs |= held_out

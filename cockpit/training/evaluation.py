@@ -17,36 +17,46 @@ from cockpit.rollouts.episode import Episode
 from cockpit.rollouts.task import Progress
 from cockpit.runs.inputs import code_files
 from cockpit.runs.records import jsonable
+from cockpit.runs.result import result_lines
 from cockpit.runs.state import Phase
 from cockpit.spec.algorithms import ALGORITHMS
 from cockpit.spec.job import Job
+from cockpit.training.batches import BatchSource
 from cockpit.training.recorder import record_episodes
 from cockpit.training.reporter import Reporter
-from cockpit.training.trl_trainer import Stepping
+from cockpit.training.trainer import BaseTrainer
 
 _SCORES_PER_RUN, _FEWEST_STEPS_BETWEEN = 5, 5
 
 
 class Evaluator:
-    def __init__(self, reporter: Reporter, job: Job, trainer: Stepping, inputs_version: str | None) -> None:
-        self._inputs_version = inputs_version
+    def __init__(
+        self,
+        reporter: Reporter,
+        job: Job,
+        trainer: BaseTrainer,
+        source: BatchSource,
+        inputs_version: str | None,
+    ) -> None:
+        self._source, self._inputs_version = source, inputs_version
         self._reporter, self._run, self._job, self._trainer = reporter, reporter.run, job, trainer
         self._score = ALGORITHMS[job.algorithm].score
         self._latest: tuple[int | None, list[Episode]] = None, []
-        usual = max(trainer.course.total_steps // _SCORES_PER_RUN, _FEWEST_STEPS_BETWEEN)
+        usual = max(source.total_steps // _SCORES_PER_RUN, _FEWEST_STEPS_BETWEEN)
         self._every = (0 if job.env else usual) if job.eval.every is None else job.eval.every
 
     def score_start(self) -> None:
-        """Again on resuming if what does the scoring has changed, or before and after could not be compared.
+        """Again on resuming, if the scoring may have changed: your code and servers can read anything.
 
         No checkpoint has been loaded yet, so the model is still the one that the run started from.
         """
-        judge_file = self._run.evaluation_file("judge")
-        if read_json(judge_file) == self._judge:
+        judge, earlier = (read_json(self._run.evaluation_file(name)) for name in ("judge", "before"))
+        if judge == self._judge and not (self._job.env or code_files(self._job)):
             return
-        if judge_file.exists():
+        scores = self._start_scores()
+        if judge and (judge != self._judge or _scored_otherwise(earlier or [], scores["before"])):
             self._reporter.note("judge", "What does the scoring has changed, so the start was scored again.")
-        self._store(self._start_scores())
+        self._store(scores)
 
     def during(self, step: int) -> dict[str, float]:
         if not self._every or step % self._every:
@@ -57,7 +67,7 @@ class Evaluator:
 
     def sample(self, step: int) -> None:
         if not (self._job.is_rl or self._run.rollouts.at(step)):
-            record_episodes(self._run, step, self._trainer.course.samples(self._trainer))
+            record_episodes(self._run, step, self._source.samples(self._trainer))
 
     def merit(self, seen: Seen) -> tuple[str, float] | None:
         """Of the latest step, for choosing the best checkpoint: a measure, and a value to maximise."""
@@ -77,6 +87,8 @@ class Evaluator:
 
     def score_end(self) -> None:
         self._store(self._end_scores())
+        if result := read_json(self._run.result_file):
+            self._reporter.log(" ".join(result_lines(result)))
 
     def score_both(self, restore_checkpoint: Callable[[], None]) -> None:
         """Nothing is written until both ends are scored, so a failure leaves the earlier result whole."""
@@ -92,11 +104,11 @@ class Evaluator:
         return {"before": _records(self._at(0, self._reporter.progress)), "judge": self._judge}
 
     def _end_scores(self) -> dict[str, Any]:
-        step, course = self._trainer.state.global_step, self._trainer.course
+        step, source = self._trainer.state.global_step, self._source
         self._reporter.enter(Phase.EVALUATING, "after training", 0.0)
         episodes = self._at(step, self._reporter.progress)
         self.sample(step)
-        trivial = course.trivial(self._trainer, episodes, self._reporter.progress) if episodes else {}
+        trivial = source.trivial(self._trainer, episodes, self._reporter.progress) if episodes else {}
         if episodes and self._every:
             self._run.checkpoints.amend(step, merit=self._held_out_merit(_mean(episodes)))
         return {"after": _records(episodes), "trivial": {name: _records(e) for name, e in trivial.items()}}
@@ -115,7 +127,7 @@ class Evaluator:
         if self._latest[0] != step:
             set_seed(derived_seed(self._job.seed, "evaluation"))
             progress = progress or (lambda _: self._reporter.update())
-            self._latest = step, self._trainer.course.evaluate(self._trainer, progress)
+            self._latest = step, self._source.evaluate(self._trainer, progress)
         return self._latest[1]
 
     def _held_out_merit(self, score: float | None) -> tuple[str, float] | None:
@@ -165,6 +177,17 @@ class Evaluator:
 def _mean(episodes: list[Episode]) -> float | None:
     scores = [episode.reward for episode in episodes if episode.reward is not None]
     return fmean(scores) if scores else None
+
+
+def _scored_otherwise(earlier: list[Any], now: list[Any]) -> bool:
+    """Whether the same replies to the same prompts have earned something else."""
+
+    def said(episode: Any) -> object:
+        return [(turn["prompt"], turn["completion"]) for turn in episode["turns"]]
+
+    return any(
+        said(a) == said(b) and a["rewards"] != b["rewards"] for a, b in zip(earlier, now, strict=False)
+    )
 
 
 def _records(episodes: list[Episode]) -> Any:

@@ -1,22 +1,31 @@
 """The model that a job trains."""
 
 import re
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
 from peft.utils import TrainableTokensWrapper
+from transformers.pytorch_utils import Conv1D
 
 from cockpit.errors import InputError
 from cockpit.files import read_json
 from cockpit.models.chat_format import ChatFormat
 from cockpit.models.embeddings import token_layers, untrained_tokens
-from cockpit.models.loading import is_quantized, load_model
+from cockpit.models.loading import is_quantized, load_model, model_class, without_adapter
 from cockpit.models.precision import DTYPES, device
+from cockpit.models.prefix_sharing import why_not_shared
 from cockpit.runs.weights import Weights
 from cockpit.spec.job import Job
+from cockpit.spec.memory import Shape
+from cockpit.training import distributed
 from cockpit.training.unsloth_backend import unsloth_model
+
+_LINEAR = (torch.nn.Linear, Conv1D)
+# PEFT takes a feed-forward layer's name to mean every expert too.
+_FEED_FORWARD = {"mlp", "feed_forward", "block_sparse_moe", "experts", "router", "gate"}
 
 
 def starting_model(
@@ -24,11 +33,14 @@ def starting_model(
 ) -> Any:
     """The policy before this run has changed it, laid out so that the run's `checkpoint` can be loaded."""
     if job.backend == "unsloth":
-        model = unsloth_model(job, base, start.adapter, chat, language_layers)
+        model = unsloth_model(job, base, start.adapter, DTYPES[job.train.precision], language_layers)
+        without_adapter(model).generation_config = chat.generation_config()
     else:
         model = _with_transformers(job, start, base, chat, checkpoint)
     if job.trl.get("disable_dropout", True):
         _disable_dropout(model)
+    if job.trl.get("cast_lm_head_to_fp32"):
+        _cast_head_to_fp32(model.get_output_embeddings())
     if isinstance(model, PeftModel):
         for name, module in model.named_modules():
             if ".lora_dropout." in name and isinstance(module, torch.nn.Dropout):
@@ -42,15 +54,21 @@ def starting_model(
 
 
 def language_layers(model: Any) -> str:
-    """All linear layers, but in a vision-language model only those of its language model."""
-    if getattr(model.config, "vision_config", None) is None:
+    """The language model's linear layers. In a mixture of experts, only those of attention."""
+    has_experts = any(name.rpartition(".")[2] == "experts" for name, _ in model.named_modules())
+    if getattr(model.config, "vision_config", None) is None and not has_experts:
         return "all-linear"
     decoder = model.get_decoder()
     prefix = next(name for name, module in model.named_modules() if module is decoder)
-    leaves = {
-        name.rpartition(".")[2] for name, m in decoder.named_modules() if isinstance(m, torch.nn.Linear)
+    paths = (
+        name.split(".") for name, module in decoder.named_modules() if isinstance(module, torch.nn.Linear)
+    )
+    ends = {
+        r"\.".join(path[-2:])
+        for path in paths
+        if len(path) > 2 and not (has_experts and _FEED_FORWARD & set(path))
     }
-    return rf"{re.escape(prefix)}\..*\.({'|'.join(sorted(leaves))})"
+    return rf"{re.escape(prefix)}\..*\.({'|'.join(sorted(ends))})"
 
 
 def _with_transformers(
@@ -59,24 +77,32 @@ def _with_transformers(
     require_trainable(job, start, base)
     # Trained weights stay in fp32, where small updates are not rounded away. PEFT does so for adapters.
     dtype = torch.float32 if job.tuning == "full" else DTYPES[job.train.precision]
-    model = load_model(
-        base, chat, dtype, torch.device("cpu") if job.fsdp else device(), in_4_bits=job.tuning == "qlora"
-    )
+    # Under FSDP only rank 0 reads the weights, and hands each rank its slice.
+    place = torch.device("meta" if distributed.rank() else "cpu") if job.fsdp else device()
+    model = load_model(base, chat, dtype, place, in_4_bits=job.tuning == "qlora")
     if device().type == "cpu" and not job.fsdp:
         for parameter in filter(torch.is_floating_point, model.parameters()):
             parameter.data = parameter.data.clone()  # or it would change with the file that it is mapped from
     if start.adapter:
-        model = PeftModel.from_pretrained(model, start.adapter, is_trainable=job.tuning != "full")
+        model = PeftModel.from_pretrained(
+            model, start.adapter, is_trainable=job.tuning != "full", torch_device="cpu"
+        )
     if job.tuning == "full":
         return (model.merge_and_unload() if start.adapter else model).requires_grad_(True)
     if start.adapter:
         return model
-    config = lora_config(job, model)
+    config, used = lora_config(job, model), {*chat.template_tokens(), *chat.tokens_in_data}
     if checkpoint:
-        config.trainable_token_indices = read_json(checkpoint / "adapter_config.json").get(
-            "trainable_token_indices"
-        )
-    elif tokens := untrained_tokens(model, {*chat.template_tokens(), *chat.tokens_in_data}):
+        saved = read_json(checkpoint / "adapter_config.json")
+        for key in (
+            "target_modules",
+            "target_parameters",
+            "rank_pattern",
+            "alpha_pattern",
+            "trainable_token_indices",
+        ):
+            setattr(config, key, saved.get(key, getattr(config, key)))
+    elif tokens := distributed.from_rank_0(lambda: untrained_tokens(model, used)):
         config.trainable_token_indices = token_layers(model, tokens)
     return get_peft_model(model, config)
 
@@ -96,6 +122,43 @@ def lora_config(job: Job, model: Any) -> Any:
         target_modules=job.lora.modules or language_layers(model),
         lora_dropout=job.lora.dropout,
     )
+
+
+def shape_of(job: Job, chat: ChatFormat, base: Path, longest: int) -> Shape:
+    with torch.device("meta"):
+        model = model_class(chat).from_config(deepcopy(chat.config), trust_remote_code=chat.trusts_code)
+        parameters, head = sum(map(torch.numel, model.parameters())), model.get_output_embeddings()
+        linear = sum(m.weight.numel() for m in model.modules() if isinstance(m, _LINEAR) and m is not head)
+        adapted = get_peft_model(model, lora_config(job, model))
+    text = chat.config.get_text_config()
+    head_width = getattr(text, "head_dim", None) or text.hidden_size // text.num_attention_heads
+    inner = getattr(text, "moe_intermediate_size", None) or getattr(text, "intermediate_size", None)
+    return Shape(
+        parameters=parameters,
+        unquantized_parameters=parameters - linear,
+        adapter_parameters=sum(p.numel() for p in adapted.parameters() if p.requires_grad),
+        layers=text.num_hidden_layers,
+        width=text.hidden_size,
+        inner_width=(inner or 4 * text.hidden_size) * (getattr(text, "num_experts_per_tok", None) or 1),
+        key_value_width=head_width * (getattr(text, "num_key_value_heads", None) or text.num_attention_heads),
+        vocabulary=text.vocab_size,
+        is_quantized=is_quantized(base),
+        longest=longest,
+        can_share_prefixes=why_not_shared(model.config, longest) is None,
+    )
+
+
+def _cast_head_to_fp32(head: Any) -> None:
+    if type(head) is not torch.nn.Linear or head.bias is not None:
+        raise InputError("Only a plain output layer can be kept in fp32.", key="trl.cast_lm_head_to_fp32")
+    if head.weight.dtype != torch.float32:  # it is frozen, so it need not stay tied
+        head.weight = torch.nn.Parameter(head.weight.float(), requires_grad=False)
+
+    def forward(states: torch.Tensor) -> torch.Tensor:
+        with torch.autocast(states.device.type, enabled=False):
+            return torch.nn.functional.linear(states.float(), head.weight.float())
+
+    head.forward = forward
 
 
 def _disable_dropout(model: Any) -> None:

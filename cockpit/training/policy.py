@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -9,119 +10,127 @@ import torch
 from cockpit.data.rows import Message, Row
 from cockpit.models.chat_format import ChatFormat
 from cockpit.models.failures import is_out_of_memory
-from cockpit.models.generation import Sampling, generate
-from cockpit.models.precision import autocast
-from cockpit.models.prefix_tree import why_not_shared
+from cockpit.models.generation import ALONE, Ranks, Sampling, generate, generate_padded
+from cockpit.models.images import encode_with_images
+from cockpit.models.precision import autocast, device
 from cockpit.rollouts.episode import Turn
 from cockpit.spec.job import Job
-from cockpit.training.team import Team
+from cockpit.training import distributed, fsdp
+from cockpit.training.distributed import on_all_ranks
+
+Prompt = tuple[list[int], dict[str, Any]]
+"""Token ids, and the tensors of any images."""
+Engine = Callable[[list[list[int]]], tuple[list[list[int]], list[list[float]]]]
+"""Samples in the model's stead, and gives the log-probabilities that it sampled with."""
+
+_OUT_OF_MEMORY = -1
 
 
 class ModelPolicy:
     def __init__(
-        self, model: Any, chat: ChatFormat, job: Job, team: Team, note: Callable[[str, str], None]
+        self, model: Any, chat: ChatFormat, job: Job, shares_prefixes: bool, note: Callable[[str, str], None]
     ) -> None:
-        self.model, self.chat, self.note = model, chat, note
-        self.room = chat.room(job.train.max_length)
-        filters = {name: job.trl.get(name) for name in ("top_k", "top_p", "min_p")}
-        self.sampling = Sampling(job.rl.max_new_tokens, job.rl.temperature, chat.stop_ids, **filters)
-        self._job, self._team, self._at_once = job, team, max(job.train.batch_size, 32)
-        team.skills["complete"] = self._complete_together
-        self.engine: Callable[[list[list[int]]], tuple[list[list[int]], list[list[float]]]] | None = None
-        """Samples in the model's stead, and gives the log-probabilities that it sampled with."""
+        self.model, self.chat, self.room = model, chat, chat.room(job.train.max_length)
+        self.engine: Engine | None = None
+        self._job, self._shares_prefixes, self._note = job, shares_prefixes, note
+        self._at_once = max(job.train.batch_size, 32)
 
     def reply(
         self, conversations: Sequence[list[Message]], *, greedy: bool = False, rows: Sequence[Row] = ()
     ) -> list[Turn]:
+        rows = rows or [{}] * len(conversations)
         texts = [
             self.chat.render(messages, tools=row.get("tools"), options=row.get("chat_template_kwargs"))
-            for messages, row in zip(conversations, rows or [{}] * len(conversations), strict=True)
+            for messages, row in zip(conversations, rows, strict=True)
         ]
-        prompts, sampling = [self.chat.encode(text) for text in texts], self._sampling(greedy)
-        if self.engine and not greedy:
-            completions, logprobs = self.engine(prompts)
+        asked = [(text, tuple(row.get("images") or ())) for text, row in zip(texts, rows, strict=True)]
+        encoded = {key: encode_with_images(self.chat, *key) for key in dict.fromkeys(asked)}
+        prompts, sampling = [encoded[key] for key in asked], self._sampling(greedy)
+        if self.engine and not greedy and not any(images for _, images in prompts):
+            completions, logprobs = self.engine([ids for ids, _ in prompts])
         else:
-            completions, logprobs = (
-                self._team.together("complete", (prompts, sampling)),
-                [[] for _ in prompts],
-            )
-        turns = [
-            Turn(
-                text,
-                self.chat.decode(ids),
-                prompt,
-                ids,
-                ids[-1] not in sampling.stop_ids,
-                sampled_logprobs=own,
-                messages=asked,
-            )
-            for asked, text, prompt, ids, own in zip(
-                conversations, texts, prompts, completions, logprobs, strict=True
-            )
-        ]
-        for turn in turns:
+            completions, logprobs = self.complete(prompts, sampling, _rng_state()), [[] for _ in prompts]
+        turns = list(map(self._turn, texts, prompts, completions))
+        for turn, messages, own in zip(turns, conversations, logprobs, strict=True):
+            turn.messages, turn.sampled_logprobs = messages, own
             turn.reasoning, turn.answer = self.chat.reasoning_and_answer(
-                turn.messages, turn.prompt, turn.completion
+                messages, turn.prompt, turn.completion
             )
         return turns
 
-    def continue_greedily(self, prompts: list[list[int]]) -> list[Turn]:
-        room = self.chat.room(10**9) - max(map(len, prompts))
-        sampling = self._sampling(greedy=True)
+    def continue_greedily(self, starts: list[list[int]]) -> list[Turn]:
+        room, sampling = self.chat.room(10**9) - max(map(len, starts)), self._sampling(greedy=True)
         sampling = replace(sampling, max_new_tokens=max(min(sampling.max_new_tokens, room), 1))
-        return [
-            Turn(
-                self.chat.tokenizer.decode(prompt),
-                self.chat.decode(ids),
-                prompt,
-                ids,
-                ids[-1] not in sampling.stop_ids,
-            )
-            for prompt, ids in zip(prompts, self._team.together("complete", (prompts, sampling)), strict=True)
-        ]
+        prompts: list[Prompt] = [(ids, {}) for ids in starts]
+        completions = self.complete(prompts, sampling, _rng_state())
+        return list(map(self._turn, map(self.chat.tokenizer.decode, starts), prompts, completions))
 
     def overflow(self, messages: list[Message], *, greedy: bool = False) -> int:
-        return (
-            len(self.chat.encode(self.chat.render(messages)))
-            + self._sampling(greedy).max_new_tokens
-            - self.room
-        )
+        length = len(self.chat.encode(self.chat.render(messages)))
+        return length + self._sampling(greedy).max_new_tokens - self.room
 
-    def can_share(self) -> bool:
-        job = self._job
-        if not (job.is_rl and job.train.share_prefixes):
-            return False
-        has_dropout = job.lora.dropout > 0 or job.trl.get("disable_dropout") is False
-        reason = "dropout is on" if has_dropout else why_not_shared(self.model.config)
-        reason = "Unsloth has its own attention" if job.backend == "unsloth" else reason
-        if reason:
-            self.note("sharing", f"Shared prefixes are computed for each sequence, because {reason}.")
-        return reason is None
+    @on_all_ranks
+    def complete(self, prompts: list[Prompt], sampling: Sampling, rng_state: torch.Tensor) -> list[list[int]]:
+        """The ranks divide each batch, and all draw rank 0's random numbers."""
+        self.model.eval()
+        completions: list[list[int]] = []
+        while rest := prompts[len(completions) : len(completions) + self._at_once]:
+            # A batch is all text, or one prompt with its images.
+            batch = list(takewhile(lambda p: p[1] is rest[0][1] or not (p[1] or rest[0][1]), rest))
+            (torch.cuda.set_rng_state if device().type == "cuda" else torch.set_rng_state)(rng_state)
+            if (found := self._generate_or_shrink(batch, sampling)) is not None:
+                completions, rng_state = completions + found, _rng_state()
+        if self._job.fsdp:
+            fsdp.reshard(self.model)
+        if self._job.backend == "unsloth":
+            self.model.for_training()  # its generate has turned gradient checkpointing off
+        return completions
+
+    def _generate_or_shrink(self, batch: list[Prompt], sampling: Sampling) -> list[list[int]] | None:
+        ranks = Ranks(distributed.rank(), distributed.world_size(), _gather_counts, self._job.fsdp)
+        ranks = ranks if len(batch) >= ranks.size else ALONE
+        prompts, images = [ids for ids, _ in batch], batch[0][1]
+        try:
+            with autocast(self._job.train.precision):
+                if images:
+                    # An image token in a completion would be taken for another image in training.
+                    sampling = replace(sampling, banned_ids=self.chat.media_token_ids)
+                    own = generate_padded(self.model, prompts, sampling, images=images, ranks=ranks)
+                else:
+                    own = generate(self.model, prompts, sampling, self._shares_prefixes, ranks)
+            return own if ranks is ALONE else [ids for share in distributed.all_gather(own) for ids in share]
+        except _OtherRankOutOfMemory:
+            pass
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error) or self._job.fsdp or len(batch) < max(2, distributed.world_size()):
+                raise
+            distributed.all_gather(_OUT_OF_MEMORY)
+        self._at_once = len(batch) // 2
+        torch.cuda.empty_cache()
+        self._note("sampling", f"Memory ran out, so completions are now sampled {self._at_once} at a time.")
+        return None
 
     def _sampling(self, greedy: bool) -> Sampling:
-        length = self._job.eval.max_new_tokens or self.sampling.max_new_tokens
-        return replace(self.sampling, temperature=0, max_new_tokens=length) if greedy else self.sampling
+        job = self._job
+        if greedy:
+            return Sampling(job.eval.max_new_tokens or job.rl.max_new_tokens, 0, self.chat.stop_ids)
+        filters: dict[str, Any] = {name: job.trl.get(name) for name in ("top_k", "top_p", "min_p")}
+        return Sampling(job.rl.max_new_tokens, job.rl.temperature, self.chat.stop_ids, **filters)
 
-    def _complete_together(self, request: tuple[list[list[int]], Sampling]) -> list[list[int]]:
-        mine = self._team.share_of(request[0])
-        shares = self._team.gather(self._complete(mine, request[1]) if mine else [])
-        return [completion for share in shares for completion in share]
+    def _turn(self, text: str, prompt: Prompt, ids: list[int]) -> Turn:
+        is_clipped = ids[-1] not in self.chat.stop_ids
+        return Turn(text, self.chat.decode(ids), prompt[0], ids, is_clipped, image_inputs=prompt[1])
 
-    def _complete(self, prompts: Sequence[list[int]], sampling: Sampling) -> list[list[int]]:
-        share = self.can_share()
-        completions: list[list[int]] = []
-        self.model.eval()
-        while some := prompts[len(completions) : len(completions) + self._at_once]:
-            try:
-                with autocast(self._job.train.precision):
-                    completions += generate(self.model, some, sampling, share)
-                continue
-            except (RuntimeError, MemoryError) as error:
-                if not is_out_of_memory(error) or len(some) == 1:
-                    raise
-            self._at_once = len(some) // 2
-            torch.cuda.empty_cache()
-            self.note(
-                "sampling", f"Memory ran out, so completions are now sampled {self._at_once} at a time."
-            )
-        return completions
+
+class _OtherRankOutOfMemory(Exception):
+    pass
+
+
+def _gather_counts(count: int) -> list[int]:
+    if _OUT_OF_MEMORY in (counts := distributed.all_gather(count)):
+        raise _OtherRankOutOfMemory
+    return counts
+
+
+def _rng_state() -> torch.Tensor:
+    return torch.cuda.get_rng_state() if device().type == "cuda" else torch.get_rng_state()

@@ -1,12 +1,10 @@
 """A job as its trainer would see it, without loading any weights. Runs as a child of the app or a command."""
 
+import math
 import tempfile
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
-
-import torch
-from peft import get_peft_model
 
 from cockpit.data.row_set import RowSet
 from cockpit.data.rows import Message, Row, Unfit
@@ -15,15 +13,12 @@ from cockpit.data.split import write_split
 from cockpit.models.chat_format import ChatFormat
 from cockpit.models.download import fetch, has_weights
 from cockpit.models.examples import Encoder
-from cockpit.models.loading import is_quantized, model_class
-from cockpit.models.prefix_tree import why_not_shared
 from cockpit.rewards.needs import needs_of
 from cockpit.rollouts.scorer import Scorer
 from cockpit.runs.parent import weights_to_check
 from cockpit.spec.job import Job
-from cockpit.spec.memory import Shape
 from cockpit.training.assembly import load_chat
-from cockpit.training.model import lora_config
+from cockpit.training.model import shape_of
 from cockpit.training.rehearsal import rehearse_loading
 from cockpit.training.tasks import follow_data
 
@@ -45,7 +40,7 @@ def preview(job: Job, first_prompt: list[Message] | None) -> dict[str, Any]:
         if job.data
         else _longest_turn(job, chat, first_prompt or [])
     )
-    return data | {"shape": asdict(_shape(job, chat, base, longest)), "is_downloaded": has_weights(base)}
+    return data | {"shape": asdict(shape_of(job, chat, base, longest)), "is_downloaded": has_weights(base)}
 
 
 def with_sampled_hub_data(job: Job) -> tuple[Job, bool]:
@@ -91,9 +86,14 @@ def _data(job: Job, chat: ChatFormat, folder: Path) -> dict[str, Any]:
             f"Only {_ROWS_FROM_THE_HUB} rows of each source on the Hub were read for this check."
         )
     is_size_known = not remote or job.train.steps or job.train.examples
+    size = len(rows)
+    if job.trl.get("packing"):  # packs are nearly full
+        lengths = rows.account["lengths"]
+        mean = sum(length * count for length, count in lengths) / sum(count for _, count in lengths)
+        size = math.ceil(size * mean / chat.room(job.train.max_length))
     return {key: rows.account[key] for key in ("kept", "cut", "dropped", "lost", "lengths", "shares")} | {
         "held_out": len(rows.account["held_out"]),
-        "steps": job.steps_for(len(rows)) if is_size_known else None,
+        "steps": job.steps_for(size) if is_size_known else None,
         "notes": list(notes.values()),
         "rows": [encoder.pieces(tokens) for example in examples for tokens in example.sequences[:2]],
     }
@@ -105,26 +105,3 @@ def _fits(encoder: Encoder, row: Row) -> bool:
     except Unfit:
         return False
     return True
-
-
-def _shape(job: Job, chat: ChatFormat, base: Path, longest: int) -> Shape:
-    with torch.device("meta"):
-        model = model_class(chat).from_config(chat.config, trust_remote_code=chat.trusts_code)
-        parameters = sum(map(torch.numel, model.parameters()))
-        embeddings = {model.get_input_embeddings().weight, model.get_output_embeddings().weight}
-        adapted = get_peft_model(model, lora_config(job, model))
-    text = chat.config.get_text_config()
-    head = getattr(text, "head_dim", None) or text.hidden_size // text.num_attention_heads
-    return Shape(
-        parameters=parameters,
-        embedding_parameters=sum(map(torch.numel, embeddings)),
-        adapter_parameters=sum(p.numel() for p in adapted.parameters() if p.requires_grad),
-        layers=text.num_hidden_layers,
-        width=text.hidden_size,
-        inner_width=getattr(text, "intermediate_size", None) or 4 * text.hidden_size,
-        key_value_width=head * (getattr(text, "num_key_value_heads", None) or text.num_attention_heads),
-        vocabulary=text.vocab_size,
-        is_quantized=is_quantized(base),
-        longest=longest,
-        can_share_prefixes=why_not_shared(model.config) is None,
-    )

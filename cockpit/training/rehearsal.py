@@ -16,14 +16,15 @@ from cockpit.runs.weights import Weights
 from cockpit.spec.job import Job
 from cockpit.text import one_line
 from cockpit.training.arguments import trl_config
+from cockpit.training.assembly import require_rows_kept_apart
 from cockpit.training.model import require_trainable
-from cockpit.training.objectives.base import objective_of
 
 
 def rehearse_loading(job: Job, start: Weights, base: Path, chat: ChatFormat, scratch: Path) -> None:
-    config = trl_config(objective_of(job), 1, scratch)
+    config = trl_config(job, 1, scratch)
     _require_packages(config)
     require_trainable(job, start, base)
+    require_rows_kept_apart(job, chat)
     if Path(start.base).is_absolute():
         require_loadable(base)
     else:

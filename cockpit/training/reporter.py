@@ -1,4 +1,4 @@
-"""The trainer's voice: its state file and its log."""
+"""Writing a run's state file and its log."""
 
 import os
 import threading
@@ -14,13 +14,13 @@ _RESERVE_BYTES = 2**16  # given back at the end, so that a full disk can still b
 
 
 class Reporter:
-    def __init__(self, run: Run, log: TextIO | None = None) -> None:
+    def __init__(self, run: Run, log: TextIO | None = None, pid: int | None = None) -> None:
         self.run, self._log = run, log
         self._reserve = run.folder / ".reserve"
         self._reserve.write_bytes(os.urandom(_RESERVE_BYTES))
         self.state = run.written_state()
         self.lock = threading.RLock()
-        self.update(pid=os.getpid())
+        self.update(pid=pid or os.getpid())
 
     def update(self, **changes: Any) -> None:
         with self.lock:

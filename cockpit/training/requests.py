@@ -7,16 +7,18 @@ from cockpit.children import exit_process
 from cockpit.errors import Paused
 from cockpit.runs import controls
 from cockpit.runs.controls import requested_end
-from cockpit.runs.signals import pause_on_signals
-from cockpit.runs.state import Phase
+from cockpit.runs.state import Phase, Status
 from cockpit.training.reporter import Reporter
 
 _NOTHING_TO_LOSE = (None, Phase.DOWNLOADING, Phase.LOADING, Phase.EVALUATING)
 
 
 def watch_requests(reporter: Reporter) -> None:
-    pause_on_signals(reporter.run)
     threading.Thread(target=_watch, args=[reporter], daemon=True).start()
+
+
+def exit_status(status: Status) -> int:
+    return int(status not in (Status.FINISHED, Status.STOPPED))
 
 
 def wait_unless_ended(reporter: Reporter, seconds: float, reason: str) -> None:
@@ -38,4 +40,4 @@ def _watch(reporter: Reporter) -> None:
             idle = reporter.state.status.is_live and reporter.state.phase in _NOTHING_TO_LOSE
             if idle and (status := requested_end(controls.pending(reporter.run))):
                 reporter.end(status)
-                exit_process(0)
+                exit_process(exit_status(status))

@@ -1,4 +1,4 @@
-"""One life of a run's leading process, from loaded libraries to a saved and scored model."""
+"""One start of a run on rank 0, from loaded libraries to a saved and scored model."""
 
 import errno
 import os
@@ -6,6 +6,7 @@ import platform
 import shutil
 import time
 from contextlib import suppress
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -15,21 +16,23 @@ import torch
 from cockpit.envs.world import World
 from cockpit.errors import NotFinite
 from cockpit.files import link_folder, read_json, write_json
+from cockpit.launch.torchrun import rendezvous_folder
 from cockpit.models.precision import device
 from cockpit.runs.earlier_results import keep_final_checkpoint, keep_result
-from cockpit.runs.followers import meeting_folder
 from cockpit.runs.state import Phase, Status
 from cockpit.runs.weights import TRAINING_STATE, start_of
 from cockpit.spec.job import Job
-from cockpit.training.assembly import assemble, load_chat
+from cockpit.training import distributed
+from cockpit.training.assembly import build_trainer, load_chat
+from cockpit.training.batches import RowSource
 from cockpit.training.callback import RunCallback
 from cockpit.training.evaluation import Evaluator
 from cockpit.training.input_tracker import InputTracker
 from cockpit.training.outlets import Outlets
 from cockpit.training.reporter import Reporter
 from cockpit.training.steering import Steering
-from cockpit.training.tasks import build_course
-from cockpit.training.team import Team
+from cockpit.training.supervised import DpoTrainer
+from cockpit.training.tasks import batch_source
 from cockpit.training.watchman import Watchman
 
 _LIBRARIES = ("training-cockpit", "torch", "transformers", "trl", "peft", "accelerate", "datasets")
@@ -49,28 +52,28 @@ class Session:
         self._reporter, self._run, self._job = reporter, reporter.run, job
         reporter.enter(Phase.LOADING, "the data", 0.4)
         self._chat = load_chat(job, start_of(self._run), base)
-        self._course = course = build_course(job, reporter, self._chat, world)
-        reporter.update(total_steps=course.total_steps)
-        for topic, message in course.notes.items():
+        self._source = source = batch_source(job, reporter, self._chat, world)
+        reporter.update(total_steps=source.total_steps)
+        for topic, message in source.notes.items():
             reporter.note(topic, message)
         if job.nodes > 1:
             reporter.enter(Phase.LOADING, "(waiting for the other nodes)", 0.6)
-        team = Team(0, job.team_size, meeting_folder(self._run) / "store")
+        if job.world_size > 1:
+            distributed.init(rendezvous_folder(self._run) / "store")
         chat = self._chat
-        team.announce((course.total_steps, chat.tokenizer.chat_template, chat.tokens_in_data))
-        reporter.enter(Phase.LOADING, "the model", 0.7)
-        self._trainer = assemble(
-            job,
-            start_of(self._run),
-            base,
-            self._run.checkpoints.drafts,
-            self._chat,
-            course.total_steps,
-            team,
-            reporter.note,
+        distributed.from_rank_0(
+            lambda: (source.total_steps, chat.tokenizer.chat_template, chat.tokens_in_data)
         )
-        self._trainer.course = course
-        self._evaluator = Evaluator(reporter, job, self._trainer, tracker.version)
+        reporter.enter(Phase.LOADING, "the model", 0.7)
+        self._trainer = trainer = build_trainer(
+            job, start_of(self._run), base, self._run.checkpoints, chat, source.total_steps, reporter.note
+        )
+        trainer.draw = partial(source.draw, trainer)
+        if isinstance(trainer, DpoTrainer) and isinstance(source, RowSource) and trainer.precompute_ref_logps:
+            reporter.enter(Phase.LOADING, "the reference's log-probabilities", 0.0)
+            for pairs in filter(None, source.all_examples(reporter.progress)):
+                trainer.precompute(pairs)
+        self._evaluator = Evaluator(reporter, job, trainer, source, tracker.version)
         self._outlets = Outlets(job, reporter, self._run.checkpoints.last_step() + 1)
         self._record_versions()
 
@@ -80,7 +83,7 @@ class Session:
         self._tracker.record()
         keep_result(run)
         self._evaluator.score_start()
-        if step < self._course.total_steps:
+        if step < self._source.total_steps:
             keep_final_checkpoint(run)
             status = self._train(step)
         else:
@@ -93,19 +96,19 @@ class Session:
             )
             self._outlets.push(run.model_folder, is_final=True)
             self._evaluator.score_end()
-        self._trainer.team.announce(None)
+        distributed.dismiss_workers()
         return status
 
     def score_again(self, ending: Status) -> Status:
         keep_result(self._run)
         self._evaluator.score_both(self._restore)
         self._tracker.record()
-        self._trainer.team.announce(None)
+        distributed.dismiss_workers()
         return ending
 
     def _restore(self) -> None:
         step = self._run.checkpoints.last_step()
-        self._trainer.command("restore", self._run.checkpoints.complete()[step])
+        self._trainer.restore(self._run.checkpoints.complete()[step])
         self._trainer.state.global_step = step
 
     def _train(self, step: int) -> Status:
@@ -120,7 +123,7 @@ class Session:
             job,
             reporter,
             self._watchman,
-            self._course,
+            self._source,
             self._evaluator,
             steering,
             self._outlets,
@@ -129,9 +132,9 @@ class Session:
         self._watchman.recall()
         # First, so that the loggers of trl.report_to get the held-out scores that it adds.
         self._trainer.callback_handler.callbacks.insert(0, callback)
-        reporter.enter(Phase.TRAINING, progress=step / self._course.total_steps)
+        reporter.enter(Phase.TRAINING, progress=step / self._source.total_steps)
         try:
-            self._trainer.command("train", run.checkpoints.complete().get(step))
+            self._trainer.train_from(run.checkpoints.complete().get(step))
         except NotFinite:
             raise
         except Exception:
@@ -154,8 +157,8 @@ class Session:
         self._run.sync()  # a checkpoint must not outlive the record of the steps before it
         shutil.rmtree(checkpoints.drafts, ignore_errors=True)
         try:
-            self._trainer.write_checkpoint()
-            self._chat.save(checkpoints.drafts / f"checkpoint-{step}")
+            self._trainer.save_checkpoint(checkpoints.drafts / f"checkpoint-{step}")
+            details["micro_batch_tokens"] = self._trainer.batcher.tokens
             checkpoints.publish(step, self._job.train.keep_checkpoints, inputs=inputs, **details)
         except Exception as error:
             if shutil.disk_usage(self._run.folder).free < 2**20:  # torch does not say so
@@ -174,8 +177,9 @@ class Session:
             "time": time.time(),
             "step": self._run.checkpoints.last_step(),
             "device": torch.cuda.get_device_name() if device().type == "cuda" else "cpu",
-            "processes": self._trainer.team.size,
+            "processes": job.world_size,
             "precision": job.train.precision,
+            "micro_batch_tokens": self._trainer.batcher.tokens,
             "backend": "unsloth" if uses_unsloth else "transformers",
             "backend_reason": "Unsloth has not passed on a GPU yet"
             if job.backend == "auto"

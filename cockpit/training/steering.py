@@ -5,11 +5,11 @@ from cockpit.runs.steering import steer
 from cockpit.spec.job import Job
 from cockpit.spec.steering import steered_values
 from cockpit.training.reporter import Reporter
-from cockpit.training.trl_trainer import Stepping
+from cockpit.training.trainer import BaseTrainer
 
 
 class Steering:
-    def __init__(self, reporter: Reporter, job: Job, trainer: Stepping) -> None:
+    def __init__(self, reporter: Reporter, job: Job, trainer: BaseTrainer) -> None:
         self._reporter, self._run, self._trainer = reporter, reporter.run, trainer
         self._wanted = steered_values(job.as_values()) | {"train.steps": trainer.args.max_steps}
         checkpoints = self._run.checkpoints
@@ -25,12 +25,12 @@ class Steering:
     def apply(self, step: int) -> list[str]:
         """Just before `step`. Returns the keys that have changed."""
         wanted = self.wanted()
-        if wanted.get("rl.beta") and not self._applied["rl.beta"] and not self._has_reference():
+        if wanted.get("rl.beta") and not self._applied["rl.beta"] and not self._trainer.make_reference():
             self._reporter.note("beta", "The KL weight stays 0: a copy of the starting model does not fit.")
             steer(self._run, ["rl.beta=0.0"])
             wanted = self.wanted()
         if wanted != self._applied:
-            self._trainer.team.together("steer", wanted)
+            self._trainer.steer(wanted)
             self._reporter.update(total_steps=wanted["train.steps"])
         changed = [key for key, value in wanted.items() if self.in_effect.get(key, value) != value]
         for key in changed:
@@ -45,6 +45,3 @@ class Steering:
             )
         self._applied = self.in_effect = wanted
         return changed
-
-    def _has_reference(self) -> bool:
-        return self._trainer.team.together("make reference")

@@ -1,5 +1,6 @@
-"""The course that a job describes."""
+"""The source of batches that a job describes."""
 
+import shutil
 from collections.abc import Callable
 from functools import partial
 from itertools import takewhile
@@ -23,18 +24,18 @@ from cockpit.runs.folder import Run
 from cockpit.runs.inputs import changes_since, image_files, inputs_of
 from cockpit.spec.job import Job
 from cockpit.text import listed
-from cockpit.training.courses import Course, EpisodeCourse, RowCourse
+from cockpit.training.batches import BatchSource, EpisodeSource, PackedSource, RowSource
 from cockpit.training.reporter import Reporter
 from cockpit.training.requests import wait_unless_ended
 
 
-def build_course(job: Job, reporter: Reporter, chat: ChatFormat, world: World | None) -> Course:
+def batch_source(job: Job, reporter: Reporter, chat: ChatFormat, world: World | None) -> BatchSource:
     run = reporter.run
     if world:
         last, chat.system = run.checkpoints.last_step(), world.system
         past_steps = takewhile(lambda record: record["step"] <= last, run.metrics.read())
         arena = Arena(world, partial(wait_unless_ended, reporter))
-        return EpisodeCourse(EnvironmentTask(job, world, arena, past_steps))
+        return EpisodeSource(EnvironmentTask(job, world, arena, past_steps))
 
     def count_rows(count: int) -> None:
         if count % 200 == 0:
@@ -50,7 +51,12 @@ def build_course(job: Job, reporter: Reporter, chat: ChatFormat, world: World | 
     rows.fits = _checking_as_drawn(encoder, reporter)
     scorer.require_columns(rows.columns)
     follow_data(chat, rows)
-    return EpisodeCourse(PromptTask(job, rows, scorer)) if job.is_rl else RowCourse(job, rows, encoder)
+    if job.is_rl:
+        return EpisodeSource(PromptTask(job, rows, scorer))
+    if job.trl.get("packing"):
+        shutil.rmtree(cache := run.folder / ".packs", ignore_errors=True)
+        return PackedSource(job, rows, encoder, cache, reporter.progress)
+    return RowSource(job, rows, encoder)
 
 
 def follow_data(chat: ChatFormat, rows: RowSet) -> None:

@@ -10,14 +10,14 @@ from transformers import set_seed
 
 from cockpit.envs.world import World
 from cockpit.rollouts.episode import Episode
+from cockpit.runs.checkpoints import Checkpoints
 from cockpit.runs.folder import Run
 from cockpit.runs.weights import Weights
 from cockpit.spec.job import Job
-from cockpit.training.assembly import assemble, load_chat
+from cockpit.training.assembly import build_trainer, load_chat
 from cockpit.training.preview import with_sampled_hub_data
 from cockpit.training.reporter import Reporter
-from cockpit.training.tasks import build_course
-from cockpit.training.team import Team
+from cockpit.training.tasks import batch_source
 
 _GROUPS, _SECONDS = 12, 45
 _PATIENCE = 3  # times as many of both before saying that there is no signal
@@ -25,28 +25,28 @@ _PATIENCE = 3  # times as many of both before saying that there is no signal
 
 def trial(job: Job, start: Weights, base: Path, scratch: Path, world: World | None) -> dict[str, Any]:
     job, _ = with_sampled_hub_data(job)
-    job.backend, job.rl.vllm = "transformers", None
+    iterations, job.rl.iterations = job.rl.iterations, 1
+    job.backend, job.rl.vllm, job.fsdp = "transformers", None, False
     chat = load_chat(job, start, base)
-    course = build_course(job, Reporter(Run(scratch)), chat, world)
-    trainer = assemble(job, start, base, scratch, chat, course.total_steps, Team(), lambda *_: None)
+    source = batch_source(job, Reporter(Run(scratch)), chat, world)
+    trainer = build_trainer(job, start, base, Checkpoints(scratch), chat, source.total_steps, lambda *_: None)
     if job.train.gradient_checkpointing:
         trainer.model.gradient_checkpointing_enable()
     set_seed(job.seed)
     groups, seconds, update = defaultdict[tuple[int, int], list[Episode]](list), list[float](), 0.0
     while True:
         began, step = time.monotonic(), len(seconds) + 1
-        episodes, _ = course.draw(trainer, step)
+        episodes, _ = source.draw(trainer, step)
         seconds.append(time.monotonic() - began)
         if step == 1:
-            trainer.objective.prepare(trainer, episodes)
-            trainer.backpropagate(episodes)
-            update = time.monotonic() - began - seconds[0]
+            trainer.update(episodes)
+            update = (time.monotonic() - began - seconds[0]) * iterations
         for episode in episodes:
             groups[step, episode.group].append(episode)
         idle = sum(len({episode.reward for episode in group} - {None}) < 2 for group in groups.values())
         patience = _PATIENCE if idle == len(groups) else 1
         if len(groups) >= patience * _GROUPS or sum(seconds) >= patience * _SECONDS:
-            pace = (fmean(seconds) + update) / job.team_size
+            pace = (fmean(seconds) + update) / job.world_size
             return {"groups": len(groups), "idle_groups": idle, "seconds_per_step": pace} | _causes(
                 [*groups.values()]
             )

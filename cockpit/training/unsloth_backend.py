@@ -1,30 +1,45 @@
 """Loading through Unsloth, with its kernels and its gradient checkpointing."""
 
+import os
+import sys
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from peft import PeftModel
-
-from cockpit.models.chat_format import ChatFormat
-from cockpit.models.precision import DTYPES
+from cockpit.spec.algorithms import ALGORITHMS
 from cockpit.spec.job import Job
 
 
-def unsloth_model(job: Job, base: Path, adapter: Path | None, chat: ChatFormat, layers: Any) -> Any:
-    from unsloth import FastModel  # the trainer has imported it already, before transformers
+def import_unsloth(job: Job, run_folder: Path) -> None:
+    """Before transformers, which it patches. It swaps TRL's trainers for rewritten ones, which is undone."""
+    if job.algorithm != "sft":
+        os.environ["UNSLOTH_RETURN_LOGITS"] = (
+            "1"  # these losses need them; in SFT it would stop the fused loss
+        )
+    os.environ["UNSLOTH_DISABLE_STATISTICS"] = "1"
+    os.environ.setdefault("UNSLOTH_COMPILE_LOCATION", str(run_folder / ".unsloth"))
+    import_module("unsloth")
+    configs = (f"{algorithm}_config" for algorithm in ALGORITHMS)
+    for name in (*configs, "sft_trainer", "dpo_trainer", "kto_trainer"):
+        sys.modules.pop(f"trl.trainer.{name}", None)
+        import_module(f"trl.trainer.{name}")
+
+
+def unsloth_model(job: Job, base: Path, adapter: Path | None, dtype: Any, layers: Any) -> Any:
+    from peft import PeftModel
+    from unsloth import FastModel
 
     checkpointing = "unsloth" if job.train.gradient_checkpointing else False
     model, _ = FastModel.from_pretrained(
         str(base),
         max_seq_length=job.train.max_length,
-        dtype=DTYPES[job.train.precision],
+        dtype=dtype,
         load_in_4bit=job.tuning == "qlora",
         use_gradient_checkpointing=checkpointing,
         trust_remote_code=job.trust_remote_code,
-        return_logits=True,
+        return_logits=job.algorithm != "sft",
         use_exact_model_name=True,  # it would otherwise swap in a copy of its own from the Hub
     )
-    model.generation_config = chat.generation_config()
     if adapter:
         model = PeftModel.from_pretrained(model, adapter, is_trainable=True)
         return FastModel.post_patch_model(model, use_gradient_checkpointing=checkpointing)

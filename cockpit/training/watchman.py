@@ -24,8 +24,8 @@ _PLACES = {
     "rollouts/scorer.py": "a reward function",
     "rollouts/arena.py": "the environment",
     "training/policy.py": "sampling",
-    "training/objectives/": "the update",
-    "training/team.py": "a wait for the other processes",
+    "training/trainer.py": "the update",
+    "training/distributed.py": "a wait for the other processes",
 }
 
 

@@ -29,11 +29,20 @@ def test_it_reports_the_machine_and_never_the_token(monkeypatch):
 def test_a_gpu_that_torch_cannot_use_is_a_problem_and_a_runs_gpu_is_left_alone(tmp_path, monkeypatch):
     Path("torch.py").write_text("raise RuntimeError('The NVIDIA driver is too old')")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setattr(doctor, "driver_cuda_version", lambda: (99, 0))
     monkeypatch.setattr(doctor, "visible_gpus", lambda: [Gpu(name, "T4", GIB, 0) for name in "ab"])
     monkeypatch.setattr(doctor, "gpus_in_use", lambda: {"b"})
-    _, free, taken = doctor.devices()
+    _, free, taken, *_ = doctor.devices()
     assert free.level is Level.PROBLEM and free.found.endswith("driver is too old")
     assert taken.level is Level.OK and taken.found.endswith("a run is using it")
+
+
+def test_an_old_driver_and_a_missing_compiler_are_named(monkeypatch):
+    monkeypatch.setattr(doctor, "driver_cuda_version", lambda: (11, 8))
+    assert doctor.driver().found.startswith("runs CUDA up to 11.8, but this torch is built for")
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.delenv("CC", raising=False)
+    assert (doctor.compiler().level, doctor.compiler().found) == (Level.PROBLEM, "none is installed")
 
 
 def test_versions_are_held_against_the_requirements(monkeypatch):

@@ -1,9 +1,17 @@
+from types import SimpleNamespace
+
+import pynvml
 import pytest
 
+from cockpit.errors import CockpitError, InputError
+from cockpit.models import precision
+from cockpit.runs import lock, queue, store
 from cockpit.spec import devices
-from cockpit.spec.devices import GIB, Gpu, choose_gpu
+from cockpit.spec.devices import GIB, Gpu, choose_gpu, visible_gpus
 from cockpit.spec.jobfile import load_job
-from cockpit.spec.presets import detect_preset, resolve
+from cockpit.spec.presets import detect_preset, place, resolve
+
+UNSUPPORTED = pynvml.NVML_ERROR_NOT_SUPPORTED
 
 
 def card(name, gib, used=0, uuid="GPU-0"):
@@ -31,7 +39,7 @@ def test_presets_are_detected(gpu, preset):
 def test_the_command_line_wins_over_a_preset_table_which_wins_over_the_job():
     tables = ["presets.t4.train.batch_size=4", "presets.t4.train.steps=7"]
     job = resolve(load_job("prompts", [*tables, "train.steps=3"]), card("Tesla T4", 15))
-    assert (job.train.batch_size, job.train.steps, job.train.micro_batch) == (4, 3, 1)
+    assert (job.train.batch_size, job.train.steps, job.train.gradient_checkpointing) == (4, 3, True)
     assert resolve(load_job("prompts", tables), None).train.batch_size == 8
 
 
@@ -43,3 +51,70 @@ def test_devices_count_within_the_visible_ones_and_avoid_live_runs(monkeypatch):
     assert choose_gpu(None, set()).uuid == "GPU-2"
     assert choose_gpu(None, {"GPU-2"}).uuid == "GPU-3"
     assert choose_gpu(None, {"GPU-1", "GPU-2", "GPU-3"}).uuid == "GPU-3", "one to wait for"
+
+
+@pytest.fixture
+def nvml(monkeypatch):
+    """A card that is divided in two, one that another program has filled, and one with unified memory."""
+
+    def fail(code):
+        raise pynvml.NVMLError(code)
+
+    def memory(handle):
+        used = 70 * GIB * (handle == "GPU-1")
+        return SimpleNamespace(total=80 * GIB, used=used) if handle != "GPU-2" else fail(UNSUPPORTED)
+
+    for name, answer in {
+        "nvmlInit": lambda: None,
+        "nvmlShutdown": lambda: None,
+        "nvmlDeviceGetCount": lambda: 3,
+        "nvmlDeviceGetHandleByIndex": "GPU-{}".format,
+        "nvmlDeviceGetMaxMigDeviceCount": lambda card: 7 if card == "GPU-0" else fail(UNSUPPORTED),
+        "nvmlDeviceGetMigDeviceHandleByIndex": lambda _, n: (
+            f"MIG-{n}" if n < 2 else fail(pynvml.NVML_ERROR_NOT_FOUND)
+        ),
+        "nvmlDeviceGetMemoryInfo": memory,
+        "nvmlDeviceGetUUID": str,
+        "nvmlDeviceGetName": str,
+    }.items():
+        monkeypatch.setattr(pynvml, name, answer)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    return fail
+
+
+def test_mig_instances_and_unified_memory_are_devices(nvml, monkeypatch):
+    assert [(gpu.uuid, gpu.memory > GIB) for gpu in visible_gpus()] == [
+        (name, True) for name in ("MIG-0", "MIG-1", "GPU-1", "GPU-2")
+    ]
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "MIG-1")
+    assert choose_gpu(None, ()).uuid == "MIG-1"
+
+
+def test_a_gpu_that_cannot_be_used_is_an_error_unless_the_job_asks_for_the_cpu(nvml, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "MIG-9")
+    with pytest.raises(InputError, match="names none of this machine's GPUs"):
+        place(load_job("prompts"), ())
+    with pytest.raises(CockpitError, match="cannot use it"):
+        precision.device()
+    monkeypatch.setattr(pynvml, "nvmlInit", lambda: nvml(pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH))
+    with pytest.raises(InputError, match="mismatch"):
+        place(load_job("prompts"), ())
+    assert place(load_job("prompts", ["preset=cpu"]), ()) == []
+
+
+def test_a_gpu_that_another_program_has_filled_is_waited_for(nvml, monkeypatch):
+    run = store.create_run("late", "")
+    with lock.hold(run.folder):
+        queue.join(queue.Ticket("late", ["GPU-1"], 1))
+        assert queue.granted(run) is None
+        monkeypatch.setattr(pynvml, "nvmlDeviceGetMemoryInfo", lambda _: SimpleNamespace(total=GIB, used=0))
+        assert queue.granted(run) == ["GPU-1"]
+
+
+def test_a_model_that_overflows_fp16_gets_fp32_on_a_card_without_bf16(monkeypatch):
+    monkeypatch.setattr(precision, "device", lambda: SimpleNamespace(type="cuda"))
+    monkeypatch.setattr("torch.cuda.is_bf16_supported", lambda **_: False)
+    chosen = [
+        precision.choose_precision(SimpleNamespace(model_type=kind)) for kind in ("llama", "gemma3_text")
+    ]
+    assert chosen == ["fp16", "fp32"]

@@ -109,7 +109,7 @@ def test_a_saved_job_loads_the_same_and_keeps_its_paths_relative():
         ("preset=a10", "Did you mean a10g?"),
         ("devices=3", "There is no GPU 3"),
         ("trl.temperature=2", "Use rl.temperature"),
-        ("trl.num_iterations=2", "not supported"),
+        ("trl.num_iterations=2", "Use rl.iterations"),
         ("presets.t4.train.step=2", "Under [presets.t4]: Unknown key train.step"),
     ],
 )

@@ -16,12 +16,11 @@ from cockpit.runs.weights import start_of
 from cockpit.spec.job import Job
 from cockpit.spec.jobfile import load_job
 from cockpit.spec.table import validate
-from cockpit.training.__main__ import conduct
-from cockpit.training.assembly import assemble, load_chat
+from cockpit.training.assembly import build_trainer, load_chat
 from cockpit.training.model import starting_model
+from cockpit.training.process import conduct
 from cockpit.training.reporter import Reporter
-from cockpit.training.team import Team
-from cockpit.training.trl_trainer import Stepping
+from cockpit.training.trainer import BaseTrainer
 
 SINGLE_TURN = {"data": [{"prompts": ["a"]}], "rewards": [{"use": "length"}]}
 
@@ -73,16 +72,7 @@ def moved_trainer(folder, **values):
         )
     job = validate(Job, run.job_values())
     chat = load_chat(job, start_of(run), folder)
-    trainer = assemble(
-        job,
-        start_of(run),
-        folder,
-        run.checkpoints.drafts,
-        chat,
-        job.train.steps or 1,
-        Team(),
-        lambda *_: None,
-    )
+    trainer = build_trainer(job, start_of(run), folder, run.checkpoints, chat, 1, lambda *_: None)
     torch.manual_seed(1)
     for parameter in trained_parameters(trainer.model):
         parameter.data += 0.03 * torch.randn_like(parameter)
@@ -105,20 +95,20 @@ def turn_logprobs(model, turn, temperature):
 
 def plain_grpo_loss(trainer, reference, episodes):
     """From its definition: each turn alone, and the mean over all completion tokens."""
-    losses = []
+    losses, rl = [], trainer.job.rl
     for episode in episodes:
         for turn in episode.turns:
-            now = turn_logprobs(trainer.model.eval(), turn, trainer.temperature)
-            start = turn_logprobs(reference, turn, trainer.temperature).detach()
+            now = turn_logprobs(trainer.model.eval(), turn, rl.temperature)
+            start = turn_logprobs(reference, turn, rl.temperature).detach()
             kl = (start - now).exp() - (start - now) - 1
-            losses.append((now - now.detach()).exp() * (trainer.beta * kl - episode.advantage))
+            losses.append((now - now.detach()).exp() * (rl.beta * kl - episode.advantage))
     return torch.cat(losses).mean()
 
 
 def gradient_error(trainer, items, plain_loss):
     parameters = trained_parameters(trainer.model)
     wanted = torch.cat([gradient.flatten() for gradient in torch.autograd.grad(plain_loss, parameters)])
-    trainer.backpropagate(items)
+    trainer.update(items)
     found = torch.cat([parameter.grad.flatten() for parameter in parameters])
     return float((found - wanted).norm() / wanted.norm())
 
@@ -126,14 +116,14 @@ def gradient_error(trainer, items, plain_loss):
 @contextmanager
 def during_steps(actions):
     """Calls each action, with the run, in the middle of its step: after that step has taken its settings."""
-    usual = Stepping.training_step
+    usual = BaseTrainer.training_step
 
     def training_step(trainer, *arguments):
         if action := actions.get(trainer.state.global_step + 1):
             action(Run(Path(trainer.args.output_dir).parent.parent))
         return usual(trainer, *arguments)
 
-    with patch.object(Stepping, "training_step", training_step):
+    with patch.object(BaseTrainer, "training_step", training_step):
         yield
 
 

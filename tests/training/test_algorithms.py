@@ -95,15 +95,40 @@ def test_a_vision_model_learns_from_rows_with_and_without_images(tiny_vision, al
         assert read_json(run.result_file)["after"] > 0.8
 
 
+def test_grpo_learns_from_the_images_in_its_prompts(tiny_vision):
+    rows = []
+    for shade in range(12):
+        for name, colour in (("r", (255 - shade, 0, 0)), ("b", (0, 0, 255 - shade))):
+            Image.new("RGB", (32, 32), colour).save(f"{name}{shade}.png")
+            rows.append({"prompt": "<image>?", "colour": name, "image": f"{name}{shade}.png"})
+    either = [row | {"completion": answer} for row in rows for answer in "rb"]
+    start = train_here(
+        job(
+            tiny_vision, "sft", either, 12, 0.01, tuning="full", eval={"examples": 0}, train={"batch_size": 4}
+        )
+    )
+    settings = {
+        "rewards": [{"use": "exact_match", "column": "colour"}],
+        "rl": {"generations": 4, "max_new_tokens": 1, "beta": 0},
+        "eval": {"examples": 4, "every": 0},
+    }
+    run = train_here(
+        job(start.name, "grpo", rows, 25, 0.002, tuning="full", train={"batch_size": 16}, **settings)
+    )
+    assert column(run, "reward")[0] < 0.7
+    assert read_json(run.result_file)["after"] == 1
+
+
 def test_when_memory_runs_out_the_micro_batch_halves_and_the_result_is_the_same(tiny):
     def limit(module, inputs):
         if isinstance(module, torch.nn.Embedding) and len(inputs[0]) > 2:
             raise torch.OutOfMemoryError("CUDA out of memory.")
 
-    roomy = train_here(job(tiny, "sft", PAIRS, steps=4))
+    values = job(tiny, "sft", PAIRS, steps=4, train={"share_prefixes": False}, eval={"examples": 0})
+    roomy = train_here(values)
     with torch.nn.modules.module.register_module_forward_pre_hook(limit):
-        tight = train_here(job(tiny, "sft", PAIRS, steps=4))
-    assert "micro-batch is now 2" in tight.state().notes["memory"]
+        tight = train_here(values)
+    assert "micro-batch is now 30 tokens" in tight.state().notes["memory"]
     assert column(tight, "loss") == pytest.approx(column(roomy, "loss"), rel=1e-4)
 
 

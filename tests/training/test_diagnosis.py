@@ -83,7 +83,7 @@ def test_clipped_completions(tiny):
 @pytest.mark.parametrize("algorithm", ["grpo", "rloo"])
 def test_completions_that_are_all_masked_as_truncated(tiny, algorithm, monkeypatch):
     monkeypatch.setattr(
-        Sampling, "choose", lambda _, logits: 7 + logits[:, 7:].argmax(-1)
+        Sampling, "choose", lambda _, logits, *__: 7 + logits[:, 7:].argmax(-1)
     )  # never a stop token
     settings = [f"algorithm={algorithm}", "trl.mask_truncated_completions=true", "train.batch_size=8"]
     run = rewarded_by(tiny, "list(range(len(completions)))", "train.steps=7", *settings)
@@ -106,7 +106,7 @@ def test_entropy_collapse_is_an_alert_only_without_a_gain_in_reward(tiny):
 
 def test_runaway_kl(tiny):
     with during_steps({8: lambda run: steer(run, ["train.learning_rate=0.5"])}):
-        settings = ["rl.beta=1e-4", "train.learning_rate=1e-3", "train.steps=16"]
+        settings = ["rl.beta=1e-4", "train.learning_rate=1e-4", "train.steps=16", "tuning=full"]
         run = rewarded_by(tiny, "centred([text.count('a') for text in completions])", *settings)
     assert (alerts(run)["runaway_kl"].step > 8, alerts(run)["runaway_kl"].remedy) == (
         True,

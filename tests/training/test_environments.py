@@ -75,7 +75,7 @@ def test_the_multi_turn_gradient_equals_a_plain_one_with_episodes_of_unequal_len
     train = {"steps": 1, "micro_batch": 3, "share_prefixes": share}
     trainer, reference = moved_trainer(tiny, env=env, train=train, rl={"max_new_tokens": 6, "beta": 0.3})
     with world_of(**env) as world:
-        task = EnvironmentTask(trainer.objective.job, world, Arena(world, None), [])
+        task = EnvironmentTask(trainer.job, world, Arena(world, None), [])
         episodes = task.collect(trainer.policy, 1, None).episodes
     assign_advantages(episodes, "group")
     assert len({len(episode.turns) for episode in episodes}) > 2

@@ -45,7 +45,6 @@ def test_rloo_is_reinforce_against_the_rest_of_the_group_with_kl_in_the_reward(t
         torch.stack([turn_logprobs(m, turn, 0.9).sum() for turn in turns]) for m in (trainer.model, reference)
     )
     returns = torch.arange(4) - 0.5 * (now - start).detach()
-    trainer.objective.prepare(trainer, episodes)
     assert gradient_error(trainer, episodes, -((returns - (returns.sum() - returns) / 3) * now).mean()) < 1e-4
 
 

@@ -330,3 +330,14 @@ def test_eval_keeps_the_earlier_result_and_one_that_fails_changes_nothing(tiny):
         assert "did not finish" not in str(second["notes"])
     with pytest.raises(InputsChanged):
         resume_here(run, "train.steps=5")
+
+
+def test_a_change_to_a_file_that_a_reward_only_reads_is_not_credited(tiny):
+    job = write_job(Path.cwd(), tiny)
+    reward = "def wanted_letter(completions): return [float(open('rubric').read())] * len(completions)"
+    write_files({"rewards.py": reward, "rubric": "0"})
+    run = paused(job)
+    Path("rubric").write_text("1")
+    result = read_json(resume_here(run).result_file)
+    assert (result["difference"], result["before"] >= 1) == (0, True)
+    assert "the start was scored again" in run.state().notes["judge"]

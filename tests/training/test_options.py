@@ -55,7 +55,8 @@ def test_grpo_learns_from_an_engine_that_only_sees_the_weights_sent_to_it(tiny, 
     syncs = []
 
     class Engine:
-        def __init__(self, model, temperature, max_completion_length, **_):
+        def __init__(self, model, temperature, max_completion_length, generation_kwargs, **_):
+            self.generation_kwargs = generation_kwargs
             self.trained, self.settings = model, (max_completion_length, temperature)
 
         def sync_weights(self):
@@ -73,7 +74,7 @@ def test_grpo_learns_from_an_engine_that_only_sees_the_weights_sent_to_it(tiny, 
             ]
             return prompts, said, scores, None
 
-    monkeypatch.setattr("trl.trainer.grpo_trainer.VLLMGeneration", Engine)
+    monkeypatch.setattr("trl.generation.vllm_generation.VLLMGeneration", Engine)
     monkeypatch.setattr("cockpit.preflight.check.find_spec", lambda name: name)
     run = train_here(
         write_job(tmp_path, tiny), "rl.vllm=colocate", "train.steps=10", "train.schedule=constant"

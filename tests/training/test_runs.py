@@ -56,7 +56,7 @@ def test_a_reward_of_the_users_own_is_learned_and_everything_is_recorded(unbroke
     held_out = {episode["subject"] for episode in json.loads(unbroken.evaluation_file("after").read_text())}
     assert not held_out & {episode["subject"] for episode in rollouts}
     assert json.loads((unbroken.folder / "versions.json").read_text())[0]["trl"]
-    assert unbroken.job_values()["train"]["micro_batch"] == 8
+    assert unbroken.checkpoints.marker(STEPS)["micro_batch_tokens"] == 16_384
     assert (unbroken.model_folder / "adapter_model.safetensors").is_file()
 
 

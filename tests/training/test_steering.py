@@ -11,12 +11,12 @@ from support.trainer import conducted, during_steps, fork_here, resume_here, tra
 from cockpit.errors import InputError
 from cockpit.files import read_json
 from cockpit.models.generation import Sampling
+from cockpit.models.logprobs import LogprobModel
 from cockpit.preflight.check import check_and_start
 from cockpit.runs import controls, lock, store
 from cockpit.runs.steering import await_outcome, steer
 from cockpit.runs.weights import find_weights
 from cockpit.spec.jobfile import load_job
-from cockpit.training import trl_trainer
 
 CHANGES = [
     "train.learning_rate=0.01",
@@ -43,18 +43,18 @@ def test_every_value_takes_effect_at_the_next_step_and_survives_resuming(
     tiny, tmp_path, updates, monkeypatch
 ):
     sampled, scored = {}, {}
-    choose, logprobs = Sampling.choose, trl_trainer.completion_logprobs
+    choose, logprobs = Sampling.choose, LogprobModel.__call__
 
-    def choosing(sampling, logits):
+    def choosing(sampling, *others):
         sampled.setdefault(len(updates) + 1, set()).add(sampling.temperature)
-        return choose(sampling, logits)
+        return choose(sampling, *others)
 
-    def scoring(model, samples, temperature, *others):
+    def scoring(model, samples, temperature, **others):
         scored.setdefault(len(updates) + 1, set()).add(temperature)
-        return logprobs(model, samples, temperature, *others)
+        return logprobs(model, samples, temperature, **others)
 
     monkeypatch.setattr(Sampling, "choose", choosing)
-    monkeypatch.setattr(trl_trainer, "completion_logprobs", scoring)
+    monkeypatch.setattr(LogprobModel, "__call__", scoring)
     with during_steps({3: lambda run: steer(run, CHANGES), 5: pause}):
         run = train_here(write_job(tmp_path, tiny), "train.steps=6", status="paused")
     resume_here(run)

@@ -6,7 +6,7 @@ from cockpit.runs.records import Record
 
 
 def check(seen: Seen) -> Alert | None:
-    found = evidence(seen.latest, seen.job.get("train", {}).get("precision") == "fp16")
+    found = evidence(seen.latest, _is_fp16(seen))
     return alert(seen, found) if found else None
 
 
@@ -18,5 +18,11 @@ def evidence(record: Record, is_fp16: bool) -> str | None:
     return None
 
 
+def _is_fp16(seen: Seen) -> bool:
+    return seen.job.get("train", {}).get("precision") == "fp16"
+
+
 def alert(seen: Seen, message: str) -> Alert:
+    if _is_fp16(seen):
+        return Alert("not_finite", f"{message} The model may have overflowed fp16.", ["train.precision=fp32"])
     return Alert("not_finite", message, seen.scaled("train.learning_rate", 0.2))

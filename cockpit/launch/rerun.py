@@ -1,0 +1,40 @@
+"""Giving the same command again, as a scheduler does when it restarts a job."""
+
+import json
+import time
+
+from cockpit.errors import InputError
+from cockpit.launch.starting import RESUME_KEYS
+from cockpit.runs import heartbeat, lock
+from cockpit.runs.folder import Run
+from cockpit.spec.job import Job
+from cockpit.spec.steering import is_steered
+from cockpit.spec.table import validate, without_positions
+from cockpit.spec.values import flattened, get_value
+from cockpit.text import listed
+
+# The machine may be another by now, and steering replaces epochs with steps.
+_MAY_DIFFER = ("preset", "description", "train.epochs")
+
+
+def changes_to_resume_with(run: Run, job: Job) -> list[str]:
+    """As assignments. What has been steered stays so, but a higher `train.steps` extends the run."""
+    stored, asked = validate(Job, run.job_values()).as_values(), job.as_values()
+    old, new = flattened(stored), flattened(asked)
+    keys = [key for key in old | new if old.get(key) != new.get(key) and key not in _MAY_DIFFER]
+    keys = [key for key in keys if not is_steered(key)]
+    if fixed := [key for key in keys if without_positions(key) not in RESUME_KEYS]:
+        raise InputError(
+            f"{run.name} was started with another {listed(fixed)}.",
+            f"Choose another name, or go on as it was with: cockpit resume {run.name}",
+        )
+    keys += ["train.steps"] * ((job.train.steps or 0) > (run.state().total_steps or 10**9))
+    values = {key: get_value(asked, key) for key in keys}
+    return [f"{key}={'' if value is None else json.dumps(value)}" for key, value in values.items()]
+
+
+def outwait_other_host(run: Run) -> None:
+    """A run that was killed on another host looks alive until its heartbeat is stale."""
+    deadline = time.monotonic() + heartbeat.SECONDS_TO_STALE + 5
+    while run.is_alive() and not lock.is_held(run.folder) and time.monotonic() < deadline:
+        time.sleep(1)

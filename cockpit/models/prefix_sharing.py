@@ -1,0 +1,147 @@
+"""Computing each prefix that a batch's rows share only once, around the forward pass of a model's backbone.
+
+A batch that is padded on the right is packed into a tree, run as one sequence, and scattered back. Whoever
+calls the model sees the same hidden states as without this.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.nn.functional import embedding
+
+from cockpit.models.loading import backbone_of
+
+LARGEST_TREE = 8192
+"""In tokens. A tree's mask is dense, so anything larger is padded and takes the fused causal kernel."""
+
+# Their tokens meet only through attention, under the mask and the positions that they are given.
+SHARING_ARCHITECTURES = (
+    *("llama", "mistral", "mixtral", "ministral", "ministral3", "smollm3", "phi3", "starcoder2"),
+    *("qwen2", "qwen2_moe", "qwen3", "qwen3_moe", "qwen3_vl_text", "gpt_oss", "glm4", "glm4_moe"),
+    *("gemma", "gemma2", "gemma3_text", "gemma4_text", "olmo2", "olmo3", "granite", "cohere", "cohere2"),
+    "deepseek_v3",
+)
+
+
+def why_not_shared(config: Any, longest: int) -> str | None:
+    """What would make a packed pass differ from separate ones, for sequences of up to `longest` tokens."""
+    text = config.get_text_config()
+    if text.model_type not in SHARING_ARCHITECTURES:
+        return f"the {text.model_type} architecture is not known to allow it"
+    if text._attn_implementation not in ("sdpa", "eager"):
+        return f"{text._attn_implementation} takes no custom mask"
+    if _looks_ahead(text):
+        return "the model's attention looks ahead"
+    rope = text.rope_parameters or {}
+    fixed_up_to = {
+        "dynamic": text.max_position_embeddings,
+        "longrope": rope.get("original_max_position_embeddings", 0),
+    }
+    if longest > fixed_up_to.get(rope.get("rope_type", ""), longest):
+        return "the model's position encoding depends on the length of the batch"
+    return None
+
+
+def pass_cost(rows: int, length: int, width: int, is_tree: bool = False) -> float:
+    """In tokens through the linear layers. Under a tree's mask, attention cannot skip half its work."""
+    return rows * length * (1 + length / (width * (6 if is_tree else 12)))
+
+
+def is_worth_packing(nodes: int, rows: int, length: int, width: int) -> bool:
+    return nodes <= LARGEST_TREE and pass_cost(1, nodes, width, True) < pass_cost(rows, length, width)
+
+
+def tree_inputs(
+    model: Any, tokens: torch.Tensor, positions: torch.Tensor, sees: torch.Tensor
+) -> dict[str, Any]:
+    """For the last nodes of a tree. `positions` has every node; `sees` has a row for each of `tokens`."""
+    text, own = model.config.get_text_config(), positions[len(positions) - len(tokens) :]
+
+    def mask(seen: torch.Tensor) -> torch.Tensor:
+        dtype = model.get_input_embeddings().weight.dtype
+        return torch.zeros_like(seen, dtype=dtype).masked_fill_(~seen, -torch.inf)[None, None]
+
+    masks: Any = mask(sees)
+    # A config may carry keys that its architecture ignores.
+    window = text.sliding_window if hasattr(type(text), "sliding_window") else None
+    if window and len(positions) > window:
+        near = mask(sees & (positions > own[:, None] - window))  # by position, not by place in the tree
+        is_mixed = hasattr(type(text), "layer_types")
+        masks = {"full_attention": masks, "sliding_attention": near} if is_mixed else near
+    return {"input_ids": tokens[None], "position_ids": own[None], "attention_mask": masks}
+
+
+class PrefixSharing:
+    """With `packs` off it only removes the mask of right padding, which rules out flash attention."""
+
+    def __init__(self, model: Any, packs: bool) -> None:
+        self._packs = packs
+        self._nodes: torch.Tensor | None = None
+        text = model.config.get_text_config()
+        is_causal = text.model_type in SHARING_ARCHITECTURES or hasattr(type(text), "layer_types")
+        if is_causal and not _looks_ahead(text):
+            backbone_of(model).register_forward_pre_hook(self._pack, with_kwargs=True)
+            backbone_of(model).register_forward_hook(self._scatter)
+
+    def _pack(self, backbone: Any, args: tuple[Any, ...], inputs: dict[str, Any]) -> Any:
+        self._nodes = None
+        if args or (lengths := _lengths_if_plain(inputs)) is None:
+            return None
+        ids, width = inputs["input_ids"], backbone.config.get_text_config().hidden_size
+        if self._packs:
+            rows = [row[:length] for row, length in zip(ids.tolist(), lengths, strict=True)]
+            nodes, tokens, positions, ends = _depth_first_tree(rows)
+            if is_worth_packing(len(tokens), len(rows), ids.size(1), width):
+                nodes, tokens, positions, ends = (
+                    torch.from_numpy(array).to(ids.device) for array in (nodes, tokens, positions, ends)
+                )
+                self._nodes = torch.nn.functional.pad(nodes, (0, ids.size(1) - nodes.size(1)))
+                order = torch.arange(len(tokens), device=ids.device)[:, None]
+                return args, inputs | tree_inputs(
+                    backbone, tokens, positions, (order >= order.T) & (order < ends)
+                )
+        return args, inputs | {"attention_mask": None}
+
+    def _scatter(self, backbone: Any, args: Any, output: Any) -> None:
+        if (nodes := self._nodes) is None:
+            return
+        # As an embedding, whose backward pass is deterministic where that of indexing is not.
+        output.last_hidden_state = embedding(nodes, output.last_hidden_state[0])
+        if router_logits := getattr(output, "router_logits", None):
+            output.router_logits = tuple(embedding(nodes.flatten(), layer) for layer in router_logits)
+        output.tree_nodes = nodes
+
+
+def _lengths_if_plain(inputs: dict[str, Any]) -> list[int] | None:
+    """Those of the rows, if the batch is only text that is padded on the right."""
+    given = {name for name, value in inputs.items() if not isinstance(value, bool | int | None)}
+    if given != {"input_ids", "attention_mask"} or inputs.get("use_cache") is not False:
+        return None
+    mask = inputs["attention_mask"]
+    is_plain = torch.is_tensor(mask) and mask.ndim == 2 and (mask[:, :-1] >= mask[:, 1:]).all()
+    return mask.sum(1).tolist() if is_plain else None
+
+
+def _depth_first_tree(rows: Sequence[list[int]]) -> tuple[Any, Any, Any, Any]:
+    """Each token's node; and each node's token, position and end. Its descendants come before that end."""
+    nodes = np.zeros((len(rows), max(map(len, rows))), np.int64)
+    tokens, positions, ends = np.zeros((3, sum(map(len, rows))), np.int64)
+    size, previous = 0, 0
+    last: NDArray[np.int64] = np.zeros(0, np.int64)
+    for index in sorted(range(len(rows)), key=rows.__getitem__):
+        row = np.array(rows[index], np.int64)
+        same = np.append(row[: len(last)] == last[: len(row)], False)
+        shared = int(same.argmin())
+        new = np.arange(size, size + len(row) - shared)
+        nodes[index, : len(row)] = np.append(nodes[previous, :shared], new)
+        tokens[new], positions[new] = row[shared:], np.arange(shared, len(row))
+        size, previous, last = size + len(new), index, row
+        ends[nodes[index, : len(row)]] = size
+    return nodes, tokens[:size], positions[:size], ends[:size]
+
+
+def _looks_ahead(text: Any) -> bool:
+    return getattr(text, "use_bidirectional_attention", None) in (True, "all")

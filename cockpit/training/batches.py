@@ -1,0 +1,156 @@
+"""What rank 0 draws each step's batch from, and scores the model on: episodes of a task, or rows."""
+
+from collections.abc import Iterator
+from itertools import accumulate, takewhile
+from pathlib import Path
+from typing import Any, Protocol
+
+from datasets import Dataset
+from trl import pack_dataset
+
+from cockpit.data.row_set import RowSet, slots_of
+from cockpit.data.rows import conversation
+from cockpit.errors import InputError
+from cockpit.models.examples import Encoder, Example
+from cockpit.models.masking import Tokens
+from cockpit.rollouts.advantages import batch_metrics
+from cockpit.rollouts.episode import Episode, Turn
+from cockpit.rollouts.task import Progress, Task
+from cockpit.runs.episodes import IN_THE_DATA
+from cockpit.spec.job import Job
+from cockpit.training.trainer import BaseTrainer, Metrics
+
+_ROWS_AT_ONCE = 256
+
+
+class BatchSource(Protocol):
+    total_steps: int
+    notes: dict[str, str]
+    episodes: list[Episode]
+    """Of the last step, to be recorded."""
+
+    def draw(self, trainer: BaseTrainer, step: int) -> tuple[list[Any], Metrics]: ...
+
+    def evaluate(self, trainer: BaseTrainer, progress: Progress) -> list[Episode]: ...
+
+    def trivial(
+        self, trainer: BaseTrainer, after: list[Episode], progress: Progress
+    ) -> dict[str, list[Episode]]: ...
+
+    def samples(self, trainer: BaseTrainer) -> list[Episode]:
+        """Answers to a few fixed prompts, where the steps themselves have no episodes."""
+
+
+class EpisodeSource:
+    def __init__(self, task: Task) -> None:
+        self._task, self.total_steps, self.notes = task, task.total_steps, task.notes
+        self.episodes: list[Episode] = []
+
+    def draw(self, trainer: BaseTrainer, step: int) -> tuple[list[Any], Metrics]:
+        batch = self._task.collect(trainer.policy, step, trainer.state)
+        self.episodes = batch.episodes
+        return batch.episodes, batch.metrics | batch_metrics(batch.episodes)
+
+    def evaluate(self, trainer: BaseTrainer, progress: Progress) -> list[Episode]:
+        return self._task.evaluate(trainer.policy, progress, trainer.state)
+
+    def trivial(
+        self, trainer: BaseTrainer, after: list[Episode], progress: Progress
+    ) -> dict[str, list[Episode]]:
+        return self._task.trivial(after, progress, trainer.state)
+
+    def samples(self, trainer: BaseTrainer) -> list[Episode]:
+        return []
+
+
+class RowSource:
+    def __init__(self, job: Job, rows: RowSet, encoder: Encoder) -> None:
+        self._job, self._size, self._rows, self._encoder = job, job.train.batch_size, rows, encoder
+        self.total_steps, self.notes = job.steps_for(len(rows)), rows.notes
+        self.episodes: list[Episode] = []
+        # At once, so that every score sees the images as they were when this trainer started.
+        self._held_out = [encoder.encode(row) for row in rows.held_out()]
+
+    def draw(self, trainer: BaseTrainer, step: int) -> tuple[list[Any], Metrics]:
+        examples = [self._encoder.encode(row) for row in self._rows.for_step(step, self._size)]
+        return examples, {"epoch": step * self._size / len(self._rows)}
+
+    def all_examples(self, progress: Progress) -> Iterator[list[Example]]:
+        """Those held out and those of one epoch, some at a time."""
+        yield self._held_out
+        yield from self._epoch(progress)
+
+    def evaluate(self, trainer: BaseTrainer, progress: Progress) -> list[Episode]:
+        """Each row as an episode, whose reward is its score."""
+        trainer.on_progress = progress
+        scores, scored = trainer.score(self._held_out), list[Episode]()
+        trainer.on_progress = lambda _: None
+        for example, score in zip(self._held_out, scores, strict=True):
+            turn = Turn.written(example.sequences[0].prompt, self._encoder.spans(example)[0])
+            scored.append(Episode(len(scored), example.subject, [turn], score))
+        return scored
+
+    def samples(self, trainer: BaseTrainer) -> list[Episode]:
+        count = 0 if self._job.eval.examples == 0 else self._job.eval.samples
+        rows = self._rows.held_out() or self._rows.for_step(1, min(count, len(self._rows)))
+        rows = [row for row in rows if not row.get("images")][:count]
+        examples, episodes = [self._encoder.encode(row) for row in rows], list[Episode]()
+        turns = trainer.policy.continue_greedily([_opening(e.sequences[0]) for e in examples]) if rows else []
+        for row, example, turn in zip(rows, examples, turns, strict=True):
+            if asked := row.get("prompt") or row.get("messages"):
+                whole = conversation(asked, self._job.system)
+                turn.messages = (
+                    whole if "prompt" in row else list(takewhile(lambda m: m["role"] != "assistant", whole))
+                )
+            extra = {IN_THE_DATA: self._encoder.spans(example)[0]}
+            episodes.append(Episode(len(episodes), example.subject, [turn], extra=extra))
+        return episodes
+
+    def trivial(
+        self, trainer: BaseTrainer, after: list[Episode], progress: Progress
+    ) -> dict[str, list[Episode]]:
+        return {}
+
+    def _epoch(self, progress: Progress) -> Iterator[list[Example]]:
+        for first in range(0, len(self._rows), _ROWS_AT_ONCE):
+            progress(first / len(self._rows))
+            rows = self._rows.for_step(first // _ROWS_AT_ONCE + 1, _ROWS_AT_ONCE)[: len(self._rows) - first]
+            yield list(map(self._encoder.encode, rows))
+
+
+class PackedSource(RowSource):
+    """With `trl.packing`, a step is `train.batch_size` packs of up to `train.max_length` tokens.
+
+    A pack only chooses which rows go together. They are kept apart like any others, so none sees another.
+    """
+
+    def __init__(self, job: Job, rows: RowSet, encoder: Encoder, cache: Path, progress: Progress) -> None:
+        super().__init__(job, rows, encoder)
+
+        def sequences() -> Iterator[dict[str, Any]]:
+            for tokens in (
+                s for some in self._epoch(progress) for example in some for s in example.sequences
+            ):
+                if tokens.extras:
+                    raise InputError("Rows with images cannot be packed.", key="trl.packing")
+                yield {"input_ids": tokens.ids, "trained": list(map(int, tokens.trained))}
+
+        dataset = Dataset.from_generator(sequences, cache_dir=str(cache), fingerprint="rows")
+        self._packs = pack_dataset(dataset, encoder.chat.room(job.train.max_length))
+        self._slots = slots_of(range(len(self._packs)), job.seed)
+        self.total_steps = job.steps_for(len(self._packs))
+
+    def draw(self, trainer: BaseTrainer, step: int) -> tuple[list[Any], Metrics]:
+        examples = []
+        for pack in map(self._packs.__getitem__, self._slots(step, self._size)):
+            ends = list(accumulate(pack["seq_lengths"]))
+            parts = map(slice, [0, *ends], ends)
+            examples.append(
+                Example("", [Tokens(pack["input_ids"][p], [*map(bool, pack["trained"][p])]) for p in parts])
+            )
+        return examples, {"epoch": step * self._size / len(self._packs)}
+
+
+def _opening(tokens: Tokens) -> list[int]:
+    """What comes before the first answer; of plain text, its first few tokens."""
+    return tokens.ids[: tokens.trained.index(True) if tokens.prompt else min(len(tokens.ids) // 2 or 1, 32)]

@@ -1,0 +1,70 @@
+"""A trainer's state as a checkpoint folder, in the files that transformers' Trainer would write.
+
+Trainer's own loading is not used. It skips weights that an architecture saves under other names, restores
+only the reference's copy of an adapter, and knows FSDP only through accelerate, which refuses a CPU.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import PeftModel, load_peft_weights, set_peft_model_state_dict
+from torch.distributed.fsdp import FSDPModule
+from transformers import TrainerState
+
+from cockpit.models.chat_format import ChatFormat
+from cockpit.models.loading import model_class
+from cockpit.training import distributed, fsdp
+
+
+def save(trainer: Any, chat: ChatFormat, folder: Path, whole: tuple[Any, Any] | None) -> None:
+    """`whole` has the weights and the optimizer's state of a sharded model, gathered."""
+    model, (weights, moments) = trainer.model, whole or (None, trainer.optimizer.state_dict())
+    if isinstance(model, PeftModel):
+        options = {"selected_adapters": ["default"], "save_embedding_layers": chat.has_own_embeddings}
+        model.save_pretrained(folder, state_dict=weights, **options)
+    elif weights:
+        # Gathering has made two tensors of each tied pair, which would load untied.
+        untied = {name: tensor for name, tensor in weights.items() if name not in model.all_tied_weights_keys}
+        model.save_pretrained(folder, state_dict=untied)
+        model.config.architectures = [name.removeprefix("FSDP") for name in model.config.architectures]
+        model.config.save_pretrained(folder)
+    else:
+        model.save_pretrained(folder)
+    chat.save(folder)
+    torch.save(moments, folder / "optimizer.pt")
+    torch.save(trainer.lr_scheduler.state_dict(), folder / "scheduler.pt")
+    if scaler := trainer.accelerator.scaler:
+        torch.save(scaler.state_dict(), folder / "scaler.pt")
+    trainer.state.save_to_json(str(folder / "trainer_state.json"))
+
+
+def load_weights(model: Any, chat: ChatFormat, folder: Path) -> None:
+    if isinstance(model, PeftModel):
+        set_peft_model_state_dict(model, load_peft_weights(str(folder), device="cpu"))
+        return
+    is_sharded, weights = isinstance(model, FSDPModule), {}
+    if not (is_sharded and distributed.rank()):
+        options = {"dtype": torch.float32, "trust_remote_code": chat.trusts_code}
+        weights = model_class(chat).from_pretrained(folder, **options).state_dict()
+    if is_sharded:
+        fsdp.load_weights(model, weights)
+    else:
+        model.load_state_dict(weights)
+
+
+def load_optimizer(trainer: Any, folder: Path) -> tuple[int, int]:
+    """Returns the step, and the schedule's position, which is behind it where fp16 has skipped updates."""
+    optimizer, is_sharded = trainer.optimizer, isinstance(trainer.model, FSDPModule)
+    settings = [{key: value for key, value in g.items() if key != "params"} for g in optimizer.param_groups]
+    state = {} if is_sharded and distributed.rank() else torch.load(folder / "optimizer.pt", "cpu")
+    if is_sharded:
+        fsdp.load_optimizer(trainer.model, optimizer.optimizer, state)
+    else:
+        optimizer.load_state_dict(state)
+    for group, own in zip(optimizer.param_groups, settings, strict=True):
+        group.update(own)
+    if (scaler := trainer.accelerator.scaler) and (folder / "scaler.pt").exists():
+        scaler.load_state_dict(torch.load(folder / "scaler.pt"))
+    step = TrainerState.load_from_json(str(folder / "trainer_state.json")).global_step
+    return step, torch.load(folder / "scheduler.pt")["last_epoch"]

@@ -1,0 +1,214 @@
+"""GRPO and RLOO. Each turn of a scored episode is one sample, which carries its episode's advantage."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from peft import PeftModel
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from cockpit.errors import InputError
+from cockpit.models.masking import Tokens
+from cockpit.rollouts.advantages import assign_advantages, assign_leave_one_out_advantages
+from cockpit.rollouts.episode import Episode, Turn
+from cockpit.training.losses import PolicyLossInputs, StepSize, grpo_loss, rloo_loss
+from cockpit.training.trainer import BaseTrainer, Loss, Setup
+
+
+@dataclass
+class Sample:
+    """Its tensors have a value for each completion token, and are kept on the CPU."""
+
+    tokens: Tokens
+    episode: Episode
+    is_masked: bool
+    sampler_logprobs: Tensor
+    """Empty where the policy itself did the sampling."""
+    ref_logprobs: Tensor | None = None
+    old_logprobs: Tensor | None = None
+    entropy_mask: Tensor | None = None
+
+    @classmethod
+    def of(cls, turn: Turn, episode: Episode, masks_truncated: bool) -> "Sample":
+        prompt = Tokens(turn.prompt_ids, [False] * len(turn.prompt_ids), extras=turn.image_inputs)
+        tokens = prompt.with_answer(turn.completion_ids)
+        return cls(tokens, episode, masks_truncated and turn.clipped, torch.tensor(turn.sampled_logprobs))
+
+    @property
+    def mask(self) -> Tensor:
+        return torch.full((sum(self.tokens.trained),), float(not self.is_masked))
+
+
+class RlTrainer(BaseTrainer):
+    """Takes TRL's config, but none of its loop: episodes arrive played and scored."""
+
+    def __init__(self, setup: Setup, args: Any) -> None:
+        model = setup.policy.model
+        if setup.continues_adapter:  # whatever the KL weight is now, since it may be raised
+            _copy_adapter(model, "ref")
+        super().__init__(model, args, processing_class=setup.policy.chat.tokenizer)
+        if setup.job.rl.beta > 0 and not isinstance(model, PeftModel):
+            self.ref_model = setup.load_reference()
+        self._aux_loss_weight = router_aux_loss_weight(model, args)
+        self.attach(setup)
+
+    def assign_advantages(self, episodes: list[Episode], samples: list[Sample]) -> None:
+        raise NotImplementedError
+
+    def policy_loss(
+        self, inputs: PolicyLossInputs, size: StepSize, episodes: int
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        raise NotImplementedError
+
+    def update(self, batch: list[Episode]) -> float:
+        samples = [Sample.of(t, e, self.args.mask_truncated_completions) for e in batch for t in e.turns]
+        if self.job.rl.beta > 0:
+            for sample, (logprobs, _) in zip(samples, self.token_logprobs(samples, True), strict=True):
+                sample.ref_logprobs = logprobs
+        self.assign_advantages(batch, samples)
+        tokens = sum(int(sample.mask.sum()) for sample in samples)
+        size = StepSize(len(samples), tokens, self.mark_high_entropy_tokens(samples, tokens))
+        loss = 0.0
+        for iteration in range(self.job.rl.iterations):
+            if iteration:  # Trainer makes the last update itself
+                self._apply_gradient()
+            loss = self.backward(
+                [[s.tokens] for s in samples], partial(self._loss, samples, size, len(batch))
+            )
+        return loss
+
+    def token_logprobs(
+        self, samples: list[Sample], of_reference: bool = False
+    ) -> list[tuple[Tensor, Tensor]]:
+        """With entropies, and without a gradient."""
+
+        def compute(indices: list[int]) -> list[tuple[Tensor, Tensor]]:
+            some = [samples[index] for index in indices]
+            found = model([sample.tokens for sample in some], self.job.rl.temperature)
+            return list(zip(_unpadded(found.logprobs, some), _unpadded(found.entropies, some), strict=True))
+
+        with self.logprob_model(of_reference) as model:
+            return self.infer([[sample.tokens] for sample in samples], compute)
+
+    def mark_high_entropy_tokens(self, samples: list[Sample], tokens: int) -> int:
+        """Returns how many of the step's `tokens` are trained on. Without a quantile, all are."""
+        if (quantile := getattr(self.args, "top_entropy_quantile", 1.0)) >= 1 or not tokens:
+            return tokens
+        entropies = [found for _, found in self.token_logprobs(samples)]
+        counted = torch.cat(
+            [own for own, sample in zip(entropies, samples, strict=True) if not sample.is_masked]
+        )
+        # Equal prefixes give entropies that differ only by rounding, and those stay on one side.
+        least = counted.quantile(1 - quantile) * (1 - 1e-5)
+        for sample, own in zip(samples, entropies, strict=True):
+            sample.entropy_mask = own >= least
+        return int((counted >= least).sum())
+
+    def _loss(self, samples: list[Sample], size: StepSize, episodes: int, indices: list[int]) -> Loss:
+        some, device = [samples[index] for index in indices], self.args.device
+        with self.logprob_model() as model:
+            found = model(
+                [sample.tokens for sample in some],
+                self.job.rl.temperature,
+                entropy_gradient=bool(getattr(self.args, "entropy_coef", 0)),
+                aux_loss=bool(self._aux_loss_weight),
+            )
+        for sample, logprobs in zip(some, _unpadded(found.logprobs, some), strict=True):
+            sample.old_logprobs = logprobs if sample.old_logprobs is None else sample.old_logprobs
+
+        def padded(rows: Iterable[Any]) -> Any:
+            rows = list(rows)
+            return None if rows[0] is None or not len(rows[0]) else pad_sequence(rows, True).to(device)
+
+        inputs = PolicyLossInputs(
+            found.logprobs,
+            found.entropies,
+            mask=padded(sample.mask for sample in some),
+            advantages=torch.tensor([[sample.episode.advantage] for sample in some], device=device),
+            old_logprobs=padded(sample.old_logprobs for sample in some),
+            ref_logprobs=padded(sample.ref_logprobs for sample in some),
+            entropy_mask=padded(sample.entropy_mask for sample in some),
+        )
+        sampled = padded(sample.sampler_logprobs for sample in some)
+        if sampled is not None and self.args.vllm_importance_sampling_correction:
+            highest = self.args.vllm_importance_sampling_clip_max or torch.inf
+            inputs.sampler_ratio = (inputs.old_logprobs - sampled).exp().clamp(max=highest)
+        loss, values = self.policy_loss(inputs, size, episodes)
+        metrics = {name: _mean(value, inputs.mask) for name, value in values.items() if self._is_shown(name)}
+        if found.aux_loss is not None:
+            loss = loss + self._aux_loss_weight * found.aux_loss * len(some) / size.sequences
+            metrics["aux_loss"] = found.aux_loss.item(), len(some)
+        return Loss(loss, metrics)
+
+    def _is_shown(self, metric: str) -> bool:
+        """Nothing is clipped where each batch is used once."""
+        return self.job.rl.iterations > 1 or not metric.startswith("clip_ratio")
+
+    def _apply_gradient(self) -> None:
+        self.accelerator.clip_grad_norm_(self.model.parameters(), self.args.max_grad_norm)
+        self.control = self.callback_handler.on_pre_optimizer_step(self.args, self.state, self.control)
+        self.optimizer.step()
+
+
+class GrpoTrainer(RlTrainer):
+    def assign_advantages(self, episodes: list[Episode], samples: list[Sample]) -> None:
+        assign_advantages(episodes, self.args.scale_rewards)
+
+    def policy_loss(
+        self, inputs: PolicyLossInputs, size: StepSize, episodes: int
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        return grpo_loss(inputs, size, self.args, self.job.rl.beta)
+
+
+class RlooTrainer(RlTrainer):
+    """Each episode is compared with the mean of the others in its group. KL is part of the reward."""
+
+    def assign_advantages(self, episodes: list[Episode], samples: list[Sample]) -> None:
+        kl = defaultdict[int, float](float)
+        if self.job.rl.beta > 0:
+            for sample, (logprobs, _) in zip(samples, self.token_logprobs(samples), strict=True):
+                assert sample.ref_logprobs is not None
+                kl[id(sample.episode)] += float((logprobs - sample.ref_logprobs).sum())
+            self.step_metrics["kl"] = sum(kl.values()) / sum(sum(sample.tokens.trained) for sample in samples)
+        penalties = [self.job.rl.beta * kl[id(episode)] for episode in episodes]
+        assign_leave_one_out_advantages(
+            episodes, penalties, self.args.reward_clip_range, self.args.normalize_advantages
+        )
+
+    def policy_loss(
+        self, inputs: PolicyLossInputs, size: StepSize, episodes: int
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        return rloo_loss(inputs, episodes, self.args)
+
+
+def router_aux_loss_weight(model: Any, args: Any) -> float:
+    """As in TRL: the job's, or else the architecture's own."""
+    text, asked = model.config.get_text_config(), args.router_aux_loss_coef
+    if hasattr(text, "output_router_logits"):
+        return getattr(text, "router_aux_loss_coef", 0.0) if asked is None else asked
+    if asked:
+        raise InputError("The model has no router with an auxiliary loss.", key="trl.router_aux_loss_coef")
+    return 0.0
+
+
+def _copy_adapter(model: Any, name: str) -> None:
+    model.add_adapter(name, model.peft_config["default"])
+    for path, parameter in model.named_parameters():
+        if ".default." in f"{path}.":
+            copy = model.get_parameter(f"{path}.".replace(".default.", f".{name}.")[:-1])
+            copy.requires_grad_(False).data = parameter.data.clone()
+
+
+def _unpadded(rows: Tensor, samples: list[Sample]) -> list[Tensor]:
+    lengths = (sum(sample.tokens.trained) for sample in samples)
+    return [row[:length].clone() for row, length in zip(rows.detach().cpu(), lengths, strict=True)]
+
+
+def _mean(values: Tensor, mask: Tensor) -> tuple[float, float]:
+    """And its weight. A value for a whole sequence counts for each of its tokens."""
+    total = float(mask.sum())
+    return float((values.detach() * mask).sum()) / max(total, 1), total

@@ -1,0 +1,244 @@
+"""SFT, DPO and KTO: TRL's trainers, given rows with our own tokens and masks."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from datasets import Dataset
+from peft import PeftModel
+from transformers import Trainer
+from trl.trainer.dpo_trainer import DPOTrainer
+from trl.trainer.kto_trainer import KTOTrainer
+from trl.trainer.sft_trainer import SFTTrainer
+
+from cockpit.data.seeds import digest
+from cockpit.models.examples import Example
+from cockpit.models.logprobs import SHORTEST, collate
+from cockpit.models.masking import Tokens
+from cockpit.training.distributed import on_all_ranks
+from cockpit.training.losses import kto_losses
+from cockpit.training.trainer import BaseTrainer, Loss, Setup
+
+_IGNORED = -100
+_LEAST_LEAD = 0.1
+"""In log-odds: an answer has to become about a tenth likelier, or less likely, to have moved."""
+
+
+class _TrlTrainer(BaseTrainer):
+    @contextmanager
+    def constructing(self, setup: Setup, args: Any, columns: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        """Yields the arguments of TRL's constructor. It wants a data set, but reads only its columns."""
+        model = setup.policy.model
+        trained = {parameter: parameter.data for parameter in model.parameters() if parameter.requires_grad}
+        dataset = Dataset.from_list([columns] * 2)
+        yield {
+            "model": model,
+            "args": args,
+            "train_dataset": dataset,
+            "processing_class": setup.policy.chat.tokenizer,
+        }
+        for parameter, data in trained.items():
+            parameter.data = data  # on a 4-bit model TRL has rounded them to bf16
+        if isinstance(model, PeftModel) and "ref" in model.peft_config and not setup.continues_adapter:
+            model.delete_adapter("ref")  # a copy of a new adapter, which does nothing
+        self.attach(setup)
+
+    def trl_loss(self, inputs: dict[str, Any], share: float, weight: float) -> Loss:
+        """`share` is the micro-batch's in the step's loss, and `weight` in its metrics."""
+        loss, metrics = self.compute_loss(self.model_wrapped, inputs), dict[str, float]()
+        self.log(metrics)  # TRL adds its own
+        return Loss(
+            loss * share, {name: (value, weight) for name, value in metrics.items() if name != "num_tokens"}
+        )
+
+
+class SftTrainer(SFTTrainer, _TrlTrainer):
+    """The mean loss over all trained tokens of a step."""
+
+    def __init__(self, setup: Setup, args: Any) -> None:
+        with self.constructing(setup, args, _labelled(SHORTEST)) as arguments:
+            super().__init__(**arguments)
+
+    def update(self, batch: list[Example]) -> float:
+        sequences = [tokens for example in batch for tokens in example.sequences]
+
+        def loss_of(indices: list[int]) -> Loss:
+            some = [sequences[index] for index in indices]
+            inputs, share = self._inputs(some), _trained(some) / _trained(sequences)
+            if self.job.backend == "unsloth":  # its fused loss gives no logits, which TRL's metrics need
+                return Loss(Trainer.compute_loss(self, self.model_wrapped, inputs) * share, {})
+            return self.trl_loss(inputs, share, _trained(some))
+
+        return self.backward([[tokens] for tokens in sequences], loss_of)
+
+    def held_out_scores(self, examples: list[Example]) -> list[float]:
+        sums = iter(self.sequence_logprobs([tokens for example in examples for tokens in example.sequences]))
+        return [-sum(next(sums) for _ in e.sequences) / _trained(e.sequences) for e in examples]
+
+    def _inputs(self, sequences: list[Tokens]) -> dict[str, Any]:
+        if sequences[0].extras:
+            inputs = collate(sequences, self.args.device)
+            return inputs | {
+                "labels": inputs["input_ids"].where(inputs.pop("completion_mask").bool(), _IGNORED)
+            }
+        inputs = self.data_collator(list(map(_labelled, sequences)))
+        return {name: tensor.to(self.args.device) for name, tensor in inputs.items()}
+
+
+class _PreferenceTrainer(_TrlTrainer):
+    def reference_for(self, setup: Setup, args: Any) -> Any:
+        """None where the adapter is switched off instead, or the policy itself is scored in advance."""
+        needs_copy = not (isinstance(setup.policy.model, PeftModel) or args.precompute_ref_log_probs)
+        return setup.load_reference() if needs_copy else None
+
+    def log_ratios(self, sequences: Sequence[Tokens]) -> list[float]:
+        pairs = zip(self.sequence_logprobs(sequences), self.sequence_logprobs(sequences, True), strict=True)
+        return [own - reference for own, reference in pairs]
+
+
+class DpoTrainer(DPOTrainer, _PreferenceTrainer):
+    loss_weights: list[float]
+
+    def __init__(self, setup: Setup, args: Any) -> None:
+        self._precomputed: dict[int, list[float]] = {}
+        with self.constructing(setup, args, {"prompt": "a", "chosen": "b", "rejected": "c"}) as arguments:
+            super().__init__(ref_model=self.reference_for(setup, args), **arguments)
+        self._weights = list(self.loss_weights)
+
+    def update(self, batch: list[Example]) -> float:
+        self.beta, chosen_tokens = self.job.preference.beta, _trained([pair.sequences[0] for pair in batch])
+        # These losses sort the pairs of a batch, so it cannot be cut.
+        groups = [batch] if {"aot", "aot_unpaired"} & set(self.loss_types) else [[pair] for pair in batch]
+
+        def loss_of(indices: list[int]) -> Loss:
+            pairs = [pair for index in indices for pair in groups[index]]
+            share = len(pairs) / len(batch)
+            # The sft loss is a mean over tokens, where the others are means over pairs.
+            by_tokens = _trained([pair.sequences[0] for pair in pairs]) / chosen_tokens / share
+            weights = zip(self.loss_types, self._weights, strict=True)
+            self.loss_weights = [weight * (by_tokens if kind == "sft" else 1) for kind, weight in weights]
+            inputs = self._inputs(pairs)
+            if self.precompute_ref_logps:
+                known = torch.tensor(
+                    [self._precomputed[_key(pair)] for pair in pairs], device=self.args.device
+                )
+                inputs["ref_chosen_logps"], inputs["ref_rejected_logps"] = known[:, :2].T
+            return self.trl_loss(inputs, share, len(pairs))
+
+        return self.backward([[s for pair in group for s in pair.sequences] for group in groups], loss_of)
+
+    @on_all_ranks
+    def precompute(self, pairs: list[Example]) -> None:
+        """While the policy is still the starting model. With `ld_alpha`, the loss and the score differ."""
+
+        def for_loss(indices: list[int]) -> list[list[float]]:
+            sides = self.compute_ref_log_probs(self.model, self._inputs([pairs[index] for index in indices]))
+            return torch.stack(sides, 1).tolist()
+
+        found = self.infer([pair.sequences for pair in pairs], for_loss)
+        plain = iter(
+            self.sequence_logprobs([s for p in pairs for s in p.sequences])
+            if self.ld_alpha is not None
+            else []
+        )
+        for pair, own in zip(pairs, found, strict=True):
+            self._precomputed[_key(pair)] = [*own, *(next(plain, value) for value in own)]
+
+    def held_out_scores(self, examples: list[Example]) -> list[float]:
+        sequences = [tokens for pair in examples for tokens in pair.sequences]
+        if self.precompute_ref_logps:
+            known = (value for pair in examples for value in self._precomputed[_key(pair)][2:])
+            ratios = [
+                own - start for own, start in zip(self.sequence_logprobs(sequences), known, strict=True)
+            ]
+        else:
+            ratios = self.log_ratios(sequences)
+        return [
+            _agreement(chosen - rejected) for chosen, rejected in zip(ratios[::2], ratios[1::2], strict=True)
+        ]
+
+    def _inputs(self, pairs: list[Example]) -> dict[str, Any]:
+        sides = [pair.sequences[side] for side in (0, 1) for pair in pairs]
+        return collate(sides, self.args.device, self.args.pad_to_multiple_of)
+
+
+class KtoTrainer(KTOTrainer, _PreferenceTrainer):
+    """With a loss of our own, since TRL estimates the KL term within each micro-batch."""
+
+    def __init__(self, setup: Setup, args: Any) -> None:
+        with self.constructing(setup, args, {"prompt": "a", "completion": "b", "label": True}) as arguments:
+            super().__init__(ref_model=self.reference_for(setup, args), **arguments)
+
+    def update(self, batch: list[Example]) -> float:
+        sequences, beta = [example.sequences[0] for example in batch], self.job.preference.beta
+        kl = self.step_metrics["kl"] = self._estimate_kl(sequences) if self.calculate_KL else 0.0
+        references = self.sequence_logprobs(sequences, of_reference=True)
+
+        def loss_of(indices: list[int]) -> Loss:
+            some, share = [sequences[index] for index in indices], len(indices) / len(batch)
+            with self.logprob_model() as model:
+                found = model(some, aux_loss=self.aux_loss_enabled)
+            logprobs = found.logprobs.sum(1)
+            ratios = logprobs - logprobs.new_tensor([references[index] for index in indices])
+            labels = torch.tensor([batch[index].label for index in indices], device=logprobs.device)
+            loss = kto_losses(ratios, labels, kl, self.args, beta).mean()
+            metrics = {"entropy": (found.entropies.sum().item() / _trained(some), float(_trained(some)))}
+            for side, rows in (("chosen", labels), ("rejected", ~labels)):
+                for name, values in (("rewards", beta * ratios), ("logps", logprobs)):
+                    metrics[f"{name}/{side}"] = values[rows].mean().item(), int(rows.sum())
+            if found.aux_loss is not None:
+                loss = loss + self.router_aux_loss_coef * found.aux_loss
+                metrics["aux_loss"] = found.aux_loss.item(), len(some)
+            return Loss(loss * share, metrics)
+
+        loss, metrics = self.backward([[tokens] for tokens in sequences], loss_of), self.step_metrics
+        if {"rewards/chosen", "rewards/rejected"} <= metrics.keys():
+            metrics["rewards/margins"] = metrics["rewards/chosen"] - metrics["rewards/rejected"]
+        return loss
+
+    def held_out_scores(self, examples: list[Example]) -> list[float]:
+        """Their mean is a balanced accuracy, which pushing every answer one way does not raise."""
+        counts, ratios = (
+            Counter(e.label for e in examples),
+            self.log_ratios([e.sequences[0] for e in examples]),
+        )
+        return [
+            0.5
+            + (_agreement(ratio if e.label else -ratio) - 0.5)
+            * len(examples)
+            / (len(counts) * counts[e.label])
+            for e, ratio in zip(examples, ratios, strict=True)
+        ]
+
+    def _estimate_kl(self, sequences: list[Tokens]) -> float:
+        """On each prompt with the answer of the row before it."""
+        crossed = []
+        for own, other in zip(sequences, [sequences[-1], *sequences[:-1]], strict=True):
+            answer = next(run for is_trained, run in other.runs() if is_trained)
+            crossed.append(own.cut(own.trained.index(True)).with_answer(answer).cut(self.policy.room))
+        return max(sum(self.log_ratios(crossed)) / len(crossed), 0.0)
+
+
+def _labelled(tokens: Tokens) -> dict[str, list[int]]:
+    labels = [
+        token if is_trained else _IGNORED
+        for token, is_trained in zip(tokens.ids, tokens.trained, strict=True)
+    ]
+    return {"input_ids": tokens.ids, "labels": labels}
+
+
+def _trained(sequences: Sequence[Tokens]) -> int:
+    return sum(sum(tokens.trained) for tokens in sequences)
+
+
+def _key(pair: Example) -> int:
+    """Rows with the same text may have other images."""
+    pixels = [float(tensor.sum()) for tensor in pair.sequences[0].extras.values()]
+    return digest([tokens.ids for tokens in pair.sequences], pixels)
+
+
+def _agreement(lead: float) -> float:
+    """Whether training has moved the model the right way. Not having moved counts a half."""
+    return 0.5 if abs(lead) < _LEAST_LEAD else float(lead > 0)

@@ -1,0 +1,297 @@
+"""The step that every algorithm shares, on the public hooks of transformers' Trainer.
+
+A step draws its batch, cuts it into micro-batches and adds up their gradients. Trainer then clips them,
+updates the weights and calls the callbacks.
+"""
+
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from peft import PeftModel
+from transformers import PrinterCallback, Trainer, TrainerCallback, set_seed
+from trl.trainer.utils import use_adapter
+
+from cockpit.data.seeds import derived_seed
+from cockpit.models.failures import is_out_of_memory
+from cockpit.models.logprobs import SHORTEST, LogprobModel
+from cockpit.models.masking import Tokens
+from cockpit.models.precision import autocast
+from cockpit.rollouts.task import Progress
+from cockpit.spec.job import Job
+from cockpit.spec.steering import steer_job
+from cockpit.training import checkpointing, distributed, fsdp
+from cockpit.training.distributed import on_all_ranks
+from cockpit.training.micro_batches import Item, MicroBatcher
+from cockpit.training.policy import ModelPolicy
+
+Result = TypeVar("Result")
+Metrics = dict[str, float]
+
+_ENDLESS = 2**40
+
+
+@dataclass
+class Setup:
+    job: Job
+    policy: ModelPolicy
+    batcher: MicroBatcher
+    load_reference: Callable[[], Any]
+    """A second copy of the starting model, which full tuning needs."""
+    continues_adapter: bool
+    note: Callable[[str, str], None]
+
+
+class Loss(NamedTuple):
+    """Of one micro-batch."""
+
+    value: torch.Tensor
+    """Scaled so that the micro-batches of all ranks add up to the step's loss."""
+    metrics: dict[str, tuple[float, float]]
+    """Each with its weight in the step's mean."""
+
+
+class BaseTrainer(Trainer):
+    """Where one of TRL's trainers is used, it comes before this class, and its own hooks wrap these."""
+
+    control: Any
+    lr_scheduler: Any
+    ref_model: Any = None
+    draw: Callable[[int], tuple[list[Any], Metrics]]
+    """On rank 0: a step's rows or episodes, which follow from the seed and the step alone."""
+    _logprobs: LogprobModel
+
+    def update(self, batch: list[Any]) -> float:
+        """Leaves the step's gradient in the model, and returns its loss."""
+        raise NotImplementedError
+
+    def held_out_scores(self, examples: list[Any]) -> list[float]:
+        """For algorithms without rewards."""
+        raise NotImplementedError
+
+    def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> torch.Tensor:
+        started, step = time.perf_counter(), self.state.global_step + 1
+        set_seed(derived_seed(self.args.seed, "step", step))
+        batch, self.step_metrics = distributed.from_rank_0(lambda: self.draw(step))
+        if distributed.rank():  # for dropout
+            set_seed(derived_seed(self.args.seed, "step", step, distributed.rank()))
+        loss = self.update(batch)
+        self.step_metrics |= {"loss": loss, "step_time": time.perf_counter() - started}
+        return torch.tensor(loss, device=self.args.device)
+
+    def backward(self, items: Sequence[Item], loss_of: Callable[[list[int]], Loss]) -> float:
+        """Returns the step's loss. `loss_of` gets one micro-batch, as indices into the step's `items`."""
+
+        def accumulate() -> list[tuple[float, dict[str, tuple[float, float]]]]:
+            self.model.zero_grad()
+            self.model.train()
+            done = []
+            for indices, counts in self._micro_batches(items):
+                with self.accelerator.no_sync(self.model_wrapped):
+                    with autocast(self.job.train.precision):
+                        loss = loss_of(indices)
+                    # DDP and FSDP take the mean over the ranks, where the sum is wanted.
+                    self.accelerator.backward(loss.value * (counts * distributed.world_size()))
+                done += [(loss.value.item(), loss.metrics)] * counts
+            return done
+
+        done = [one for share in distributed.all_gather(self._within_memory(accumulate)) for one in share]
+        if distributed.world_size() > 1 and not self.job.fsdp:
+            # DDP reduces in a pass of its own, so ranks may differ in their micro-batches, and repeat them.
+            with autocast(self.job.train.precision):
+                nothing = 0 * self._logprobs([SHORTEST]).logprobs.sum()
+            self.accelerator.backward(nothing)
+        for name in dict.fromkeys(name for _, metrics in done for name in metrics):
+            seen = [metrics[name] for _, metrics in done if name in metrics]
+            if total := sum(weight for _, weight in seen):  # a mean over no tokens is not 0
+                self.step_metrics[name] = sum(value * weight for value, weight in seen if weight) / total
+        return sum(loss for loss, _ in done)
+
+    @torch.no_grad()
+    def infer(self, items: Sequence[Item], compute: Callable[[list[int]], Sequence[Result]]) -> list[Result]:
+        """A result for each item, on every rank. `compute` gives those of one micro-batch, on the CPU."""
+
+        def own_share() -> dict[int, Result]:
+            self.model.eval()
+            found: dict[int, Result] = {}
+            for indices, _ in self._micro_batches(items):
+                with autocast(self.job.train.precision):
+                    found |= zip(indices, compute(indices), strict=True)
+                self.on_progress(min(len(found) * distributed.world_size() / len(items), 1.0))
+            return found
+
+        shares = distributed.all_gather(self._within_memory(own_share))
+        self._reshard()
+        found = {index: result for share in shares for index, result in share.items()}
+        return [found[index] for index in range(len(items))]
+
+    def sequence_logprobs(self, sequences: Sequence[Tokens], of_reference: bool = False) -> list[float]:
+        """The sum over each sequence's trained tokens."""
+        with self.logprob_model(of_reference) as model:
+            return self.infer(
+                [[tokens] for tokens in sequences],
+                lambda indices: model([sequences[i] for i in indices]).logprobs.sum(1).tolist(),
+            )
+
+    @contextmanager
+    def logprob_model(self, of_reference: bool = False) -> Iterator[LogprobModel]:
+        """The reference is where this run started: a second model, a copy of its adapter, or no adapter."""
+        if not of_reference:
+            yield self._logprobs
+        elif self.ref_model is not None:
+            yield self._reference_logprobs
+        else:
+            with self._reference_adapter():
+                yield self._logprobs
+
+    def log(self, logs: Metrics, start_time: float | None = None) -> None:
+        if "loss" not in logs:
+            return
+
+        def tell_callbacks() -> bool:
+            self.control.should_training_stop = False  # a callback decides, since the total may be steered
+            self.control = self.callback_handler.on_log(
+                self.args, self.state, self.control, logs | self.step_metrics
+            )
+            return self.control.should_training_stop
+
+        self.control.should_training_stop = distributed.from_rank_0(tell_callbacks)
+
+    def get_train_dataloader(self) -> Any:
+        """Only counts steps. Their batches are drawn in `training_step`, once steering has been applied."""
+        steps: Any = range(_ENDLESS)
+        return torch.utils.data.DataLoader(steps, batch_size=None, collate_fn=lambda _: {})
+
+    def attach(self, setup: Setup) -> None:
+        """After Trainer's and TRL's constructors."""
+        self.job, self.policy, self.batcher, self._setup = setup.job, setup.policy, setup.batcher, setup
+        self.step_metrics = {}
+        self.on_progress: Progress = lambda _: None
+        self.remove_callback(PrinterCallback)
+        # TRL gathers metrics in every micro-batch, which hangs if ranks have different numbers of those.
+        # `backward` gathers them once instead.
+        self.accelerator.gather = self.accelerator.gather_for_metrics = lambda values: values
+        if hasattr(text := self.model.config.get_text_config(), "output_router_logits"):
+            text.output_router_logits = False  # losses ask for them; sampling must not get them
+        if self.job.fsdp:
+            for model in filter(None, (self.model, self.ref_model)):
+                fsdp.shard(model, self.job.train.precision)
+        self.model_wrapped = self.accelerator.prepare(self.model)
+        with autocast(self.job.train.precision):
+            self._logprobs = LogprobModel(self.model, self.args.device, self.model_wrapped)
+        self._reshard()
+
+    @on_all_ranks
+    def train_from(self, checkpoint: Path | None) -> None:
+        if checkpoint:
+            checkpointing.load_weights(self.model, self.policy.chat, checkpoint)
+            self.callback_handler.callbacks.insert(0, _Resume(lambda: self._resume(checkpoint)))
+        self.train()
+
+    @on_all_ranks
+    def restore(self, checkpoint: Path) -> None:
+        """Only its weights, to score them."""
+        checkpointing.load_weights(self.model, self.policy.chat, checkpoint)
+
+    def save_checkpoint(self, folder: Path) -> None:
+        """Without FSDP it needs no other rank, so it still works when one has died."""
+        whole = self.gather_state() if self.job.fsdp else None
+        checkpointing.save(self, self.policy.chat, folder, whole)
+
+    @on_all_ranks
+    def gather_state(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        with_frozen = self.policy.chat.has_own_embeddings or not isinstance(self.model, PeftModel)
+        return fsdp.whole_state(self.model, self.optimizer.optimizer, with_frozen)
+
+    @on_all_ranks
+    def score(self, examples: list[Any]) -> list[float]:
+        return self.held_out_scores(examples) if examples else []
+
+    @on_all_ranks
+    def steer(self, settings: dict[str, float]) -> None:
+        steer_job(self.job, settings)
+        self.args.learning_rate = self.job.train.learning_rate
+        self.args.max_steps = self.state.max_steps = self.job.train.steps
+        self._reschedule(self.lr_scheduler.last_epoch)
+
+    @on_all_ranks
+    def make_reference(self) -> bool:
+        """For a KL weight that is raised from 0. Returns whether every rank has one."""
+        if isinstance(self.model, PeftModel) or self.ref_model is not None:
+            return True
+        try:
+            self.ref_model = self._setup.load_reference()
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+        if not all(distributed.all_gather(self.ref_model is not None)):
+            self.ref_model = None
+            torch.cuda.empty_cache()
+        elif self.job.fsdp:
+            fsdp.shard(self.ref_model, self.job.train.precision)
+        return self.ref_model is not None
+
+    def _micro_batches(self, items: Sequence[Item]) -> Iterator[tuple[list[int], bool]]:
+        """This rank's, and whether each counts. Under FSDP every rank must run as many."""
+        own = distributed.share_of(range(len(items)), distributed.rank())
+        plan = [[own[i] for i in batch] for batch in self.batcher.split([items[index] for index in own])]
+        idle = max(distributed.all_gather(len(plan))) - len(plan) if self.job.fsdp else 0
+        for number, indices in enumerate(plan + [[0]] * idle):
+            self._current = [items[index] for index in indices]
+            yield indices, number < len(plan)
+
+    def _within_memory(self, work: Callable[[], Result]) -> Result:
+        """Out of memory, repeat the work in smaller micro-batches. No weight has changed yet."""
+        while True:
+            try:
+                return work()
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error) or self.job.fsdp or not self.batcher.shrink(self._current):
+                    raise
+            torch.cuda.empty_cache()
+            self._setup.note(
+                "memory", f"Memory ran out, so the micro-batch is now {self.batcher}. The batch is the same."
+            )
+
+    def _resume(self, checkpoint: Path) -> None:
+        """The optimizer's moments and the schedule's position. The job's settings win over the saved ones."""
+        self.state.global_step, position = checkpointing.load_optimizer(self, checkpoint)
+        self._reschedule(position)
+
+    def _reschedule(self, position: int) -> None:
+        """The schedule as if the peak rate and the number of steps had always been what they are now."""
+        self.lr_scheduler = None
+        for group in self.optimizer.param_groups:
+            group["lr"] = group["initial_lr"] = self.args.learning_rate
+        schedule = self.callback_handler.lr_scheduler = self.create_scheduler(self.args.max_steps)
+        schedule.last_epoch = position - 1
+        with warnings.catch_warnings(action="ignore"):  # that the optimizer has not stepped first
+            schedule.step()
+
+    def _reference_adapter(self) -> AbstractContextManager[None]:
+        return use_adapter(self.model, "ref" if "ref" in self.model.peft_config else None)
+
+    @cached_property
+    def _reference_logprobs(self) -> LogprobModel:
+        with autocast(self.job.train.precision):
+            return LogprobModel(self.ref_model, self.args.device)
+
+    def _reshard(self) -> None:
+        for model in filter(None, (self.model, self.ref_model)) if self.job.fsdp else ():
+            fsdp.reshard(model)
+
+
+@dataclass(eq=False)
+class _Resume(TrainerCallback):
+    """Trainer has made its optimizer by then."""
+
+    resume: Callable[[], None]
+
+    def on_train_begin(self, *args: Any, **others: Any) -> None:
+        self.resume()

@@ -1,0 +1,41 @@
+"""Sampling through TRL's vLLM integration."""
+
+from typing import Any
+
+from trl.generation import vllm_generation
+
+from cockpit.training.trainer import BaseTrainer
+
+_PASSED_ON = (
+    *("mode", "structured_outputs_regex", "server_base_url", "server_host", "server_port", "server_timeout"),
+    *("group_port", "gpu_memory_utilization", "max_model_length", "enable_sleep_mode", "model_impl"),
+)
+
+
+class VllmEngine:
+    def __init__(self, trainer: BaseTrainer) -> None:
+        self._trainer, args, chat = trainer, trainer.args, trainer.policy.chat
+        self._synced_step: int | None = None
+        self._vllm: Any = vllm_generation.VLLMGeneration(
+            model=trainer.model,
+            accelerator=trainer.accelerator,
+            processing_class=chat.tokenizer,
+            max_num_seqs=trainer.job.train.batch_size,
+            trust_remote_code=chat.trusts_code,
+            temperature=args.temperature,
+            top_p=args.top_p,
+            top_k=args.top_k,
+            min_p=args.min_p,
+            max_completion_length=args.max_completion_length,
+            logprobs=0,
+            generation_kwargs={"stop_token_ids": chat.stop_ids},
+            **{name: getattr(args, f"vllm_{name}") for name in _PASSED_ON},
+        )
+
+    def __call__(self, prompts: list[list[int]]) -> tuple[list[list[int]], list[list[float]]]:
+        if self._synced_step != (step := self._trainer.state.global_step):
+            self._vllm.sync_weights()
+            self._synced_step = step
+        self._vllm.temperature = self._trainer.job.rl.temperature
+        _, completions, logprobs, _ = self._vllm.generate(prompts, None, 1, None)
+        return completions, [[token[0] for token in row] for row in logprobs]

@@ -1,0 +1,86 @@
+"""Several real processes under torchrun give the losses of one."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+from support.shell import cockpit, column, command, show, wait_for, write_job
+from support.tiny import build_tiny_model
+from support.trainer import train_here
+from transformers import AutoModelForCausalLM
+
+from cockpit.files import read_json
+from cockpit.runs import store
+
+STEADY = ["train.schedule=constant", "train.learning_rate=0.002", "eval.every=2", "train.micro_batch=2"]
+ON_PAIRS = [*STEADY, "rewards=", "rl=", "data.source=pairs.jsonl", "train.batch_size=5"]
+JOBS = {
+    "sft": [*ON_PAIRS, "algorithm=sft"],
+    "dpo": [*ON_PAIRS, "algorithm=dpo", "tuning=full"],
+    "grpo": [*STEADY, "train.batch_size=24", "train.micro_batch=5"],
+}
+# The whole grid takes five minutes, so by default only a few of its cells run.
+USUAL = [("sft", False, 2), ("grpo", True, 2), ("dpo", True, 1)]
+GRID = [(job, fsdp, nodes) for job in ("sft", "grpo") for fsdp in (False, True) for nodes in (1, 2)]
+
+
+def pytest_generate_tests(metafunc):
+    if "nodes" in metafunc.fixturenames:
+        cases = dict.fromkeys(USUAL + GRID * metafunc.config.getoption("--grid"))
+        metafunc.parametrize(("algorithm", "fsdp", "nodes"), list(cases))
+
+
+@pytest.fixture
+def job(tiny, tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    pairs = ({"prompt": f"q{n}", "chosen": "yes" * (1 + n % 3), "rejected": f"no{n}"} for n in range(30))
+    Path("pairs.jsonl").write_text("\n".join(map(json.dumps, pairs)))
+    return write_job(tmp_path, build_tiny_model(tmp_path / "tied", tie_word_embeddings=True))
+
+
+def test_two_ranks_match_one_process_across_a_pause(job, algorithm, fsdp, nodes):
+    divided = [f"fsdp={str(fsdp).lower()}", "nodes=2" if nodes == 2 else "processes=2"]
+    cockpit("train", job, *JOBS[algorithm], *divided, "train.steps=9999", "--name", "two", "--detach")
+    run = store.find_run("two")
+    joined = [subprocess.Popen(command("join", "two", "--node", 1)) for _ in range(1, nodes)]
+    wait_for(lambda: run.state().step >= 2 or not run.is_alive())
+    os.kill(run.state().pid, signal.SIGTERM)
+    wait_for(lambda: not run.is_alive())
+    assert (run.state().status, [node.wait(30) for node in joined]) == ("paused", [0] * len(joined)), (
+        run.state()
+    )
+    steps = f"train.steps={run.state().step + 3}"
+    cockpit("resume", "two", "nodes=1", "processes=2", steps)
+    alone = train_here(job, *JOBS[algorithm], steps)
+    for name in ("loss", "grad_norm", "entropy"):
+        assert column(run, name) == pytest.approx(column(alone, name), rel=2e-3, abs=1e-5)
+    assert show("two")["eval"]["after"] == pytest.approx(read_json(alone.result_file)["after"], rel=2e-3)
+    if algorithm == "dpo":
+        saved, expected = (AutoModelForCausalLM.from_pretrained(one.model_folder) for one in (run, alone))
+        assert saved.config.architectures == ["LlamaForCausalLM"]
+        assert saved.lm_head.weight is saved.model.embed_tokens.weight
+        torch.testing.assert_close(saved.lm_head.weight, expected.lm_head.weight, atol=1e-3, rtol=0)
+
+
+def test_a_killed_rank_fails_the_run_within_a_minute_and_no_step_is_lost(job):
+    Path("gate").write_text("5")
+    cockpit("train", job, *JOBS["grpo"], "processes=2", "eval.every=0", "--name", "two", "--detach")
+    run = store.find_run("two")
+    wait_for(lambda: run.state().step == 4 or not run.is_alive())
+    family = psutil.Process(run.state().pid).children(recursive=True)
+    assert {c.laddr.ip for process in family for c in process.net_connections("tcp")} == {"127.0.0.1"}
+    [worker] = [process for process in family if process.environ().get("LOCAL_RANK") == "1"]
+    worker.kill()
+    killed = time.monotonic()
+    Path("gate").unlink()
+    wait_for(lambda: not run.is_alive())
+    assert time.monotonic() - killed < 60
+    assert (show("two")["status"], run.checkpoints.last_step()) == ("failed", 4)
+    alone = train_here(job, *JOBS["grpo"], "train.steps=4")
+    assert column(run, "loss") == pytest.approx(column(alone, "loss"), rel=2e-3, abs=1e-5)
