@@ -155,8 +155,8 @@ def _stored(name, steps, episodes=0):
 
 @cache
 def _job():
-    from cockpit.spec.jobfile import as_toml, load_job
-    from cockpit.spec.presets import resolve
+    from cockpit.config.jobfile import as_toml, load_job
+    from cockpit.config.presets import resolve
 
     return as_toml(resolve(load_job("demo"), None).as_values())
 

@@ -38,7 +38,7 @@ def sft():
 
 
 def write(workload, folder: Path, steps):
-    from cockpit.spec.jobfile import as_toml
+    from cockpit.config.jobfile import as_toml
 
     rows, job = workload()
     job |= {"model": MODEL, "data": [{"source": "rows.jsonl"}], "eval": {"examples": 0}}

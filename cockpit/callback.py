@@ -10,15 +10,16 @@ from typing import Any
 import torch
 from transformers import TrainerCallback
 
+from cockpit.config.algorithms import ALGORITHMS
+from cockpit.config.jobfile import as_toml
 from cockpit.files import write_atomically
-from cockpit.runs import controls, heartbeat, lock, queue, store
+from cockpit.launch import queue
+from cockpit.runs import controls, heartbeat, lock, store
 from cockpit.runs.state import Phase, State, Status
-from cockpit.spec.algorithms import ALGORITHMS
-from cockpit.spec.jobfile import as_toml
 from cockpit.text import one_line
-from cockpit.training.recorder import record_step
-from cockpit.training.reporter import Reporter
-from cockpit.training.watchman import Watchman
+from cockpit.training.alert_monitor import AlertMonitor
+from cockpit.training.run_logger import RunLogger
+from cockpit.training.step_logging import record_step
 
 _RL_SETTINGS = {"beta": "beta", "temperature": "temperature", "generations": "num_generations"}
 
@@ -43,18 +44,18 @@ class CockpitCallback(TrainerCallback):
         store.announce(run, script=True)
         devices = _gpus(args) or [queue.CPU]
         queue.join(queue.Ticket(run.name, devices, len(devices), held=devices))
-        self._reporter = Reporter(run, self._open.enter_context(run.log_file.open("a", encoding="utf-8")))
-        self._reporter.enter(Phase.TRAINING)
-        self._watchman = Watchman(self._reporter)
-        self._open.enter_context(self._watchman.on_duty())
+        self._logger = RunLogger(run, self._open.enter_context(run.log_file.open("a", encoding="utf-8")))
+        self._logger.enter(Phase.TRAINING)
+        self._alerts = AlertMonitor(self._logger)
+        self._open.enter_context(self._alerts.watching())
         self._began = time.monotonic(), state.global_step
         atexit.register(self._exiting)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        requests = controls.pending(self._reporter.run) if self._open else set()
+        requests = controls.pending(self._logger.run) if self._open else set()
         if self._open:
-            self._reporter.update(step=state.global_step, progress=state.global_step / state.max_steps)
-            controls.clear(self._reporter.run, *requests)
+            self._logger.update(step=state.global_step, progress=state.global_step / state.max_steps)
+            controls.clear(self._logger.run, *requests)
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             torch.distributed.broadcast_object_list(shared := [requests])  # all must stop, or none
             requests = shared[0]
@@ -64,13 +65,13 @@ class CockpitCallback(TrainerCallback):
 
     def on_prediction_step(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self._open:
-            self._reporter.update()  # a long evaluation is no stall
+            self._logger.update()  # a long evaluation is no stall
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
         if self._open and "train_runtime" not in logs:
             metrics = {name: value for name, value in logs.items() if isinstance(value, int | float)}
             pace = (time.monotonic() - self._began[0]) / max(state.global_step - self._began[1], 1)
-            record_step(self._reporter, self._watchman, state.global_step, metrics, pace)
+            record_step(self._logger, self._alerts, state.global_step, metrics, pace)
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self._open:
@@ -83,7 +84,7 @@ class CockpitCallback(TrainerCallback):
 
     def _end(self, status: Status, cause: str | None = None) -> None:
         if self._open:
-            self._reporter.end(status, cause)
+            self._logger.end(status, cause)
             self._open.close()
             self._open = None
 

@@ -5,8 +5,10 @@ from contextlib import suppress
 
 import pytest
 from hypothesis import settings
+from support.servers import custom, hand_written, in_thread
 from support.shell import cockpit, write_job
 from support.tiny import build_tiny_model, build_tiny_vision_model
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from cockpit.errors import InputError
 from cockpit.runs import controls, store
@@ -27,7 +29,10 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(items):
     """The tests that train the most stay in one worker, and the other takes the rest."""
     for item in items:
-        if item.path.parent.name in ("training", "faults") and "tiny" in item.fixturenames:
+        if (
+            item.path.parent.name in ("training", "faults", "launch", "alerts", "cli")
+            and "tiny" in item.fixturenames
+        ):
             item.add_marker(pytest.mark.xdist_group("training"))
     gc.freeze()  # or every collection would scan all of torch
 
@@ -67,3 +72,28 @@ def unbroken(trained_home, home):
 @pytest.fixture(scope="session")
 def tiny_vision(tmp_path_factory):
     return build_tiny_vision_model(tmp_path_factory.mktemp("vision"))
+
+
+@pytest.fixture
+def updates():
+    """The optimizer's settings at each update."""
+    seen = []
+    hook = register_optimizer_step_pre_hook(
+        lambda optimizer, *_: seen.append(dict(optimizer.param_groups[0]))
+    )
+    yield seen
+    hook.remove()
+
+
+@pytest.fixture
+def serve():
+    servers = []
+
+    def start(*episode, **options):
+        servers.append(custom(*episode, **options) if episode else hand_written(**options))
+        return in_thread(servers[-1])
+
+    yield start
+    for server in servers:
+        server.shutdown()
+        server.server_close()

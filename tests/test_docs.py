@@ -8,8 +8,8 @@ from support.shell import cockpit
 from typer.main import get_command
 
 from cockpit.cli.commands import app
+from cockpit.config.jobfile import load_job
 from cockpit.runs import store
-from cockpit.spec.jobfile import load_job
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

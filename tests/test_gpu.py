@@ -6,8 +6,8 @@ from importlib.util import find_spec
 import pytest
 from support.shell import cockpit, column, show, write_job
 
+from cockpit.config.devices import visible_gpus
 from cockpit.runs import store
-from cockpit.spec.devices import visible_gpus
 
 pytestmark = pytest.mark.gpu
 SFT = ["algorithm=sft", "rewards=", "rl=", "data.columns.completion=letter"]

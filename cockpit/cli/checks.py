@@ -26,11 +26,11 @@ def check(
     quick: Annotated[bool, typer.Option("--quick", help="Load no weights, so sample nothing.")] = False,
 ) -> None:
     """Try a job before launch. Shows its rows, whether it fits and, in RL, whether there is a signal."""
+    from cockpit.config.jobfile import find_job, load_job
     from cockpit.preflight.check import plan_job
     from cockpit.preflight.full import preflight
     from cockpit.preflight.signal import can_sample, with_signal
     from cockpit.preflight.wording import findings_text
-    from cockpit.spec.jobfile import find_job, load_job
 
     find_job(job)
     try:
@@ -79,13 +79,13 @@ def _rows(
     source: str, assignments: list[str], model: str | None, most: int | None
 ) -> Iterator[dict[str, Any]]:
     """Each row, and last of all the notes on what is dropped, lost or unused."""
+    from cockpit.config.job import Data
+    from cockpit.config.paths import anchor_paths
+    from cockpit.config.table import validate
+    from cockpit.config.values import parse_assignment, set_value
     from cockpit.data.account import Account
     from cockpit.data.reading import read_rows
     from cockpit.preflight.child import ask
-    from cockpit.spec.job import Data
-    from cockpit.spec.paths import anchor_paths
-    from cockpit.spec.table import validate
-    from cockpit.spec.values import parse_assignment, set_value
 
     values = {"data": [{"source": source, "stream": True}]}
     for assignment in assignments:

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from cockpit.cli import chat, checks, doctor, env, export, many, runs, steering, training
-from cockpit.cli.main import open_app
+from cockpit.cli import changes, chat, checks, doctor, env, export, many, runs, training
+from cockpit.cli.app import open_app
 from cockpit.cli.options import Assignments
 from cockpit.cli.output import has_terminal, say
 from cockpit.errors import InputError
@@ -15,7 +15,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (training, steering, checks, runs, many, chat, export, doctor):
+for module in (training, changes, checks, runs, many, chat, export, doctor):
     app.add_typer(module.commands)
 app.add_typer(env.commands, name="env")
 

@@ -11,7 +11,7 @@ from cockpit.errors import InputError, suggest
 from cockpit.text import number
 
 if TYPE_CHECKING:
-    from cockpit.spec.env import Env
+    from cockpit.config.env import Env
 
 commands = typer.Typer(help="Check or play an environment.", no_args_is_help=True)
 
@@ -47,45 +47,47 @@ def play(
     seed: Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Chooses the start.")] = 1,
 ) -> None:
     """Play an episode yourself, seeing what the model would see. Ctrl-D gives up."""
-    from cockpit.envs.world import Start
-    from cockpit.preflight.env_probe import trial_world
+    from cockpit.envs.pool import Start
+    from cockpit.preflight.env_probe import trial_pool
     from cockpit.rollouts.episode import Turn
-    from cockpit.rollouts.game import Game
+    from cockpit.rollouts.live_episode import LiveEpisode
 
     env = _load(target, assignments or [])
-    with trial_world(env) as world:
-        if task is not None and task not in world.tasks:
-            raise InputError(f"There is no task {task}.", suggest(task, world.tasks))
-        game = Game(world, world.sessions[0], Start(0, task or world.first_start.task, seed), env.max_turns)
-        say(world.system)
-        while not game.is_over:
-            say(f"\n--- turn {len(game.turns) + 1} of {env.max_turns} ---\n{game.view}")
+    with trial_pool(env) as env_pool:
+        if task is not None and task not in env_pool.tasks:
+            raise InputError(f"There is no task {task}.", suggest(task, env_pool.tasks))
+        live = LiveEpisode(
+            env_pool, env_pool.sessions[0], Start(0, task or env_pool.first_start.task, seed), env.max_turns
+        )
+        say(env_pool.system)
+        while not live.is_over:
+            say(f"\n--- turn {len(live.turns) + 1} of {env.max_turns} ---\n{live.view}")
             try:
-                turn = Turn.written(game.view, input("> "))
+                turn = Turn.written(live.view, input("> "))
             except EOFError:
                 break
-            game.take(turn)
+            live.take(turn)
             assert turn.outcome
             say(
                 f"reward {number(turn.outcome.reward)}"
                 + ("" if turn.outcome.refusal is None else ", refused")
             )
-        if game.is_cut:
+        if live.is_cut:
             tell("The episode was cut before its end. For more turns, set max_turns.")
-        if game.turns:
-            say(f"\nScore: {number(game.episode().reward or 0)}")
+        if live.turns:
+            say(f"\nScore: {number(live.episode().reward or 0)}")
         else:
             tell("No turn was played.")
 
 
 def _load(target: str, assignments: list[str]) -> "Env":
-    from cockpit.spec.env import Env
-    from cockpit.spec.jobfile import load_job
-    from cockpit.spec.paths import anchor_paths
-    from cockpit.spec.presets import resolve
-    from cockpit.spec.profiles import env_key, resolve_env
-    from cockpit.spec.table import validate
-    from cockpit.spec.values import Values, parse_assignment, set_value
+    from cockpit.config.env import Env
+    from cockpit.config.jobfile import load_job
+    from cockpit.config.paths import anchor_paths
+    from cockpit.config.presets import resolve
+    from cockpit.config.profiles import env_key, resolve_env
+    from cockpit.config.table import validate
+    from cockpit.config.values import Values, parse_assignment, set_value
 
     keyed = [f"env.{assignment.removeprefix('env.')}" for assignment in assignments]
     if Path(target).is_file():

@@ -9,7 +9,7 @@ import typer
 from cockpit.cli.options import Yes
 from cockpit.cli.output import say, tell
 from cockpit.cli.training import asking_about_changes
-from cockpit.export.order import Form, Order
+from cockpit.export.request import ExportRequest, Form
 
 commands = typer.Typer()
 
@@ -26,7 +26,9 @@ def export(
     """Write a run's model for use elsewhere, and try it."""
     from cockpit.export.client import Export
 
-    work = asking_about_changes(lambda agreed: Export(Order(run, form, to, push, public, agreed)), yes)
+    work = asking_about_changes(
+        lambda agreed: Export(ExportRequest(run, form, to, push, public, agreed)), yes
+    )
     with closing(work):
         tell(f"Exporting {run} on {work.device}…")
         doing = None

@@ -9,8 +9,8 @@ import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from cockpit.alerts.remedies import alert_line
 from cockpit.cli.output import say, tell
-from cockpit.diagnosis.remedies import alert_line
 from cockpit.errors import CockpitError
 from cockpit.runs.folder import UNFINISHED_EVAL, Run
 from cockpit.runs.result import result_lines

@@ -2,11 +2,10 @@
 
 import sys
 
+from cockpit.cli.app import open_app
 from cockpit.cli.output import has_terminal, tell
 from cockpit.errors import CockpitError
 from cockpit.imports import importing
-from cockpit.runs.folder import Run
-from cockpit.runs.store import live_runs
 
 
 def main() -> None:
@@ -23,14 +22,3 @@ def main() -> None:
     except OSError as error:
         tell(f"{error.filename or 'cockpit'}: {error.strerror}.")
         sys.exit(1)
-
-
-def open_app(run: Run | None) -> None:
-    with importing():
-        from cockpit.ui.app import Cockpit
-
-    Cockpit(run).run()
-    if live := [run.name for run in live_runs()]:
-        tell(
-            f"Still going: {', '.join(live)}. Come back with: cockpit. Stop one with: cockpit stop {live[-1]}"
-        )

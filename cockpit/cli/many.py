@@ -9,7 +9,7 @@ from cockpit.cli.options import AsJson, Detach, JobName
 from cockpit.cli.output import has_terminal, say, say_json, say_table, tell
 from cockpit.errors import InputError
 from cockpit.imports import importing
-from cockpit.runs import queue
+from cockpit.launch import queue
 from cockpit.runs.folder import Run
 from cockpit.runs.records import jsonable
 from cockpit.runs.store import find_run
@@ -64,7 +64,7 @@ def watch(
     as_json: Annotated[bool, typer.Option("--json", help="Print the latest values, and exit.")] = False,
 ) -> None:
     """Chart another tool's metrics, live."""
-    from cockpit.runs.foreign import ForeignLog
+    from cockpit.runs.external_logs import ForeignLog
 
     log = ForeignLog(path)
     if has_terminal() and not as_json:

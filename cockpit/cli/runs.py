@@ -122,7 +122,7 @@ def report(
     run: RunName, to: Annotated[Path | None, typer.Option(help="A new folder. Default: in the run's.")] = None
 ) -> None:
     """Write a Markdown summary, a log, episodes and PNG charts."""
-    from cockpit.report.writing import write_report
+    from cockpit.evaluation.report.writing import write_report
 
     say(str(write_report(store.find_run(run), to)))
 
@@ -154,6 +154,6 @@ def delete(
 def _alert_lines(summary: Summary) -> list[str]:
     if not summary.alerts:
         return []
-    from cockpit.diagnosis.remedies import alert_line  # loads the job schema
+    from cockpit.alerts.remedies import alert_line  # loads the job schema
 
     return [alert_line(alert, summary) for alert in summary.alerts[-20:]]

@@ -46,9 +46,9 @@ def train(
     if not (resume and name and (run := run_named(name))):
         follow_unless(detach, start_job(job, assignments, name, now, foreground))
         return
+    from cockpit.config.jobfile import load_job
     from cockpit.launch import rerun, starting
     from cockpit.preflight.check import resolved
-    from cockpit.spec.jobfile import load_job
 
     changes = rerun.changes_to_resume_with(run, resolved(load_job(job, assignments or [])))
     rerun.outwait_other_host(run)
@@ -123,8 +123,8 @@ def start_job(
     job: str, assignments: list[str] | None, name: str | None, now: bool = False, foreground: bool = False
 ) -> Run:
     # Imported here, as elsewhere among the commands, so that those that only read start quickly.
+    from cockpit.config.jobfile import load_job
     from cockpit.preflight.check import check_and_start
-    from cockpit.spec.jobfile import load_job
 
     return check_and_start(load_job(job, assignments or []), name, Path(job).stem, now, foreground)
 

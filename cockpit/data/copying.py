@@ -10,13 +10,13 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from cockpit.config.job import Data, Job
 from cockpit.data.account import Account
 from cockpit.data.mixing import in_turn, shuffled, stirred
 from cockpit.data.overlap import Overlaps
 from cockpit.data.reading import Parts, PlacedRow
 from cockpit.data.rows import Row, Unfit, conversation, text_of, uses_tools
 from cockpit.errors import InputError
-from cockpit.spec.job import Data, Job
 
 CHECKED_WHOLE = 50_000
 """Of a larger source, a sample is checked now and the rest as training draws them."""

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from cockpit.data.columns import MISSING, lookup, named
+from cockpit.config.algorithms import Kind
 from cockpit.data.formats import chats
 from cockpit.data.formats.catalog import recognise
+from cockpit.data.formats.columns import MISSING, lookup, named
 from cockpit.data.formats.messages import are_messages
 from cockpit.data.rows import BadRow, Row, text_of
 from cockpit.data.transcripts import prompt_turns
-from cockpit.spec.algorithms import Kind
 
 _REWARD_ARGUMENTS = {"prompts", "completions", "completion_ids", "trainer_state", "log_metric", "log_extra"}
 _FOR_THE_TEMPLATE = ("tools", "chat_template_kwargs")

@@ -18,9 +18,9 @@ from zlib import crc32
 import numpy as np
 from numpy.typing import NDArray
 
+from cockpit.config.job import Job
 from cockpit.data.rows import Message, Row, conversation, image_count, text_of
 from cockpit.data.seeds import digest
-from cockpit.spec.job import Job
 
 _PASSAGE_WORDS, _PASSAGES_PER_ROW = 13, 32
 _WORD = re.compile(r"[\u3040-\u9fff]|\w+")  # Chinese and Japanese have no spaces

@@ -6,14 +6,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from cockpit.config.algorithms import Kind
+from cockpit.config.job import Data
 from cockpit.data.account import Account
 from cockpit.data.kinds import rows_for
 from cockpit.data.rows import BadRow, Row
 from cockpit.data.sources import Found, Source, open_source
 from cockpit.data.unused import UnusedColumns
 from cockpit.errors import InputError
-from cockpit.spec.algorithms import Kind
-from cockpit.spec.job import Data
 
 PlacedRow = tuple[str, Row]
 Parts = dict[str, Iterator[PlacedRow]]

@@ -14,14 +14,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cockpit.children import exit_process
+from cockpit.config.devices import environment_for
+from cockpit.config.job import Data, Job
+from cockpit.config.paths import split_function
 from cockpit.data.account import Account
 from cockpit.data.local_files import is_read, local_paths, root_of
 from cockpit.data.seeds import digest
 from cockpit.data.sources import Found, Source, generated, open_source
 from cockpit.errors import InputError
-from cockpit.spec.devices import environment_for
-from cockpit.spec.job import Data, Job
-from cockpit.spec.paths import split_function
 
 
 @dataclass(frozen=True)

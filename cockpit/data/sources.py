@@ -10,15 +10,15 @@ from itertools import chain
 from pathlib import Path, PurePath
 from typing import Any
 
+from cockpit.config.job import Data
+from cockpit.config.paths import is_hub_id, split_function
 from cockpit.data.account import Account
-from cockpit.data.columns import known_columns
+from cockpit.data.formats.columns import known_columns
 from cockpit.data.local_files import READERS, data_files
 from cockpit.data.readers.file import DEFAULT_ENCODING, File, RawRow, ReadOptions
 from cockpit.data.user_code import describe, load_function
 from cockpit.errors import CockpitError, InputError
 from cockpit.files import Encoding, text_chunks
-from cockpit.spec.job import Data
-from cockpit.spec.paths import is_hub_id, split_function
 from cockpit.text import one_line
 
 Found = tuple[str, Any, Path | None]

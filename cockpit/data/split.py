@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from cockpit.config.job import Data, Job
 from cockpit.data.account import Account
 from cockpit.data.copying import Copied, Copier, Measure
 from cockpit.data.mixing import quotas
@@ -18,7 +19,6 @@ from cockpit.data.reading import Reader, RewardNeeds
 from cockpit.data.sources import Source, open_source
 from cockpit.errors import InputError
 from cockpit.files import write_json
-from cockpit.spec.job import Data, Job
 from cockpit.text import counted
 
 DEFAULT_HELD_OUT = 32
@@ -96,8 +96,8 @@ def _wanted(job: Job, data: Data) -> int | None:
         if any(d.weight for d in job.data)
         else 1
     )
-    spare = 0 if job.eval.source else DEFAULT_HELD_OUT if job.eval.examples is None else job.eval.examples
-    wanted = math.ceil(job.train.examples * share) + math.ceil(spare * share)
+    extra = 0 if job.eval.source else DEFAULT_HELD_OUT if job.eval.examples is None else job.eval.examples
+    wanted = math.ceil(job.train.examples * share) + math.ceil(extra * share)
     return min(wanted, data.rows or wanted)
 
 

@@ -7,11 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
+from cockpit.config.env import Env
 from cockpit.envs.interface import Action
 from cockpit.envs.observations import words
 from cockpit.envs.schemas import sole_text_field, text_description
 from cockpit.errors import InputError
-from cockpit.spec.env import Env
 
 _CODE = {"code", "sql", "query", "command", "cmd", "script", "program", "patch", "diff", "source", "python"}
 _PROSE = {"message", "text", "response", "reply", "content", "completion", "say", "utterance"}

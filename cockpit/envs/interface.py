@@ -45,7 +45,7 @@ class Session(Protocol):
 
 
 @dataclass
-class Form:
+class EnvInfo:
     """What was found out about an environment."""
 
     description: str
@@ -58,6 +58,6 @@ class Form:
 
 
 class Environment(Protocol):
-    form: Form
+    info: EnvInfo
 
     def session(self) -> Session: ...

@@ -7,8 +7,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from cockpit.config.env import Env
+from cockpit.config.profiles import code_of
 from cockpit.data.seeds import digest
 from cockpit.envs.interface import Environment, Outage
+from cockpit.envs.pool import EnvPool
 from cockpit.envs.probing import Probe
 from cockpit.envs.python import PythonEnvironment
 from cockpit.envs.record import Record
@@ -18,15 +21,12 @@ from cockpit.envs.remote.listing import is_obeyed, listing_of, task_api
 from cockpit.envs.remote.managed import ManagedServer, free_url
 from cockpit.envs.remote.websocket import NotSpoken, WebSocketEnvironment
 from cockpit.envs.tasks import Task, chosen_tasks
-from cockpit.envs.world import World
 from cockpit.errors import CockpitError, InputError
 from cockpit.home import home
-from cockpit.spec.env import Env
-from cockpit.spec.profiles import code_of
 
 
 @contextmanager
-def open_world(env: Env, server_log: Path, record_file: Path | None = None) -> Iterator[World]:
+def open_pool(env: Env, server_log: Path, record_file: Path | None = None) -> Iterator[EnvPool]:
     """`record_file` keeps the tasks, starts and score that a run began with."""
     record, tasks = Record(record_file), {name: Task(given) for name, given in env.task_arguments.items()}
     with ExitStack() as stack:
@@ -50,13 +50,13 @@ def open_world(env: Env, server_log: Path, record_file: Path | None = None) -> I
                 tasks = _as_recorded(chosen_tasks(env, offered or tasks), record, environment)
             else:
                 environment = _detect(connection, next(iter(tasks.values())).arguments, openapi)
-            if not environment.form.has_global_state:
+            if not environment.info.has_global_state:
                 release()
-        world = World(env, environment, tasks, revive)
-        stack.callback(world.close)
-        Probe(world, record).run()
+        env_pool = EnvPool(env, environment, tasks, revive)
+        stack.callback(env_pool.close)
+        Probe(env_pool, record).run()
         record.save()
-        yield world
+        yield env_pool
 
 
 def _detect_with_tasks(
@@ -71,7 +71,7 @@ def _detect_with_tasks(
         )
         with closing(environment.session()) as session:
             if task.size > 1 and not is_obeyed(session, two, beyond):
-                environment.form.remarks["tasks"] = (
+                environment.info.remarks["tasks"] = (
                     "The server lists its tasks by split and index, but a reset does not seem to choose by "
                     "them. If it does not, evaluation is not held out."
                 )
@@ -90,7 +90,7 @@ def _detect_with_tasks(
     with closing(environment.session()) as session:
         key = listing.obeyed_key(session)
     if key is None and len(listing.entries) > 1:
-        environment.form.remarks["tasks"] = (
+        environment.info.remarks["tasks"] = (
             f"The server lists {len(listing.entries)} tasks, but no argument of a reset was found to choose "
             'one. Name it in env.tasks, as in tasks.easy = { task_id = "easy" }.'
         )
@@ -100,7 +100,7 @@ def _detect_with_tasks(
 def _as_recorded(tasks: dict[str, Task], record: Record, environment: Environment) -> dict[str, Task]:
     now = [[name, asdict(task)] for name, task in tasks.items()]
     if (then := record.kept("tasks", lambda: now)) != now:
-        environment.form.remarks["tasks"] = (
+        environment.info.remarks["tasks"] = (
             "The server's tasks have changed. The run keeps to those it began with."
         )
     return {name: Task(**values) for name, values in then}

@@ -10,6 +10,7 @@ from cockpit.envs.actions import Unparsable
 from cockpit.envs.guessing import FILLER, NONSENSE, distinct, likely_actions
 from cockpit.envs.interface import Action, Outage, Step
 from cockpit.envs.observations import without_counters
+from cockpit.envs.pool import STARTS_THAT_PROVE_AN_ACTION, EnvPool, Start
 from cockpit.envs.prompting import check_fields
 from cockpit.envs.record import Record
 from cockpit.envs.refusals import RefusalSigns
@@ -17,50 +18,49 @@ from cockpit.envs.replies import TOKEN_REWARD
 from cockpit.envs.schemas import is_finite
 from cockpit.envs.stalling import Play, compare
 from cockpit.envs.starts import Starts, common_likeness, fingerprint, survey
-from cockpit.envs.world import STARTS_THAT_PROVE_AN_ACTION, Start, World
 from cockpit.errors import CockpitError
 
 _SECONDS_TO_SURVEY = 20
 _MOST_REPEATED, _TURNS_TO_FINISH = 3, 12
 
 
-def nonsense_reply(world: World) -> str:
-    return "???" if world.actions.is_text else json.dumps(NONSENSE)
+def nonsense_reply(env_pool: EnvPool) -> str:
+    return "???" if env_pool.actions.is_text else json.dumps(NONSENSE)
 
 
 class Probe:
-    """Fills in the world's findings, and the penalty and score that follow from them."""
+    """Fills in the pool's findings, and the penalty and score that follow from them."""
 
-    def __init__(self, world: World, record: Record) -> None:
-        self._world, self._found, self._record = world, world.findings, record
-        self._session, self._start = world.sessions[0], world.first_start
+    def __init__(self, env_pool: EnvPool, record: Record) -> None:
+        self._env_pool, self._found, self._record = env_pool, env_pool.findings, record
+        self._session, self._start = env_pool.sessions[0], env_pool.first_start
         self._outage: Outage | None = None
 
     def run(self) -> None:
-        for name in self._world.tasks:
+        for name in self._env_pool.tasks:
             self._study_starts(name)
-        self._found.first = self._world.reset(self._session, self._start)
+        self._found.first = self._env_pool.reset(self._session, self._start)
         accepted = self._study_actions()
-        if self._world.score in ("sum", "mean", "last"):
+        if self._env_pool.score in ("sum", "mean", "last"):
             self._study_stalling(accepted)
 
     def _study_starts(self, name: str) -> None:
-        world, found, task = self._world, self._found, self._world.tasks[name]
+        env_pool, found, task = self._env_pool, self._found, self._env_pool.tasks[name]
 
         def reset(seed: int) -> Step:
-            return world.reset(self._session, Start(0, name, seed, 0))
+            return env_pool.reset(self._session, Start(0, name, seed, 0))
 
         began = time.perf_counter()
         first, second, other, *later = steps = [reset(seed) for seed in (1, 1, 3, 1, 1, 1)]
         found.reset_seconds = (time.perf_counter() - began) / len(steps)
-        check_fields(world.env, first)
+        check_fields(env_pool.env, first)
         likeness = common_likeness([first, second, *later])
         found.repeats[name] = likeness == "observation"
 
         def surveyed() -> Starts:
-            if found.repeats[name] or task.key or not world.env.match_starts:
+            if found.repeats[name] or task.key or not env_pool.env.match_starts:
                 return Starts(likeness)
-            return survey(reset, self._session.close, _SECONDS_TO_SURVEY / len(world.tasks)) or Starts(
+            return survey(reset, self._session.close, _SECONDS_TO_SURVEY / len(env_pool.tasks)) or Starts(
                 likeness
             )
 
@@ -79,13 +79,13 @@ class Probe:
 
     def _study_actions(self) -> dict[str, Step]:
         """Returns the replies that were accepted as a first action."""
-        world, found = self._world, self._found
-        nonsense = self._attempt(world.actions.parse(nonsense_reply(world)))
+        env_pool, found = self._env_pool, self._found
+        nonsense = self._attempt(env_pool.actions.parse(nonsense_reply(env_pool)))
         signs = RefusalSigns.of(*nonsense) if nonsense else RefusalSigns()
-        if world.actions.is_text:  # any text may be a real attempt, with a real price
+        if env_pool.actions.is_text:  # any text may be a real attempt, with a real price
             signs = RefusalSigns(error_reward=signs.error_reward)
         found.refusals = signs
-        tried = {world.actions.write(action): self._attempt(action) for action in self._guesses()}
+        tried = {env_pool.actions.write(action): self._attempt(action) for action in self._guesses()}
         if self._outage and not any([nonsense, *tried.values()]):
             raise self._outage
         accepted = {reply: both for reply, both in tried.items() if both and both[1].refusal is None}
@@ -95,15 +95,15 @@ class Probe:
             found.refusals = replace(signs, is_price=True)
         if accepted:
             found.valid_reply = max(accepted, key=lambda reply: accepted[reply][1].reward or 0.0)
-            self._vouch_for(world.actions.parse(found.valid_reply))
-        if world.env.penalty is None and world.score in ("sum", "mean", "last"):
+            self._vouch_for(env_pool.actions.parse(found.valid_reply))
+        if env_pool.env.penalty is None and env_pool.score in ("sum", "mean", "last"):
             # Where steps have a price, a cheaper penalty would make nonsense the best policy.
-            world.penalty += min(0.0, max(rewards, default=signs.penalty or 0.0))
+            env_pool.penalty += min(0.0, max(rewards, default=signs.penalty or 0.0))
         return {reply: both[1] for reply, both in accepted.items()}
 
     def _guesses(self) -> list[Action]:
-        world, actions, example = self._world, self._world.actions, self._world.env.example_action
-        guesses = likely_actions(world.form.schema, actions.text_field, self._found.first, self._attempt)
+        env_pool, actions, example = self._env_pool, self._env_pool.actions, self._env_pool.env.example_action
+        guesses = likely_actions(env_pool.info.schema, actions.text_field, self._found.first, self._attempt)
         replies = [actions.write(action) for action in guesses if actions.can_write(action)]
         given = [] if example is None else [actions.write(example)]
         parsed = []
@@ -114,34 +114,34 @@ class Probe:
 
     def _vouch_for(self, action: Action) -> None:
         """Several starts show whether a later crash of this action can be blamed on the server."""
-        for number in range(STARTS_THAT_PROVE_AN_ACTION if self._world.form.is_remote else 0):
+        for number in range(STARTS_THAT_PROVE_AN_ACTION if self._env_pool.info.is_remote else 0):
             start = replace(self._start, seed=1 + 2 * number)
             if (both := self._attempt(action, start)) and both[1].refusal is None:
-                self._world.remember_good(start, both[0], action)
+                self._env_pool.remember_good(start, both[0], action)
 
     def _study_stalling(self, accepted: dict[str, Step]) -> None:
-        world, found = self._world, self._found
+        env_pool, found = self._env_pool, self._found
         pay = {reply: step.reward or 0.0 for reply, step in accepted.items() if not step.done}
         paid = sorted((reply for reply in pay if pay[reply] > TOKEN_REWARD), key=pay.__getitem__)
-        repeat = partial(self._repeat, turns=world.env.max_turns, only_while_paid=True)
+        repeat = partial(self._repeat, turns=env_pool.env.max_turns, only_while_paid=True)
         plays = {reply: play for reply in paid[-_MOST_REPEATED:] if (play := repeat(reply))}
         if any(play.is_paid_repeatedly for play in plays.values()):
             turns = min(_TURNS_TO_FINISH, max(len(play.rewards) for play in plays.values()) - 1)
             others = [reply for reply in accepted if reply not in plays]
             plays |= {reply: play for reply in others if (play := self._repeat(reply, turns))}
-        is_closed = is_finite(world.form.schema) or world.listed(found.first)
+        is_closed = is_finite(env_pool.info.schema) or env_pool.listed(found.first)
         found.stalling = compare(list(plays.values()), has_untried_actions=not is_closed)
-        if world.chooses_score:
+        if env_pool.chooses_score:
             safe = self._record.kept("score", lambda: found.stalling.safe_score if found.stalling else "sum")
-            world.score, found.is_score_in_doubt = safe or "sum", safe is None
+            env_pool.score, found.is_score_in_doubt = safe or "sum", safe is None
 
     def _repeat(self, reply: str, turns: int, only_while_paid: bool = False) -> Play | None:
-        world, steps, runs_dry = self._world, list[Step](), False
+        env_pool, steps, runs_dry = self._env_pool, list[Step](), False
         try:
-            step = world.reset(self._session, self._start)
-            action = world.adapted(world.actions.parse(reply), step)
+            step = env_pool.reset(self._session, self._start)
+            action = env_pool.adapted(env_pool.actions.parse(reply), step)
             while len(steps) < turns and not (steps and step.done):
-                step = world.step(self._session, action, step)
+                step = env_pool.step(self._session, action, step)
                 is_unpaid = not step.done and (step.reward or 0.0) <= TOKEN_REWARD
                 if runs_dry := step.refusal is not None or (only_while_paid and is_unpaid):
                     break
@@ -155,10 +155,10 @@ class Probe:
 
     def _attempt(self, action: Action, start: Start | None = None) -> tuple[Step, Step] | None:
         """The start of a new episode, and the step that `action` makes from it."""
-        first = self._world.reset(self._session, start or self._start)
+        first = self._env_pool.reset(self._session, start or self._start)
         began = time.perf_counter()
         try:
-            step = self._world.step(self._session, self._world.adapted(action, first), first)
+            step = self._env_pool.step(self._session, self._env_pool.adapted(action, first), first)
         except Outage as outage:  # one tool may be down while the others work
             self._outage = outage
             return None

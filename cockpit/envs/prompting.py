@@ -9,6 +9,7 @@ from typing import Any
 from jinja2 import StrictUndefined, TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from cockpit.config.env import Env
 from cockpit.data.rows import Message
 from cockpit.envs.actions import ActionFormat
 from cockpit.envs.history import news, without_duplicates
@@ -16,7 +17,6 @@ from cockpit.envs.interface import Step
 from cockpit.envs.replies import lookup
 from cockpit.envs.schemas import text_description
 from cockpit.errors import CockpitError, InputError, suggest
-from cockpit.spec.env import Env
 
 _JINJA = ImmutableSandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
 _JINJA.filters["json"] = lambda value: json.dumps(value, ensure_ascii=False, default=str)
@@ -80,7 +80,7 @@ def is_refused(env: Env, step: Step) -> bool:
 def fitted(messages: list[Message], overflow: Callable[[list[Message]], int]) -> list[Message]:
     """Drop the oldest turns but the first, then the middle of what was observed.
 
-    The instructions stay whole, and so does the cue to answer, which the chat template adds afterwards.
+    The instructions stay whole, and so does the generation prompt, which the chat template adds afterwards.
     """
     messages = list(messages)
     first = int(messages[0]["role"] == "system")

@@ -13,11 +13,11 @@ from jsonschema import Draft202012Validator
 from jsonschema.exceptions import best_match
 from referencing import Registry
 
+from cockpit.config.env import Env
 from cockpit.data.user_code import describe, load_function
-from cockpit.envs.interface import Action, Form, Step
+from cockpit.envs.interface import Action, EnvInfo, Step
 from cockpit.envs.replies import error_text, read_reply
 from cockpit.errors import CockpitError
-from cockpit.spec.env import Env
 
 CLASS_NAME = "Environment"
 
@@ -26,7 +26,7 @@ class PythonEnvironment:
     def __init__(self, env: Env, file: Path) -> None:
         self._env, self._file = env, file
         self._class = load_function(file, CLASS_NAME)
-        self.form = Form("Python, in the trainer", env.concurrency, env.action_schema, is_remote=False)
+        self.info = EnvInfo("Python, in the trainer", env.concurrency, env.action_schema, is_remote=False)
 
     def session(self) -> "PythonSession":
         return PythonSession(self._env, self._file, self._class)

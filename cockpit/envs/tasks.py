@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any, Literal
 
+from cockpit.config.env import Env
 from cockpit.errors import InputError, suggest
-from cockpit.spec.env import Env
 
 Role = Literal["both", "train", "held_out"]
 
@@ -67,10 +67,10 @@ def chosen_tasks(env: Env, offered: dict[str, Task]) -> dict[str, Task]:
     for key, wanted, known in (("tasks", names, list(offered)), ("curriculum", staged, names)):
         for name in set(wanted) - set(known):
             raise InputError(f"There is no task {name}.", suggest(name, known), key=f"env.{key}")
-    spare = [name for name, task in offered.items() if task.role == "held_out" and name not in names][:1]
-    role: Role = "train" if spare else "both"
+    held_out = [name for name, task in offered.items() if task.role == "held_out" and name not in names][:1]
+    role: Role = "train" if held_out else "both"
     return {name: replace(offered[name], role=role) for name in names} | {
-        name: offered[name] for name in spare
+        name: offered[name] for name in held_out
     }
 
 

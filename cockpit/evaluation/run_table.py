@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from os.path import commonprefix
 
+from cockpit.config.values import flattened
 from cockpit.evaluation.ranking import Standings
 from cockpit.files import read_json
 from cockpit.runs.events import last_rescaling
 from cockpit.runs.result import interval
 from cockpit.runs.summary import Summary
-from cockpit.spec.values import flattened
 from cockpit.text import number, one_line
 
 # Runs that differ in these are scored on other examples, or by another measure.
@@ -51,7 +51,7 @@ def ranked(summaries: Sequence[Summary]) -> list[Summary]:
     """By held-out score, the best first. Without one, by the last steps of training, after all others."""
     by_verdict = _mixes_scores(summaries)
 
-    def merit(summary: Summary) -> tuple[int, float]:
+    def rank(summary: Summary) -> tuple[int, float]:
         if (result := summary.result) and result["after"] is not None:
             if by_verdict:
                 return 2, _VERDICTS.index(result["verdict"])
@@ -62,7 +62,7 @@ def ranked(summaries: Sequence[Summary]) -> list[Summary]:
         name, value = _training_score(summary)
         return (0, 0.0) if value is None else (1, value * (-1 if name == "loss" else 1))
 
-    return sorted(summaries, key=merit, reverse=True)
+    return sorted(summaries, key=rank, reverse=True)
 
 
 def comparison(summaries: Sequence[Summary], standings: Standings) -> list[list[str]]:

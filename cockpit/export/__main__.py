@@ -1,4 +1,4 @@
-"""The export process: `python -m cockpit.export ORDER SCRATCH`, with JSON Lines out."""
+"""The export process: `python -m cockpit.export REQUEST SCRATCH`, with JSON Lines out."""
 
 import json
 import os
@@ -9,12 +9,12 @@ import traceback
 from pathlib import Path
 
 from cockpit.children import end_with_owner, private_output
-from cockpit.export.order import Form, Order
+from cockpit.export.request import ExportRequest, Form
 from cockpit.imports import importing
 from cockpit.models.failures import explain
 
 
-def main(order: Order, scratch: Path) -> None:
+def main(request: ExportRequest, scratch: Path) -> None:
     write = private_output()
     end_with_owner(lambda: _tidy_up(scratch))
 
@@ -25,7 +25,7 @@ def main(order: Order, scratch: Path) -> None:
         with importing():
             from cockpit.export.exporting import export
 
-        export(order, scratch, say)
+        export(request, scratch, say)
         say("done")
     except Exception as error:
         traceback.print_exc()
@@ -40,4 +40,7 @@ def _tidy_up(scratch: Path) -> None:
 
 if __name__ == "__main__":
     asked = json.loads(sys.argv[1])
-    main(Order(**asked | {"form": Form(asked["form"]), "target": Path(asked["target"])}), Path(sys.argv[2]))
+    main(
+        ExportRequest(**asked | {"form": Form(asked["form"]), "target": Path(asked["target"])}),
+        Path(sys.argv[2]),
+    )

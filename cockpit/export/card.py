@@ -5,16 +5,16 @@ import re
 from itertools import takewhile
 from pathlib import Path
 
-from cockpit.export.order import Form
+from cockpit.config.steerable import is_steered
 from cockpit.export.outcome import Outcome
 from cockpit.export.privacy import base_name, public_name
+from cockpit.export.request import Form
 from cockpit.export.source import Source
 from cockpit.models.loading import model_class
 from cockpit.runs.earlier_results import result_at
 from cockpit.runs.events import caption
 from cockpit.runs.records import Records
 from cockpit.runs.weights import start_of
-from cockpit.spec.steering import is_steered
 from cockpit.text import number, one_line, plain
 
 _SETTINGS = {

@@ -10,8 +10,8 @@ from cockpit.export.adapter import write_adapter
 from cockpit.export.card import write_card
 from cockpit.export.gguf import write_gguf
 from cockpit.export.merged import write_merged
-from cockpit.export.order import Form, Order, check_target, trained_weights
 from cockpit.export.privacy import drop_local_paths
+from cockpit.export.request import ExportRequest, Form, check_target, trained_weights
 from cockpit.export.source import Source
 from cockpit.files import link_folder
 from cockpit.models.hub import push_folder
@@ -21,37 +21,37 @@ from cockpit.runs.weights import TRAINING_STATE, Weights
 _WRITERS = {Form.ADAPTER: write_adapter, Form.MERGED: write_merged, Form.GGUF: write_gguf}
 
 
-def export(order: Order, scratch: Path, say: Callable[[str, str], None]) -> None:
+def export(request: ExportRequest, scratch: Path, say: Callable[[str, str], None]) -> None:
     def status(text: str) -> None:
         say("status", text)
 
-    weights = _kept(trained_weights(order.model), scratch)
-    changes = check_weights(weights, order.agreed)
+    weights = _kept(trained_weights(request.model), scratch)
+    changes = check_weights(weights, request.agreed)
     source = Source.load(weights, "model" in changes, status)
     draft = scratch / "draft"
     draft.mkdir()
-    outcome = _WRITERS[order.form](source, draft, status)
-    write_card(draft, source, order.form, outcome)
+    outcome = _WRITERS[request.form](source, draft, status)
+    write_card(draft, source, request.form, outcome)
     drop_local_paths(draft)
-    _move(draft, order.target)
-    say("result", f"Exported {source.run.name} at step {source.step} as {order.form} to {order.target}")
+    _move(draft, request.target)
+    say("result", f"Exported {source.run.name} at step {source.step} as {request.form} to {request.target}")
     for line in [*change_notes(changes), *outcome.lines()]:
         say("result", line)
     if outcome.failed:
         raise CockpitError(
-            f"The export does not answer as the run does{', so it was not pushed' if order.repo else ''}.",
-            f"It is kept in {order.target} for you to look into.",
+            f"The export does not answer as the run does{', so it was not pushed' if request.repo else ''}.",
+            f"It is kept in {request.target} for you to look into.",
         )
-    if order.repo:
-        status(f"pushing to {order.repo}")
-        message = f"Export step {source.step} as {order.form}"
+    if request.repo:
+        status(f"pushing to {request.repo}")
+        message = f"Export step {source.step} as {request.form}"
         try:
-            url = push_folder(order.target, order.repo, private=not order.public, message=message)
+            url = push_folder(request.target, request.repo, private=not request.public, message=message)
         except CockpitError as error:
             raise CockpitError(
-                error.cause, f"{error.remedy} The export is kept in {order.target}."
+                error.cause, f"{error.remedy} The export is kept in {request.target}."
             ) from error
-        say("result", f"Pushed {'' if order.public else 'privately '}to {url}")
+        say("result", f"Pushed {'' if request.public else 'privately '}to {url}")
 
 
 def _kept(weights: Weights, scratch: Path) -> Weights:

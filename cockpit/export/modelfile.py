@@ -22,7 +22,7 @@ class Turns:
     without_system: str
     after_question: str
     after_answer: str
-    cue: str
+    generation_prompt: str
 
     @classmethod
     def of(cls, chat: ChatFormat) -> Self:
@@ -41,7 +41,7 @@ class Turns:
         """What Ollama makes of `said`: questions and answers in turn, ending with a question."""
         joints = cycle((self.after_question, self.after_answer))
         earlier = "".join(text + joint for text, joint in zip(said[:-1], joints, strict=False))
-        return self.opening(system) + earlier + said[-1] + self.cue
+        return self.opening(system) + earlier + said[-1] + self.generation_prompt
 
     def opening(self, system: str | None) -> str:
         return self.before_system + system + self.after_system if system else self.without_system
@@ -65,7 +65,8 @@ def modelfile(files: Sequence[str], turns: Turns, system: str | None, stops: Seq
         '{{ if eq .Role "assistant" }}{{ .Content }}'
         f"{{{{ if not $last }}}}{_literal(turns.after_answer)}{{{{ end }}}}"
         '{{ else if ne .Role "system" }}{{ .Content }}'
-        f"{{{{ if $last }}}}{_literal(turns.cue)}{{{{ else }}}}{_literal(turns.after_question)}{{{{ end }}}}"
+        f"{{{{ if $last }}}}{_literal(turns.generation_prompt)}"
+        f"{{{{ else }}}}{_literal(turns.after_question)}{{{{ end }}}}"
         "{{ end }}{{ end }}"
     )
     lines = [

@@ -10,10 +10,10 @@ import torch
 
 from cockpit.errors import CockpitError
 from cockpit.export.prompts import sample_prompts
-from cockpit.inference.speaker import Speaker
+from cockpit.generation.chat_model import ChatModel
+from cockpit.generation.sampling import Sampling, generate_padded
 from cockpit.models.chat_format import ChatFormat
 from cockpit.models.download import fetch
-from cockpit.models.generation import Sampling, generate_padded
 from cockpit.runs.checkpoints import step_of
 from cockpit.runs.folder import Run
 from cockpit.runs.weights import Weights
@@ -48,11 +48,14 @@ class Source:
         step = step_of(weights.adapter or base)
         assert weights.run and step is not None
         status("asking the run for its answers")
-        speaker = _Examinee(weights, base)
-        chat, examples = speaker.chat, speaker.examples(sample_prompts(weights.run, speaker.as_prompt))
+        chat_model = _Examinee(weights, base)
+        chat, examples = (
+            chat_model.chat,
+            chat_model.examples(sample_prompts(weights.run, chat_model.as_prompt)),
+        )
         if not examples:
             raise CockpitError("No prompt leaves room for an answer, so an export cannot be compared.")
-        del speaker
+        del chat_model
         free_memory()
         return cls(weights.run, step, weights, base, chat, examples, base_has_changed)
 
@@ -69,7 +72,7 @@ class Source:
         return [self.chat.tokenizer.decode([token]) for token in self.chat.stop_ids]
 
 
-class _Examinee(Speaker):
+class _Examinee(ChatModel):
     """Chat's own model, given prompts that are already rendered."""
 
     def as_prompt(self, question: str) -> str:
@@ -81,7 +84,7 @@ class _Examinee(Speaker):
         with self._model("tuned") as model:
             for prompt in prompts:
                 ids = self.chat.encode(prompt)
-                length = self.chat.room(len(ids) + LENGTH) - len(ids)
+                length = self.chat.max_tokens(len(ids) + LENGTH) - len(ids)
                 if length > 0:
                     [answer] = generate_padded(model, [ids], Sampling(length, 0, self.chat.stop_ids))
                     examples.append(Example(prompt, length, answer))

@@ -5,6 +5,11 @@ from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path
 
+from cockpit.config.job import Job
+from cockpit.config.paths import anchor_paths
+from cockpit.config.steerable import is_steered
+from cockpit.config.table import validate
+from cockpit.config.values import Values, flattened, get_value, set_value
 from cockpit.errors import InputError, suggest
 from cockpit.files import link_folder
 from cockpit.launch import starting
@@ -13,11 +18,6 @@ from cockpit.runs.folder import Run
 from cockpit.runs.inputs import last_checkpoint, require_same_inputs
 from cockpit.runs.parent import awaited
 from cockpit.runs.steering import changed_job
-from cockpit.spec.job import Job
-from cockpit.spec.paths import anchor_paths
-from cockpit.spec.steering import is_steered
-from cockpit.spec.table import validate
-from cockpit.spec.values import Values, flattened, get_value, set_value
 
 # The checkpoint's weights and moments, or the split into trained and held-out rows, depend on these.
 _FIXED = (

@@ -3,14 +3,14 @@
 import json
 import time
 
+from cockpit.config.job import Job
+from cockpit.config.steerable import is_steered
+from cockpit.config.table import validate, without_positions
+from cockpit.config.values import flattened, get_value
 from cockpit.errors import InputError
 from cockpit.launch.starting import RESUME_KEYS
 from cockpit.runs import heartbeat, lock
 from cockpit.runs.folder import Run
-from cockpit.spec.job import Job
-from cockpit.spec.steering import is_steered
-from cockpit.spec.table import validate, without_positions
-from cockpit.spec.values import flattened, get_value
 from cockpit.text import listed
 
 # The machine may be another by now, and steering replaces epochs with steps.

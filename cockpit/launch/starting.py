@@ -12,10 +12,16 @@ from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
+from cockpit.config.devices import Gpu, environment_for, visible_gpus
+from cockpit.config.job import Job
+from cockpit.config.presets import place
+from cockpit.config.steerable import STEERED
+from cockpit.config.table import validate, without_positions
 from cockpit.data.snapshot import Snapshot
 from cockpit.errors import InputError
 from cockpit.files import write_json
-from cockpit.runs import controls, heartbeat, lock, queue, store
+from cockpit.launch import queue
+from cockpit.runs import controls, heartbeat, lock, store
 from cockpit.runs.folder import UNFINISHED_EVAL, Run
 from cockpit.runs.inputs import (
     Inputs,
@@ -30,11 +36,6 @@ from cockpit.runs.signals import PAUSING
 from cockpit.runs.state import State, Status
 from cockpit.runs.steering import changed_job, editing, write_job
 from cockpit.runs.weights import find_weights, pin_start
-from cockpit.spec.devices import Gpu, environment_for, visible_gpus
-from cockpit.spec.job import Job
-from cockpit.spec.presets import place
-from cockpit.spec.steering import STEERED
-from cockpit.spec.table import validate, without_positions
 
 # Keys that may change on resume, because they do not affect earlier steps.
 RESUME_KEYS = (
@@ -187,7 +188,7 @@ def _spawn(
         sys.executable,
         "-P",
         "-m",
-        "cockpit.runs.waiting",
+        "cockpit.launch.waiting",
         str(run.folder),
         str(lock_descriptor),
         *more,

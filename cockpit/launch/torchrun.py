@@ -10,13 +10,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from cockpit.config.devices import environment_for
+from cockpit.config.job import Job
+from cockpit.config.presets import place
+from cockpit.config.table import validate
 from cockpit.errors import CockpitError, InputError
 from cockpit.runs.folder import Run
 from cockpit.runs.signals import defer_signals
-from cockpit.spec.devices import environment_for
-from cockpit.spec.job import Job
-from cockpit.spec.presets import place
-from cockpit.spec.table import validate
 
 NODE_VARIABLE = "COCKPIT_NODE"
 

@@ -114,7 +114,7 @@ class ChatFormat:
         named = [value for name, value in settings if _MEDIA_SETTING.fullmatch(name)]
         return [n for n, token in self.added_tokens.items() if n in named or token in media]
 
-    def room(self, max_length: int) -> int:
+    def max_tokens(self, max_length: int) -> int:
         return min(max_length, self.context or max_length)
 
     def generation_config(self) -> Any:
@@ -129,13 +129,20 @@ class ChatFormat:
         self.template.teach_tools()
 
     def render(
-        self, messages: Sequence[Message], *, cue: bool = True, tools: Tools = None, options: Options = None
+        self,
+        messages: Sequence[Message],
+        *,
+        add_generation_prompt: bool = True,
+        tools: Tools = None,
+        options: Options = None,
     ) -> str:
-        """With `cue`, the prompt for a reply, which continues the last message if that is an answer."""
-        if cue and is_prefill(messages):
+        """By default the prompt for a reply, which continues the last message if that is an answer."""
+        if add_generation_prompt and is_prefill(messages):
             before = self.template.recast(messages[:-1], tools)
             return prefilled_prompt(self.template, before, messages[-1], tools, options)
-        return self.template.apply(self.template.recast(messages, tools), cue, tools, options)
+        return self.template.apply(
+            self.template.recast(messages, tools), add_generation_prompt, tools, options
+        )
 
     def encode(self, text: str) -> list[int]:
         return self.encode_with_offsets(text)[0]
@@ -201,7 +208,9 @@ class ChatFormat:
 
     def _plain_conversation(self) -> str:
         rule = {"role": "system", "content": "!"}
-        return self.render([rule, QUESTION, ANSWER, QUESTION]) + self.render([QUESTION, ANSWER], cue=False)
+        return self.render([rule, QUESTION, ANSWER, QUESTION]) + self.render(
+            [QUESTION, ANSWER], add_generation_prompt=False
+        )
 
     def _framing_tokens(self) -> list[str]:
         """Those that frame turns or stand for images. Others, such as <think>, may be written in text."""
@@ -230,7 +239,9 @@ class ChatFormat:
         ):
             ids += named if isinstance(named, list) else [named]
         ending = self.encode(
-            self.render([QUESTION, ANSWER], cue=False).rpartition(ANSWER["content"])[2].strip()
+            self.render([QUESTION, ANSWER], add_generation_prompt=False)
+            .rpartition(ANSWER["content"])[2]
+            .strip()
         )
         ids += [token for token in ending[:1] if token in self.added_tokens]
         # A config may name tokens that belong to another tokenizer.

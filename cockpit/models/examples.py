@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Self
 
+from cockpit.config.job import Job
 from cockpit.data.copying import Measured
 from cockpit.data.rows import Message, Row, Unfit, conversation, joined, subject_of, text_of
 from cockpit.models.chat_format import ChatFormat, is_prefill
@@ -10,7 +11,6 @@ from cockpit.models.images import encode_with_images
 from cockpit.models.masking import Passage, Tokens, passage_tokens, passages_of, text_pieces, text_tokens
 from cockpit.models.omissions import omits_tools, omitted_from
 from cockpit.models.template import BREAK, Refused
-from cockpit.spec.job import Job
 from cockpit.text import one_line
 
 _TOO_LONG = "the prompt is too long for train.max_length or the model"
@@ -47,7 +47,7 @@ class Encoder:
         example = self.encode(row)
         if not (_is_text(row) and len(example.sequences) > 1):
             return [self._measured(row, example)]
-        *first, last = text_pieces(self.chat, row["text"], self.chat.room(self.max_length))
+        *first, last = text_pieces(self.chat, row["text"], self.chat.max_tokens(self.max_length))
         pieces = [*({"text": text, "goes_on": True} for text in first), row | {"text": last}]
         return [self._measured(piece, self.encode(piece)) for piece in pieces]
 
@@ -79,9 +79,9 @@ class Encoder:
         return Measured(row, example.length, example.is_cut, example.lost, added)
 
     def _encode(self, row: Row) -> Example:
-        room = self.chat.room(self.max_length)
+        max_tokens = self.chat.max_tokens(self.max_length)
         if _is_text(row):
-            sequences = text_tokens(self.chat, row["text"], room, is_finished="goes_on" not in row)
+            sequences = text_tokens(self.chat, row["text"], max_tokens, is_finished="goes_on" not in row)
             if not sequences:
                 raise Unfit("the text has no token to predict")
             return Example(one_line(row["text"], 200), sequences)
@@ -90,15 +90,15 @@ class Encoder:
         if self.reply_length is not None or not row.keys() & {"messages", "completion", "chosen"}:
             text = self.chat.render(prompt, tools=row.get("tools"), options=row.get("chat_template_kwargs"))
             ids, _ = encode_with_images(self.chat, text, row.get("images", []))
-            if len(ids) + (self.reply_length or 0) > room:
+            if len(ids) + (self.reply_length or 0) > max_tokens:
                 raise Unfit(_TOO_LONG)
             untrained = [_untrained(message) for message in prompt]
             return Example(
                 subject, [Tokens(ids, [False] * len(ids), text)], lost=_lost(row, untrained, text, "")
             )
         answers = [row[key] for key in ("chosen", "rejected", "completion") if key in row]
-        sides = [self._side(row, _followed_by(prompt, answer), room) for answer in answers] or [
-            self._side(row, prompt, room)
+        sides = [self._side(row, _followed_by(prompt, answer), max_tokens) for answer in answers] or [
+            self._side(row, prompt, max_tokens)
         ]
         sequences = [tokens for side in sides for tokens in side.sequences]
         if len(sequences) > len(sides) and row.keys() & {"chosen", "label"}:
@@ -108,13 +108,13 @@ class Encoder:
         lost = list(dict.fromkeys(part for side in sides for part in side.lost))
         return Example(subject, sequences, any(side.is_cut for side in sides), row.get("label"), lost)
 
-    def _side(self, row: Row, messages: list[Message], room: int) -> Example:
+    def _side(self, row: Row, messages: list[Message], max_tokens: int) -> Example:
         stops = self.chat.tokenizer.convert_ids_to_tokens(self.chat.stop_ids)
         messages = [_without_end_token(message, stops) for message in messages]
         passages = passages_of(self.chat, messages, row.get("tools"), row.get("chat_template_kwargs"))
         if not passages:
             raise Unfit("there is no answer to learn")
-        sequences, is_cut = passage_tokens(self.chat, passages, row.get("images", []), room)
+        sequences, is_cut = passage_tokens(self.chat, passages, row.get("images", []), max_tokens)
         if not sequences:
             raise Unfit(_TOO_LONG)
         last = max(index for index, message in enumerate(messages) if _is_trained(message))

@@ -90,14 +90,14 @@ def passages_of(chat: ChatFormat, messages: list[Message], tools: Tools, options
 
 
 def passage_tokens(
-    chat: ChatFormat, passages: list[Passage], images: Sequence[str], room: int
+    chat: ChatFormat, passages: list[Passage], images: Sequence[str], max_tokens: int
 ) -> tuple[list[Tokens], bool]:
     """The sequences to train, and whether any had to be cut or left out."""
-    found = [fitted for passage in passages for fitted in _fitted(chat, passage, images, room)]
+    found = [fitted for passage in passages for fitted in _fitted(chat, passage, images, max_tokens)]
     return [tokens for tokens, _ in found if tokens], any(is_cut for _, is_cut in found)
 
 
-def text_tokens(chat: ChatFormat, text: str, room: int, is_finished: bool) -> list[Tokens]:
+def text_tokens(chat: ChatFormat, text: str, max_tokens: int, is_finished: bool) -> list[Tokens]:
     """With one start token if the tokenizer uses any, and one end token, whatever the text already has."""
     start, ids = _start_tokens(chat), chat.encode(text)
     if is_finished:
@@ -105,16 +105,16 @@ def text_tokens(chat: ChatFormat, text: str, room: int, is_finished: bool) -> li
         ids = chat.encode(text.rstrip()) if has_end else [*ids, chat.tokenizer.eos_token_id]
     ids = ids if ids[: len(start)] == start else start + ids
     # Nothing predicts a sequence's first token, so each begins with the last token of the one before.
-    windows = (ids[first : first + room] for first in range(0, len(ids) - 1, max(room - 1, 1)))
+    windows = (ids[first : first + max_tokens] for first in range(0, len(ids) - 1, max(max_tokens - 1, 1)))
     return [Tokens(window, [index > 0 for index in range(len(window))]) for window in windows]
 
 
-def text_pieces(chat: ChatFormat, text: str, room: int) -> list[str]:
+def text_pieces(chat: ChatFormat, text: str, max_tokens: int) -> list[str]:
     """A long text in pieces that fit, and in which every token is predicted once."""
     offsets, has_start = chat.encode_with_offsets(text)[1], bool(_start_tokens(chat))
-    if len(offsets) + has_start + 1 <= room:
+    if len(offsets) + has_start + 1 <= max_tokens:
         return [text]
-    size = max(room - 4, 2)  # for the start and end tokens, and a cut word that is tokenized otherwise
+    size = max(max_tokens - 4, 2)  # for the start and end tokens, and a cut word that is tokenized otherwise
     firsts = range(0, len(offsets), size)
     ends = [*(offsets[first][0] for first in firsts[1:]), len(text)]
     begins = [0, *(offsets[first - (not has_start)][0] for first in firsts[1:])]
@@ -126,17 +126,17 @@ def _start_tokens(chat: ChatFormat) -> list[int]:
 
 
 def _fitted(
-    chat: ChatFormat, passage: Passage, images: Sequence[str], room: int
+    chat: ChatFormat, passage: Passage, images: Sequence[str], max_tokens: int
 ) -> list[tuple[Tokens | None, bool]]:
     """Whole turns if any fit, else the start of the first answer. No prompt or image is ever cut."""
     tokens = _tokens(chat, passage, images)
     if tokens is None:
         alone = (passage.turns(index, index) for index in range(len(passage.spans)))
-        return [fitted for turn in alone for fitted in _fitted(chat, turn, images, room)]
-    if len(tokens.ids) <= room:
+        return [fitted for turn in alone for fitted in _fitted(chat, turn, images, max_tokens)]
+    if len(tokens.ids) <= max_tokens:
         return [(tokens, False)]
-    whole = sum(tokens.trained[index] and not tokens.trained[index + 1] for index in range(room))
-    tokens = (_tokens(chat, passage.turns(0, max(whole, 1) - 1), images) or tokens).cut(room)
+    whole = sum(tokens.trained[index] and not tokens.trained[index + 1] for index in range(max_tokens))
+    tokens = (_tokens(chat, passage.turns(0, max(whole, 1) - 1), images) or tokens).cut(max_tokens)
     return [(tokens if any(tokens.trained) else None, True)]
 
 
@@ -169,13 +169,13 @@ def _ends_as_in_sampling(chat: ChatFormat, prompt: str, ids: list[int], offsets:
 
 
 def _carried_over(runs: list[tuple[bool, list[int]]], expanded: list[int]) -> list[bool]:
-    """Find each answer again after images have been expanded, by the answer and the cue before it."""
-    trained, position, cue = [False] * len(expanded), 0, list[int]()
+    """Find each answer again after images have been expanded, by the answer and the tokens before it."""
+    trained, position, before = [False] * len(expanded), 0, list[int]()
     for is_answer, run in runs:
         if is_answer:
-            sought = cue + run
+            sought = before + run
             start = next(i for i in range(position, len(expanded)) if expanded[i : i + len(sought)] == sought)
             position = start + len(sought)
             trained[position - len(run) : position] = [True] * len(run)
-        cue = run[-_LANDMARK:]
+        before = run[-_LANDMARK:]
     return trained

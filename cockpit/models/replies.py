@@ -20,8 +20,10 @@ def prompt_and_reply(
 ) -> tuple[str, str]:
     """The reply runs on to whatever the template puts after a turn."""
 
-    def state(cue: str) -> tuple[bool, bool]:
-        return open_syntax(cue) is not None, cue.rstrip().endswith(template.syntax.closer)
+    def state(generation_prompt: str) -> tuple[bool, bool]:
+        return open_syntax(generation_prompt) is not None, generation_prompt.rstrip().endswith(
+            template.syntax.closer
+        )
 
     prompt = template.apply(before, True, tools, options)
     whole = template.apply([*before, message], False, tools, options)
@@ -32,15 +34,15 @@ def prompt_and_reply(
     def alone(turn: Message) -> str:
         return template.apply([QUESTION, turn], False, tools, options)
 
-    cue = template.apply([QUESTION], True, tools, options)
+    generation_prompt = template.apply([QUESTION], True, tools, options)
     with suppress(Refused):
         whole = alone(message)
         if (
-            whole.startswith(cue)
-            and state(cue) == state(prompt)
-            and not omitted_from(whole[len(cue) :], message)
+            whole.startswith(generation_prompt)
+            and state(generation_prompt) == state(prompt)
+            and not omitted_from(whole[len(generation_prompt) :], message)
         ):
-            return prompt, whole[len(cue) :]
+            return prompt, whole[len(generation_prompt) :]
 
     content, reasoning = text_of(message), message.get("reasoning_content", "")
     bare = alone(template.thinking(message, "") | {"content": _SLOT if content else ""})

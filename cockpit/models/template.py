@@ -64,7 +64,11 @@ class Template:
         self._knows_tools = True
 
     def apply(
-        self, messages: Sequence[Message], cue: bool, tools: Tools = None, options: Options = None
+        self,
+        messages: Sequence[Message],
+        add_generation_prompt: bool,
+        tools: Tools = None,
+        options: Options = None,
     ) -> str:
         """The template's own rendering of messages that have been through `recast`."""
         if self._needs_parts:
@@ -72,7 +76,7 @@ class Template:
         if tools and self._needs_descriptions:
             tools = _described(tools)
         try:
-            return self._apply(messages, cue, self._escaped(tools), options)
+            return self._apply(messages, add_generation_prompt, self._escaped(tools), options)
         except (TemplateError, TypeError) as error:
             raise Refused(f"The model's chat template refuses a conversation: {error}.") from error
 
@@ -216,12 +220,14 @@ class Template:
         except Refused:
             return False
 
-    def _apply(self, messages: Sequence[Message], cue: bool, tools: Tools, options: Options) -> str:
+    def _apply(
+        self, messages: Sequence[Message], add_generation_prompt: bool, tools: Tools, options: Options
+    ) -> str:
         return self._tokenizer.apply_chat_template(
             list(messages),
             tools=tools,
             tokenize=False,
-            add_generation_prompt=cue,
+            add_generation_prompt=add_generation_prompt,
             **self._options | (options or {}),
         )
 

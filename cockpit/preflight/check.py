@@ -8,25 +8,25 @@ from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 
+from cockpit.config.algorithms import Kind
+from cockpit.config.devices import Gpu
+from cockpit.config.job import Data, Job, Reward
+from cockpit.config.paths import split_function
+from cockpit.config.presets import place, resolve
+from cockpit.config.trl_options import acting_options, check_trl_key
 from cockpit.data.reading import read_rows
 from cockpit.data.row_set import RowSet
 from cockpit.data.sources import has_card
 from cockpit.data.user_code import check_defined
 from cockpit.errors import InputError
-from cockpit.launch import starting
+from cockpit.launch import queue, starting
 from cockpit.launch.fork import forked_job, start_fork
 from cockpit.preflight.env_settings import check_settings
 from cockpit.rewards.catalog import check_reward
 from cockpit.rewards.needs import needs_of, require_column
-from cockpit.runs import queue, store
+from cockpit.runs import store
 from cockpit.runs.folder import Run
 from cockpit.runs.parent import live_parent, weights_to_check
-from cockpit.spec.algorithms import Kind
-from cockpit.spec.devices import Gpu
-from cockpit.spec.job import Data, Job, Reward
-from cockpit.spec.paths import split_function
-from cockpit.spec.presets import place, resolve
-from cockpit.spec.trl_options import acting_options, check_trl_key
 
 _SURVEYED_ROWS = 20_000  # the trainer reads the rest, before any weights
 

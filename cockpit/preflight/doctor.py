@@ -17,10 +17,10 @@ import psutil
 from huggingface_hub import constants, get_token
 from packaging.requirements import Requirement
 
+from cockpit.config.devices import GIB, Gpu, driver_cuda_version, environment_for, visible_gpus
 from cockpit.errors import CockpitError
 from cockpit.home import home
 from cockpit.runs.store import gpus_in_use
-from cockpit.spec.devices import GIB, Gpu, driver_cuda_version, environment_for, visible_gpus
 from cockpit.text import counted, one_line
 
 _TOO_LITTLE, _LITTLE = GIB, 10 * GIB

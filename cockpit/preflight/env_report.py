@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from cockpit.config.env import Env
 from cockpit.preflight.child import ask
-from cockpit.spec.env import Env
 from cockpit.text import counted, number, one_line
 
 

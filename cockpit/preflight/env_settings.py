@@ -2,10 +2,10 @@
 
 import shlex
 
+from cockpit.config.env import Env
+from cockpit.config.profiles import code_of
 from cockpit.data.user_code import check_defined
 from cockpit.errors import InputError
-from cockpit.spec.env import Env
-from cockpit.spec.profiles import code_of
 
 
 def check_settings(env: Env) -> list[str]:

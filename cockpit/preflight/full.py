@@ -5,13 +5,13 @@ from typing import Any
 
 import psutil
 
+from cockpit.config.devices import GIB
+from cockpit.config.memory import Shape, change_that_fits, disk_needed, memory_needed
 from cockpit.errors import CockpitError, InputError
 from cockpit.home import home
 from cockpit.preflight.check import Plan
 from cockpit.preflight.child import ask
 from cockpit.preflight.env_report import probe_apart
-from cockpit.spec.devices import GIB
-from cockpit.spec.memory import Shape, change_that_fits, disk_needed, memory_needed
 
 
 def preflight(plan: Plan) -> dict[str, Any]:

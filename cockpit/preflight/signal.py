@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
+from cockpit.children import Child
+from cockpit.config.devices import environment_for
+from cockpit.config.job import Job
 from cockpit.errors import CockpitError
 from cockpit.preflight.check import Plan
-from cockpit.preflight.child import Child, ask
-from cockpit.spec.devices import environment_for
-from cockpit.spec.job import Job
+from cockpit.preflight.child import ask
 from cockpit.text import number, one_line
 
 

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
 
+from cockpit.config.jobfile import load_job
 from cockpit.errors import InputError
 from cockpit.launch import starting
 from cockpit.preflight.check import checked
 from cockpit.runs import store
 from cockpit.runs.folder import Run
-from cockpit.spec.jobfile import load_job
 
 MOST_RUNS = 200
 _VALUE = re.compile(r"""(?:"[^"]*"|\[[^\]]*\]|\{[^}]*\}|[^,])+""")

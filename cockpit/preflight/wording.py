@@ -5,8 +5,8 @@ from typing import Any
 
 from rich.text import Text
 
+from cockpit.config.devices import GIB
 from cockpit.preflight.env_report import findings_table
-from cockpit.spec.devices import GIB
 from cockpit.text import duration, plain
 
 _BINS, _BAR, _LONGEST_PIECE = 6, 30, 600

@@ -7,10 +7,10 @@ from typing import Any
 
 from pydantic import Field
 
-from cockpit.data.columns import MISSING, lookup
+from cockpit.config.table import Table
+from cockpit.data.formats.columns import MISSING, lookup
 from cockpit.data.formats.values import as_json_text, parsed
 from cockpit.data.rows import BadRow, Row
-from cockpit.spec.table import Table
 from cockpit.text import one_line
 
 _WRITTEN_LIST = re.compile(r"""\[\s*["']""")

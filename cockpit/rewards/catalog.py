@@ -1,25 +1,23 @@
 """From a job's [[rewards]] table to the reward that it names."""
 
 from collections.abc import Sequence
-from pkgutil import resolve_name
 
+from cockpit.config.job import Reward
+from cockpit.config.paths import split_function
+from cockpit.config.table import validate
 from cockpit.data.user_code import check_defined
 from cockpit.errors import InputError, suggest
 from cockpit.rewards.builtin import Builtin
-from cockpit.spec.job import Reward
-from cockpit.spec.paths import split_function
-from cockpit.spec.table import validate
+from cockpit.rewards.math_answer import MathAnswer
+from cockpit.rewards.text_checks import Diversity, ExactMatch, Length, Regex, ValidJson
 
-_CLASSES = {
-    "exact_match": "exact_match:ExactMatch",
-    "regex": "regex:Regex",
-    "json": "valid_json:ValidJson",
-    "math": "math_answer:MathAnswer",
-    "length": "wording:Length",
-    "diversity": "wording:Diversity",
-}
 BUILTINS: dict[str, type[Builtin]] = {
-    name: resolve_name(f"cockpit.rewards.{place}") for name, place in _CLASSES.items()
+    "exact_match": ExactMatch,
+    "regex": Regex,
+    "json": ValidJson,
+    "math": MathAnswer,
+    "length": Length,
+    "diversity": Diversity,
 }
 
 

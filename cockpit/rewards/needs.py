@@ -3,14 +3,14 @@
 import re
 from collections.abc import Collection, Sequence
 
+from cockpit.config.job import Reward
+from cockpit.config.paths import split_function
 from cockpit.data.reading import RewardNeeds
 from cockpit.data.rows import Row
 from cockpit.errors import InputError, suggest
 from cockpit.files import text_chunks
 from cockpit.rewards.builtin import AgainstColumn, Builtin
 from cockpit.rewards.catalog import check_reward
-from cockpit.spec.job import Reward
-from cockpit.spec.paths import split_function
 
 
 def needs_of(rewards: Sequence[Reward]) -> RewardNeeds:

@@ -2,7 +2,7 @@
 
 from statistics import fmean
 
-from cockpit.spec.env import Stage
+from cockpit.config.env import Stage
 
 _WINDOW = 5
 

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from cockpit.config.job import Job
 from cockpit.data.row_set import RowSet
 from cockpit.data.rows import Row, conversation, subject_of
 from cockpit.rollouts.episode import Episode, Turn
 from cockpit.rollouts.scorer import Scorer
 from cockpit.rollouts.task import REPEATED, Batch, Policy, Progress
-from cockpit.spec.job import Job
 
 Replier = Callable[..., list[Turn]]
 

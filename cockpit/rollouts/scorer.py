@@ -9,15 +9,15 @@ from copy import deepcopy
 from statistics import fmean
 from typing import Any
 
-from cockpit.data.columns import MISSING, lookup
+from cockpit.config.job import Reward
+from cockpit.config.paths import split_function
+from cockpit.data.formats.columns import MISSING, lookup
 from cockpit.data.rows import Row
 from cockpit.data.user_code import describe, load_function
 from cockpit.errors import CockpitError, InputError
 from cockpit.rewards.catalog import chart_names, check_reward
 from cockpit.rewards.needs import require_column
 from cockpit.rollouts.episode import Episode, Turn
-from cockpit.spec.job import Reward
-from cockpit.spec.paths import split_function
 from cockpit.text import one_line
 
 _FIX = "Fix the function, then resume the run."

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
+from cockpit.config.algorithms import ALGORITHMS
 from cockpit.files import read_json
 from cockpit.runs.events import last_rescaling
 from cockpit.runs.folder import Run
 from cockpit.runs.records import Record
-from cockpit.spec.algorithms import ALGORITHMS
 
 Episodes = list[Record]
 _NEAR_THE_TOP = 0.1
@@ -47,7 +47,7 @@ def reward_of(episode: Record) -> float:
     return episode["reward"] if isinstance(episode["reward"], int | float) else -float("inf")
 
 
-def merit_of(episode: Record) -> float:
+def rank_of(episode: Record) -> float:
     """Higher is better, also where the score is a loss."""
     score = reward_of(episode)
     return -score if episode.get("score") == "loss" and math.isfinite(score) else score
@@ -81,7 +81,7 @@ def mentions(episode: Record, text: str) -> bool:
 def _of_each_group(pick: Callable[..., Record]) -> Callable[[Iterable[Record]], Iterator[Record]]:
     def picked(episodes: Iterable[Record]) -> Iterator[Record]:
         scored = (episode for episode in episodes if episode["reward"] is not None)
-        return (pick(group, key=merit_of) for _, group in groupby(scored, group_of))
+        return (pick(group, key=rank_of) for _, group in groupby(scored, group_of))
 
     return picked
 

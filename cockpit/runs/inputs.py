@@ -11,6 +11,10 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
+from cockpit.config.job import Job
+from cockpit.config.paths import split_function
+from cockpit.config.profiles import code_of
+from cockpit.config.table import validate
 from cockpit.errors import InputError
 from cockpit.files import read_json
 from cockpit.runs.checkpoints import MARKER
@@ -18,10 +22,6 @@ from cockpit.runs.digests import combined, file_digests
 from cockpit.runs.folder import Run
 from cockpit.runs.import_graph import Reach, files_named, is_users, reach_of
 from cockpit.runs.weights import Weights, start_of
-from cockpit.spec.job import Job
-from cockpit.spec.paths import split_function
-from cockpit.spec.profiles import code_of
-from cockpit.spec.table import validate
 from cockpit.text import listed
 
 Digests = dict[str, str]

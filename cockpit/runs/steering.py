@@ -4,16 +4,16 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 
+from cockpit.config.job import Job
+from cockpit.config.jobfile import as_toml
+from cockpit.config.steerable import STEERED, is_steered, steered_values
+from cockpit.config.table import validate
+from cockpit.config.values import FIELDS, Values, parse_assignment, set_value
 from cockpit.errors import CockpitError, InputError
 from cockpit.files import write_atomically
 from cockpit.runs.folder import Run
 from cockpit.runs.lock import in_turn
 from cockpit.runs.state import Phase, Status
-from cockpit.spec.job import Job
-from cockpit.spec.jobfile import as_toml
-from cockpit.spec.steering import STEERED, is_steered, steered_values
-from cockpit.spec.table import validate
-from cockpit.spec.values import FIELDS, Values, parse_assignment, set_value
 
 _SECONDS_TO_WAIT = (3, 120)
 

@@ -5,16 +5,16 @@ import sys
 from pathlib import Path
 
 from cockpit.children import exit_process
+from cockpit.config.job import Job
+from cockpit.config.table import validate
 from cockpit.launch.torchrun import supervise
 from cockpit.runs import heartbeat
 from cockpit.runs.folder import Run
 from cockpit.runs.signals import pause_on_signals
 from cockpit.runs.state import Status
-from cockpit.spec.job import Job
-from cockpit.spec.table import validate
 from cockpit.training.process import run_to_its_end
-from cockpit.training.reporter import Reporter
 from cockpit.training.requests import exit_status
+from cockpit.training.run_logger import RunLogger
 
 
 def main() -> None:
@@ -30,7 +30,7 @@ def main() -> None:
         run_to_its_end(run, arguments, os.getpid())
     if failure := supervise(run, job, arguments):
         crash = run.crash()
-        Reporter(run).end(Status.FAILED, crash.cause if crash else failure, "Resume the run.")
+        RunLogger(run).end(Status.FAILED, crash.cause if crash else failure, "Resume the run.")
     exit_process(exit_status(run.written_state().status))
 
 

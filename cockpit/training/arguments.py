@@ -5,10 +5,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from cockpit.config.job import Job
+from cockpit.config.trl_options import acting_options
 from cockpit.errors import InputError
 from cockpit.models.precision import device
-from cockpit.spec.job import Job
-from cockpit.spec.trl_options import acting_options
 from cockpit.text import one_line
 
 

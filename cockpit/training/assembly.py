@@ -10,15 +10,15 @@ from peft.tuners.tuners_utils import BaseTunerLayer
 from transformers import set_seed
 from transformers.utils.logging import disable_progress_bar
 
+from cockpit.config.job import Job
+from cockpit.config.memory import micro_batch_tokens, padded_share
+from cockpit.config.trl_options import acting_options
 from cockpit.errors import InputError
 from cockpit.models.chat_format import ChatFormat
 from cockpit.models.precision import choose_precision, device, total_memory
 from cockpit.models.prefix_sharing import SHARING_ARCHITECTURES, PrefixSharing, why_not_shared
 from cockpit.runs.checkpoints import Checkpoints
 from cockpit.runs.weights import Weights
-from cockpit.spec.job import Job
-from cockpit.spec.memory import micro_batch_tokens, padded_share
-from cockpit.spec.trl_options import acting_options
 from cockpit.training.arguments import trl_config
 from cockpit.training.micro_batches import MicroBatcher
 from cockpit.training.model import shape_of, starting_model
@@ -101,7 +101,7 @@ def _why_not_shared(job: Job, config: Any, chat: ChatFormat) -> str | None:
         "NEFTune adds noise to each": job.trl.get("neftune_noise_alpha"),
     }
     given = (reason for reason, holds in reasons.items() if holds)
-    return next(given, None) or why_not_shared(config, chat.room(job.train.max_length))
+    return next(given, None) or why_not_shared(config, chat.max_tokens(job.train.max_length))
 
 
 def _micro_batcher(

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from datasets import Dataset
 from trl import pack_dataset
 
+from cockpit.config.job import Job
 from cockpit.data.row_set import RowSet, slots_of
 from cockpit.data.rows import conversation
 from cockpit.errors import InputError
@@ -17,7 +18,6 @@ from cockpit.rollouts.advantages import batch_metrics
 from cockpit.rollouts.episode import Episode, Turn
 from cockpit.rollouts.task import Progress, Task
 from cockpit.runs.episodes import IN_THE_DATA
-from cockpit.spec.job import Job
 from cockpit.training.trainer import BaseTrainer, Metrics
 
 _ROWS_AT_ONCE = 256
@@ -136,7 +136,7 @@ class PackedSource(RowSource):
                 yield {"input_ids": tokens.ids, "trained": list(map(int, tokens.trained))}
 
         dataset = Dataset.from_generator(sequences, cache_dir=str(cache), fingerprint="rows")
-        self._packs = pack_dataset(dataset, encoder.chat.room(job.train.max_length))
+        self._packs = pack_dataset(dataset, encoder.chat.max_tokens(job.train.max_length))
         self._slots = slots_of(range(len(self._packs)), job.seed)
         self.total_steps = job.steps_for(len(self._packs))
 

@@ -9,20 +9,20 @@ from typing import Any
 
 from transformers import TrainerCallback
 
-from cockpit.diagnosis.rules import not_finite
+from cockpit.alerts.rules import not_finite_evidence
+from cockpit.config.job import Job
 from cockpit.errors import NotFinite
 from cockpit.models.precision import peak_memory
 from cockpit.runs import controls
 from cockpit.runs.controls import Request, requested_end
 from cockpit.runs.state import Phase, Status
-from cockpit.spec.job import Job
+from cockpit.training.alert_monitor import AlertMonitor
 from cockpit.training.batches import BatchSource
 from cockpit.training.evaluation import Evaluator
-from cockpit.training.outlets import Outlets
-from cockpit.training.recorder import record_episodes, record_step
-from cockpit.training.reporter import Reporter
+from cockpit.training.external_loggers import ExternalLoggers
+from cockpit.training.run_logger import RunLogger
 from cockpit.training.steering import Steering
-from cockpit.training.watchman import Watchman
+from cockpit.training.step_logging import record_episodes, record_step
 
 _SECONDS_BETWEEN_CHECKPOINTS = 600
 
@@ -30,12 +30,12 @@ _SECONDS_BETWEEN_CHECKPOINTS = 600
 @dataclass(eq=False)
 class RunCallback(TrainerCallback):
     job: Job
-    reporter: Reporter
-    watchman: Watchman
+    logger: RunLogger
+    alerts: AlertMonitor
     source: BatchSource
     evaluator: Evaluator
     steering: Steering
-    outlets: Outlets
+    external: ExternalLoggers
     write_checkpoint: Callable[..., None]
     ending: Status = Status.FINISHED
     weights_are_sound: bool = True
@@ -53,16 +53,16 @@ class RunCallback(TrainerCallback):
         if changed:
             self.evaluator.forget_end()
         if any(key.startswith("rewards.") for key in changed):
-            self.watchman.seen.start_anew()  # a higher weight must not pass for a gain in reward
+            self.alerts.window.start_anew()  # a higher weight must not pass for a gain in reward
         if changed or not self._durations:
-            self.watchman.seen.job = self.job.as_values()
+            self.alerts.window.job = self.job.as_values()
 
     def on_pre_optimizer_step(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self.weights_are_sound = False
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **_: Any) -> None:
-        step, run, self._settings = state.global_step, self.reporter.run, self.steering.in_effect
-        breakdown = not_finite.evidence(logs | {"step": step}, args.fp16)
+        step, run, self._settings = state.global_step, self.logger.run, self.steering.in_effect
+        breakdown = not_finite_evidence(logs | {"step": step}, args.fp16)
         self.weights_are_sound = breakdown is None
         held_out: dict[str, float] = {}
         try:
@@ -76,21 +76,21 @@ class RunCallback(TrainerCallback):
         requests = controls.pending(run)
         ending = requested_end(requests) if step < self.steering.wanted()["train.steps"] else Status.FINISHED
         overdue = time.monotonic() - self._saved > _SECONDS_BETWEEN_CHECKPOINTS
-        is_best = bool(held_out) and self.evaluator.is_best(self.watchman.seen)
+        is_best = bool(held_out) and self.evaluator.is_best(self.alerts.window)
         if ending or requests or overdue or is_best or step % self.job.train.save_every == 0:
             self.checkpoint(Request.SAVE in requests)
             controls.clear(run, *requests - ({Request.PAUSE} if ending is Status.FINISHED else set()))
             if ending:
                 self.ending, control.should_training_stop = ending, True
             else:
-                self.reporter.enter(Phase.TRAINING, progress=step / state.max_steps)
+                self.logger.enter(Phase.TRAINING, progress=step / state.max_steps)
 
     def checkpoint(self, requested: bool) -> None:
-        merit = self.evaluator.merit(self.watchman.seen)
+        merit = self.evaluator.best_metric(self.alerts.window)
         self.write_checkpoint(requested=requested, settings=self._settings, merit=merit)
         self._saved = time.monotonic()
 
     def _record(self, step: int, metrics: dict[str, float]) -> None:
         self._durations.append(time.monotonic() - self._step_began)
-        self.outlets.record(step, metrics)
-        record_step(self.reporter, self.watchman, step, metrics, fmean(self._durations))
+        self.external.record(step, metrics)
+        record_step(self.logger, self.alerts, step, metrics, fmean(self._durations))

@@ -8,8 +8,10 @@ from typing import Any
 
 from transformers import set_seed
 
+from cockpit.alerts.window import MetricWindow
+from cockpit.config.algorithms import ALGORITHMS
+from cockpit.config.job import Job
 from cockpit.data.seeds import derived_seed, digest
-from cockpit.diagnosis.seen import Seen
 from cockpit.evaluation.comparison import compare
 from cockpit.files import read_json, write_json
 from cockpit.launch.starting import RESUME_KEYS
@@ -19,11 +21,9 @@ from cockpit.runs.inputs import code_files
 from cockpit.runs.records import jsonable
 from cockpit.runs.result import result_lines
 from cockpit.runs.state import Phase
-from cockpit.spec.algorithms import ALGORITHMS
-from cockpit.spec.job import Job
 from cockpit.training.batches import BatchSource
-from cockpit.training.recorder import record_episodes
-from cockpit.training.reporter import Reporter
+from cockpit.training.run_logger import RunLogger
+from cockpit.training.step_logging import record_episodes
 from cockpit.training.trainer import BaseTrainer
 
 _SCORES_PER_RUN, _FEWEST_STEPS_BETWEEN = 5, 5
@@ -32,14 +32,14 @@ _SCORES_PER_RUN, _FEWEST_STEPS_BETWEEN = 5, 5
 class Evaluator:
     def __init__(
         self,
-        reporter: Reporter,
+        logger: RunLogger,
         job: Job,
         trainer: BaseTrainer,
         source: BatchSource,
         inputs_version: str | None,
     ) -> None:
         self._source, self._inputs_version = source, inputs_version
-        self._reporter, self._run, self._job, self._trainer = reporter, reporter.run, job, trainer
+        self._logger, self._run, self._job, self._trainer = logger, logger.run, job, trainer
         self._score = ALGORITHMS[job.algorithm].score
         self._latest: tuple[int | None, list[Episode]] = None, []
         usual = max(source.total_steps // _SCORES_PER_RUN, _FEWEST_STEPS_BETWEEN)
@@ -50,18 +50,20 @@ class Evaluator:
 
         No checkpoint has been loaded yet, so the model is still the one that the run started from.
         """
-        judge, earlier = (read_json(self._run.evaluation_file(name)) for name in ("judge", "before"))
-        if judge == self._judge and not (self._job.env or code_files(self._job)):
+        scorer_digest, earlier = (read_json(self._run.evaluation_file(name)) for name in ("judge", "before"))
+        if scorer_digest == self._scorer_digest and not (self._job.env or code_files(self._job)):
             return
         scores = self._start_scores()
-        if judge and (judge != self._judge or _scored_otherwise(earlier or [], scores["before"])):
-            self._reporter.note("judge", "What does the scoring has changed, so the start was scored again.")
+        if scorer_digest and (
+            scorer_digest != self._scorer_digest or _scored_otherwise(earlier or [], scores["before"])
+        ):
+            self._logger.note("judge", "What does the scoring has changed, so the start was scored again.")
         self._store(scores)
 
     def during(self, step: int) -> dict[str, float]:
         if not self._every or step % self._every:
             return {}
-        self._reporter.update(activity="(scoring)")
+        self._logger.update(activity="(scoring)")
         self.sample(step)
         return {f"eval_{self._score}": mean} if (mean := _mean(self._at(step))) is not None else {}
 
@@ -69,26 +71,28 @@ class Evaluator:
         if not (self._job.is_rl or self._run.rollouts.at(step)):
             record_episodes(self._run, step, self._source.samples(self._trainer))
 
-    def merit(self, seen: Seen) -> tuple[str, float] | None:
+    def best_metric(self, window: MetricWindow) -> tuple[str, float] | None:
         """Of the latest step, for choosing the best checkpoint: a measure, and a value to maximise."""
         if self._every and read_json(self._run.evaluation_file("before")):
-            return self._held_out_merit(seen.latest.get(f"eval_{self._score}"))
+            return self._held_out_metric(window.latest.get(f"eval_{self._score}"))
         name, sign = ("reward", 1) if self._job.is_rl else ("loss", -1)
-        values = seen.recent(name, 5)
+        values = window.recent(name, 5)
         return (
-            (f"{name} {self._yardstick()} {seen.latest.get('stage')}", sign * fmean(values))
+            (f"{name} {self._metric_digest()} {window.latest.get('stage')}", sign * fmean(values))
             if values
             else None
         )
 
-    def is_best(self, seen: Seen) -> bool:
-        merit, best = self.merit(seen), self._run.checkpoints.best_by_measure()
-        return merit is not None and (merit[0] not in best or merit[1] > best[merit[0]][0])
+    def is_best(self, window: MetricWindow) -> bool:
+        best_metric, best = self.best_metric(window), self._run.checkpoints.best_by_measure()
+        return best_metric is not None and (
+            best_metric[0] not in best or best_metric[1] > best[best_metric[0]][0]
+        )
 
     def score_end(self) -> None:
         self._store(self._end_scores())
         if result := read_json(self._run.result_file):
-            self._reporter.log(" ".join(result_lines(result)))
+            self._logger.log(" ".join(result_lines(result)))
 
     def score_both(self, restore_checkpoint: Callable[[], None]) -> None:
         """Nothing is written until both ends are scored, so a failure leaves the earlier result whole."""
@@ -100,22 +104,22 @@ class Evaluator:
         self._store({})
 
     def _start_scores(self) -> dict[str, Any]:
-        self._reporter.enter(Phase.EVALUATING, "before training", 0.0)
-        return {"before": _records(self._at(0, self._reporter.progress)), "judge": self._judge}
+        self._logger.enter(Phase.EVALUATING, "before training", 0.0)
+        return {"before": _records(self._at(0, self._logger.progress)), "judge": self._scorer_digest}
 
     def _end_scores(self) -> dict[str, Any]:
         step, source = self._trainer.state.global_step, self._source
-        self._reporter.enter(Phase.EVALUATING, "after training", 0.0)
-        episodes = self._at(step, self._reporter.progress)
+        self._logger.enter(Phase.EVALUATING, "after training", 0.0)
+        episodes = self._at(step, self._logger.progress)
         self.sample(step)
-        trivial = source.trivial(self._trainer, episodes, self._reporter.progress) if episodes else {}
+        trivial = source.trivial(self._trainer, episodes, self._logger.progress) if episodes else {}
         if episodes and self._every:
-            self._run.checkpoints.amend(step, merit=self._held_out_merit(_mean(episodes)))
+            self._run.checkpoints.amend(step, merit=self._held_out_metric(_mean(episodes)))
         return {"after": _records(episodes), "trivial": {name: _records(e) for name, e in trivial.items()}}
 
     def _store(self, scores: dict[str, Any]) -> None:
         """By moment. Any earlier scores of the end go."""
-        with self._reporter.lock:  # a request to pause must not end the process half-way through
+        with self._logger.lock:  # a request to pause must not end the process half-way through
             for moment in ("after", "trivial"):
                 self._run.evaluation_file(moment).unlink(missing_ok=True)
             for moment, records in scores.items():
@@ -126,16 +130,16 @@ class Evaluator:
         """The last step may have been scored in passing."""
         if self._latest[0] != step:
             set_seed(derived_seed(self._job.seed, "evaluation"))
-            progress = progress or (lambda _: self._reporter.update())
+            progress = progress or (lambda _: self._logger.update())
             self._latest = step, self._source.evaluate(self._trainer, progress)
         return self._latest[1]
 
-    def _held_out_merit(self, score: float | None) -> tuple[str, float] | None:
+    def _held_out_metric(self, score: float | None) -> tuple[str, float] | None:
         sign = -1 if self._score == "loss" else 1
         return (
             None
             if score is None or not math.isfinite(score)
-            else (f"held out {self._yardstick()}", sign * score)
+            else (f"held out {self._metric_digest()}", sign * score)
         )
 
     def _reweigh_start(self) -> None:
@@ -155,20 +159,20 @@ class Evaluator:
         )
         result = compare(before, after or None, trivial or {}, self._score)
         if before and result is None:
-            self._reporter.note(
+            self._logger.note(
                 "evaluation", "Evaluation is skipped: fewer than two held-out examples have a score."
             )
         write_json(self._run.result_file, result)
 
-    def _yardstick(self) -> str:
+    def _metric_digest(self) -> str:
         """Scores can be compared only while this stays the same."""
         job = self._job.as_values()
         env = {key: value for key, value in job.get("env", {}).items() if f"env.{key}" not in RESUME_KEYS}
         lengths = self._job.eval.max_new_tokens or self._job.rl.max_new_tokens, self._job.eval.max_turns
-        return f"{digest(self._judge, job.get('rewards'), env, lengths, job['seed']):x}"
+        return f"{digest(self._scorer_digest, job.get('rewards'), env, lengths, job['seed']):x}"
 
     @cached_property
-    def _judge(self) -> str:
+    def _scorer_digest(self) -> str:
         env = self._job.env
         code = [file.read_bytes().hex() for file in code_files(self._job)]
         return f"{digest(code, env and env.url, *filter(None, [self._inputs_version])):x}"

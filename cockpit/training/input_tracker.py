@@ -5,15 +5,15 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from cockpit.config.job import Job
 from cockpit.data import user_imports
 from cockpit.files import write_json
 from cockpit.runs import events, inputs
 from cockpit.runs.digests import combined
 from cockpit.runs.inputs import Changes, Inputs
 from cockpit.runs.weights import start_of
-from cockpit.spec.job import Job
 from cockpit.text import listed
-from cockpit.training.reporter import Reporter
+from cockpit.training.run_logger import RunLogger
 
 _SCORED_BY = ("model", "images", "code")
 
@@ -21,9 +21,9 @@ _SCORED_BY = ("model", "images", "code")
 class InputTracker:
     """Made before anything is loaded."""
 
-    def __init__(self, reporter: Reporter, job: Job, only_scores: bool) -> None:
-        self._reporter, self._job, self._only_scores = reporter, job, only_scores
-        self._run = run = reporter.run
+    def __init__(self, logger: RunLogger, job: Job, only_scores: bool) -> None:
+        self._logger, self._job, self._only_scores = logger, job, only_scores
+        self._run = run = logger.run
         self._seen_imports, self._began = -1, time.time()
         self.imported = {str(file) for file in inputs.code_reach(job).imported}
         last, has_learned = inputs.inputs_of(run), run.checkpoints.last_step() > 0
@@ -31,8 +31,8 @@ class InputTracker:
         self._inputs = now = Inputs(
             inputs.code_digests(self.imported),
             last.data if only_scores or run.snapshot_folder.exists() else inputs.data_digests(job),
-            inputs.model_digests(run, reporter.progress),
-            {} if has_learned and known.images == {} else inputs.image_digests(run, reporter.progress),
+            inputs.model_digests(run, logger.progress),
+            {} if has_learned and known.images == {} else inputs.image_digests(run, logger.progress),
             sampled=False,
         )
         self._changes = inputs.changes_since(run, known, _SCORED_BY, job)
@@ -51,7 +51,7 @@ class InputTracker:
         """The rows and the imports are known only once they have been loaded."""
         now = self._inputs
         if now.images is None:
-            now.images = {} if self._job.env else inputs.image_digests(self._run, self._reporter.progress)
+            now.images = {} if self._job.env else inputs.image_digests(self._run, self._logger.progress)
         if self._seen_imports != len(seen := set(user_imports.seen_files)):
             reach, self._seen_imports = inputs.code_reach(self._job, seen), len(seen)
             now.code = inputs.code_digests(reach.imported | reach.named) | now.code
@@ -65,12 +65,12 @@ class InputTracker:
         run, step = self._run, self._run.checkpoints.last_step()
         write_json(run.inputs_file, self.current().as_json())
         changes, self._changes = self._changes if step else Changes(), Changes()
-        trains_on = not self._only_scores and step < (self._reporter.state.total_steps or step + 1)
+        trains_on = not self._only_scores and step < (self._logger.state.total_steps or step + 1)
         at = step + 1 if trains_on else max([step, *(event["step"] for event in run.events.read(step))])
         for kind, files in changes.items():
             change = {"key": kind, "old": self._old_version, "new": self.version, "files": files}
             events.record(run, at, "change", **change, rescored=not trains_on)
-            self._reporter.note(
+            self._logger.note(
                 f"changed {kind}",
                 f"{listed(files)} changed after step {step}. Charts show each step as it was scored; "
                 "the held-out result uses the new version at both ends.",
@@ -100,7 +100,7 @@ class InputTracker:
         if any(
             now.get(name) != digest for name, digest in (trained_on or {}).items() if Path(name).name == name
         ):
-            self._reporter.note(
+            self._logger.note(
                 "base",
                 f"The base model has changed since the adapter of {self._job.model} was trained on it.",
             )

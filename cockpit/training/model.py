@@ -10,6 +10,8 @@ from peft import LoraConfig, PeftModel, get_peft_model
 from peft.utils import TrainableTokensWrapper
 from transformers.pytorch_utils import Conv1D
 
+from cockpit.config.job import Job
+from cockpit.config.memory import Shape
 from cockpit.errors import InputError
 from cockpit.files import read_json
 from cockpit.models.chat_format import ChatFormat
@@ -18,8 +20,6 @@ from cockpit.models.loading import is_quantized, load_model, model_class, withou
 from cockpit.models.precision import DTYPES, device
 from cockpit.models.prefix_sharing import why_not_shared
 from cockpit.runs.weights import Weights
-from cockpit.spec.job import Job
-from cockpit.spec.memory import Shape
 from cockpit.training import distributed
 from cockpit.training.unsloth_backend import unsloth_model
 

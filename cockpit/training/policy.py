@@ -7,14 +7,14 @@ from typing import Any
 
 import torch
 
+from cockpit.config.job import Job
 from cockpit.data.rows import Message, Row
+from cockpit.generation.sampling import ALONE, Ranks, Sampling, generate, generate_padded
 from cockpit.models.chat_format import ChatFormat
 from cockpit.models.failures import is_out_of_memory
-from cockpit.models.generation import ALONE, Ranks, Sampling, generate, generate_padded
 from cockpit.models.images import encode_with_images
 from cockpit.models.precision import autocast, device
 from cockpit.rollouts.episode import Turn
-from cockpit.spec.job import Job
 from cockpit.training import distributed, fsdp
 from cockpit.training.distributed import on_all_ranks
 
@@ -30,7 +30,7 @@ class ModelPolicy:
     def __init__(
         self, model: Any, chat: ChatFormat, job: Job, shares_prefixes: bool, note: Callable[[str, str], None]
     ) -> None:
-        self.model, self.chat, self.room = model, chat, chat.room(job.train.max_length)
+        self.model, self.chat, self.max_tokens = model, chat, chat.max_tokens(job.train.max_length)
         self.engine: Engine | None = None
         self._job, self._shares_prefixes, self._note = job, shares_prefixes, note
         self._at_once = max(job.train.batch_size, 32)
@@ -59,7 +59,7 @@ class ModelPolicy:
         return turns
 
     def continue_greedily(self, starts: list[list[int]]) -> list[Turn]:
-        room, sampling = self.chat.room(10**9) - max(map(len, starts)), self._sampling(greedy=True)
+        room, sampling = self.chat.max_tokens(10**9) - max(map(len, starts)), self._sampling(greedy=True)
         sampling = replace(sampling, max_new_tokens=max(min(sampling.max_new_tokens, room), 1))
         prompts: list[Prompt] = [(ids, {}) for ids in starts]
         completions = self.complete(prompts, sampling, _rng_state())
@@ -67,7 +67,7 @@ class ModelPolicy:
 
     def overflow(self, messages: list[Message], *, greedy: bool = False) -> int:
         length = len(self.chat.encode(self.chat.render(messages)))
-        return length + self._sampling(greedy).max_new_tokens - self.room
+        return length + self._sampling(greedy).max_new_tokens - self.max_tokens
 
     @on_all_ranks
     def complete(self, prompts: list[Prompt], sampling: Sampling, rng_state: torch.Tensor) -> list[list[int]]:

@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from cockpit.config.job import Job
 from cockpit.data.row_set import RowSet
 from cockpit.data.rows import Message, Row, Unfit
 from cockpit.data.sources import has_card
@@ -16,11 +17,10 @@ from cockpit.models.examples import Encoder
 from cockpit.rewards.needs import needs_of
 from cockpit.rollouts.scorer import Scorer
 from cockpit.runs.parent import weights_to_check
-from cockpit.spec.job import Job
 from cockpit.training.assembly import load_chat
+from cockpit.training.load_check import check_loading
 from cockpit.training.model import shape_of
-from cockpit.training.rehearsal import rehearse_loading
-from cockpit.training.tasks import follow_data
+from cockpit.training.sources import follow_data
 
 _SHOWN_ROWS = 3
 _ROWS_FROM_THE_HUB = 200
@@ -31,7 +31,7 @@ def preview(job: Job, first_prompt: list[Message] | None) -> dict[str, Any]:
     base = fetch(weights, lambda _: None, with_weights=False)
     chat = load_chat(job, weights, base)
     with tempfile.TemporaryDirectory() as scratch:
-        rehearse_loading(job, weights, base, chat, Path(scratch))
+        check_loading(job, weights, base, chat, Path(scratch))
         data: dict[str, Any] = (
             _data(job, chat, Path(scratch, "data")) if job.data else {"steps": job.train.steps}
         )
@@ -66,7 +66,7 @@ def _longest_turn(job: Job, chat: ChatFormat, first_prompt: list[Message]) -> in
         + later_turns * (observation * 3 // 2 + job.longest_reply)
         + job.longest_reply
     )
-    return min(longest, chat.room(job.train.max_length))
+    return min(longest, chat.max_tokens(job.train.max_length))
 
 
 def _data(job: Job, chat: ChatFormat, folder: Path) -> dict[str, Any]:
@@ -90,7 +90,7 @@ def _data(job: Job, chat: ChatFormat, folder: Path) -> dict[str, Any]:
     if job.trl.get("packing"):  # packs are nearly full
         lengths = rows.account["lengths"]
         mean = sum(length * count for length, count in lengths) / sum(count for _, count in lengths)
-        size = math.ceil(size * mean / chat.room(job.train.max_length))
+        size = math.ceil(size * mean / chat.max_tokens(job.train.max_length))
     return {key: rows.account[key] for key in ("kept", "cut", "dropped", "lost", "lengths", "shares")} | {
         "held_out": len(rows.account["held_out"]),
         "steps": job.steps_for(size) if is_size_known else None,

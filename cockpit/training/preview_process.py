@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from cockpit.config.job import Data, Job
 from cockpit.data.account import Account
 from cockpit.data.reading import read_rows
 from cockpit.data.rows import Unfit
@@ -15,10 +16,9 @@ from cockpit.imports import importing
 from cockpit.models.download import fetch
 from cockpit.models.failures import explain
 from cockpit.preflight.child import serve
-from cockpit.preflight.env_probe import trial_world
+from cockpit.preflight.env_probe import trial_pool
 from cockpit.runs.parent import weights_to_check
 from cockpit.runs.weights import find_weights
-from cockpit.spec.job import Data, Job
 
 
 def answers(request: dict[str, Any]) -> Iterator[Any]:
@@ -41,8 +41,8 @@ def _trial(job: Job) -> dict[str, Any]:
     with importing():
         from cockpit.training.trial import trial
 
-    with TemporaryDirectory() as scratch, trial_world(job.env) if job.env else nullcontext() as world:
-        return trial(job, start, base, Path(scratch), world)
+    with TemporaryDirectory() as scratch, trial_pool(job.env) if job.env else nullcontext() as env_pool:
+        return trial(job, start, base, Path(scratch), env_pool)
 
 
 def _rows(data: Data, model: str) -> Iterator[dict[str, Any]]:

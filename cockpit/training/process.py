@@ -9,10 +9,12 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NoReturn
 
+from cockpit.alerts.rules import not_finite_alert
 from cockpit.children import exit_process
+from cockpit.config.job import Job
+from cockpit.config.table import validate
 from cockpit.data.user_imports import frozen
-from cockpit.diagnosis.rules import not_finite
-from cockpit.envs.opening import open_world
+from cockpit.envs.opening import open_pool
 from cockpit.errors import NotFinite, Paused
 from cockpit.imports import importing
 from cockpit.launch.torchrun import worker_failure
@@ -25,73 +27,73 @@ from cockpit.runs.events import Alert
 from cockpit.runs.folder import Run
 from cockpit.runs.state import Phase, Status
 from cockpit.runs.weights import pin_revision, start_of
-from cockpit.spec.job import Job
-from cockpit.spec.table import validate
+from cockpit.training.alert_monitor import AlertMonitor
 from cockpit.training.input_tracker import InputTracker
-from cockpit.training.reporter import Reporter
 from cockpit.training.requests import exit_status, watch_requests
+from cockpit.training.run_logger import RunLogger
 from cockpit.training.unsloth_backend import import_unsloth
-from cockpit.training.watchman import Watchman
 
 
-def train(reporter: Reporter, watchman: Watchman, only_scores: Status | None) -> Status:
-    run = reporter.run
+def train(logger: RunLogger, alerts: AlertMonitor, only_scores: Status | None) -> Status:
+    run = logger.run
     job, start = validate(Job, run.job_values(), run.job_file), start_of(run)
     if job.hub and not only_scores:
         check_push(job.hub.repo)
-    reporter.enter(Phase.DOWNLOADING, job.model)
-    base = fetch(start, reporter.progress)
+    logger.enter(Phase.DOWNLOADING, job.model)
+    base = fetch(start, logger.progress)
     if not Path(start.base).is_absolute():
         pin_revision(run, base.name)
-    reporter.enter(Phase.LOADING, "(checking its files)")
-    tracker = InputTracker(reporter, job, only_scores is not None)
+    logger.enter(Phase.LOADING, "(checking its files)")
+    tracker = InputTracker(logger, job, only_scores is not None)
     if not only_scores:
         tracker.record()
     with ExitStack() as stack:
         stack.enter_context(frozen(tracker.imported, run.folder / ".code"))
-        world = None
+        env_pool = None
         if job.env:
-            reporter.enter(Phase.LOADING, "the environment", 0.0)
-            world = stack.enter_context(open_world(job.env, run.folder / "server.log", run.environment_file))
-            reporter.log(f"{world.form.description}; up to {world.form.capacity} at once.")
-        reporter.enter(Phase.LOADING, "the libraries", 0.1)
+            logger.enter(Phase.LOADING, "the environment", 0.0)
+            env_pool = stack.enter_context(
+                open_pool(job.env, run.folder / "server.log", run.environment_file)
+            )
+            logger.log(f"{env_pool.info.description}; up to {env_pool.info.capacity} at once.")
+        logger.enter(Phase.LOADING, "the libraries", 0.1)
         with importing():
             if job.backend == "unsloth":
                 import_unsloth(job, run.folder)
             from cockpit.training.session import Session
 
-        session = Session(reporter, watchman, tracker, job, base, world)
+        session = Session(logger, alerts, tracker, job, base, env_pool)
         return session.score_again(only_scores) if only_scores else session.run()
 
 
-def conduct(reporter: Reporter, only_scores: Status | None = None) -> None:
+def conduct(logger: RunLogger, only_scores: Status | None = None) -> None:
     """With `only_scores` nothing is trained, and the run ends with that status."""
-    run = reporter.run
+    run = logger.run
     if not only_scores:
         run.events.drop_after(run.checkpoints.last_step())  # those steps are about to be repeated
-    watchman = Watchman(reporter)
+    alerts = AlertMonitor(logger)
     try:
-        with watchman.on_duty():
-            reporter.end(train(reporter, watchman, only_scores))
+        with alerts.watching():
+            logger.end(train(logger, alerts, only_scores))
         run.state_before_eval_file.unlink(missing_ok=True)
     except NotFinite as breakdown:
-        alert, step = not_finite.alert(watchman.seen, breakdown.cause), run.checkpoints.last_step()
-        watchman.tell(alert, max(reporter.state.step, step + 1))  # past the checkpoint, so resuming clears it
+        alert, step = not_finite_alert(alerts.window, breakdown.cause), run.checkpoints.last_step()
+        alerts.tell(alert, max(logger.state.step, step + 1))  # past the checkpoint, so resuming clears it
         kept = f"The checkpoint at step {step} is intact." if step else "There is no checkpoint yet."
-        reporter.end(
+        logger.end(
             Status.PAUSED, breakdown.cause, f"{kept} Try: cockpit resume {run.name} {' '.join(alert.remedy)}"
         )
     except Paused as pause:
         if not (asked := requested_end(controls.pending(run))):
-            watchman.post(Alert("paused", str(pause)), reporter.state.step)
-        reporter.end(asked or Status.PAUSED, pause.cause, pause.remedy)
+            alerts.post(Alert("paused", str(pause)), logger.state.step)
+        logger.end(asked or Status.PAUSED, pause.cause, pause.remedy)
     except Exception as error:
-        reporter.log(traceback.format_exc())
+        logger.log(traceback.format_exc())
         failure = explain(error, "Use train.gradient_checkpointing, qlora, or a lower train.max_length.")
         # A shutdown signals a reward's workers too, and the step that fails of that is no fault of the job.
         status = Status.PAUSED if controls.Request.PAUSE in controls.pending(run) else Status.FAILED
-        reporter.end(status, worker_failure(run) or failure.cause, failure.remedy)
-        watchman.post(Alert(status, str(reporter.state.error)), reporter.state.step)
+        logger.end(status, worker_failure(run) or failure.cause, failure.remedy)
+        alerts.post(Alert(status, str(logger.state.error)), logger.state.step)
     finally:
         shutil.rmtree(run.snapshot_folder, ignore_errors=True)  # resuming takes a new one
 
@@ -100,12 +102,12 @@ def run_to_its_end(run: Run, arguments: Sequence[str], pid: int | None) -> NoRet
     """`pid` is that of the process which holds the run's lock."""
     faulthandler.enable()  # into the log, where whoever finds the run dead looks for the cause
     os.register_at_fork(after_in_child=faulthandler.disable)
-    reporter = Reporter(run, pid=pid)
+    logger = RunLogger(run, pid=pid)
     # For trl.report_to, whose files would go among the checkpoint drafts and be deleted with them.
     os.environ.setdefault("TENSORBOARD_LOGGING_DIR", str(run.folder / "tensorboard"))
-    watch_requests(reporter)
+    watch_requests(logger)
     try:
-        conduct(reporter, *map(Status, arguments))
+        conduct(logger, *map(Status, arguments))
     except Exception:  # such as the run's folder having gone
-        reporter.log(traceback.format_exc())
-    exit_process(exit_status(reporter.state.status))
+        logger.log(traceback.format_exc())
+    exit_process(exit_status(logger.state.status))

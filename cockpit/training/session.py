@@ -13,7 +13,8 @@ from typing import Any
 
 import torch
 
-from cockpit.envs.world import World
+from cockpit.config.job import Job
+from cockpit.envs.pool import EnvPool
 from cockpit.errors import NotFinite
 from cockpit.files import link_folder, read_json, write_json
 from cockpit.launch.torchrun import rendezvous_folder
@@ -21,19 +22,18 @@ from cockpit.models.precision import device
 from cockpit.runs.earlier_results import keep_final_checkpoint, keep_result
 from cockpit.runs.state import Phase, Status
 from cockpit.runs.weights import TRAINING_STATE, start_of
-from cockpit.spec.job import Job
 from cockpit.training import distributed
+from cockpit.training.alert_monitor import AlertMonitor
 from cockpit.training.assembly import build_trainer, load_chat
 from cockpit.training.batches import RowSource
 from cockpit.training.callback import RunCallback
 from cockpit.training.evaluation import Evaluator
+from cockpit.training.external_loggers import ExternalLoggers
 from cockpit.training.input_tracker import InputTracker
-from cockpit.training.outlets import Outlets
-from cockpit.training.reporter import Reporter
+from cockpit.training.run_logger import RunLogger
+from cockpit.training.sources import batch_source
 from cockpit.training.steering import Steering
 from cockpit.training.supervised import DpoTrainer
-from cockpit.training.tasks import batch_source
-from cockpit.training.watchman import Watchman
 
 _LIBRARIES = ("training-cockpit", "torch", "transformers", "trl", "peft", "accelerate", "datasets")
 
@@ -41,40 +41,40 @@ _LIBRARIES = ("training-cockpit", "torch", "transformers", "trl", "peft", "accel
 class Session:
     def __init__(
         self,
-        reporter: Reporter,
-        watchman: Watchman,
+        logger: RunLogger,
+        alerts: AlertMonitor,
         tracker: InputTracker,
         job: Job,
         base: Path,
-        world: World | None,
+        env_pool: EnvPool | None,
     ) -> None:
-        self._watchman, self._tracker = watchman, tracker
-        self._reporter, self._run, self._job = reporter, reporter.run, job
-        reporter.enter(Phase.LOADING, "the data", 0.4)
+        self._alerts, self._tracker = alerts, tracker
+        self._logger, self._run, self._job = logger, logger.run, job
+        logger.enter(Phase.LOADING, "the data", 0.4)
         self._chat = load_chat(job, start_of(self._run), base)
-        self._source = source = batch_source(job, reporter, self._chat, world)
-        reporter.update(total_steps=source.total_steps)
+        self._source = source = batch_source(job, logger, self._chat, env_pool)
+        logger.update(total_steps=source.total_steps)
         for topic, message in source.notes.items():
-            reporter.note(topic, message)
+            logger.note(topic, message)
         if job.nodes > 1:
-            reporter.enter(Phase.LOADING, "(waiting for the other nodes)", 0.6)
+            logger.enter(Phase.LOADING, "(waiting for the other nodes)", 0.6)
         if job.world_size > 1:
             distributed.init(rendezvous_folder(self._run) / "store")
         chat = self._chat
         distributed.from_rank_0(
             lambda: (source.total_steps, chat.tokenizer.chat_template, chat.tokens_in_data)
         )
-        reporter.enter(Phase.LOADING, "the model", 0.7)
+        logger.enter(Phase.LOADING, "the model", 0.7)
         self._trainer = trainer = build_trainer(
-            job, start_of(self._run), base, self._run.checkpoints, chat, source.total_steps, reporter.note
+            job, start_of(self._run), base, self._run.checkpoints, chat, source.total_steps, logger.note
         )
         trainer.draw = partial(source.draw, trainer)
         if isinstance(trainer, DpoTrainer) and isinstance(source, RowSource) and trainer.precompute_ref_logps:
-            reporter.enter(Phase.LOADING, "the reference's log-probabilities", 0.0)
-            for pairs in filter(None, source.all_examples(reporter.progress)):
+            logger.enter(Phase.LOADING, "the reference's log-probabilities", 0.0)
+            for pairs in filter(None, source.all_examples(logger.progress)):
                 trainer.precompute(pairs)
-        self._evaluator = Evaluator(reporter, job, trainer, source, tracker.version)
-        self._outlets = Outlets(job, reporter, self._run.checkpoints.last_step() + 1)
+        self._evaluator = Evaluator(logger, job, trainer, source, tracker.version)
+        self._external = ExternalLoggers(job, logger, self._run.checkpoints.last_step() + 1)
         self._record_versions()
 
     def run(self) -> Status:
@@ -90,11 +90,11 @@ class Session:
             self._restore()
             status = Status.FINISHED
         if status is not Status.PAUSED:
-            self._reporter.enter(Phase.SAVING, "the model")
+            self._logger.enter(Phase.SAVING, "the model")
             link_folder(
                 run.checkpoints.complete()[run.checkpoints.last_step()], run.model_folder, TRAINING_STATE
             )
-            self._outlets.push(run.model_folder, is_final=True)
+            self._external.push(run.model_folder, is_final=True)
             self._evaluator.score_end()
         distributed.dismiss_workers()
         return status
@@ -112,27 +112,27 @@ class Session:
         self._trainer.state.global_step = step
 
     def _train(self, step: int) -> Status:
-        run, job, reporter = self._run, self._job, self._reporter
+        run, job, logger = self._run, self._job, self._logger
         for history in (run.metrics, run.extremes, run.rollouts):
             history.drop_after(step)
         self._evaluator.forget_end()
         if not step:
             self._evaluator.sample(0)
-        steering = Steering(reporter, job, self._trainer)
+        steering = Steering(logger, job, self._trainer)
         callback = RunCallback(
             job,
-            reporter,
-            self._watchman,
+            logger,
+            self._alerts,
             self._source,
             self._evaluator,
             steering,
-            self._outlets,
+            self._external,
             self._checkpoint,
         )
-        self._watchman.recall()
+        self._alerts.recall()
         # First, so that the loggers of trl.report_to get the held-out scores that it adds.
         self._trainer.callback_handler.callbacks.insert(0, callback)
-        reporter.enter(Phase.TRAINING, progress=step / self._source.total_steps)
+        logger.enter(Phase.TRAINING, progress=step / self._source.total_steps)
         try:
             self._trainer.train_from(run.checkpoints.complete().get(step))
         except NotFinite:
@@ -140,18 +140,18 @@ class Session:
         except Exception:
             # A step that failed before its update has harmed nothing, so the steps before it are kept.
             # Under FSDP a save would wait for processes that are stuck in that step.
-            is_recorded = reporter.state.step == self._trainer.state.global_step > run.checkpoints.last_step()
+            is_recorded = logger.state.step == self._trainer.state.global_step > run.checkpoints.last_step()
             if callback.weights_are_sound and is_recorded and not job.fsdp:
                 with suppress(Exception):  # the first failure is the one to report
                     callback.checkpoint(requested=False)
             raise
         finally:
-            self._outlets.close()
+            self._external.close()
         return callback.ending
 
     def _checkpoint(self, **details: Any) -> None:
         step, checkpoints = self._trainer.state.global_step, self._run.checkpoints
-        self._reporter.enter(Phase.SAVING, f"checkpoint {step}")
+        self._logger.enter(Phase.SAVING, f"checkpoint {step}")
         self._tracker.record()
         inputs = self._tracker.current().as_json()
         self._run.sync()  # a checkpoint must not outlive the record of the steps before it
@@ -167,7 +167,7 @@ class Session:
         finally:
             shutil.rmtree(checkpoints.drafts, ignore_errors=True)
         if step < self._trainer.args.max_steps:
-            self._outlets.push(checkpoints.complete()[step], is_final=False)
+            self._external.push(checkpoints.complete()[step], is_final=False)
 
     def _record_versions(self) -> None:
         """An entry for each time that the run was started."""
@@ -186,6 +186,6 @@ class Session:
             else "the job asks for it",
             "python": platform.python_version(),
         }
-        self._reporter.log(f"Backend {entry['backend']}: {entry['backend_reason']}.")
+        self._logger.log(f"Backend {entry['backend']}: {entry['backend_reason']}.")
         libraries = {name: version(name) for name in (*_LIBRARIES, *["unsloth"] * uses_unsloth)}
         write_json(file, [*(read_json(file) or []), entry | libraries])

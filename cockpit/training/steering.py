@@ -1,16 +1,16 @@
 """Bringing changes to the run's job file into the trainer, between steps."""
 
+from cockpit.config.job import Job
+from cockpit.config.steerable import steered_values
 from cockpit.runs import events
 from cockpit.runs.steering import steer
-from cockpit.spec.job import Job
-from cockpit.spec.steering import steered_values
-from cockpit.training.reporter import Reporter
+from cockpit.training.run_logger import RunLogger
 from cockpit.training.trainer import BaseTrainer
 
 
 class Steering:
-    def __init__(self, reporter: Reporter, job: Job, trainer: BaseTrainer) -> None:
-        self._reporter, self._run, self._trainer = reporter, reporter.run, trainer
+    def __init__(self, logger: RunLogger, job: Job, trainer: BaseTrainer) -> None:
+        self._logger, self._run, self._trainer = logger, logger.run, trainer
         self._wanted = steered_values(job.as_values()) | {"train.steps": trainer.args.max_steps}
         checkpoints = self._run.checkpoints
         self.in_effect = checkpoints.marker(checkpoints.last_step()).get("settings", self._wanted)
@@ -26,19 +26,19 @@ class Steering:
         """Just before `step`. Returns the keys that have changed."""
         wanted = self.wanted()
         if wanted.get("rl.beta") and not self._applied["rl.beta"] and not self._trainer.make_reference():
-            self._reporter.note("beta", "The KL weight stays 0: a copy of the starting model does not fit.")
+            self._logger.note("beta", "The KL weight stays 0: a copy of the starting model does not fit.")
             steer(self._run, ["rl.beta=0.0"])
             wanted = self.wanted()
         if wanted != self._applied:
             self._trainer.steer(wanted)
-            self._reporter.update(total_steps=wanted["train.steps"])
+            self._logger.update(total_steps=wanted["train.steps"])
         changed = [key for key, value in wanted.items() if self.in_effect.get(key, value) != value]
         for key in changed:
             change = {"key": key, "old": self.in_effect[key], "new": wanted[key]}
             events.record(self._run, step, "change", **change)
-            self._reporter.log(f"From step {step}: {events.caption(change | {'event': 'change'})}.")
+            self._logger.log(f"From step {step}: {events.caption(change | {'event': 'change'})}.")
         if any(key.startswith("rewards.") for key in changed):
-            self._reporter.note(
+            self._logger.note(
                 "weights",
                 f"The reward's scale changed with its weights at step {step}. Charts show each step as it "
                 "was scored; the held-out result uses the new weights at both ends.",

@@ -217,7 +217,7 @@ class KtoTrainer(KTOTrainer, _PreferenceTrainer):
         crossed = []
         for own, other in zip(sequences, [sequences[-1], *sequences[:-1]], strict=True):
             answer = next(run for is_trained, run in other.runs() if is_trained)
-            crossed.append(own.cut(own.trained.index(True)).with_answer(answer).cut(self.policy.room))
+            crossed.append(own.cut(own.trained.index(True)).with_answer(answer).cut(self.policy.max_tokens))
         return max(sum(self.log_ratios(crossed)) / len(crossed), 0.0)
 
 

@@ -18,14 +18,14 @@ from peft import PeftModel
 from transformers import PrinterCallback, Trainer, TrainerCallback, set_seed
 from trl.trainer.utils import use_adapter
 
+from cockpit.config.job import Job
+from cockpit.config.steerable import steer_job
 from cockpit.data.seeds import derived_seed
 from cockpit.models.failures import is_out_of_memory
 from cockpit.models.logprobs import SHORTEST, LogprobModel
 from cockpit.models.masking import Tokens
 from cockpit.models.precision import autocast
 from cockpit.rollouts.task import Progress
-from cockpit.spec.job import Job
-from cockpit.spec.steering import steer_job
 from cockpit.training import checkpointing, distributed, fsdp
 from cockpit.training.distributed import on_all_ranks
 from cockpit.training.micro_batches import Item, MicroBatcher

@@ -8,27 +8,27 @@ from typing import Any
 
 from transformers import set_seed
 
-from cockpit.envs.world import World
+from cockpit.config.job import Job
+from cockpit.envs.pool import EnvPool
 from cockpit.rollouts.episode import Episode
 from cockpit.runs.checkpoints import Checkpoints
 from cockpit.runs.folder import Run
 from cockpit.runs.weights import Weights
-from cockpit.spec.job import Job
 from cockpit.training.assembly import build_trainer, load_chat
 from cockpit.training.preview import with_sampled_hub_data
-from cockpit.training.reporter import Reporter
-from cockpit.training.tasks import batch_source
+from cockpit.training.run_logger import RunLogger
+from cockpit.training.sources import batch_source
 
 _GROUPS, _SECONDS = 12, 45
 _PATIENCE = 3  # times as many of both before saying that there is no signal
 
 
-def trial(job: Job, start: Weights, base: Path, scratch: Path, world: World | None) -> dict[str, Any]:
+def trial(job: Job, start: Weights, base: Path, scratch: Path, env_pool: EnvPool | None) -> dict[str, Any]:
     job, _ = with_sampled_hub_data(job)
     iterations, job.rl.iterations = job.rl.iterations, 1
     job.backend, job.rl.vllm, job.fsdp = "transformers", None, False
     chat = load_chat(job, start, base)
-    source = batch_source(job, Reporter(Run(scratch)), chat, world)
+    source = batch_source(job, RunLogger(Run(scratch)), chat, env_pool)
     trainer = build_trainer(job, start, base, Checkpoints(scratch), chat, source.total_steps, lambda *_: None)
     if job.train.gradient_checkpointing:
         trainer.model.gradient_checkpointing_enable()

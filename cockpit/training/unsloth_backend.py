@@ -6,8 +6,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from cockpit.spec.algorithms import ALGORITHMS
-from cockpit.spec.job import Job
+from cockpit.config.algorithms import ALGORITHMS
+from cockpit.config.job import Job
 
 
 def import_unsloth(job: Job, run_folder: Path) -> None:

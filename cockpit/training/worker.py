@@ -9,6 +9,8 @@ import traceback
 from pathlib import Path
 
 from cockpit.children import end_with_owner
+from cockpit.config.job import Job
+from cockpit.config.table import validate
 from cockpit.imports import importing
 from cockpit.launch.torchrun import NODE_VARIABLE, rendezvous_folder
 from cockpit.models.download import fetch
@@ -16,8 +18,6 @@ from cockpit.models.failures import explain
 from cockpit.runs.folder import Run
 from cockpit.runs.signals import on_pausing_signals
 from cockpit.runs.weights import start_of
-from cockpit.spec.job import Job
-from cockpit.spec.table import validate
 from cockpit.training.process import run_to_its_end
 
 

@@ -14,7 +14,7 @@ from cockpit.runs.folder import Run
 from cockpit.runs.state import Status
 from cockpit.runs.store import all_runs
 from cockpit.ui.base import PANE_KEYS, PANES, BaseApp, ui_class
-from cockpit.ui.lookout import Lookout
+from cockpit.ui.notifications import Notifier
 from cockpit.ui.pane import DeviceNeeded, OpenChat, OpenRollouts, OpenRun, Pane, RunMoved
 
 
@@ -37,13 +37,13 @@ class Cockpit(BaseApp):
         self._panes: dict[str, Any] = {}
         self._early_keys: list[events.Key] | None = []
         """Typed before the first pane has the focus."""
-        self._switcher, self._lookout = ContentSwitcher(), Lookout()
-        self._lookout.shown_run = self._shown_run
+        self._switcher, self._notifier = ContentSwitcher(), Notifier()
+        self._notifier.shown_run = self._shown_run
 
     def compose(self) -> ComposeResult:
         tabs = (PaneTab(f"{n} {pane.capitalize()}", name=pane) for n, pane in enumerate(PANES, 1))
         yield Horizontal(*tabs, Static(id="machine"), id="tabs")
-        yield from (self._switcher, self._lookout, Footer(compact=True, show_command_palette=False))
+        yield from (self._switcher, self._notifier, Footer(compact=True, show_command_palette=False))
 
     async def on_ready(self) -> None:
         """After the first frame."""
@@ -118,7 +118,7 @@ class Cockpit(BaseApp):
     async def _act(self, scope: str, action: str) -> None:
         if scope != "charts" or len(self.screen_stack) == 1:
             await self.action_show("monitor" if scope == "charts" else scope)
-        owner = self.screen.query_one("Deck") if scope == "charts" else self._panes[scope]
+        owner = self.screen.query_one("ChartGrid") if scope == "charts" else self._panes[scope]
         if not await self.run_action(action, owner):
             self.notify("That does not apply just now.", severity="warning")
 
@@ -130,6 +130,6 @@ class Cockpit(BaseApp):
         return self._panes[name]
 
     def _open(self, run: Run | None) -> None:
-        self._shown_run = self._lookout.shown_run = run
+        self._shown_run = self._notifier.shown_run = run
         for pane in self._panes.values():
             pane.open_run(run)

@@ -8,9 +8,9 @@ from textual.app import App
 from textual.binding import Binding
 from textual.dom import DOMNode
 
+from cockpit.config.settings import check_settings_known, config_file, remember, setting
 from cockpit.errors import CockpitError, InputError, suggest
 from cockpit.imports import importing
-from cockpit.settings import check_settings_known, config_file, remember, setting
 from cockpit.ui.dialogs import Notice
 from cockpit.ui.keys import check_names, described, key_list, own_keys, scoped
 from cockpit.ui.pane import next_after, showing_errors
@@ -88,7 +88,7 @@ class BaseApp(App[None]):
         await super().on_event(event)
 
     def every_binding(self) -> list[Binding]:
-        owners = [ui_class(path) for path in (*PANES.values(), "charts.deck.Deck")]
+        owners = [ui_class(path) for path in (*PANES.values(), "charts.grid.ChartGrid")]
         return described([BaseApp.BINDINGS, PANE_KEYS, *(owner.BINDINGS for owner in owners)])
 
     def handle_bindings_clash(self, clashed_bindings: set[Binding], node: DOMNode) -> None:

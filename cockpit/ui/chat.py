@@ -15,7 +15,7 @@ from textual.widgets import Input, Label, Static
 
 from cockpit.data.rows import text_of
 from cockpit.errors import CockpitError
-from cockpit.inference.client import Chat, Reply
+from cockpit.generation.chat import Chat, Reply
 from cockpit.runs.inputs import InputsChanged
 from cockpit.runs.weights import find_weights
 from cockpit.ui.clipboard import copy

@@ -15,7 +15,7 @@ from textual.worker import get_current_worker
 from cockpit.runs.folder import Run
 from cockpit.runs.series import History
 from cockpit.runs.summary import summarize
-from cockpit.ui.charts.deck import Deck
+from cockpit.ui.charts.grid import ChartGrid
 from cockpit.ui.monitor.feed import MetricsFeed, Update
 from cockpit.ui.monitor.lines import position_line
 from cockpit.ui.pane import put, styled
@@ -34,15 +34,15 @@ class Compared(Message):
 
 class Compare(Screen[None]):
     BINDINGS = [Binding("escape,q", "dismiss", "close")]
-    AUTO_FOCUS = "Deck"
+    AUTO_FOCUS = "ChartGrid"
 
     def __init__(self, runs: Sequence[Run]) -> None:
         super().__init__()
-        self._runs, self._deck = runs, Deck()
+        self._runs, self._grid = runs, ChartGrid()
         self._histories = {run.name: History() for run in runs}
 
     def compose(self) -> ComposeResult:
-        yield from (self._deck, Static(id="position"), Static(id="differences"))
+        yield from (self._grid, Static(id="position"), Static(id="differences"))
         yield Footer(compact=True, show_command_palette=False)
 
     @work(thread=True)
@@ -65,8 +65,8 @@ class Compare(Screen[None]):
     def on_compared(self, news: Compared) -> None:
         for name, update in news.updates.items():
             self._histories[name] = update.applied_to(self._histories[name])
-        self._deck.show(self._histories, news.kind, "No steps have been taken.")
-        self.on_deck_moved()
+        self._grid.show(self._histories, news.kind, "No steps have been taken.")
+        self.on_chart_grid_moved()
         colours = palette_of(self).charts
         styles = [
             "bold",
@@ -86,5 +86,5 @@ class Compare(Screen[None]):
         lines += [styled((news.caveat, "$warning"))] if news.caveat else []
         put(self.query_one("#differences", Static), Content("\n").join(lines), resizes=True)
 
-    def on_deck_moved(self) -> None:
-        put(self.query_one("#position", Static), position_line(self._deck.position()))
+    def on_chart_grid_moved(self) -> None:
+        put(self.query_one("#position", Static), position_line(self._grid.position()))

@@ -11,7 +11,7 @@ from textual.widgets import Static
 
 from cockpit.errors import CockpitError, InputError
 from cockpit.export.client import Export
-from cockpit.export.order import Form, Order, check_form, check_target, trained_weights
+from cockpit.export.request import ExportRequest, Form, check_form, check_target, trained_weights
 from cockpit.runs.folder import Run
 from cockpit.runs.inputs import InputsChanged, check_weights
 from cockpit.ui.dialogs import Ask, Confirm, Notice, Pick
@@ -48,9 +48,9 @@ class Exporter(Static):
     @work
     async def ask(self, run: Run) -> None:
         with showing_errors(self):
-            if order := await self._order(run):
+            if request := await self._order(run):
                 self.post_message(DeviceNeeded())
-                self._export, self.run = Export(order), run
+                self._export, self.run = Export(request), run
                 self.on_progressed(Progressed(f"starting on {self._export.device}"))
                 self._follow(self._export)
                 self.refresh_bindings()
@@ -69,7 +69,7 @@ class Exporter(Static):
         if self._export:
             self._export.close()
 
-    async def _order(self, run: Run) -> Order | None:
+    async def _order(self, run: Run) -> ExportRequest | None:
         ask, weights = self.app.push_screen_wait, trained_weights(run.name)
         try:
             await asyncio.to_thread(check_weights, weights, agreed=False)
@@ -84,10 +84,10 @@ class Exporter(Static):
         folder = await ask(Ask("Export to", f"{run.name}-{form}", "A new or empty folder.", _target))
         if folder is None:
             return None
-        order = Order(run.name, Form(form), _target(folder), agreed=True)
+        request = ExportRequest(run.name, Form(form), _target(folder), agreed=True)
         hint = "USER/NAME of a private repository. Leave it empty to push nothing."
-        repo = await ask(Ask("Push to the Hub", "", hint, lambda r: replace(order, repo=r or None).check()))
-        return None if repo is None else replace(order, repo=repo or None)
+        repo = await ask(Ask("Push to the Hub", "", hint, lambda r: replace(request, repo=r or None).check()))
+        return None if repo is None else replace(request, repo=repo or None)
 
     @work(thread=True)
     def _follow(self, export: Export) -> None:

@@ -9,8 +9,8 @@ from textual.binding import Binding, BindingType
 from textual.content import Content
 from textual.keys import format_key
 
+from cockpit.config.settings import config_file, setting
 from cockpit.errors import InputError, suggest
-from cockpit.settings import config_file, setting
 from cockpit.ui.pane import styled
 
 

@@ -7,7 +7,8 @@ from textual.binding import Binding
 from textual.content import Content
 from textual.widgets import Static
 
-from cockpit.runs import queue, store
+from cockpit.launch import queue
+from cockpit.runs import store
 from cockpit.runs.folder import Run
 from cockpit.runs.summary import Summary, sparkline, summarize
 from cockpit.text import one_line

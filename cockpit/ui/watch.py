@@ -11,11 +11,11 @@ from textual.widgets import Footer, Static
 from textual.worker import get_current_worker
 
 from cockpit.errors import CockpitError
-from cockpit.runs.foreign import ForeignLog
+from cockpit.runs.external_logs import ForeignLog
 from cockpit.runs.series import History
 from cockpit.text import counted, one_line
 from cockpit.ui.base import BaseApp
-from cockpit.ui.charts.deck import Deck
+from cockpit.ui.charts.grid import ChartGrid
 from cockpit.ui.monitor.feed import Update
 from cockpit.ui.monitor.lines import position_line
 from cockpit.ui.pane import MUTED, put, styled
@@ -28,14 +28,14 @@ class Read(Message):
 
 
 class Watch(BaseApp):
-    AUTO_FOCUS = "Dialog Input, Dialog VerticalScroll, CommandInput, Deck"
+    AUTO_FOCUS = "Dialog Input, Dialog VerticalScroll, CommandInput, ChartGrid"
 
     def __init__(self, log: ForeignLog) -> None:
         super().__init__()
-        self._source, self._deck, self.history = log, Deck(), History()
+        self._source, self._grid, self.history = log, ChartGrid(), History()
 
     def compose(self) -> ComposeResult:
-        yield from (Static(id="status"), self._deck, Static(id="position"))
+        yield from (Static(id="status"), self._grid, Static(id="position"))
         yield Footer(compact=True, show_command_palette=False)
 
     def every_binding(self) -> list[Binding]:
@@ -74,9 +74,9 @@ class Watch(BaseApp):
             (name, "bold"), (" · ", MUTED), step if self.history else "waiting", (skipped, "$warning")
         )
         put(self.query_one("#status", Static), styled((read.problem, "$error")) if read.problem else status)
-        self._deck.show({"": self.history}, "watch", f"No metrics yet. {log.why_empty}")
+        self._grid.show({"": self.history}, "watch", f"No metrics yet. {log.why_empty}")
         self.refresh_bindings()
-        self.on_deck_moved()
+        self.on_chart_grid_moved()
 
-    def on_deck_moved(self) -> None:
-        put(self.query_one("#position", Static), position_line(self._deck.position()))
+    def on_chart_grid_moved(self) -> None:
+        put(self.query_one("#position", Static), position_line(self._grid.position()))

@@ -12,13 +12,13 @@ import pandas
 import pytest
 from support.shell import cockpit
 
+from cockpit.config.job import Data, Job
 from cockpit.data.account import Account
 from cockpit.data.copying import Measured
 from cockpit.data.reading import read_rows
 from cockpit.data.row_set import RowSet
 from cockpit.data.split import write_split
 from cockpit.errors import InputError
-from cockpit.spec.job import Data, Job
 
 PAIRS = [(f"Où est {n}?", f"là, {n}") for n in range(4)]
 FRAME = pandas.DataFrame(PAIRS, columns=["prompt", "completion"])

@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cockpit.config.algorithms import Kind
+from cockpit.config.job import Data
 from cockpit.data.account import Account
 from cockpit.data.reading import read_rows
 from cockpit.errors import InputError
-from cockpit.spec.algorithms import Kind
-from cockpit.spec.job import Data
 
 
 def user(text):

@@ -6,11 +6,11 @@ from support.dataset_hub import dataset_hub
 from support.servers import in_thread
 from support.shell import cockpit
 
+from cockpit.config.job import Job
 from cockpit.data.copying import Measured
 from cockpit.data.row_set import RowSet
 from cockpit.data.split import write_split
 from cockpit.errors import InputError
-from cockpit.spec.job import Job
 
 CARD = "---\nconfigs:\n{}---\n"
 CONFIG = (

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
+from cockpit.config.job import Job
 from cockpit.data import copying
 from cockpit.data.copying import Measured
 from cockpit.data.row_set import RowSet
 from cockpit.data.rows import Unfit
 from cockpit.data.split import write_split
-from cockpit.spec.job import Job
 
 GREETING = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello!"}]
 

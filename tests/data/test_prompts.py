@@ -4,14 +4,14 @@ from pathlib import Path
 
 import pytest
 
+from cockpit.config.algorithms import Kind
+from cockpit.config.job import Data, Job
 from cockpit.data.copying import Measured
 from cockpit.data.reading import read_rows
 from cockpit.data.row_set import RowSet
 from cockpit.data.rows import Unfit
 from cockpit.data.split import write_split
 from cockpit.errors import InputError
-from cockpit.spec.algorithms import Kind
-from cockpit.spec.job import Data, Job
 
 
 def read(name, content):

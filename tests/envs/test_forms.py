@@ -6,7 +6,7 @@ from itertools import product
 import pytest
 from openenv.core.env_server.mcp_types import CallToolAction
 from support.openenv_apps import fastapi_app, openenv_app, serving
-from support.playing import DOWN, NONSENSE, UP, applied_steps, play, world_of
+from support.playing import DOWN, NONSENSE, UP, applied_steps, play, pool_of
 from support.shell import cockpit
 
 from cockpit.errors import CockpitError, InputError
@@ -41,8 +41,8 @@ def test_hand_written_servers(serve, state, body, invalid):
     index = FORMS.index((state, body, invalid))
     reply, reward = ["wrapped", "bare"][index % 2], ["number", "object"][index // 2 % 2]
     batches = []
-    with world_of(url=serve(state=state, body=body, invalid=invalid, reply=reply, reward=reward)) as world:
-        episodes = play(world, SCRIPT, episodes=4, batches=batches)
+    with pool_of(url=serve(state=state, body=body, invalid=invalid, reply=reply, reward=reward)) as env_pool:
+        episodes = play(env_pool, SCRIPT, episodes=4, batches=batches)
     assert_played_as_scripted(episodes, -0.25 if invalid == "penalty" else -0.1)
     assert max(batches) == (1 if state == "global" else 4)
     assert episodes[0].start == episodes[1].start != episodes[2].start
@@ -52,16 +52,16 @@ def test_hand_written_servers(serve, state, body, invalid):
 @pytest.mark.parametrize("capacity", [1, 8])
 def test_openenv_runs_up_to_its_capacity(capacity):
     batches = []
-    with serving(openenv_app(capacity)) as url, world_of(url=url) as world:
-        assert_played_as_scripted(play(world, SCRIPT, episodes=10, batches=batches))
-        assert '"enum": ["up", "down"]' in world.system
+    with serving(openenv_app(capacity)) as url, pool_of(url=url) as env_pool:
+        assert_played_as_scripted(play(env_pool, SCRIPT, episodes=10, batches=batches))
+        assert '"enum": ["up", "down"]' in env_pool.system
     assert (max(batches), len(applied_steps())) == (capacity, 30)
 
 
 def test_tripping_an_openenv_validator_is_the_models_fault_and_no_way_out():
     rude = '{"move": "up", "note": "rude"}'
-    with serving(openenv_app(1)) as url, world_of(url=url) as world:
-        [first], [later] = play(world, [rude, UP, UP]), play(world, [UP, rude, UP, UP])
+    with serving(openenv_app(1)) as url, pool_of(url=url) as env_pool:
+        [first], [later] = play(env_pool, [rude, UP, UP]), play(env_pool, [UP, rude, UP, UP])
     assert [turn.outcome.reward for turn in first.turns] == [-0.1, 1, 1]
     assert [turn.outcome.reward for turn in later.turns] == pytest.approx([1, -0.3])
 
@@ -70,10 +70,10 @@ def test_openenv_tools():
     def call(name, move):
         return json.dumps({"tool_name": name, "arguments": {"move": move}})
 
-    with serving(openenv_app(2, CallToolAction)) as url, world_of(url=url) as world:
-        assert "Take a step." in world.system
+    with serving(openenv_app(2, CallToolAction)) as url, pool_of(url=url) as env_pool:
+        assert "Take a step." in env_pool.system
         [episode] = play(
-            world, [call("climb", "up"), call("fly", "up"), call("climb", "left"), call("climb", "down")]
+            env_pool, [call("climb", "up"), call("fly", "up"), call("climb", "left"), call("climb", "down")]
         )
     assert [turn.outcome.reward for turn in episode.turns] == [1, -0.1, -0.1, -1]
     assert "result: now at" in episode.turns[1].prompt
@@ -84,13 +84,13 @@ def test_openenv_is_never_played_over_its_stateless_http():
         serving(openenv_app(1), ws="none") as url,
         pytest.raises(CockpitError, match="Let WebSockets through"),
     ):
-        world_of(url=url).__enter__()
+        pool_of(url=url).__enter__()
 
 
 def test_a_fastapi_server_is_read_from_its_openapi_and_the_model_cannot_set_the_episode():
-    with serving(fastapi_app()) as url, world_of(url=url) as world:
-        episodes = play(world, ['{"action": "up", "session_id": "0"}'] * 3, episodes=3)
-        assert (world.form.capacity, "session_id" in world.system) == (32, False)
+    with serving(fastapi_app()) as url, pool_of(url=url) as env_pool:
+        episodes = play(env_pool, ['{"action": "up", "session_id": "0"}'] * 3, episodes=3)
+        assert (env_pool.info.capacity, "session_id" in env_pool.system) == (32, False)
     assert [(e.reward, len(e.turns), e.turns[0].outcome.action) for e in episodes] == [
         (3, 3, {"action": "up"})
     ] * 3
@@ -98,16 +98,16 @@ def test_a_fastapi_server_is_read_from_its_openapi_and_the_model_cannot_set_the_
 
 @pytest.mark.parametrize("state", ["ignored", "echoed"])
 def test_a_server_that_ignores_ids_gets_one_episode_at_a_time(serve, state):
-    with world_of(url=serve(state=state)) as world:
-        assert_played_as_scripted(play(world, SCRIPT, episodes=3))
+    with pool_of(url=serve(state=state)) as env_pool:
+        assert_played_as_scripted(play(env_pool, SCRIPT, episodes=3))
 
 
 def test_what_cannot_be_detected_names_the_key_to_set(serve):
     url = serve(schema="no", body="wrapped")
     with pytest.raises(InputError, match=r"env\.wrap_action"):
-        world_of(url=url).__enter__()
-    with world_of(url=url, wrap_action=True) as world:
-        assert_played_as_scripted(play(world, SCRIPT))
+        pool_of(url=url).__enter__()
+    with pool_of(url=url, wrap_action=True) as env_pool:
+        assert_played_as_scripted(play(env_pool, SCRIPT))
 
 
 def test_the_check_shows_form_starts_prompt_and_earnings_and_hides_the_token(serve, monkeypatch):
@@ -136,5 +136,5 @@ def test_a_person_plays_an_episode(serve):
 
 
 def test_a_global_server_is_not_checked_while_a_run_uses_it(serve):
-    with world_of(url=(url := serve())):
+    with pool_of(url=(url := serve())):
         assert "to itself" in cockpit("env", "check", url, status=1).stderr

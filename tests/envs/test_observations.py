@@ -3,14 +3,14 @@
 import json
 
 import pytest
-from support.playing import play, world_of
+from support.playing import play, pool_of
 from support.servers import seen
 
+from cockpit.config.env import Env
 from cockpit.envs.actions import ActionFormat
 from cockpit.envs.history import news
 from cockpit.rollouts.episode import Turn
-from cockpit.rollouts.game import Game
-from cockpit.spec.env import Env
+from cockpit.rollouts.live_episode import Game
 
 SAY = {"say": {"type": "string"}}
 RULES = "RULES: guess my number between one and twenty, in as few turns as you can manage."
@@ -63,8 +63,8 @@ def chat(said):
 )
 def test_a_history_that_each_observation_repeats_is_in_the_transcript_once(serve, observation):
     url = serve(showing(lambda said: seen(observation(said))), SAY)
-    with world_of(url=url, context="auto") as world:
-        game = Game(world, world.sessions[0], world.first_start, 9)
+    with pool_of(url=url, context="auto") as env_pool:
+        game = Game(env_pool, env_pool.sessions[0], env_pool.first_start, 9)
         for number in range(4):
             game.take(Turn.written("", f"GUESS{number}"))
     transcript = "\n".join(message["content"] for message in game.messages())
@@ -96,14 +96,14 @@ def test_a_state_is_always_shown_whole(before, now):
 )
 def test_the_task_in_metadata_is_shown_and_its_solution_is_not(serve, observation, metadata, prompt):
     url = serve(showing(lambda _: seen(observation | {"metadata": metadata})), SAY)
-    with world_of(url=url) as world:
-        assert play(world, ["x"])[0].turns[0].prompt == prompt
+    with pool_of(url=url) as env_pool:
+        assert play(env_pool, ["x"])[0].turns[0].prompt == prompt
 
 
 def test_any_field_of_metadata_can_be_asked_for(serve):
     url = serve(showing(lambda _: seen({"at": 1}, metadata={"maze": "#.#"})), SAY)
-    with world_of(url=url, fields=["maze"]) as world:
-        assert play(world, ["x"])[0].turns[0].prompt == "maze: #.#"
+    with pool_of(url=url, fields=["maze"]) as env_pool:
+        assert play(env_pool, ["x"])[0].turns[0].prompt == "maze: #.#"
 
 
 @pytest.mark.parametrize(
@@ -129,11 +129,11 @@ def test_code_is_taken_out_of_its_fence(reply):
 
 def test_a_server_gets_code_without_its_fence_and_a_message_whole(serve):
     url, fenced = serve(showing(lambda said: seen(said[-1:])), SAY), "```python\n  x = 1\n```"
-    with world_of(url=url) as world:
-        [episode] = play(world, [fenced, f"Try:\n{fenced}", "end"])
+    with pool_of(url=url) as env_pool:
+        [episode] = play(env_pool, [fenced, f"Try:\n{fenced}", "end"])
     assert [json.loads(turn.prompt) for turn in episode.turns[1:]] == [["  x = 1"], [f"Try:\n{fenced}"]]
-    with world_of(url=url, strip_fences=False) as world:
-        assert play(world, [fenced])[0].turns[0].outcome.action == {"say": fenced}
+    with pool_of(url=url, strip_fences=False) as env_pool:
+        assert play(env_pool, [fenced])[0].turns[0].outcome.action == {"say": fenced}
 
 
 @pytest.mark.parametrize(
@@ -158,7 +158,7 @@ def test_other_spellings_of_the_task_the_reward_and_the_end(serve, start, end):
         def step(self, body):
             return end
 
-    with world_of(url=serve(Episode), wrap_action=False) as world:
-        [episode] = play(world, ['{"move": "up"}'] * 3)
+    with pool_of(url=serve(Episode), wrap_action=False) as env_pool:
+        [episode] = play(env_pool, ['{"move": "up"}'] * 3)
     assert (episode.reward, len(episode.turns)) == (2, 1)
     assert ("Go up." in episode.turns[0].prompt, "SECRET" in episode.turns[0].prompt) == (True, False)

@@ -9,7 +9,7 @@ import pytest
 from fastapi import FastAPI
 from pydantic import BaseModel
 from support.openenv_apps import serving
-from support.playing import DOWN, NONSENSE, UP, Scripted, play, task_of, world_of
+from support.playing import DOWN, NONSENSE, UP, Scripted, play, pool_of, task_of
 from support.servers import seen
 
 from cockpit.errors import Paused
@@ -50,10 +50,10 @@ def test_a_server_without_a_schema_is_learned_from_its_validation_errors(wrapped
     def step(body: Wrapped if wrapped else Move):
         return seen("On.", (body.action if wrapped else body).far)
 
-    with serving(app) as url, world_of(url=url) as world:
-        assert '"enum": ["up", "down"]' in world.system
-        assert '"far": {"type": "integer"}' in world.system
-        assert outcomes(play(world, ['{"move": "up", "far": 2}', UP])[0]) == [(2, False), (-0.1, True)]
+    with serving(app) as url, pool_of(url=url) as env_pool:
+        assert '"enum": ["up", "down"]' in env_pool.system
+        assert '"far": {"type": "integer"}' in env_pool.system
+        assert outcomes(play(env_pool, ['{"move": "up", "far": 2}', UP])[0]) == [(2, False), (-0.1, True)]
 
 
 def test_a_server_that_only_ever_names_the_missing_field(serve):
@@ -62,8 +62,8 @@ def test_a_server_that_only_ever_names_the_missing_field(serve):
             return 422, {"detail": [{"loc": ["body", "move"], "msg": "field required"}]}
         return seen(state, 1)
 
-    with world_of(url=serve(stepping(step))) as world:
-        assert outcomes(play(world, [UP, "up", "left"])[0]) == [(1, False), (1, False), (-0.1, True)]
+    with pool_of(url=serve(stepping(step))) as env_pool:
+        assert outcomes(play(env_pool, [UP, "up", "left"])[0]) == [(1, False), (1, False), (-0.1, True)]
 
 
 def test_a_server_that_takes_both_forms_and_answers_nonsense_with_200(serve):
@@ -76,9 +76,9 @@ def test_a_server_that_takes_both_forms_and_answers_nonsense_with_200(serve):
         return seen(state | {"message": f"Invalid action format: {body}"}, -0.05)
 
     schema = {"operation": {"type": "string"}, "args": {"type": "object"}}
-    with world_of(url=serve(stepping(step), schema)) as world:
-        assert '"operation": "list"' in world.findings.valid_reply
-        [episode] = play(world, ['{"operation": "list"}', *['{"operation": "fly"}'] * 2, "{}"])
+    with pool_of(url=serve(stepping(step), schema)) as env_pool:
+        assert '"operation": "list"' in env_pool.findings.valid_reply
+        [episode] = play(env_pool, ['{"operation": "list"}', *['{"operation": "fly"}'] * 2, "{}"])
     assert outcomes(episode) == [(0.05, False), *[(-0.1, True)] * 3]
 
 
@@ -87,8 +87,8 @@ def test_a_server_that_takes_both_forms_and_answers_nonsense_with_200(serve):
 )
 def test_a_server_that_gives_no_sign_of_its_form_is_sent_both(serve, form):
     url = serve(stepping(lambda state, body: seen(state, form(body).get("word") == "open")))
-    with world_of(url=url) as world:
-        assert play(world, ['{"word": "open"}'])[0].reward == 1
+    with pool_of(url=url) as env_pool:
+        assert play(env_pool, ['{"word": "open"}'])[0].reward == 1
 
 
 @pytest.mark.parametrize(
@@ -111,11 +111,11 @@ def test_actions_that_only_the_observation_lists_are_used(serve, key, schema, li
         is_legal = body in (sent(state["at"]), sent(state["at"] + 50))
         return seen(state, 1, True) if is_legal else (400, {"detail": "no"})
 
-    with world_of(url=serve(stepping(step, start), schema)) as world:
-        task = task_of(world)
+    with pool_of(url=serve(stepping(step, start), schema)) as env_pool:
+        task = task_of(env_pool)
         after = task.evaluate(Scripted(lambda _: ""), lambda _: None, None)
         at_random = task.trivial(after, lambda _: None, None)["random actions"]
-    assert (world.form.capacity, world.findings.valid_reply is None) == (32, False)
+    assert (env_pool.info.capacity, env_pool.findings.valid_reply is None) == (32, False)
     assert {episode.reward for episode in at_random} == {1}
 
 
@@ -131,8 +131,8 @@ def test_an_error_with_a_token_reward_is_a_refusal(serve, place, floor):
             | {"observation": {place: state | error}, "info": {place: error}, "reply": error}[place]
         )
 
-    with world_of(url=serve(stepping(step), MOVE)) as world:
-        assert outcomes(play(world, [UP, DOWN, NONSENSE, NONSENSE])[0]) == [
+    with pool_of(url=serve(stepping(step), MOVE)) as env_pool:
+        assert outcomes(play(env_pool, [UP, DOWN, NONSENSE, NONSENSE])[0]) == [
             *[(0.5, False), (floor, False)],
             *[(-0.1, True)] * 2,
         ]
@@ -142,8 +142,8 @@ def test_an_error_that_is_the_task_is_no_refusal(serve):
     def step(state, body):
         return seen(state) if "say" in body else (422, {"detail": "say something"})
 
-    with world_of(url=serve(stepping(step, lambda: {"code": "x", "error": "NameError"}), SAY)) as world:
-        assert outcomes(play(world, ["look", "look"])[0]) == [(0, False)] * 2
+    with pool_of(url=serve(stepping(step, lambda: {"code": "x", "error": "NameError"}), SAY)) as env_pool:
+        assert outcomes(play(env_pool, ["look", "look"])[0]) == [(0, False)] * 2
 
 
 @pytest.mark.parametrize("schema", [MOVE, None])
@@ -157,8 +157,8 @@ def test_a_real_move_that_costs_what_nonsense_does_is_no_refusal(serve, schema, 
         return seen(state, reward)
 
     url = serve(stepping(step), schema)
-    with world_of(url=url, example_action=None if schema else {"move": "up"}) as world:
-        [episode] = play(world, [DOWN, NONSENSE, NONSENSE, UP, DOWN])
+    with pool_of(url=url, example_action=None if schema else {"move": "up"}) as env_pool:
+        [episode] = play(env_pool, [DOWN, NONSENSE, NONSENSE, UP, DOWN])
     assert outcomes(episode) == [(-1, False), (-1, True), (-1, True), (1, False), (-1, False)]
 
 
@@ -172,9 +172,9 @@ def test_a_tool_that_cannot_be_reached_is_an_outage_and_one_that_fails_is_not(se
             {"result": None, "error": {"error_type": kind, "message": "failed"}}, 0.2 * (kind[0] == "t")
         )
 
-    with world_of(url=serve(stepping(step), MOVE)) as world:
+    with pool_of(url=serve(stepping(step), MOVE)) as env_pool:
         Path("down").touch()
-        assert outcomes(play(world, [UP, DOWN])[0]) == [(1, False), (-0.1, True)]
+        assert outcomes(play(env_pool, [UP, DOWN])[0]) == [(1, False), (-0.1, True)]
 
 
 @pytest.mark.parametrize("rows", [4, 10**9], ids=["few rows", "endless rows"])
@@ -187,8 +187,8 @@ def test_a_500_for_an_action_that_suits_other_rows_is_the_models_mistake(serve, 
         return seen(state, 1, True)
 
     url = serve(stepping(step, lambda: {"row": chance.randrange(rows)}), SAY)
-    with world_of(url=url, max_turns=1, patience=0, wrap_action=False) as world:
-        task = task_of(world, batch=16)
+    with pool_of(url=url, max_turns=1, patience=0, wrap_action=False) as env_pool:
+        task = task_of(env_pool, batch=16)
         batch = task.collect(Scripted(lambda _: "even"), 1, None)
         assert batch.metrics["dropped_episodes"] == 0
         for episode in batch.episodes:

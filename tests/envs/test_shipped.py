@@ -5,10 +5,10 @@ import re
 from statistics import fmean
 
 import pytest
-from support.playing import play, world_of
+from support.playing import play, pool_of
 
-from cockpit.envs.world import Start
-from cockpit.rollouts.arena import Arena
+from cockpit.envs.pool import Start
+from cockpit.rollouts.collector import RolloutCollector
 from cockpit.rollouts.episode import Turn
 
 PLANS = {
@@ -18,13 +18,16 @@ PLANS = {
 }
 
 
-def scores(world, task, policy, episodes):
+def scores(env_pool, task, policy, episodes):
     starts = [Start(seed, task, seed) for seed in range(episodes)]
 
-    def player(games):
+    def actor(games):
         return [Turn.written(game.view, policy(game)) for game in games]
 
-    return [episode.reward for episode in Arena(world, None).play(starts, player, world.env.max_turns)]
+    return [
+        episode.reward
+        for episode in RolloutCollector(env_pool, None).play(starts, actor, env_pool.env.max_turns)
+    ]
 
 
 def clerk(game):
@@ -46,14 +49,14 @@ def clerk(game):
 
 
 def test_every_workflow_can_be_finished_from_its_prompt_and_repeating_does_not_pay():
-    with world_of(use="workflow") as world:
-        for task in world.env.task_arguments:
-            assert scores(world, task, clerk, 12) == pytest.approx([1] * 12)
-            for verb in world.env.action_schema["examples"]:
-                repeating = scores(world, task, lambda _, verb=verb: verb, 12)
+    with pool_of(use="workflow") as env_pool:
+        for task in env_pool.env.task_arguments:
+            assert scores(env_pool, task, clerk, 12) == pytest.approx([1] * 12)
+            for verb in env_pool.env.action_schema["examples"]:
+                repeating = scores(env_pool, task, lambda _, verb=verb: verb, 12)
                 assert max(repeating) < 0.2
         [once], [again] = (
-            play(world, replies, task="refund-medium") for replies in (["close"], ["close"] * 4)
+            play(env_pool, replies, task="refund-medium") for replies in (["close"], ["close"] * 4)
         )
     assert again.reward < once.reward < 0
 
@@ -82,8 +85,8 @@ def test_in_datafix_repairs_pay_and_stalling_or_cycling_does_not(task):
         '{"action":"apply","id":"r1"}',
         '{"action":"rollback"}',
     )
-    with world_of(use="datafix", tasks=[task]) as world:
-        assert world.findings.repeats == {task: True}
-        assert fmean(scores(world, task, engineer, 8)) > 0.05
+    with pool_of(use="datafix", tasks=[task]) as env_pool:
+        assert env_pool.findings.repeats == {task: True}
+        assert fmean(scores(env_pool, task, engineer, 8)) > 0.05
         for replies in ([query] * 12, [query, *[apply, rollback] * 3], [rollback] * 12):
-            assert all(episode.reward < 0 for episode in play(world, replies, 2, task))
+            assert all(episode.reward < 0 for episode in play(env_pool, replies, 2, task))

@@ -4,14 +4,14 @@ from difflib import SequenceMatcher
 from itertools import count
 
 import pytest
-from support.playing import Scripted, play, task_of, world_of
+from support.playing import Scripted, play, pool_of, task_of
 from support.servers import seen
 from support.shell import cockpit
 
+from cockpit.config.job import Job
 from cockpit.errors import InputError, Paused
 from cockpit.preflight.check import plan_job
 from cockpit.preflight.full import preflight
-from cockpit.spec.job import Job
 
 SAY, DO = {"say": {"type": "string"}}, {"do": {"enum": ["query", "finish"]}}
 QUERY, FINISH = '{"do": "query"}', '{"do": "finish"}'
@@ -51,18 +51,18 @@ def queries(for_finishing, progress=False, paid_turns=10):
 @pytest.mark.parametrize(("settings", "reward", "cut"), [({}, 1, 0), ({"max_turns": 8}, 0, 1)])
 def test_a_long_episode_is_played_to_its_end_and_cut_ones_are_counted(serve, settings, reward, cut):
     url = serve(game("say", lambda _, number: ({"at": number}, number == 10, number == 10)), SAY)
-    with world_of(url=url, **settings) as world:
-        batch = task_of(world, batch=4).collect(Scripted(lambda _: "on"), 1, None)
+    with pool_of(url=url, **settings) as env_pool:
+        batch = task_of(env_pool, batch=4).collect(Scripted(lambda _: "on"), 1, None)
     assert {(episode.reward, "cut" in episode.extra) for episode in batch.episodes} == {(reward, cut)}
     assert batch.metrics["cut_ratio"] == cut
 
 
 def test_near_misses_do_not_add_up_to_more_than_the_answer(serve):
     url = serve(attempts(lambda said: SequenceMatcher(None, said, "yellow").ratio()), SAY)
-    with world_of(url=url) as world:
+    with pool_of(url=url) as env_pool:
         scripts = (["yellow"], [*["mellow"] * 7, "yellow"], ["mellow"] * 8)
-        at_once, at_last, never = (play(world, replies)[0].reward for replies in scripts)
-        assert "scored by its last reward" in task_of(world).notes["stalling"]
+        at_once, at_last, never = (play(env_pool, replies)[0].reward for replies in scripts)
+        assert "scored by its last reward" in task_of(env_pool).notes["stalling"]
     assert at_once == at_last == 1 > never
 
 
@@ -71,14 +71,14 @@ def test_the_check_compares_repeating_with_finishing(serve):
     said = cockpit("env", "check", url).stdout
     assert "scored by last" in said
     assert f"repeating {QUERY} earns 3 in 10 turns; finishing with {FINISH} earns 1 in 1 turn" in said
-    with world_of(url=url) as world:
-        assert play(world, [QUERY] * 10)[0].reward < play(world, [QUERY, FINISH])[0].reward == 1
+    with pool_of(url=url) as env_pool:
+        assert play(env_pool, [QUERY] * 10)[0].reward < play(env_pool, [QUERY, FINISH])[0].reward == 1
 
 
 def test_a_sum_that_someone_chose_is_kept_and_its_stalling_is_counted(serve):
     replies = iter([FINISH, *[QUERY] * 40])
-    with world_of(url=serve(queries(1), DO), score="sum") as world:
-        task = task_of(world, batch=4)
+    with pool_of(url=serve(queries(1), DO), score="sum") as env_pool:
+        task = task_of(env_pool, batch=4)
         batch = task.collect(Scripted(lambda _: next(replies)), 1, None)
     assert [episode.reward for episode in batch.episodes] == pytest.approx([1, 3, 3, 3])
     assert (batch.metrics["stalling_ratio"], task.notes["stalling"][:13]) == (1, "Stalling wins")
@@ -86,8 +86,8 @@ def test_a_sum_that_someone_chose_is_kept_and_its_stalling_is_counted(serve):
 
 def test_where_stalling_may_be_surviving_the_user_must_choose(serve):
     url = serve(queries(0, progress=True), DO)
-    with world_of(url=url) as world, pytest.raises(InputError, match=r"Stalling wins.*Set env\.score"):
-        task_of(world)
+    with pool_of(url=url) as env_pool, pytest.raises(InputError, match=r"Stalling wins.*Set env\.score"):
+        task_of(env_pool)
     assert "Set env.score" in cockpit("env", "check", url, status=2).stderr
     found = preflight(plan_job(Job(model="some/model", algorithm="grpo", env={"url": url})))
     assert [problem["key"] for problem in found["problems"]] == ["env.score"]
@@ -111,9 +111,9 @@ def test_where_stalling_may_be_surviving_the_user_must_choose(serve):
     ],
 )
 def test_rewards_that_are_meant_to_add_up_are_summed(serve, episode):
-    with world_of(url=serve(episode, DO)) as world:
-        task = task_of(world, batch=4)
-        [scored] = play(world, [QUERY] * 3)
+    with pool_of(url=serve(episode, DO)) as env_pool:
+        task = task_of(env_pool, batch=4)
+        [scored] = play(env_pool, [QUERY] * 3)
         assert task.collect(Scripted(lambda _: QUERY), 1, None).metrics["stalling_ratio"] == 0
     assert scored.reward == pytest.approx(3 * scored.turns[0].outcome.reward)
 
@@ -121,5 +121,5 @@ def test_rewards_that_are_meant_to_add_up_are_summed(serve, episode):
 def test_stalling_that_the_probe_could_not_find_is_not_trained_on(serve):
     url = serve(attempts(lambda said: {"near": 0.6, "right": 1}.get(said, 0)), SAY)
     replies = iter(["right", *["near"] * 24])
-    with world_of(url=url) as world, pytest.raises(Paused, match=r"4\.8 in 8 turns.*earns 1 in 1 turn"):
-        task_of(world, batch=4).collect(Scripted(lambda _: next(replies)), 1, None)
+    with pool_of(url=url) as env_pool, pytest.raises(Paused, match=r"4\.8 in 8 turns.*earns 1 in 1 turn"):
+        task_of(env_pool, batch=4).collect(Scripted(lambda _: next(replies)), 1, None)

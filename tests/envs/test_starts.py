@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from support.openenv_apps import Quiz, quiz_app, serving
-from support.playing import Scripted, openings, task_of, trained_and_held_out, world_of
+from support.playing import Scripted, openings, pool_of, task_of, trained_and_held_out
 from support.servers import seen
 
 from cockpit.errors import CockpitError
@@ -48,8 +48,8 @@ def assert_whole_groups_of_one_start(batches):
 
 @pytest.mark.parametrize("capacity", [1, 3])
 def test_a_list_that_each_connection_walks(capacity):
-    with serving(quiz_app(Quiz, capacity)) as url, world_of(url=url) as world:
-        task = task_of(world, steps=8 if capacity > 1 else 2)
+    with serving(quiz_app(Quiz, capacity)) as url, pool_of(url=url) as env_pool:
+        task = task_of(env_pool, steps=8 if capacity > 1 else 2)
         batches, held_out = trained_and_held_out(task, lambda said: said[-1]["content"].split()[-1][:-1])
     assert_whole_groups_of_one_start(batches)
     assert {episode.reward for episode in chain(held_out, *batches)} == {1}
@@ -63,8 +63,8 @@ def test_a_list_that_each_connection_walks(capacity):
 def test_one_list_for_all_episodes(serve, order, size):
     numbers, chance = cycle(range(size)), random.Random(0)
     pick = (lambda: next(numbers)) if order == "in turn" else (lambda: chance.randrange(size))
-    with world_of(url=serve(starting(lambda _: {"question": f"Q{pick()}"}), SAY)) as world:
-        task = task_of(world, steps=4 if size == 10 else 2)
+    with pool_of(url=serve(starting(lambda _: {"question": f"Q{pick()}"}), SAY)) as env_pool:
+        task = task_of(env_pool, steps=4 if size == 10 else 2)
         batches, held_out = trained_and_held_out(task, yes_and_no())
     assert_whole_groups_of_one_start(batches)
     trained, evaluated = set(openings(chain(*batches))), set(openings(held_out))
@@ -74,16 +74,16 @@ def test_one_list_for_all_episodes(serve, order, size):
 
 def test_a_server_that_drops_old_episodes_survives_the_extra_resets(serve):
     numbers = cycle(range(5))
-    with world_of(url=serve(starting(lambda _: f"Q{next(numbers)}"), SAY, most_open=6)) as world:
-        assert_whole_groups_of_one_start(trained_and_held_out(task_of(world, 2), yes_and_no())[0])
+    with pool_of(url=serve(starting(lambda _: f"Q{next(numbers)}"), SAY, most_open=6)) as env_pool:
+        assert_whole_groups_of_one_start(trained_and_held_out(task_of(env_pool, 2), yes_and_no())[0])
 
 
 def test_ids_and_times_do_not_make_starts_differ(serve):
     def observation(body):
         return {"board": body["seed"], "note": f"Game {uuid.uuid4()} at {datetime.now().isoformat()}"}
 
-    with world_of(url=serve(starting(observation), SAY)) as world:
-        task = task_of(world)
+    with pool_of(url=serve(starting(observation), SAY)) as env_pool:
+        task = task_of(env_pool)
         [episodes], _ = trained_and_held_out(task, yes_and_no())
     assert (len({episode.start for episode in episodes}), task.notes) == (2, {})
 
@@ -91,8 +91,8 @@ def test_ids_and_times_do_not_make_starts_differ(serve):
 def test_where_no_start_repeats_episodes_with_one_goal_are_compared_and_there_is_a_signal(serve):
     goals, records = cycle("ABC"), count()
     url = serve(starting(lambda _: {"goal": next(goals), "records": next(records)}), SAY)
-    with world_of(url=url) as world:
-        task = task_of(world, batch=12)
+    with pool_of(url=url) as env_pool:
+        task = task_of(env_pool, batch=12)
         [episodes], _ = trained_and_held_out(task, yes_and_no())
     assign_advantages(episodes, "group")
     goals_of_groups = [{prompt.split()[1] for prompt in group} for group in groups_of(episodes)]
@@ -103,8 +103,8 @@ def test_where_no_start_repeats_episodes_with_one_goal_are_compared_and_there_is
 
 def test_where_nothing_repeats_the_run_still_learns_and_says_how(serve):
     numbers = count()
-    with world_of(url=serve(starting(lambda _: {"question": next(numbers)}), SAY)) as world:
-        task = task_of(world)
+    with pool_of(url=serve(starting(lambda _: {"question": next(numbers)}), SAY)) as env_pool:
+        task = task_of(env_pool)
         [episodes], _ = trained_and_held_out(task, yes_and_no())
     assign_advantages(episodes, "group")
     assert all((episode.advantage > 0) == (episode.reward == 1) for episode in episodes)
@@ -114,9 +114,9 @@ def test_where_nothing_repeats_the_run_still_learns_and_says_how(serve):
 def test_starts_that_drift_apart_during_a_run_are_not_compared_and_are_counted(serve):
     numbers = count()
     url = serve(starting(lambda body: next(numbers) if Path("drift").exists() else body["seed"]), SAY)
-    with world_of(url=url) as world:
+    with pool_of(url=url) as env_pool:
         Path("drift").touch()
-        batch = task_of(world).collect(Scripted(yes_and_no()), 1, None)
+        batch = task_of(env_pool).collect(Scripted(yes_and_no()), 1, None)
     assign_advantages(batch.episodes, "group")
     assert ({episode.advantage for episode in batch.episodes}, batch.metrics["unmatched_ratio"]) == ({0}, 1)
 
@@ -126,8 +126,8 @@ def test_a_resumed_run_holds_out_the_same_starts_and_notices_other_questions(ser
     url = serve(starting(lambda _: f"{prefix[0]}{next(numbers)}"), SAY)
 
     def held_out():
-        with world_of(record, url=url) as world:
-            return openings(task_of(world).evaluate(Scripted(yes_and_no()), lambda _: None, None))
+        with pool_of(record, url=url) as env_pool:
+            return openings(task_of(env_pool).evaluate(Scripted(yes_and_no()), lambda _: None, None))
 
     assert held_out() == held_out()
     prefix[0] = "Other "

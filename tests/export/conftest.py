@@ -1,7 +1,7 @@
 import pytest
 from support.hub import stand_in_hub
 
-from cockpit.export.order import Form, Order
+from cockpit.export.request import ExportRequest, Form
 from cockpit.files import write_json
 from cockpit.runs import store
 
@@ -20,7 +20,7 @@ def export(tmp_path, monkeypatch):
     monkeypatch.setattr("gc.collect", lambda: 0)  # a second each time, with the whole suite's objects
 
     def export(model, form, target="out", **options):
-        order, said = Order(model, Form(form), tmp_path / target, **options), []
+        order, said = ExportRequest(model, Form(form), tmp_path / target, **options), []
         order.check()
         (tmp_path / "scratch").mkdir()
         exporting.export(order, tmp_path / "scratch", lambda *event: said.append(event))

@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from cockpit.errors import CockpitError, InputError
 from cockpit.export.prompts import QUESTIONS, sample_prompts
 from cockpit.files import read_json
-from cockpit.inference.speaker import Speaker
+from cockpit.generation.chat_model import ChatModel
 from cockpit.models.chat_format import ChatFormat
 from cockpit.models.loading import load_model
 from cockpit.runs import lock
@@ -35,8 +35,8 @@ def distance(model, other):
 def test_a_merged_export_answers_as_chat_does(unbroken, tiny, export):
     assert "greedy answer to 8 of 8 prompts" in export("unbroken", "merged")
     messages, said = [{"role": "system", "content": "be brief"}, {"role": "user", "content": "why?"}], []
-    speaker = Speaker(find_weights("unbroken"), tiny)
-    speaker.answer("tuned", messages, 0, 12, lambda text: bool(said.append(text)))
+    chat_model = ChatModel(find_weights("unbroken"), tiny)
+    chat_model.answer("tuned", messages, 0, 12, lambda text: bool(said.append(text)))
     model, tokenizer = AutoModelForCausalLM.from_pretrained(OUT), AutoTokenizer.from_pretrained(OUT)
     prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")
     answer = model.generate(**prompt, max_new_tokens=12)[0, prompt["input_ids"].size(1) :]

@@ -7,10 +7,10 @@ import pytest
 from support.screen import opened, see
 from support.shell import cockpit
 
+from cockpit.config.devices import GIB, Gpu
 from cockpit.errors import CockpitError, InputError
 from cockpit.export.client import Export
-from cockpit.export.order import Form, Order
-from cockpit.spec.devices import GIB, Gpu
+from cockpit.export.request import ExportRequest, Form
 from cockpit.ui.app import Cockpit
 
 
@@ -30,11 +30,11 @@ def test_the_command_exports_into_an_empty_folder_and_pushes(unbroken, hub):
 
 def test_bad_orders_are_refused_before_any_work(unbroken):
     for order, message in [
-        (Order("unbrokn", Form.MERGED, Path("out")), "Did you mean unbroken"),
-        (Order("unbroken@7", Form.MERGED, Path("out")), "no checkpoint at step 7"),
-        (Order("unbroken", Form.MERGED, unbroken.job_file), "is a file"),
-        (Order("unbroken", Form.MERGED, Path("out"), public=True), "only to a push"),
-        (Order("unbroken", Form.MERGED, Path("out"), repo="no such/name!"), "USER/NAME"),
+        (ExportRequest("unbrokn", Form.MERGED, Path("out")), "Did you mean unbroken"),
+        (ExportRequest("unbroken@7", Form.MERGED, Path("out")), "no checkpoint at step 7"),
+        (ExportRequest("unbroken", Form.MERGED, unbroken.job_file), "is a file"),
+        (ExportRequest("unbroken", Form.MERGED, Path("out"), public=True), "only to a push"),
+        (ExportRequest("unbroken", Form.MERGED, Path("out"), repo="no such/name!"), "USER/NAME"),
     ]:
         with pytest.raises(InputError, match=message):
             Export(order)
@@ -43,9 +43,9 @@ def test_bad_orders_are_refused_before_any_work(unbroken):
 @pytest.mark.parametrize(("taken", "chosen"), [({"GPU-a"}, "GPU-b"), ({"GPU-a", "GPU-b"}, "")])
 def test_it_leaves_a_runs_gpu_alone_and_nothing_behind_when_cancelled(unbroken, monkeypatch, taken, chosen):
     gpus = [Gpu("GPU-a", "a", GIB, 0), Gpu("GPU-b", "b", GIB, 1)]
-    monkeypatch.setattr("cockpit.runs.spare.visible_gpus", lambda: gpus)
+    monkeypatch.setattr("cockpit.launch.free_device.visible_gpus", lambda: gpus)
     monkeypatch.setattr("cockpit.runs.store.gpus_in_use", lambda: taken)
-    with closing(Export(Order("unbroken", Form.MERGED, Path("exports/out")))) as export:
+    with closing(Export(ExportRequest("unbroken", Form.MERGED, Path("exports/out")))) as export:
         [child] = [c for c in psutil.Process().children() if "cockpit.export" in c.cmdline()]
         assert child.environ()["CUDA_VISIBLE_DEVICES"] == chosen
     with pytest.raises(CockpitError, match="process ended"):

@@ -18,8 +18,8 @@ from support.trainer import during_steps, resume_here, train_here
 
 from cockpit.cli.follow import follow
 from cockpit.errors import CockpitError
-from cockpit.launch import starting
-from cockpit.runs import controls, lock, queue, store
+from cockpit.launch import queue, starting
+from cockpit.runs import controls, lock, store
 from cockpit.runs.state import State
 from cockpit.runs.steering import steer
 from cockpit.runs.summary import summarize

@@ -14,15 +14,15 @@ from support.tiny import random_model, tiny_tokenizer
 from support.trainer import resume_here, train_here
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from cockpit.config.job import Job
 from cockpit.errors import CockpitError
 from cockpit.export.exporting import export
-from cockpit.export.order import Form, Order
+from cockpit.export.request import ExportRequest, Form
 from cockpit.files import read_json
-from cockpit.inference.speaker import Speaker
+from cockpit.generation.chat_model import ChatModel
 from cockpit.models.download import has_weights
 from cockpit.preflight.check import checked
 from cockpit.runs.weights import find_weights
-from cockpit.spec.job import Job
 from cockpit.training.preview import preview
 
 
@@ -36,9 +36,9 @@ def job(model, answer="yes", steps=4, **more):
 
 def answer_of(run, temperature=0):
     weights, pieces = find_weights(run.name), []
-    speaker = Speaker(weights, Path(weights.base))
+    chat_model = ChatModel(weights, Path(weights.base))
     asked = [{"role": "user", "content": "question 77?"}]
-    has_ended = speaker.answer("tuned", asked, temperature, 12, pieces.append)
+    has_ended = chat_model.answer("tuned", asked, temperature, 12, pieces.append)
     return pieces[-1], has_ended
 
 
@@ -47,7 +47,9 @@ def assert_exports(run, answer):
         said, scratch = [], Path(f"{form}-scratch").absolute()
         scratch.mkdir()
         export(
-            Order(run.name, form, Path(f"{form}-out").absolute()), scratch, lambda *e, to=said: to.append(e)
+            ExportRequest(run.name, form, Path(f"{form}-out").absolute()),
+            scratch,
+            lambda *e, to=said: to.append(e),
         )
         assert re.search(r"answer to (\d) of \1 prompts", str(said))
     model, tokenizer = (kind.from_pretrained("merged-out") for kind in (AutoModelForCausalLM, AutoTokenizer))

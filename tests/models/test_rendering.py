@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 from support.templates import FAMILIES, chat_format
 
+from cockpit.config.algorithms import Kind
 from cockpit.data.kinds import rows_for
 from cockpit.models.examples import Encoder
-from cockpit.spec.algorithms import Kind
 
 TIDE = {"name": "tide", "description": "High water", "parameters": {"type": "object", "properties": {}}}
 

@@ -7,8 +7,8 @@ import torch
 from support.tiny import random_model
 from transformers import AutoModelForImageTextToText
 
+from cockpit.generation.sampling import Sampling, generate, generate_padded
 from cockpit.models import generation, logprobs
-from cockpit.models.generation import Sampling, generate, generate_padded
 from cockpit.models.logprobs import LogprobModel
 from cockpit.models.masking import Tokens
 from cockpit.models.prefix_sharing import SHARING_ARCHITECTURES, PrefixSharing, why_not_shared

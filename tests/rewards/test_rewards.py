@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from cockpit.config.algorithms import Kind
+from cockpit.config.job import Data, Reward
 from cockpit.data.account import Account
 from cockpit.data.reading import read_rows
 from cockpit.errors import CockpitError, InputError
@@ -10,8 +12,6 @@ from cockpit.rewards.needs import needs_of
 from cockpit.rollouts.episode import Episode, Turn
 from cockpit.rollouts.scorer import Scorer
 from cockpit.runs.records import jsonable
-from cockpit.spec.algorithms import Kind
-from cockpit.spec.job import Data, Reward
 
 
 def score(rewards, completions, rows=None):

@@ -4,44 +4,44 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from cockpit.envs.opening import open_world
-from cockpit.envs.world import Start
-from cockpit.rollouts.arena import Arena
+from cockpit.config.env import Env
+from cockpit.config.job import Job
+from cockpit.config.profiles import resolve_env
+from cockpit.envs.opening import open_pool
+from cockpit.envs.pool import Start
+from cockpit.rollouts.collector import RolloutCollector
 from cockpit.rollouts.environment_task import EnvironmentTask
 from cockpit.rollouts.episode import Turn
-from cockpit.spec.env import Env
-from cockpit.spec.job import Job
-from cockpit.spec.profiles import resolve_env
 
 UP, DOWN, NONSENSE = '{"move": "up"}', '{"move": "down"}', '{"move": "sideways"}'
 
 
 @contextmanager
-def world_of(record=None, **settings):
+def pool_of(record=None, **settings):
     env = resolve_env(Env(**{"context": "fresh"} | settings))
-    with open_world(env, Path("server.log"), record) as world:
+    with open_pool(env, Path("server.log"), record) as env_pool:
         Path("steps.log").write_text("")
-        yield world
+        yield env_pool
 
 
-def play(world, replies, episodes=1, task="default", before_turn=None, batches=None):
+def play(env_pool, replies, episodes=1, task="default", before_turn=None, batches=None):
     """`replies` are given in order in every episode."""
 
-    def player(games):
+    def actor(games):
         if before_turn:
             before_turn(games)
         if batches is not None:
             batches.append(len(games))
         return [Turn.written(game.view, replies[len(game.turns)]) for game in games]
 
-    arena = Arena(world, lambda seconds, _: time.sleep(seconds))
-    return arena.play([Start(n // 2, task, n // 2) for n in range(episodes)], player, len(replies))
+    collector = RolloutCollector(env_pool, lambda seconds, _: time.sleep(seconds))
+    return collector.play([Start(n // 2, task, n // 2) for n in range(episodes)], actor, len(replies))
 
 
-def task_of(world, steps=1, batch=8, generations=4, **evaluation):
+def task_of(env_pool, steps=1, batch=8, generations=4, **evaluation):
     values = {"train": {"steps": steps, "batch_size": batch}, "rl": {"generations": generations}}
-    job = Job(model="none", algorithm="grpo", env=world.env, eval=evaluation, **values)
-    return EnvironmentTask(job, world, Arena(world, lambda *_: None), [])
+    job = Job(model="none", algorithm="grpo", env=env_pool.env, eval=evaluation, **values)
+    return EnvironmentTask(job, env_pool, RolloutCollector(env_pool, lambda *_: None), [])
 
 
 class Scripted:

@@ -5,7 +5,7 @@ from typing import Literal, get_args, get_origin
 
 import tomlkit
 
-from cockpit.spec.values import FIELDS
+from cockpit.config.values import FIELDS
 from cockpit.ui.app import Cockpit
 from cockpit.ui.keys import key_names
 

@@ -8,18 +8,18 @@ from unittest.mock import patch
 
 import torch
 
+from cockpit.config.job import Job
+from cockpit.config.jobfile import load_job
+from cockpit.config.table import validate
 from cockpit.data import user_imports
 from cockpit.launch import starting
 from cockpit.preflight.check import check_and_fork, check_and_start
 from cockpit.runs.folder import Run
 from cockpit.runs.weights import start_of
-from cockpit.spec.job import Job
-from cockpit.spec.jobfile import load_job
-from cockpit.spec.table import validate
 from cockpit.training.assembly import build_trainer, load_chat
 from cockpit.training.model import starting_model
 from cockpit.training.process import conduct
-from cockpit.training.reporter import Reporter
+from cockpit.training.run_logger import RunLogger
 from cockpit.training.trainer import BaseTrainer
 
 SINGLE_TURN = {"data": [{"prompts": ["a"]}], "rewards": [{"use": "length"}]}
@@ -59,7 +59,7 @@ def forget_user_code():
 
 def conducted(run, status, only_scores=None):
     forget_user_code()
-    conduct(Reporter(run), only_scores)
+    conduct(RunLogger(run), only_scores)
     assert run.state().status == status, run.state().error
     return run
 

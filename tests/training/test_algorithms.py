@@ -12,7 +12,7 @@ from support.tiny import build_tiny_model
 from support.trainer import resume_here, train_here
 
 from cockpit.files import read_json
-from cockpit.inference.speaker import Speaker
+from cockpit.generation.chat_model import ChatModel
 from cockpit.runs.weights import find_weights
 
 QUESTIONS = [f"question {n}?" for n in range(40)]
@@ -28,8 +28,8 @@ def job(model, algorithm, rows, steps=20, rate=0.02, **more):
 
 def reply(run, content):
     weights, pieces = find_weights(run.name), []
-    speaker = Speaker(weights, Path(weights.base))
-    has_ended = speaker.answer("tuned", [{"role": "user", "content": content}], 0, 12, pieces.append)
+    chat_model = ChatModel(weights, Path(weights.base))
+    has_ended = chat_model.answer("tuned", [{"role": "user", "content": content}], 0, 12, pieces.append)
     return pieces[-1], has_ended
 
 

@@ -8,13 +8,13 @@ from pathlib import Path
 import pytest
 from support import servers
 from support.openenv_apps import Say, openenv_app, serving
-from support.playing import world_of
+from support.playing import pool_of
 from support.shell import cockpit, column, show, wait_for
 from support.trainer import gradient_error, moved_trainer, plain_grpo_loss, train_here
 
 from cockpit.envs.remote.managed import free_url
 from cockpit.rollouts.advantages import assign_advantages
-from cockpit.rollouts.arena import Arena
+from cockpit.rollouts.collector import RolloutCollector
 from cockpit.rollouts.environment_task import EnvironmentTask
 from cockpit.runs import store
 from cockpit.runs.events import alerts_in
@@ -74,8 +74,8 @@ def test_the_multi_turn_gradient_equals_a_plain_one_with_episodes_of_unequal_len
     env = {"use": str(Path.cwd()), "actions": "text", "context": context, "max_turns": 4, "system": "play"}
     train = {"steps": 1, "micro_batch": 3, "share_prefixes": share}
     trainer, reference = moved_trainer(tiny, env=env, train=train, rl={"max_new_tokens": 6, "beta": 0.3})
-    with world_of(**env) as world:
-        task = EnvironmentTask(trainer.job, world, Arena(world, None), [])
+    with pool_of(**env) as env_pool:
+        task = EnvironmentTask(trainer.job, env_pool, RolloutCollector(env_pool, None), [])
         episodes = task.collect(trainer.policy, 1, None).episodes
     assign_advantages(episodes, "group")
     assert len({len(episode.turns) for episode in episodes}) > 2

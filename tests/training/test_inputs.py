@@ -15,14 +15,15 @@ from support.folders import write_files
 from support.shell import cockpit, column, show, write_job
 from support.trainer import conducted, during_steps, fork_here, resume_here, train_here, unspawned
 
+from cockpit.config.job import Job
 from cockpit.errors import InputError
+from cockpit.evaluation.report.evidence import Evidence
 from cockpit.evaluation.run_table import caveat, comparison
-from cockpit.export.order import Form, Order
+from cockpit.export.request import ExportRequest, Form
 from cockpit.files import read_json, write_json
-from cockpit.inference.client import Chat
+from cockpit.generation.chat import Chat
 from cockpit.launch import starting
 from cockpit.models.download import fetch
-from cockpit.report.evidence import Evidence
 from cockpit.runs import controls, digests, inputs
 from cockpit.runs.episodes import comparable_episodes
 from cockpit.runs.inputs import InputsChanged
@@ -30,7 +31,6 @@ from cockpit.runs.series import History
 from cockpit.runs.state import Status
 from cockpit.runs.summary import summarize
 from cockpit.runs.weights import find_weights
-from cockpit.spec.job import Job
 from cockpit.ui.monitor.marks import marks_of
 
 STILL = ["train.learning_rate=1e-12", "train.steps=4", "train.batch_size=8", "eval.samples=0"]
@@ -212,7 +212,7 @@ def test_a_replaced_base_is_noticed_everywhere_and_a_touched_or_copied_one_is_no
             lambda: resume_here(run),
             lambda: fork_here(run, 2),
             lambda: chat.wait_until_ready(print),
-            Order(run.name, Form.MERGED, Path("out")).check,
+            ExportRequest(run.name, Form.MERGED, Path("out")).check,
         ):
             with pytest.raises(InputsChanged, match=r"base/model.safetensors changed"):
                 attempt()

@@ -10,7 +10,7 @@ from support.hub import stand_in_hub
 from support.shell import column, write_job
 from support.trainer import logprobs, train_here
 
-from cockpit.models.generation import Sampling, generate
+from cockpit.generation.sampling import Sampling, generate
 
 SHORT = ["train.steps=4", "train.save_every=2", "eval.examples=0"]
 

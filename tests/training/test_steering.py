@@ -8,15 +8,15 @@ from support.folders import stored_run
 from support.shell import column, command, show, wait_for, write_job
 from support.trainer import conducted, during_steps, fork_here, resume_here, train_here, unspawned
 
+from cockpit.config.jobfile import load_job
 from cockpit.errors import InputError
 from cockpit.files import read_json
-from cockpit.models.generation import Sampling
+from cockpit.generation.sampling import Sampling
 from cockpit.models.logprobs import LogprobModel
 from cockpit.preflight.check import check_and_start
 from cockpit.runs import controls, lock, store
 from cockpit.runs.steering import await_outcome, steer
 from cockpit.runs.weights import find_weights
-from cockpit.spec.jobfile import load_job
 
 CHANGES = [
     "train.learning_rate=0.01",

@@ -10,10 +10,10 @@ from support.shell import column, write_job
 from support.tiny import build_tiny_model
 from support.trainer import resume_here, train_here
 
+from cockpit.config.algorithms import ALGORITHMS
+from cockpit.config.trl_options import ACTING, why_refused
 from cockpit.errors import InputError
 from cockpit.files import read_json
-from cockpit.spec.algorithms import ALGORITHMS
-from cockpit.spec.trl_options import ACTING, why_refused
 from cockpit.training.arguments import config_class
 
 ON_PAIRS = "rewards= rl= data.source=pairs.jsonl train.batch_size=6"

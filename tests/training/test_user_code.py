@@ -17,7 +17,7 @@ from cockpit.errors import InputError
 from cockpit.runs import store
 from cockpit.runs.crash import crash_in
 from cockpit.runs.state import Phase
-from cockpit.training.reporter import Reporter
+from cockpit.training.run_logger import RunLogger
 
 WITH_PROCESSES = """
 import atexit, multiprocessing, pathlib, signal, subprocess, time
@@ -164,7 +164,7 @@ def test_a_reward_that_segfaults_is_named_and_a_later_kill_is_not_laid_on_it(tin
 
     run = store.find_run("bad")
     with run.log_file.open("a") as log:
-        Reporter(run, log).enter(Phase.LOADING)  # the next trainer, which is then killed
+        RunLogger(run, log).enter(Phase.LOADING)  # the next trainer, which is then killed
     assert run.state().status == "interrupted"
 
 

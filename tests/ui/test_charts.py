@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from support.folders import stored_run
 from support.screen import opened, screen_text, see
 
+from cockpit.runs.external_logs import ForeignLog
 from cockpit.runs.extremes import STRETCH, outline, record_extremes
-from cockpit.runs.foreign import ForeignLog
 from cockpit.runs.series import Series
 from cockpit.ui.app import Cockpit
-from cockpit.ui.charts.deck import Deck
+from cockpit.ui.charts.grid import ChartGrid
 from cockpit.ui.charts.plot import Line, plot
 from cockpit.ui.charts.reduce import envelope, smoothed
 from cockpit.ui.charts.view import View
@@ -76,7 +76,7 @@ async def test_a_long_run_opens_as_an_outline_with_its_spikes_and_then_whole(mon
         await pilot.press("]")
         await see(pilot, "steps 3904 to 6404", 5)
         await pilot.press("escape")
-        assert pilot.app.query_one(Deck).view == View(1, 10_000)
+        assert pilot.app.query_one(ChartGrid).view == View(1, 10_000)
 
 
 async def test_the_layout_is_chosen_by_keys_and_remembered():

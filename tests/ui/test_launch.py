@@ -3,8 +3,8 @@ from pathlib import Path
 from support.screen import go_to_field, opened, screen_text, see, type_text
 from support.shell import column, wait_for, write_job
 
+from cockpit.config.jobfile import load_job
 from cockpit.runs import store
-from cockpit.spec.jobfile import load_job
 from cockpit.ui.app import Cockpit
 from cockpit.ui.monitor.pane import MonitorPane
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-from cockpit.data.columns import KNOWN_COLUMNS, names_in
 from cockpit.data.formats import chats
+from cockpit.data.formats.columns import KNOWN_COLUMNS, names_in
 from cockpit.data.formats.images import place_images
 from cockpit.data.formats.logs import unlogged
 from cockpit.data.formats.messages import content_of

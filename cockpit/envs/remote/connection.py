@@ -10,11 +10,11 @@ from urllib.parse import urlsplit
 
 import httpx
 
+from cockpit.config.env import Env
+from cockpit.config.profiles import is_loopback
 from cockpit.envs.interface import Outage
 from cockpit.errors import InputError
 from cockpit.files import MAX_DEPTH, is_too_deep
-from cockpit.spec.env import Env
-from cockpit.spec.profiles import is_loopback
 
 MAX_REPLY_BYTES = 16_000_000
 

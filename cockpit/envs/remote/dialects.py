@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from cockpit.envs.guessing import CHOICE_FIELDS, NONSENSE, likely_actions, listed_actions, still_listed
-from cockpit.envs.interface import Action, Form, Outage, Step
+from cockpit.envs.interface import Action, EnvInfo, Outage, Step
 from cockpit.envs.observations import changed_fields, listed_in, without_noise
 from cockpit.envs.remote.connection import Connection
 from cockpit.envs.remote.http import Dialect, HttpSession, issued_id
@@ -53,7 +53,9 @@ class HttpEnvironment:
         description = (
             f"HTTP, {_SESSIONS[self._dialect.session]}, actions {_WRAPPINGS[self._dialect.wraps_action]}"
         )
-        self.form = Form(description, 1 if shared else env.concurrency, self._schema, True, shared, remarks)
+        self.info = EnvInfo(
+            description, 1 if shared else env.concurrency, self._schema, True, shared, remarks
+        )
 
     def session(self) -> HttpSession:
         return HttpSession(self._connection, self._dialect, self._identity)

@@ -11,11 +11,11 @@ from urllib.parse import urlsplit
 
 import psutil
 
+from cockpit.config.env import Env
+from cockpit.config.profiles import is_loopback
 from cockpit.envs.interface import Outage
 from cockpit.envs.remote.connection import Connection
 from cockpit.errors import CockpitError
-from cockpit.spec.env import Env
-from cockpit.spec.profiles import is_loopback
 from cockpit.text import one_line
 
 HOST = "127.0.0.1"

@@ -7,7 +7,7 @@ from typing import Any
 from websockets.exceptions import ConnectionClosed, WebSocketException
 from websockets.sync.client import ClientConnection, connect
 
-from cockpit.envs.interface import Action, Form, Outage, Step
+from cockpit.envs.interface import Action, EnvInfo, Outage, Step
 from cockpit.envs.remote.connection import MAX_REPLY_BYTES, Connection
 from cockpit.envs.remote.tools import as_tool_call, read_tool_result, tools_schema
 from cockpit.envs.replies import error_text, read_reply
@@ -125,7 +125,7 @@ class WebSocketEnvironment:
             first.close()
         self._takes_tools = tools is not None
         description = "OpenEnv over WebSocket" + (", with tools" if tools else "")
-        self.form = Form(description, capacity, env.action_schema or tools or schema)
+        self.info = EnvInfo(description, capacity, env.action_schema or tools or schema)
 
     def session(self) -> WebSocketSession:
         return WebSocketSession(self._connection, self._takes_tools)

@@ -3,9 +3,9 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from cockpit.config.algorithms import ALGORITHMS
+from cockpit.config.settings import config_file, remember, setting
 from cockpit.errors import InputError
-from cockpit.settings import config_file, remember, setting
-from cockpit.spec.algorithms import ALGORITHMS
 
 MOST_CHARTS = 12
 REWARD_PARTS = "each reward"

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from textual.widget import Widget
 
-from cockpit.spec.jobfile import save_values
-from cockpit.spec.profiles import PROFILE, environment_folders
-from cockpit.spec.values import Values
+from cockpit.config.jobfile import save_values
+from cockpit.config.profiles import PROFILE, environment_folders
+from cockpit.config.values import Values
 from cockpit.ui.dialogs import Pick
 from cockpit.ui.launch.files import description_in
 

@@ -15,7 +15,7 @@ from textual.suggester import Suggester
 from textual.widget import Widget
 from textual.widgets import Input, Label, Static, TextArea
 
-from cockpit.spec.values import parse_value
+from cockpit.config.values import parse_value
 from cockpit.ui.dialogs import Pick
 from cockpit.ui.pane import MUTED, styled
 

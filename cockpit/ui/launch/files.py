@@ -6,11 +6,11 @@ from pathlib import Path
 
 from textual.widget import Widget
 
+from cockpit.config.jobfile import find_job, save_values
+from cockpit.config.values import Values
 from cockpit.errors import InputError
 from cockpit.files import read_toml
 from cockpit.home import SHIPPED, content, home
-from cockpit.spec.jobfile import find_job, save_values
-from cockpit.spec.values import Values
 from cockpit.ui.dialogs import Ask, Confirm, Pick
 from cockpit.ui.pane import showing_errors
 

@@ -2,12 +2,12 @@
 
 from typing import Any, get_args
 
+from cockpit.config.algorithms import ALGORITHMS
+from cockpit.config.devices import Gpu, visible_gpus
+from cockpit.config.job import foreign_tables
+from cockpit.config.presets import detect_preset, preset_names
+from cockpit.config.values import FIELDS, Values, get_value, override
 from cockpit.errors import InputError
-from cockpit.spec.algorithms import ALGORITHMS
-from cockpit.spec.devices import Gpu, visible_gpus
-from cockpit.spec.job import foreign_tables
-from cockpit.spec.presets import detect_preset, preset_names
-from cockpit.spec.values import FIELDS, Values, get_value, override
 from cockpit.ui.launch.environment import environment_picker
 from cockpit.ui.launch.fields import ChoiceField, Field, LinesField, PickedField, TextField, as_text
 from cockpit.ui.launch.rewards import RewardsField

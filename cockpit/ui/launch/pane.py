@@ -9,14 +9,14 @@ from textual.containers import Horizontal, VerticalScroll
 from textual.message import Message
 from textual.widgets import Static
 
+from cockpit.config.job import Job
+from cockpit.config.jobfile import as_toml, read_values
+from cockpit.config.paths import anchor_paths, shorten_paths
+from cockpit.config.table import problems_in, validate
+from cockpit.config.values import Values
 from cockpit.errors import InputError
 from cockpit.preflight.check import Plan, check_and_start, plan_job
 from cockpit.runs.store import check_new_name
-from cockpit.spec.job import Job
-from cockpit.spec.jobfile import as_toml, read_values
-from cockpit.spec.paths import anchor_paths, shorten_paths
-from cockpit.spec.table import problems_in, validate
-from cockpit.spec.values import Values
 from cockpit.ui.keys import scoped
 from cockpit.ui.launch.environment import play
 from cockpit.ui.launch.fields import Edited, Field, Selector

@@ -5,8 +5,8 @@ from textual import work
 from textual.widgets import Static
 from textual.worker import get_current_worker
 
+from cockpit.children import Child
 from cockpit.preflight.check import Plan
-from cockpit.preflight.child import Child
 from cockpit.preflight.full import preflight
 from cockpit.preflight.signal import can_sample, with_signal
 from cockpit.preflight.wording import findings_text
@@ -25,7 +25,7 @@ class Preflight(Notice):
 
     def on_unmount(self) -> None:
         if self._child:
-            self._child.kill()  # a run may be about to need its device
+            self._child.close()  # a run may be about to need its device
 
     @work(thread=True)
     def _look(self) -> None:
@@ -41,7 +41,7 @@ class Preflight(Notice):
     def _started(self, child: Child) -> None:
         self._child = child
         if get_current_worker().is_cancelled:
-            child.kill()
+            child.close()
 
     def _tell(self, text: Text) -> None:
         self.call_later(lambda: self.query_one(Static).update(text))

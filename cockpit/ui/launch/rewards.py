@@ -7,13 +7,13 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.widgets import Input, OptionList, Static
 
+from cockpit.config.job import Reward
+from cockpit.config.paths import anchor_paths
+from cockpit.config.table import validate
+from cockpit.config.values import Values
 from cockpit.errors import InputError
 from cockpit.rewards.builtin import Builtin
 from cockpit.rewards.catalog import BUILTINS, check_reward
-from cockpit.spec.job import Reward
-from cockpit.spec.paths import anchor_paths
-from cockpit.spec.table import validate
-from cockpit.spec.values import Values
 from cockpit.ui.dialogs import Dialog, Pick
 from cockpit.ui.launch.fields import Edited, Field, TextField, as_text
 from cockpit.ui.pane import styled

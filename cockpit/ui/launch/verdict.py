@@ -5,9 +5,9 @@ from pathlib import Path
 
 from textual.content import Content
 
+from cockpit.config.paths import split_function
+from cockpit.config.values import Values, leaves
 from cockpit.preflight.check import Plan
-from cockpit.spec.paths import split_function
-from cockpit.spec.values import Values, leaves
 from cockpit.text import counted
 from cockpit.ui.pane import MUTED, styled
 

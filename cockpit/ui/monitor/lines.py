@@ -16,7 +16,7 @@ from cockpit.text import duration, number, one_line
 from cockpit.ui.pane import MUTED, STATUS_STYLES, styled
 
 if TYPE_CHECKING:
-    from cockpit.diagnosis.remedies import Way
+    from cockpit.alerts.remedies import RemedyAction
 
 _LEGEND = "On the charts: • checkpoint, ★ the best, ◆ change, ◇ stage, ! alert, ✗ not finite."
 _READINGS = {
@@ -55,13 +55,13 @@ def verdict_style(result: Record) -> str:
     return "$success" if result["verdict"] == "better" and not best_rival(result) else "$warning"
 
 
-def remedies(summary: Summary) -> list[tuple[Alert, "Way"]]:
+def remedies(summary: Summary) -> list[tuple[Alert, "RemedyAction"]]:
     """Those that can be applied now, of the newest alert first."""
     if not (alerts := [alert for alert in reversed(summary.alerts) if alert.active and alert.remedy]):
         return []
-    from cockpit.diagnosis.remedies import way_of  # with the job schema, which a healthy run does not need
+    from cockpit.alerts.remedies import action_of  # with the job schema, which a healthy run does not need
 
-    return [(alert, way) for alert in alerts if (way := way_of(alert, summary))]
+    return [(alert, way) for alert in alerts if (way := action_of(alert, summary))]
 
 
 def notice_lines(summary: Summary, app: App[Any] | None = None) -> Content:
@@ -71,7 +71,7 @@ def notice_lines(summary: Summary, app: App[Any] | None = None) -> Content:
     if state.cause and not (offered and offered[0][0].message == state.cause):
         lines.append(styled((f"✗ {state.cause} ", "bold $error"), state.remedy or ""))
     for alert, way in offered:
-        from cockpit.diagnosis.remedies import remedy_words
+        from cockpit.alerts.remedies import remedy_words
 
         key = format_key(app._keymap.get("monitor.remedy", "a").split(",")[0]) if app else ""
         lines.append(

@@ -12,7 +12,7 @@ from textual.content import Content
 from textual.widgets import Static
 
 from cockpit.errors import CockpitError
-from cockpit.report.evidence import Evidence
+from cockpit.evaluation.report.evidence import Evidence
 from cockpit.runs.folder import Run
 from cockpit.runs.result import interval, result_lines
 from cockpit.runs.series import Series
@@ -45,7 +45,7 @@ class Outcome(Dialog[None]):
 
     @work(thread=True, exclusive=True)
     def action_write(self) -> None:
-        from cockpit.report.writing import write_report  # loads matplotlib
+        from cockpit.evaluation.report.writing import write_report  # loads matplotlib
 
         try:
             self.notify(f"Wrote {write_report(self._run)}", markup=False, timeout=10)

@@ -14,7 +14,7 @@ from cockpit.runs.records import Record
 from cockpit.runs.series import History
 from cockpit.runs.summary import Summary
 from cockpit.ui import run_actions
-from cockpit.ui.charts.deck import Deck
+from cockpit.ui.charts.grid import ChartGrid
 from cockpit.ui.dialogs import Ask, Notice
 from cockpit.ui.keys import scoped
 from cockpit.ui.monitor.feed import Feed, News
@@ -58,7 +58,7 @@ class MonitorPane(Pane):
         super().__init__(id="monitor", classes="empty")
         self.summary: Summary | None = None
         self.history = History()
-        self._deck, self._run_log = Deck(), RunLog()
+        self._grid, self._run_log = ChartGrid(), RunLog()
         self._feed: Feed | None = None
         self._news: News | None = None
         self._episodes: list[Record] = []
@@ -67,13 +67,13 @@ class MonitorPane(Pane):
 
     def compose(self) -> ComposeResult:
         yield Static("No run is open. Press 1 to launch one, or 5 to open an earlier one.", classes="hint")
-        yield from (Static(id="status"), self._deck, Static(id="position"), Static(id="notice"))
+        yield from (Static(id="status"), self._grid, Static(id="position"), Static(id="notice"))
         yield Horizontal(Static(id="samples"), self._run_log, id="below")
 
     def open_run(self, run: Run | None) -> None:
         self.summary, self.history, self._episodes = None, History(), []
         self._feed = Feed(run) if run else None
-        self._deck.action_reset_view()
+        self._grid.action_reset_view()
         self._run_log.follow(run.log_file if run else None)
         self.set_class(run is None, "empty")
         self.refresh_bindings()
@@ -83,7 +83,7 @@ class MonitorPane(Pane):
 
     def enter(self) -> None:
         (
-            self._run_log if self.has_class("reading") else self if self.has_class("empty") else self._deck
+            self._run_log if self.has_class("reading") else self if self.has_class("empty") else self._grid
         ).focus()
         self._draw()
 
@@ -118,12 +118,12 @@ class MonitorPane(Pane):
         self.set_class(self.size.height >= _ROOMY_HEIGHT, "roomy")
         self._draw()
 
-    def on_deck_moved(self) -> None:
+    def on_chart_grid_moved(self) -> None:
         self._draw_position()
-        if self._deck.view.cursor is None:
+        if self._grid.view.cursor is None:
             self._draw_samples(self._episodes, None)
         elif self.summary and not self.has_class("offline"):
-            self._read_samples(self.summary.run, self._deck.view.cursor)
+            self._read_samples(self.summary.run, self._grid.view.cursor)
 
     @work(thread=True, exclusive=True, group="samples")
     def _read_samples(self, run: Run, step: int) -> None:
@@ -131,7 +131,7 @@ class MonitorPane(Pane):
             self.call_later(self._draw_samples, episodes_at(run, step), step)
 
     def _draw_samples(self, episodes: list[Record], cursor: int | None) -> None:
-        if cursor == self._deck.view.cursor:
+        if cursor == self._grid.view.cursor:
             samples = self.query_one("#samples", Static)
             put(samples, best_and_worst(episodes, self.has_class("roomy")))
             samples.border_title = f"step {episodes[0]['step']}" if episodes else ""
@@ -158,19 +158,19 @@ class MonitorPane(Pane):
         self.post_message(OpenChat(self.summary.run.name))
 
     def action_rollouts(self) -> None:
-        self.post_message(OpenRollouts(self._deck.view.cursor))
+        self.post_message(OpenRollouts(self._grid.view.cursor))
 
     def action_tune(self) -> None:
-        from cockpit.ui.monitor.steering import tune
+        from cockpit.ui.monitor.actions import tune
 
         assert self.summary
         tune(self, self.summary)
 
     def action_fork(self) -> None:
-        from cockpit.ui.monitor.steering import fork
+        from cockpit.ui.monitor.actions import fork
 
         assert self.summary and self._news
-        cursor = self._deck.view.cursor
+        cursor = self._grid.view.cursor
         fork(
             self,
             self.summary,
@@ -178,7 +178,7 @@ class MonitorPane(Pane):
         )
 
     def action_remedy(self) -> None:
-        from cockpit.ui.monitor.steering import apply_remedy
+        from cockpit.ui.monitor.actions import apply_remedy
 
         assert self.summary
         apply_remedy(self, self.summary, *remedies(self.summary)[0])
@@ -247,12 +247,12 @@ class MonitorPane(Pane):
         self._draw_samples(self._episodes, None)
         empty = "Waiting for the first step." if summary.state.status.is_live else "No steps were taken."
         marks = marks_of(summary, self.history, self._news.checkpoints, self._news.best)
-        self._deck.show({"": self.history}, summary.job.get("algorithm", ""), empty, marks)
+        self._grid.show({"": self.history}, summary.job.get("algorithm", ""), empty, marks)
         self._draw_position()
 
     def _draw_position(self) -> None:
         reading = f"an outline; reading every step, {self._share_read:.0%}" if self._share_read < 1 else ""
         put(
             self.query_one("#position", Static),
-            position_line(self._deck.position(), reading, "l log  i alerts  o outcome"),
+            position_line(self._grid.position(), reading, "l log  i alerts  o outcome"),
         )

@@ -16,9 +16,9 @@ from cockpit.runs.episodes import (
     group_of,
     held_out,
     mentions,
-    merit_of,
     prompt_of,
     prompt_progress,
+    rank_of,
 )
 from cockpit.runs.folder import Run
 from cockpit.runs.records import Record
@@ -87,7 +87,7 @@ def read_page(run: Run, page: Page, is_wanted: Callable[[], bool]) -> Listing:
         episodes, title = ([], "no steps") if step is None else (episodes_at(run, step), f"step {step}")
     only, listed = page.only, list(filter(matches, FILTERS[page.only](episodes)))
     if page.moment and only in ("best", "worst"):  # each held-out example is a group of its own
-        listed = sorted(listed, key=merit_of, reverse=only == "best")[: math.ceil(len(listed) / 4)]
+        listed = sorted(listed, key=rank_of, reverse=only == "best")[: math.ceil(len(listed) / 4)]
         only += " quarter"
     listed.sort(key=ORDERS[page.order])
     whole = groupby(

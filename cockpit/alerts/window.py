@@ -1,0 +1,81 @@
+"""What the rules know of a run: its settings, its first steps and its recent ones."""
+
+import math
+from collections import deque
+from collections.abc import Iterable
+from statistics import fmean, variance
+
+from cockpit.config.values import Values, get_value
+from cockpit.runs.folder import Run
+from cockpit.runs.records import Record
+
+WINDOW = 10
+_FEWEST = 5
+
+
+class MetricWindow:
+    def __init__(self, run: Run, job: Values) -> None:
+        self.run, self.job = run, job
+        self.latest: Record = {}
+        self.held_out_losses: list[tuple[int, float]] = []
+        self._first: list[Record] = []
+        self._recent = deque[Record](maxlen=4 * WINDOW)
+
+    def add(self, record: Record) -> None:
+        if record.get("stage") != self.latest.get("stage"):  # other tasks, so another scale
+            self.start_anew()
+        self.latest = record
+        self._recent.append(record)
+        if len(self._first) < WINDOW:
+            self._first.append(record)
+        self.held_out_losses += [(record["step"], loss) for loss in _values([record], "eval_loss")]
+
+    @property
+    def is_rl(self) -> bool:
+        return "reward" in self.latest
+
+    def recent(self, name: str, count: int = WINDOW) -> list[float]:
+        """Nothing, until there are enough steps to judge by."""
+        values = _values(self._recent, name)
+        return values[-count:] if len(values) >= min(_FEWEST, self.setting("train.steps") or _FEWEST) else []
+
+    def then_and_now(self, name: str) -> tuple[list[float], list[float]]:
+        """As many first steps as latest ones, without overlap."""
+        recent = _values(self._recent, name)
+        count = min(len(recent) // 2, WINDOW)
+        return (_values(self._first, name)[:count], recent[-count:]) if count >= 2 else ([], [])
+
+    @property
+    def reward_has_risen(self) -> bool:
+        """By more than twice its noise. What then looks like a collapse is convergence."""
+        then, now = self.then_and_now("reward")
+        if len(then) < 2:
+            return False
+        return fmean(now) - fmean(then) > 2 * math.sqrt((variance(then) + variance(now)) / len(now))
+
+    def persists(self, name: str, level: float) -> list[float]:
+        """The recent values of a share, if it is above `level` and the run is not growing out of it."""
+        values = self.recent(name)
+        is_high = bool(values) and (min(values) >= 0.9 or (len(values) == WINDOW and fmean(values) >= level))
+        return values if is_high and not self.reward_has_risen else []
+
+    def setting(self, key: str) -> float | None:
+        return get_value(self.job, key)
+
+    def scaled(self, key: str, factor: float, least: float = 0, most: float = math.inf) -> list[str]:
+        """A remedy. There is none where the run lacks the setting, or it is at its limit."""
+        old = self.setting(key)
+        if old is None or old >= most:
+            return []
+        new = min(max(old * factor, least), most)
+        return [f"{key}={round(new) if isinstance(old, int) else float(f'{new:.2g}')}"]
+
+    def start_anew(self) -> None:
+        self._first.clear()
+        self._recent.clear()
+        self.held_out_losses.clear()
+
+
+def _values(records: Iterable[Record], name: str) -> list[float]:
+    values = (record.get(name) for record in records)
+    return [value for value in values if isinstance(value, int | float) and abs(value) < 1e150]

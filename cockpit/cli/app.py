@@ -1,0 +1,17 @@
+"""Opening the app from the shell."""
+
+from cockpit.cli.output import tell
+from cockpit.imports import importing
+from cockpit.runs.folder import Run
+from cockpit.runs.store import live_runs
+
+
+def open_app(run: Run | None) -> None:
+    with importing():
+        from cockpit.ui.app import Cockpit
+
+    Cockpit(run).run()
+    if live := [run.name for run in live_runs()]:
+        tell(
+            f"Still going: {', '.join(live)}. Come back with: cockpit. Stop one with: cockpit stop {live[-1]}"
+        )

@@ -1,0 +1,349 @@
+"""The job schema. Its descriptions are the form's help lines and the job reference."""
+
+import math
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import ConfigDict, Field, field_validator, model_validator
+
+from cockpit.config.algorithms import ALGORITHMS, Kind
+from cockpit.config.env import Env
+from cockpit.config.table import AnyCase, KeyProblem, Table
+
+if TYPE_CHECKING:
+    _AlgorithmName = str
+else:
+    _AlgorithmName = Literal[*ALGORITHMS]
+
+
+class Data(Table):
+    source: str | None = Field(default=None, description="A file, folder, glob, Hub id or FILE.py:FUNCTION.")
+    prompts: list[str] | None = Field(
+        default=None, description="The prompts themselves, in place of a source."
+    )
+    config: str | list[str] | None = Field(
+        default=None, description="Of a data set. Several share it evenly."
+    )
+    split: str | None = Field(default=None, description="The split to use. Default: train, or the only one.")
+    encoding: str | None = Field(default=None, description="Of text files, such as cp1252. Default: UTF-8.")
+    stream: bool = Field(default=False, description="Read from the Hub only as many rows as are used.")
+    columns: dict[str, str] = Field(
+        default={}, description='Other columns: {prompt = "{Subject}: {Text}", completion = "meta.queue"}.'
+    )
+    weight: float | None = Field(
+        default=None, gt=0, description="Share of training. Default: by number of rows."
+    )
+    rows: int | None = Field(default=None, gt=0, description="Use a seeded sample of at most this many rows.")
+    skip_bad_rows: bool = Field(
+        default=False, description="Count and drop unreadable rows, instead of stopping."
+    )
+
+    is_held_out: ClassVar[bool] = False
+
+    @property
+    def label(self) -> str:
+        return (self.source or "the list").rpartition("/")[2]
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_known(cls, encoding: str | None) -> str | None:
+        try:
+            "".encode(encoding or "utf-8")
+        except LookupError:
+            raise ValueError(f"{encoding} is no encoding. Try cp1252, utf-16 or shift_jis.") from None
+        return encoding
+
+    @model_validator(mode="after")
+    def _has_one_origin(self) -> Self:
+        if (self.source is None) == (self.prompts is None):
+            raise KeyProblem("source", "give either a source or a list of prompts.")
+        return self
+
+
+class HeldOutData(Data):
+    """eval.source, of which a validation or test split is used, if it has one."""
+
+    is_held_out: ClassVar[bool] = True
+
+
+class Reward(Table):
+    """Further keys are the options of a built-in reward, which checks them itself."""
+
+    model_config = ConfigDict(extra="allow")
+
+    use: str = Field(min_length=1, description="A built-in reward, or FILE.py:FUNCTION.")
+    weight: float = Field(
+        default=1.0, description="Multiplies this reward in the total. Negative for a penalty."
+    )
+    name: str | None = Field(default=None, description="Its name on charts. Default: the function's name.")
+
+
+class Train(Table):
+    steps: int | None = Field(
+        default=None, gt=0, le=10**8, description="Optimizer steps. Default: 100 in RL, else one epoch."
+    )
+    epochs: float | None = Field(default=None, gt=0, description="Passes over the data, in place of steps.")
+    examples: int | None = Field(
+        default=None, gt=0, le=10**8, description="Rows in an epoch, mixed from the sources. Default: all."
+    )
+    batch_size: int = Field(
+        16, gt=0, le=10**6, description="Rows per step; in RL completions, a multiple of generations."
+    )
+    micro_batch: int | None = Field(
+        default=None,
+        gt=0,
+        description="Sequences per pass; changes memory, not the result. Default: by tokens.",
+    )
+    micro_batch_tokens: int | None = Field(
+        default=None, gt=0, description="Tokens per pass, without micro_batch. Default: what fits the device."
+    )
+    learning_rate: float | None = Field(
+        default=None, gt=0, description="Size of each update. Default: by algorithm and tuning."
+    )
+    schedule: Annotated[Literal["constant", "linear", "cosine"], AnyCase] = Field(
+        default="constant", description="How the learning rate falls after warm-up."
+    )
+    warmup: float = Field(default=0, ge=0, description="Warm-up steps or, below 1, a share of all steps.")
+    max_grad_norm: float = Field(default=1.0, gt=0, description="Gradients are clipped to this norm.")
+    max_length: int = Field(default=2048, gt=0, description="Most tokens in a prompt plus its completion.")
+    precision: Annotated[Literal["auto", "bf16", "fp16", "fp32"], AnyCase] = Field(
+        default="auto", description="auto is bf16 on GPUs that have it, fp16 on others, fp32 on a CPU."
+    )
+    gradient_checkpointing: bool | None = Field(
+        default=None, description="Recompute activations to save memory. Default: by preset."
+    )
+    share_prefixes: bool = Field(
+        default=True, description="Compute text that sequences begin with only once."
+    )
+    tensorboard: bool = Field(
+        default=False, description="Also write metrics for TensorBoard, in the run folder."
+    )
+    save_every: int = Field(default=50, gt=0, description="Steps between checkpoints.")
+    keep_checkpoints: int = Field(
+        default=3, gt=0, description="Newest checkpoints kept, besides the best and those you saved."
+    )
+
+    @model_validator(mode="after")
+    def _has_one_length(self) -> Self:
+        if self.steps is not None and self.epochs is not None:
+            raise KeyProblem("epochs", "give steps or epochs, not both.")
+        return self
+
+
+class Lora(Table):
+    rank: int = Field(default=16, gt=0, description="Size of the adapter.")
+    alpha: float | None = Field(
+        default=None, gt=0, description="Scale of the adapter. Default: twice the rank."
+    )
+    dropout: float = Field(default=0.0, ge=0, lt=1, description="Above 0, sampling and training disagree.")
+    modules: list[str] | None = Field(
+        default=None, description="Layers to adapt. Default: all linear layers."
+    )
+
+
+class Rl(Table):
+    generations: int = Field(default=8, ge=2, description="Completions per prompt, compared with each other.")
+    max_new_tokens: int = Field(default=64, gt=0, description="Longest completion, in tokens.")
+    temperature: float = Field(default=0.9, gt=0, description="Randomness of sampling. Higher explores more.")
+    beta: float = Field(default=0.04, ge=0, description="KL weight: the pull back to the starting model.")
+    iterations: int = Field(default=1, gt=0, le=100, description="Updates on each step's completions.")
+    vllm: Literal["colocate", "server"] | None = Field(
+        default=None, description="In grpo, sample through vLLM: colocate or server."
+    )
+
+
+class Preference(Table):
+    beta: float = Field(
+        default=0.1, gt=0, description="In dpo and kto: how close to stay to the starting model."
+    )
+
+
+class Hub(Table):
+    repo: str = Field(
+        pattern=r"^[\w.-]+/[\w.-]+$", description="Push the model here. Without [hub], nothing is pushed."
+    )
+    when: Annotated[Literal["end", "save"], AnyCase] = Field(
+        default="end", description="At the end, or at each checkpoint too."
+    )
+    private: bool = Field(default=True, description="Whether only you may see it.")
+
+
+class Eval(Table):
+    examples: int | None = Field(
+        default=None, ge=0, description="Scored before and after; 0 is off. Default: 32, or 16 a task."
+    )
+    source: str | None = Field(default=None, description="Your own held-out set, in place of a split.")
+    every: int | None = Field(
+        default=None,
+        ge=0,
+        description="Steps between scores; 0 is off. Default: a fifth of the run, 5 or more; 0 with [env].",
+    )
+    samples: int = Field(
+        default=4,
+        ge=0,
+        le=64,
+        description="In sft, dpo and kto: prompts answered at each score, for Rollouts.",
+    )
+    max_turns: int | None = Field(
+        default=None, gt=0, description="Turns per episode. Default: as in training."
+    )
+    max_new_tokens: int | None = Field(
+        default=None, gt=0, description="Longest reply. Default: as in training, or 64."
+    )
+
+
+class Job(Table):
+    description: str | None = Field(default=None, description="One line, shown in the list of ready jobs.")
+    model: str = Field(min_length=1, description="A Hub id, a folder, an earlier run, RUN@STEP or RUN@best.")
+    algorithm: Annotated[_AlgorithmName, AnyCase] = Field(
+        description="sft learns from examples, dpo and kto from pairs or labels, grpo and rloo from rewards."
+    )
+    tuning: Annotated[Literal["lora", "qlora", "full"], AnyCase] = Field(
+        default="lora", description="An adapter; an adapter on a 4-bit model; or every weight."
+    )
+    backend: Annotated[Literal["auto", "transformers", "unsloth"], AnyCase] = Field(
+        default="auto", description="What loads and runs the model. auto is transformers."
+    )
+    devices: list[Annotated[int, Field(ge=0)]] | None = Field(
+        default=None, description="GPUs, counted within CUDA_VISIBLE_DEVICES. Default: a free one."
+    )
+    processes: int = Field(
+        default=1, gt=0, le=64, description="Trainers on the CPU. With GPUs there is one each."
+    )
+    nodes: int = Field(default=1, gt=0, description="Machines that share the run folder. See cockpit join.")
+    fsdp: bool = Field(
+        default=False, description="Split the model among the processes. For lora and full tuning."
+    )
+    trust_remote_code: bool = Field(default=False, description="Run the Python in the model's repository.")
+    preset: str = Field(default="auto", description="Memory settings for the hardware; auto detects it.")
+    system: str | None = Field(default=None, description="A system prompt, which chat reuses.")
+    seed: int = Field(default=42, ge=0, lt=2**32, description="Fixes the split, the order and the sampling.")
+    data: list[Data] = Field(default=[], description="What to train on.")
+    rewards: list[Reward] = Field(
+        default=[], description="What makes a completion good. The total is a weighted sum."
+    )
+    env: Env | None = Field(default=None, description="An environment, in place of data and rewards.")
+    train: Train = Field(default_factory=Train)
+    lora: Lora = Field(default_factory=Lora)
+    rl: Rl = Field(default_factory=Rl)
+    preference: Preference = Field(default_factory=Preference)
+    hub: Hub | None = None
+    processor: dict[str, Any] = Field(default={}, description="Settings of a vision model's image processor.")
+    eval: Eval = Field(default_factory=Eval)
+    presets: dict[str, dict[str, Any]] = Field(
+        default={}, description="Values that apply only under one preset."
+    )
+    trl: dict[str, Any] = Field(default={}, description="Passed to TRL's config as written.")
+
+    @property
+    def kind(self) -> Kind:
+        return ALGORITHMS[self.algorithm].kind
+
+    @property
+    def is_rl(self) -> bool:
+        return self.kind is Kind.PROMPTS
+
+    @property
+    def per_node(self) -> int:
+        return len(self.devices) if self.devices else self.processes
+
+    @property
+    def world_size(self) -> int:
+        return self.nodes * self.per_node
+
+    @property
+    def longest_reply(self) -> int:
+        return max(self.rl.max_new_tokens, self.eval.max_new_tokens or 0)
+
+    @property
+    def groups_per_step(self) -> int:
+        return self.train.batch_size // self.rl.generations
+
+    @property
+    def eval_data(self) -> Data:
+        """The user's own held-out set, whose columns and encoding are those of the training data."""
+        first = self.data[0]
+        return HeldOutData(source=self.eval.source, columns=first.columns, encoding=first.encoding)
+
+    @property
+    def all_data(self) -> list[Data]:
+        return [*self.data, self.eval_data] if self.eval.source else self.data
+
+    def steps_for(self, rows: int) -> int:
+        per_step = self.groups_per_step if self.is_rl else self.train.batch_size
+        return self.train.steps or math.ceil((self.train.epochs or 1) * rows / per_step)
+
+    def as_values(self) -> dict[str, Any]:
+        return self.model_dump(exclude_none=True, exclude=set(foreign_tables(self.algorithm)))
+
+    @model_validator(mode="after")
+    def _has_only_its_own_tables(self) -> Self:
+        for table in foreign_tables(self.algorithm):
+            if table in self.model_fields_set and getattr(self, table):
+                hint = (
+                    " Its beta is preference.beta."
+                    if table == "rl" and self.kind is not Kind.DEMONSTRATIONS
+                    else ""
+                )
+                raise KeyProblem(table, f"this has no meaning for {self.algorithm}.{hint}")
+        if self.kind is Kind.LABELLED and self.train.batch_size < 2:
+            raise KeyProblem("train.batch_size", "kto compares rows, so it needs at least 2.")
+        if self.fsdp and (self.tuning == "qlora" or self.world_size == 1):
+            raise KeyProblem("fsdp", "it is for lora or full tuning, on several devices.")
+        if self.fsdp and self.train.precision == "fp16":
+            raise KeyProblem("fsdp", "it needs bf16 or fp32.")
+        if self.rl.vllm and (self.algorithm != "grpo" or self.world_size > 1 or self.tuning == "qlora"):
+            raise KeyProblem("rl.vllm", "it is for grpo with lora or full tuning, in one training process.")
+        if self.devices and len(set(self.devices)) < len(self.devices):
+            raise KeyProblem("devices", "a GPU is named twice.")
+        return self
+
+    @model_validator(mode="after")
+    def _can_learn(self) -> Self:
+        if not self.is_rl:
+            return self
+        batch, generations = self.train.batch_size, self.rl.generations
+        if batch % generations:
+            below = batch // generations * generations
+            sizes = " or ".join(str(size) for size in (below, below + generations) if size)
+            divisors = [n for n in range(2, min(batch, 256) + 1) if batch % n == 0]
+            nearest = min(divisors, key=lambda n: abs(n - generations), default=None)
+            raise KeyProblem(
+                "train.batch_size",
+                f"{batch} is not a multiple of rl.generations ({generations}). Use a batch of {sizes}"
+                + (f", or {nearest} generations." if nearest else "."),
+            )
+        if self.longest_reply >= self.train.max_length:
+            raise KeyProblem(
+                "rl.max_new_tokens",
+                f"{self.longest_reply} leaves no room for a prompt in train.max_length "
+                f"({self.train.max_length}).",
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _has_one_teacher(self) -> Self:
+        if self.env is not None:
+            others = {"data": self.data, "rewards": self.rewards, "eval.source": self.eval.source}
+            for key in (
+                key for key, value in (others | {"train.epochs": self.train.epochs}).items() if value
+            ):
+                raise KeyProblem(key, "this has no meaning with an environment. Remove one or the other.")
+            return self
+        if not self.data:
+            raise KeyProblem("data", "nothing to train on. Give a source, some prompts or an environment.")
+        for index, data in enumerate(self.data):
+            if data.stream and not (data.rows or self.train.examples):
+                raise KeyProblem(
+                    f"data.{index}.stream", "a stream needs an end. Set train.examples, or its rows."
+                )
+        if self.is_rl and not any(reward.weight for reward in self.rewards):
+            raise KeyProblem("rewards", "at least one reward with a weight other than 0 is needed.")
+        return self
+
+
+def foreign_tables(algorithm: str) -> tuple[str, ...]:
+    """The tables that `algorithm` makes no use of."""
+    kind, rl_only = ALGORITHMS[algorithm].kind, ("rl", "rewards", "env")
+    if kind is Kind.PROMPTS:
+        return ("preference",)
+    return (*rl_only, "preference") if kind is Kind.DEMONSTRATIONS else rl_only

@@ -1,0 +1,131 @@
+"""How much memory and disk a job will take, from the model's sizes and the data's lengths."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from cockpit.config.algorithms import Kind
+from cockpit.config.devices import GIB
+from cockpit.config.job import Job
+
+_PROCESS = {False: 1.2 * GIB, True: 1.0 * GIB}  # libraries on a CPU; the CUDA context on a GPU
+_ALLOCATOR_SLACK = 1.1
+_BYTES_PER_LOGIT, _LOGITS_PER_CHUNK = 16, 2**25
+_FEWEST_TOKENS, _MOST_TOKENS = 256, 16_384
+
+
+@dataclass(frozen=True)
+class Shape:
+    parameters: int
+    unquantized_parameters: int
+    """Those that stay in 16 bits under QLoRA: embeddings, and fused experts."""
+    adapter_parameters: int
+    layers: int
+    width: int
+    inner_width: int
+    """Of the feed-forward layers, or of all the experts that one token passes through."""
+    key_value_width: int
+    vocabulary: int
+    is_quantized: bool
+    longest: int
+    """The longest sequence, in tokens."""
+    can_share_prefixes: bool = False
+
+
+def memory_needed(job: Job, shape: Shape, on_gpu: bool, device_memory: int) -> int:
+    """By each process."""
+    train, size = job.train, _bytes_per_number(job, on_gpu)
+    together = 2 if job.kind is Kind.PAIRS else 1
+    sampled = step = shape.longest * train.batch_size * together
+    if job.is_rl and not job.env and train.share_prefixes and shape.can_share_prefixes:
+        sampled = step = job.groups_per_step * shape.longest + train.batch_size * job.rl.max_new_tokens
+    budget = (train.micro_batch or 0) * shape.longest or train.micro_batch_tokens
+    budget = budget or micro_batch_tokens(job, shape, on_gpu, device_memory)
+    tokens = max(min(budget, step // job.world_size), together * shape.longest)
+    update = tokens * _bytes_per_token(job, shape, on_gpu) + _chunk_bytes(shape, tokens)
+    cache = 2 * size * shape.layers * shape.key_value_width * sampled * job.is_rl // job.world_size
+    return int(_PROCESS[on_gpu] + _resident(job, shape, on_gpu) + _ALLOCATOR_SLACK * max(update, 2 * cache))
+
+
+def micro_batch_tokens(job: Job, shape: Shape, on_gpu: bool, device_memory: int) -> int:
+    """The default: half of what the model leaves of a GPU. A CPU is no faster with more than a little."""
+    left = (
+        device_memory - _PROCESS[on_gpu] - _resident(job, shape, on_gpu) - _chunk_bytes(shape, _MOST_TOKENS)
+    )
+    room = left / 2 if on_gpu else min(left / 2, device_memory / 10) / job.per_node
+    tokens = int(room / _bytes_per_token(job, shape, on_gpu)) // _FEWEST_TOKENS * _FEWEST_TOKENS
+    return min(max(tokens, _FEWEST_TOKENS), _MOST_TOKENS)
+
+
+def padded_share(job: Job, shape: Shape, on_gpu: bool) -> float:
+    """Of a token's memory, the share that comes after the backbone, where no prefix is shared."""
+    return _bytes_after_backbone(job, shape) / _bytes_per_token(job, shape, on_gpu)
+
+
+def disk_needed(job: Job, shape: Shape) -> int:
+    """Checkpoints hold weights and Adam's moments; besides the newest there is the best, and a draft."""
+    trained = shape.parameters if job.tuning == "full" else shape.adapter_parameters
+    saves = min(job.train.keep_checkpoints + 2, job.train.steps or 10**9)
+    return 12 * trained * saves
+
+
+def change_that_fits(job: Job, shape: Shape, on_gpu: bool, device_memory: int, free: int) -> list[str] | None:
+    """The mildest overrides under which the job fits, or None if none of the usual ones is enough."""
+    changes: dict[str, object] = {}
+    for key, value in _savings(job, micro_batch_tokens(job, shape, on_gpu, device_memory), shape.longest):
+        changes[key] = value
+        job = job.model_copy(deep=True)
+        setattr(job.train if "." in key else job, key.rpartition(".")[2], value)
+        if memory_needed(job, shape, on_gpu, device_memory) <= free:
+            return [f"{key}={str(value).lower()}" for key, value in changes.items()]
+    return None
+
+
+def _bytes_per_number(job: Job, on_gpu: bool) -> int:
+    return 4 if job.train.precision == "fp32" or (job.train.precision == "auto" and not on_gpu) else 2
+
+
+def _resident(job: Job, shape: Shape, on_gpu: bool) -> float:
+    """Weights, the reference's, gradients and Adam's two moments."""
+    size, is_full = _bytes_per_number(job, on_gpu), job.tuning == "full"
+    trained = shape.parameters if is_full else shape.adapter_parameters
+    weights: float = 4 * shape.parameters if is_full else size * shape.parameters + 4 * trained
+    if job.tuning == "qlora" or shape.is_quantized:
+        weights -= (size - 0.55) * (shape.parameters - shape.unquantized_parameters)
+    has_reference = job.rl.beta > 0 if job.is_rl else job.kind is not Kind.DEMONSTRATIONS
+    has_copy = is_full and has_reference and not job.trl.get("precompute_ref_log_probs")
+    whole = weights * (1 + has_copy) + 12 * trained
+    if not job.fsdp:
+        return whole + 4 * trained * (job.world_size > 1)  # DDP's buckets
+    # The embeddings and two layers are gathered at a time, in full tuning with their gradients.
+    gathered = 2 * shape.vocabulary * shape.width + 2 * shape.parameters / shape.layers
+    return whole / job.world_size + gathered * (size + 4 * is_full)
+
+
+def _bytes_per_token(job: Job, shape: Shape, on_gpu: bool) -> int:
+    size = _bytes_per_number(job, on_gpu)
+    layer = size * (10 * shape.width + 4 * shape.inner_width + 2 * shape.key_value_width)
+    checkpointed = layer + size * shape.width * shape.layers
+    kept = checkpointed if job.train.gradient_checkpointing else layer * shape.layers
+    return kept + _bytes_after_backbone(job, shape)
+
+
+def _bytes_after_backbone(job: Job, shape: Shape) -> int:
+    """TRL's DPO, and its SFT with another loss, take the logits of every token. The rest take chunks."""
+    takes_all = job.kind is Kind.PAIRS or (job.kind is Kind.DEMONSTRATIONS and "loss_type" in job.trl)
+    return 12 * shape.width + 12 * shape.vocabulary * (takes_all and not job.trl.get("use_liger_kernel"))
+
+
+def _chunk_bytes(shape: Shape, tokens: int) -> int:
+    return _BYTES_PER_LOGIT * min(tokens * shape.vocabulary, _LOGITS_PER_CHUNK)
+
+
+def _savings(job: Job, default_tokens: int, longest: int) -> Iterator[tuple[str, object]]:
+    if sequences := job.train.micro_batch:
+        while sequences := sequences // 2:
+            yield "train.micro_batch", sequences
+    elif (job.train.micro_batch_tokens or default_tokens) > longest:
+        yield "train.micro_batch", 1
+    if not job.train.gradient_checkpointing:
+        yield "train.gradient_checkpointing", True
+    tunings = ["full", "lora", *["qlora"] * (not job.fsdp)]
+    yield from (("tuning", tuning) for tuning in tunings[tunings.index(job.tuning) + 1 :])

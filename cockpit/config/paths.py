@@ -1,0 +1,69 @@
+"""The keys of a job that hold paths, made absolute on loading and relative on saving."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from cockpit.config.values import Values
+
+# A plain name is a folder only if one of these is in it.
+_MARKERS = {"model": ("config.json", "adapter_config.json", "run.json"), "use": ("env.toml", "env.py")}
+
+
+def split_function(reference: str) -> tuple[Path, str] | None:
+    """`FILE.py:FUNCTION` as its two parts, or None for anything else."""
+    file, _, function = reference.rpartition(":")
+    return (Path(file), function) if file.endswith(".py") else None
+
+
+def is_hub_id(source: str) -> bool:
+    """Of a data set. A name that ends like a data file is a file, though it may be missing."""
+    is_file = re.search(
+        r"\.(jsonl?|ndjson|[ct]sv|parquet|arrow|feather|txt|gz|zst|bz2|xz|zip|xls[xm]?)$",
+        source,
+        re.IGNORECASE,
+    )
+    return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source)) and not is_file
+
+
+def anchor_paths(values: Values, folder: Path) -> None:
+    for table, key in _path_keys(values):
+        written = table[key]
+        path = folder / os.path.expanduser(written)
+        names_folder = any(os.path.isfile(path / name) for name in _MARKERS.get(key, ()))
+        is_hub_data = key == "source" and is_hub_id(written) and not os.path.exists(path)
+        is_path = (
+            (key in ("source", "directory") and not is_hub_data)
+            or written.startswith((".", "~"))
+            or split_function(written)
+        )
+        if is_path or names_folder:
+            table[key] = os.path.normpath(path)
+
+
+def shorten_paths(values: Values, folder: Path) -> None:
+    """Paths within `folder` become relative, so that the folder can be moved as a whole."""
+    for table, key in _path_keys(values):
+        path = Path(table[key])
+        if path.is_relative_to(folder):
+            table[key] = ("./" if key in _MARKERS and not split_function(table[key]) else "") + str(
+                path.relative_to(folder)
+            )
+
+
+def _path_keys(values: Any) -> Iterator[tuple[Values, str]]:
+    if not isinstance(values, dict):
+        return
+    places = [(values, "model"), (values.get("eval"), "source")]
+    places += [(values.get("env"), key) for key in ("use", "directory")]
+    for name, key in (("data", "source"), ("rewards", "use")):
+        if isinstance(values.get(name), list):
+            places += [(table, key) for table in values[name]]
+    for table, key in places:
+        if isinstance(table, dict) and isinstance(table.get(key), str) and table[key]:
+            yield table, key
+    if isinstance(values.get("presets"), dict):
+        for preset in values["presets"].values():
+            yield from _path_keys(preset)

@@ -1,0 +1,100 @@
+"""Hardware presets, and a job with every default filled in for its hardware."""
+
+import re
+from collections.abc import Collection
+from copy import deepcopy
+
+from pydantic import Field
+
+from cockpit.config.algorithms import ALGORITHMS
+from cockpit.config.devices import GIB, Gpu, choose_gpu
+from cockpit.config.job import Job
+from cockpit.config.profiles import resolve_env
+from cockpit.config.table import Table, validate
+from cockpit.config.values import leaves, set_value
+from cockpit.errors import InputError, suggest
+from cockpit.files import read_toml
+from cockpit.home import content
+
+CPU = "cpu"
+DEFAULT_STEPS = 100
+
+
+class Preset(Table):
+    description: str
+    cards: list[str] = Field(default=[], description="Words in the names of the GPUs that it is meant for.")
+    memory_gb: float = Field(default=0, ge=0)
+    micro_batch: int | None = Field(default=None, gt=0)
+    gradient_checkpointing: bool
+
+
+def preset_names() -> list[str]:
+    return list(content("jobs/presets"))
+
+
+def load_preset(name: str, key: str = "preset") -> Preset:
+    files = content("jobs/presets")
+    if name not in files:
+        raise InputError(f"There is no preset {name}.", suggest(name, files), key=key)
+    return validate(Preset, read_toml(files[name]), files[name])
+
+
+def detect_preset(gpu: Gpu | None) -> str:
+    """The largest preset that fits the card's memory, preferring one that names the card."""
+    if gpu is None:
+        return CPU
+    presets = {name: load_preset(name) for name in preset_names() if name != CPU}
+    words = set(re.split(r"\W+", gpu.name.upper()))
+
+    def suitability(name: str) -> tuple[bool, bool, float]:
+        preset = presets[name]
+        fits = preset.memory_gb * 0.9 <= gpu.memory / GIB  # a "24 GB" card reports about 22.5 GiB
+        named = any(card.upper() in words for card in preset.cards)
+        return fits, fits and named, preset.memory_gb if fits else -preset.memory_gb
+
+    return max(presets, key=suitability)
+
+
+def place(job: Job, taken: Collection[str]) -> list[Gpu]:
+    """The GPUs to train on; none means the CPU."""
+    if job.preset == CPU and job.devices:
+        raise InputError("The cpu preset uses no GPU.", "Leave devices out, or change it.", key="devices")
+    chosen = [choose_gpu([index], taken) for index in job.devices or []]
+    gpus = [] if job.preset == CPU else list(filter(None, chosen or [choose_gpu(None, taken)]))
+    if gpus and job.processes > 1:
+        raise InputError("processes is for the CPU.", "List the GPUs in devices.", key="processes")
+    return gpus
+
+
+def resolve(job: Job, gpu: Gpu | None) -> Job:
+    name = detect_preset(gpu) if job.preset == "auto" else job.preset
+    preset = load_preset(name)
+    # Every table is checked, so that a slip shows now and not on the day the job meets that card.
+    variants = {other: _under_preset(job, other) for other in job.presets}
+    resolved = variants.get(name) or job.model_copy(deep=True)
+    resolved.preset, resolved.presets = name, {}
+    resolved.env = resolve_env(resolved.env) if resolved.env else None
+    if resolved.env and resolved.system is not None:
+        resolved.env.system = resolved.system
+    train, algorithm = resolved.train, ALGORITHMS[resolved.algorithm]
+    train.micro_batch = train.micro_batch or (None if train.micro_batch_tokens else preset.micro_batch)
+    train.learning_rate = train.learning_rate or (
+        algorithm.full_rate if resolved.tuning == "full" else algorithm.adapter_rate
+    )
+    if train.gradient_checkpointing is None:
+        train.gradient_checkpointing = preset.gradient_checkpointing
+    if train.epochs is None and train.steps is None:
+        train.steps, train.epochs = (DEFAULT_STEPS, None) if resolved.is_rl else (None, 1.0)
+    resolved.lora.alpha = resolved.lora.alpha or 2.0 * resolved.lora.rank
+    return resolved
+
+
+def _under_preset(job: Job, name: str) -> Job:
+    load_preset(name, key=f"presets.{name}")
+    values = job.model_dump(exclude_unset=True, exclude_none=True)
+    for key, value in leaves(deepcopy(job.presets[name])):
+        set_value(values, key, value)
+    try:
+        return validate(Job, values)
+    except InputError as error:
+        raise InputError(f"Under [presets.{name}]: {error}", key=f"presets.{name}") from error

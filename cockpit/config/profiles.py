@@ -1,0 +1,103 @@
+"""Environment folders, and a job's [env] table completed from one."""
+
+import os
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from cockpit.config.env import Env
+from cockpit.config.table import validate
+from cockpit.errors import InputError, suggest
+from cockpit.files import read_toml
+from cockpit.home import SHIPPED, home
+
+PROFILE, CODE = "env.toml", "env.py"
+
+
+def environment_folders() -> dict[str, Path]:
+    """Shipped and the user's own, by name. The user's win."""
+    folders = (folder for root in (SHIPPED, home()) for folder in sorted((root / "envs").glob("*")))
+    return {folder.name: folder for folder in folders if is_environment(folder)}
+
+
+def is_environment(folder: Path) -> bool:
+    return (folder / PROFILE).is_file() or (folder / CODE).is_file()
+
+
+def code_of(env: Env) -> Path | None:
+    """The Python environment to run in the trainer, unless the settings point to a server."""
+    file = Path(env.use or "", CODE)
+    return file if env.use and file.is_file() and not (env.url or env.command) else None
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return ip_address(host or "").is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def resolve_env(env: Env) -> Env:
+    own = env.model_dump(exclude_unset=True, exclude_none=True)
+    values = _profile(env.use) if env.use else {}
+    for first, second in (("fields", "template"), ("template", "fields")):
+        if first in own:
+            values.pop(second, None)
+    if "url" in own and "command" not in own:
+        values.pop("command", None)  # the job names a server that is already running
+    known = values.get("tasks")
+    if isinstance(env.tasks, list) and isinstance(known, dict):
+        for name in set(env.tasks) - set(known):
+            raise InputError(f"There is no task {name}.", suggest(name, known), key="env.tasks")
+        own["tasks"] = {name: known[name] for name in env.tasks}
+    if "tasks" in own:
+        values.pop("curriculum", None)
+    resolved = validate(Env, values | own | ({"use": values["use"]} if env.use else {}))
+    # Written out in a run's job. A run that began without these keys goes on with the episodes that it had.
+    resolved.match_starts = resolved.match_starts is not False
+    if resolved.tasks is None and not code_of(resolved):
+        resolved.tasks = "auto"
+    _check(resolved)
+    return resolved
+
+
+def _profile(use: str) -> dict[str, Any]:
+    known = environment_folders()
+    folder = (
+        Path(use).absolute() if "/" in use or (use not in known and Path(use).is_dir()) else known.get(use)
+    )
+    if folder is None:
+        raise InputError(f"There is no environment {use}.", suggest(use, known), key="env.use")
+    if not is_environment(folder):
+        raise InputError(f"{folder} holds no {PROFILE} or {CODE}.", key="env.use")
+    file = folder / PROFILE
+    values = validate(Env, read_toml(file), file).model_dump(exclude_unset=True) if file.is_file() else {}
+    directory = folder / os.path.expanduser(values.get("directory", "."))
+    return values | {"use": str(folder), "directory": str(directory)}
+
+
+def _check(env: Env) -> None:
+    if not (env.url or env.command or code_of(env)):
+        raise InputError("The environment has no address.", "Set env.url to its server.", key="env.url")
+    if env.command and env.url and not is_loopback(urlsplit(env.url).hostname):
+        raise InputError(
+            "A server that cockpit starts must be on this machine.", "Leave env.url out.", key="env.url"
+        )
+    if env.command and not env.url and not any("{port}" in word for word in env.command):
+        raise InputError("The command has no {port}.", "Add it, or set env.url.", key="env.command")
+    if env.command and env.directory and not Path(env.directory).is_dir():
+        remedy = "Set env.directory to the server's folder, or env.url to a running server."
+        raise InputError(f"There is no folder {env.directory}.", remedy, key="env.directory")
+    if env.score in ("field", "gain") and not env.score_field:
+        raise InputError(f'Scoring by "{env.score}" needs env.score_field.', key="env.score_field")
+    if env.asks_server_for_tasks and code_of(env):
+        raise InputError("A Python environment lists no tasks.", "Give each its arguments.", key="env.tasks")
+    staged = {name for stage in env.curriculum for name in stage.tasks}
+    for name in () if env.asks_server_for_tasks else staged - env.task_arguments.keys():
+        raise InputError(f"There is no task {name}.", suggest(name, env.task_arguments), key="env.curriculum")
+
+
+def env_key(target: str) -> str:
+    """The key that a name, a folder or a URL belongs under."""
+    return "url" if ":" in target and not Path(target).is_dir() else "use"

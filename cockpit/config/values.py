@@ -1,0 +1,107 @@
+"""A job before validation: nested tables, read and changed by dotted key."""
+
+import tomllib
+from collections.abc import Iterator
+from typing import Any, get_args
+
+from cockpit.config.job import Job
+from cockpit.config.table import fields_of, without_positions
+from cockpit.errors import InputError
+
+Values = dict[str, Any]
+
+FIELDS = fields_of(Job)
+_LISTS_OF_TABLES = ("data", "rewards")
+_ALTERNATIVES = [("train.steps", "train.epochs"), ("data.source", "data.prompts")]
+
+
+def parse_value(key: str, text: str) -> Any:
+    """Typed text as the value of `key`: as it stands where the key holds text, otherwise as TOML."""
+    field = FIELDS.get(without_positions(key))
+    if field and field.annotation in (str, str | None):
+        return text
+    if key == "env.command" and not text.startswith("["):
+        return text
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        try:
+            value = float(text)  # .5 and 5. are not TOML
+        except ValueError:
+            value = text
+    takes_list = field and str(next(iter(get_args(field.annotation)), "")).startswith("list")
+    return [value] if takes_list and not isinstance(value, list) else value
+
+
+def get_value(values: Values, key: str) -> Any:
+    found: Any = values
+    for part in key.split("."):
+        if isinstance(found, list) and part.isdecimal() and int(part) < len(found):
+            found = found[int(part)]
+        elif isinstance(found, dict):
+            found = found.get(part)
+        else:
+            return None
+    return found
+
+
+def set_value(values: Values, key: str, value: Any) -> None:
+    """Set `key`, or remove it with None. Setting steps removes epochs, and so on."""
+    *path, name = key.split(".")
+    if path and path[0] in _LISTS_OF_TABLES and not key.split(".")[1].isdecimal():
+        if len(values.get(path[0], [])) > 1:
+            raise InputError(
+                f"The job has several {path[0]} tables.", f"Say which: {key.replace('.', '.0.', 1)}."
+            )
+        path.insert(1, "0")
+    table: Any = values
+    for part in path:
+        if isinstance(table, list) and part.isdecimal() and int(part) <= len(table):
+            if int(part) == len(table):
+                table.append({})
+            table = table[int(part)]
+        elif isinstance(table, dict):
+            table = table.setdefault(part, [] if table is values and part in _LISTS_OF_TABLES else {})
+        else:
+            break
+    if not isinstance(table, dict):
+        raise InputError(f"Cannot set {key}: the job has no table {'.'.join(path)}.", key=key)
+    for pair in _ALTERNATIVES:
+        if value is not None and without_positions(key) in pair:
+            for alternative in pair:
+                table.pop(alternative.rpartition(".")[2], None)
+    if value is None:
+        table.pop(name, None)
+    else:
+        table[name] = value
+
+
+def override(values: Values, key: str, value: Any) -> None:
+    """Set `key` so that it also wins over the job's values per preset."""
+    set_value(values, key, value)
+    presets = values.get("presets")
+    for table in presets.values() if isinstance(presets, dict) else ():
+        for alternative in next((pair for pair in _ALTERNATIVES if key in pair), (key,)):
+            if get_value(table, alternative) is not None:
+                set_value(table, alternative, None)
+
+
+def parse_assignment(assignment: str) -> tuple[str, Any]:
+    key, equals, text = assignment.partition("=")
+    if not (key and equals):
+        raise InputError(f"{assignment!r} is not KEY=VALUE.", "For example: train.steps=20.")
+    return key, parse_value(key, text) if text else None
+
+
+def leaves(values: Values, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in values.items():
+        if isinstance(value, dict):
+            yield from leaves(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value
+
+
+def flattened(values: Values) -> Values:
+    """By dotted key, with list positions: `rewards.0.weight`."""
+    numbered = {name: dict(enumerate(values.get(name, []))) for name in _LISTS_OF_TABLES}
+    return dict(leaves(values | numbered))

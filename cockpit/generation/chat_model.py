@@ -1,0 +1,100 @@
+"""A loaded model that answers conversations, and beside it the model that its run started from."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import psutil
+from peft import PeftModel
+
+from cockpit.data.rows import Message
+from cockpit.errors import CockpitError, InputError
+from cockpit.generation.sampling import Sampling, generate_padded
+from cockpit.models.chat_format import ChatFormat
+from cockpit.models.download import fetch
+from cockpit.models.images import encode_with_images
+from cockpit.models.loading import load_model
+from cockpit.models.precision import DTYPES, choose_precision, device
+from cockpit.runs.weights import Weights, start_of
+
+
+class ChatModel:
+    def __init__(self, weights: Weights, base_folder: Path) -> None:
+        self.chat = ChatFormat.load(base_folder, weights.adapter, weights.trusts_code)
+        self._weights = weights
+        self._tuned = self._load(base_folder, weights.adapter)
+        self._start: Any = None
+
+    @property
+    def has_base(self) -> bool:
+        return bool(self._weights.run or self._weights.adapter)
+
+    def answer(
+        self,
+        side: str,
+        messages: list[Message],
+        temperature: float,
+        length: int,
+        watch: Callable[[str], bool],
+    ) -> bool:
+        """`watch` sees the reply so far and ends it by returning True. Returns whether the model ended it."""
+        parts = (part for m in messages if isinstance(m["content"], list) for part in m["content"])
+        images = [part["image"] for part in parts if part["type"] == "image"]
+        if images and not self.chat.processor:
+            raise InputError("This model takes no images.")
+        prompt, pixels = encode_with_images(
+            self.chat, self.chat.render(messages, tools=self.chat.tools), images
+        )
+        room = (self.chat.context or len(prompt) + length) - len(prompt)
+        if room < 1:
+            raise InputError(
+                f"The conversation has {len(prompt):,} tokens, and the model takes {self.chat.context:,}.",
+                "Start a new one.",
+            )
+        sampling = Sampling(min(length, room), temperature, self.chat.stop_ids)
+        with self._model(side) as model:
+            [ids] = generate_padded(
+                model, [prompt], sampling, lambda so_far: watch(self.chat.decode(so_far)), pixels
+            )
+        return ids[-1] in sampling.stop_ids
+
+    @contextmanager
+    def _model(self, side: str) -> Iterator[Any]:
+        run = self._weights.run
+        start = start_of(run) if run else Weights(self._weights.base)
+        if side == "tuned":
+            yield self._tuned
+        elif not self._weights.adapter:
+            self._start = self._start or self._load(fetch(start, lambda _: None), start.adapter)
+            yield self._start
+        elif start.adapter:
+            if "start" not in self._tuned.peft_config:
+                self._tuned.load_adapter(start.adapter, "start")
+            self._tuned.set_adapter("start")
+            try:
+                yield self._tuned.eval()
+            finally:
+                self._tuned.set_adapter("default")
+        else:
+            with self._tuned.disable_adapter():
+                yield self._tuned
+
+    def _load(self, folder: Path, adapter: Path | None) -> Any:
+        if device().type == "cpu":
+            _require_memory(folder)
+        run = self._weights.run
+        in_4_bits = run is not None and run.job_values().get("tuning") == "qlora"  # as it was trained
+        model = load_model(folder, self.chat, DTYPES[choose_precision(self.chat.config)], device(), in_4_bits)
+        return (PeftModel.from_pretrained(model, adapter) if adapter else model).eval()
+
+
+def _require_memory(folder: Path) -> None:
+    """Running out of memory could get a live trainer killed."""
+    files = [*folder.glob("*.safetensors")] or [*folder.glob("*.bin")]
+    needed, free = 2 * sum(file.stat().st_size for file in files), psutil.virtual_memory().available
+    if needed > 0.8 * free:
+        raise CockpitError(
+            f"On the CPU this needs up to {needed / 2**30:.0f} GiB, and {free / 2**30:.0f} GiB is free.",
+            "Pause a run to free its device.",
+        )

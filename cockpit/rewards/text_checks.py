@@ -1,0 +1,88 @@
+"""The built-in rewards that look only at a completion's text."""
+
+import json
+import re
+from typing import Any, NoReturn
+
+from pydantic import Field, field_validator
+
+from cockpit.data.reasoning import SYNTAXES
+from cockpit.data.rows import Row
+from cockpit.rewards.builtin import AgainstColumn, Builtin, tagged_answer
+
+
+class ExactMatch(AgainstColumn):
+    """1 if the completion is the row's answer, apart from spacing."""
+
+    ignore_case: bool = Field(True, description="Whether Paris matches paris.")
+
+    def matches(self, completion: str, answer: Any) -> bool:
+        # pandas turns a column of whole numbers into floats if one cell is empty.
+        spellings = [answer, int(answer)] if isinstance(answer, float) and answer.is_integer() else [answer]
+        said = [self._words(completion), self._words(tagged_answer(completion))]
+        return any(self._words(str(spelling)) in said for spelling in spellings)
+
+    def _words(self, text: str) -> list[str]:
+        return (text.casefold() if self.ignore_case else text).split()
+
+
+class Regex(Builtin):
+    """1 if a regular expression is found in the completion."""
+
+    pattern: str = Field(min_length=1, description="A Python regular expression. Anchor it with ^ and $.")
+
+    @field_validator("pattern")
+    @classmethod
+    def _compiles(cls, pattern: str) -> str:
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            raise ValueError(f"not a regular expression: {error}.") from error
+        return pattern
+
+    @property
+    def reads_reasoning(self) -> bool:
+        """A pattern that checks the reasoning's tags could match nothing without them."""
+        text = self.pattern.replace("\\", "")
+        return self.include_reasoning or any(s.opener in text or s.closer in text for s in SYNTAXES)
+
+    def score(self, completion: str, row: Row) -> float:
+        return float(re.search(self.pattern, completion.strip()) is not None)
+
+
+class ValidJson(Builtin):
+    """1 if the whole completion is a JSON object or array."""
+
+    keys: list[str] = Field([], description='Keys that the object must have, such as ["name", "age"].')
+
+    def score(self, completion: str, row: Row) -> float:
+        try:
+            value = json.loads(completion, parse_constant=_refuse)
+        except (ValueError, RecursionError):
+            return 0.0
+        # A bare 1 is valid JSON too, and would be all that the model learned.
+        if isinstance(value, dict):
+            return float(all(key in value for key in self.keys))
+        return float(isinstance(value, list) and not self.keys)
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(f"{constant} is not JSON")
+
+
+class Length(Builtin):
+    """Rises from 0 to 1 with the number of words."""
+
+    words: int = Field(50, gt=0, description="The number of words that earns 1.")
+
+    def score(self, completion: str, row: Row) -> float:
+        return min(len(completion.split()) / self.words, 1.0)
+
+
+class Diversity(Builtin):
+    """Rises from 0 to 1 with the number of distinct lower-case words."""
+
+    words: int = Field(20, gt=0, description="The number of distinct words that earns 1.")
+
+    def score(self, completion: str, row: Row) -> float:
+        return min(len(set(completion.lower().split())) / self.words, 1.0)

@@ -1,0 +1,110 @@
+"""The source of batches that a job describes."""
+
+import shutil
+from collections.abc import Callable
+from functools import partial
+from itertools import takewhile
+from pathlib import Path
+
+from cockpit.config.job import Job
+from cockpit.data.account import Account
+from cockpit.data.row_set import RowSet
+from cockpit.data.rows import Row, Unfit
+from cockpit.data.snapshot import Snapshot
+from cockpit.data.split import write_split
+from cockpit.envs.pool import EnvPool
+from cockpit.errors import Paused
+from cockpit.models.chat_format import ChatFormat
+from cockpit.models.examples import Encoder
+from cockpit.rewards.needs import needs_of
+from cockpit.rollouts.collector import RolloutCollector
+from cockpit.rollouts.environment_task import EnvironmentTask
+from cockpit.rollouts.prompt_task import PromptTask
+from cockpit.rollouts.scorer import Scorer
+from cockpit.runs.folder import Run
+from cockpit.runs.inputs import changes_since, image_files, inputs_of
+from cockpit.text import listed
+from cockpit.training.batches import BatchSource, EpisodeSource, PackedSource, RowSource
+from cockpit.training.requests import wait_unless_ended
+from cockpit.training.run_logger import RunLogger
+
+
+def batch_source(job: Job, logger: RunLogger, chat: ChatFormat, env_pool: EnvPool | None) -> BatchSource:
+    run = logger.run
+    if env_pool:
+        last, chat.system = run.checkpoints.last_step(), env_pool.system
+        past_steps = takewhile(lambda record: record["step"] <= last, run.metrics.read())
+        collector = RolloutCollector(env_pool, partial(wait_unless_ended, logger))
+        return EpisodeSource(EnvironmentTask(job, env_pool, collector, past_steps))
+
+    def count_rows(count: int) -> None:
+        if count % 200 == 0:
+            logger.update(activity=f"the data ({count:,} rows)")
+
+    scorer, encoder, folder = Scorer(job.rewards), Encoder.of(job, chat), run.folder / "data"
+    if not folder.exists():
+        snapshot = Snapshot(run.snapshot_folder)
+        write_split(job, folder, encoder.measure, count_rows, needs_of(job.rewards), snapshot.open)
+        _require_as_queued(job, run, snapshot)
+        snapshot.discard()
+    rows = RowSet(folder, job.seed)
+    rows.fits = _checking_as_drawn(encoder, logger)
+    scorer.require_columns(rows.columns)
+    follow_data(chat, rows)
+    if job.is_rl:
+        return EpisodeSource(PromptTask(job, rows, scorer))
+    if job.trl.get("packing"):
+        shutil.rmtree(cache := run.folder / ".packs", ignore_errors=True)
+        return PackedSource(job, rows, encoder, cache, logger.progress)
+    return RowSource(job, rows, encoder)
+
+
+def follow_data(chat: ChatFormat, rows: RowSet) -> None:
+    """Chat then asks as training did."""
+    common = rows.account["common"]
+    chat.system, chat.tools = common["system"], common["tools"]
+    chat.template_options |= common.get("template_options") or {}
+    chat.tokens_in_data = rows.account.get("added_tokens", [])
+    if rows.account["uses_tools"]:
+        chat.teach_tools()
+
+
+def _require_as_queued(job: Job, run: Run, snapshot: Snapshot) -> None:
+    """What a snapshot does not hold can at least be seen to have changed."""
+    sources = changes_since(run, inputs_of(run), ["data"]).get("data", [])
+    changed = [
+        data.source
+        for data in job.all_data
+        if data.source and not snapshot.holds(data) and data.source.startswith(tuple(sources))
+    ]
+    if changed := changed + [
+        image for image in image_files(run) or () if snapshot.is_older_than(Path(image))
+    ]:
+        raise Paused(
+            f"{listed(changed)} changed after {run.name} was queued.",
+            "To train on them as they are, resume it.",
+        )
+
+
+def _checking_as_drawn(encoder: Encoder, logger: RunLogger) -> Callable[[Row, int], bool]:
+    account, since = Account(), logger.run.checkpoints.last_step() + 1
+
+    def fits(row: Row, step: int) -> bool:
+        try:
+            example = encoder.encode(row)
+        except Unfit as reason:
+            example = None
+            account.drop(str(reason), f"step {step}")
+        for part in (
+            [*example.lost, *["the end, to fit train.max_length"] * example.is_cut] if example else ()
+        ):
+            account.lose(part, f"step {step}")
+        if account.dropped or account.lost:
+            # Not logged, as the counts change at every step.
+            lines = {
+                f"drawn {topic}": f"Since step {since}: {line}" for topic, line in account.lines().items()
+            }
+            logger.state.notes = logger.state.notes | lines
+        return example is not None
+
+    return fits

@@ -1,0 +1,184 @@
+import os
+import re
+import time
+from unittest.mock import patch
+
+from support.folders import episode, stored_run
+from support.screen import opened, screen_text, see
+
+from cockpit.files import write_json
+from cockpit.launch import queue
+from cockpit.runs import events, lock
+from cockpit.ui.app import Cockpit
+
+
+def run_with_a_dip():
+    run = stored_run("one")
+    records = [record | {"reward": 0.1} if record["step"] == 31 else record for record in run.metrics.read()]
+    run.metrics.path.unlink()
+    run.metrics.append(records)
+    later = list(run.rollouts.read(32))
+    run.rollouts.drop_after(30)
+    clipped = episode(31, 0, 0.2, "as an assistant I")
+    clipped["turns"][0]["clipped"] = True
+    run.rollouts.append([episode(31, 0, 0.0, "banana"), clipped, *later])
+    return run
+
+
+async def test_from_a_dip_to_its_completions_takes_a_cursor_move_and_one_key():
+    async with opened(Cockpit(run_with_a_dip())) as pilot:
+        await see(pilot, "kl 0.2 ", 5)
+        await pilot.press("less_than_sign")
+        await see(pilot, "worst      0  banana", 5)
+        await pilot.press("enter")
+        await see(pilot, "step 31", 5)
+        await see(pilot, "adv -0.50", 5)
+        assert any(
+            "banana" in line and "as an assistant I" in line for line in screen_text(pilot.app).splitlines()
+        )
+        await pilot.press("down", "y")
+        assert pilot.app.clipboard == "banana"
+        await pilot.press(*"oooo")
+        await see(pilot, "clipped · 1 episode", 5)
+        await pilot.press("enter")
+        await see(pilot, "<assistant>as an assistant I (clipped)", 5)
+
+
+async def test_rollouts_are_searched_and_a_prompt_is_followed():
+    async with opened(Cockpit(run_with_a_dip())) as pilot:
+        await pilot.press("3", "slash", *"BANANA", "enter")
+        await see(pilot, "1 episode", 5)
+        await pilot.press("f")
+        await see(pilot, "through the run · best · 104 episodes", 5)
+        await pilot.press("p")
+        await see(pilot, "1 regressed · solved is 0.9 or more", 5)
+        await pilot.press("escape", "escape", "escape")
+        await see(pilot, "step 40", 5)
+
+
+async def test_held_out_rows_of_sft_keep_the_models_words_apart_from_the_datas():
+    run = stored_run("one", steps=0, scored=False)
+    run.job_file.write_text('model = "org/small-model"\nalgorithm = "sft"')
+    rows = [episode(0, n, n + 0.5, f"gold {n}") | {"subject": f"case {n}", "rewards": {}} for n in range(8)]
+    write_json(run.evaluation_file("before"), rows)
+    sample = episode(0, 0, 0, "babble") | {
+        "subject": "case 0",
+        "reward": None,
+        "extra": {"in the data": "gold 0"},
+    }
+    run.rollouts.append([sample])
+    async with opened(Cockpit(run)) as pilot:
+        await pilot.press("3", "b")
+        await see(pilot, "8 rows", 5)
+        lines = [" ".join(line.split()) for line in screen_text(pilot.app).splitlines()]
+        table = lines[lines.index("row loss the model wrote in the data") + 1 :]
+        assert table[:2] == ["0 0.5 babble gold 0", "1 1.5 (scored, not asked) gold 1"]
+        assert "reward" not in screen_text(pilot.app)
+        for kind, shown in (("best", ["gold 0", "gold 1"]), ("worst", ["gold 6", "gold 7"])):
+            await pilot.press("o")
+            await see(pilot, f"{kind} quarter · 2 rows", 5)
+            await pilot.pause()
+            assert sorted(set(re.findall(r"gold \d", screen_text(pilot.app)))) == shown
+
+
+async def test_an_alert_rings_and_one_key_applies_its_remedy():
+    run = stored_run("one", steps=20, status="running")
+    with lock.hold(run.folder), patch.object(Cockpit, "bell") as bell:
+        async with opened(Cockpit(run)) as pilot:
+            await see(pilot, "20/40", 5)
+            assert not bell.called
+            events.record(
+                run, 20, "alert", kind="x", message="Groups are equal.", remedy=["rl.temperature=1.1"]
+            )
+            await see(pilot, "! Groups are equal.  a: set temperature 1.1", 5)
+            await pilot.press("a")
+            assert run.job_values()["rl"]["temperature"] == 1.1
+            await pilot.pause(2)
+            assert (bell.call_count, "a: set" in screen_text(pilot.app)) == (1, False)
+
+            await pilot.press("t", "minus", "1", "enter")
+            await see(pilot, "should be greater than 0", 5)
+            await pilot.press("ctrl+u", *"3e-6", "enter")
+            assert run.job_values()["train"]["learning_rate"] == 3e-6
+
+
+async def test_on_return_the_app_says_what_happened_meanwhile(home):
+    run, now = stored_run("one", steps=0, step=30), time.time()
+    run.metrics.append({"step": n, "time": now - 3600 + 60 * n, "reward": n / 100} for n in range(1, 31))
+    events.record(run, 25, "alert", kind="x", message="KL ran away.", remedy=[])
+    (home / ".seen").touch()
+    os.utime(home / ".seen", (0, now - 3600 + 630))
+    async with opened(Cockpit(), size=(200, 40), notifications=True) as pilot:
+        await see(pilot, "Meanwhile", 5)
+        [told] = pilot.app._notifications
+        assert (
+            told.message
+            == "one went from step 10 to 30, reward 0.1 → 0.3, finished, held out 0.19 → 0.87. KL ran away."
+        )
+    async with opened(Cockpit(), notifications=True) as pilot:
+        await pilot.pause(0.3)
+        assert not pilot.app._notifications
+
+
+async def test_the_log_is_searched_from_its_start_and_goes_on_following():
+    run = stored_run("one")
+    run.log_file.write_text("an early Warning\n" + "routine\n" * 50_000)
+    async with opened(Cockpit(run)) as pilot:
+        await see(pilot, "kl 0.2 ", 5)
+        await pilot.press("slash", *"warn", "enter")
+        await see(pilot, "an early Warning", 5)
+        with run.log_file.open("a") as log:
+            log.write("routine\na late warning\n")
+        await see(pilot, "a late warning", 5)
+        assert "routine" not in screen_text(pilot.app)
+
+
+async def test_marked_runs_are_overlaid_with_only_the_settings_that_differ():
+    slow = stored_run("slow", steps=10)
+    slow.job_file.write_text(slow.job_file.read_text().replace("1e-5", "1e-6"))
+    stored_run("fast")
+    async with opened(Cockpit()) as pilot:
+        await pilot.press("5", "space", "space", "v")
+        await see(pilot, "kl  fast 0.2  slow 0.05", 5)
+        await see(pilot, "train.learning_rate", 5)
+        assert "1e-06" in screen_text(pilot.app)
+        assert "seed" not in screen_text(pilot.app)
+
+
+async def test_the_queue_is_reordered_from_the_list():
+    holder, first, second = (
+        stored_run(name, steps=0, status="queued") for name in ("holder", "first", "second")
+    )
+    with lock.hold(holder.folder), lock.hold(first.folder), lock.hold(second.folder):
+        for run in (holder, first, second):
+            queue.join(queue.Ticket(run.name, ["gpu"], 1))
+            queue.granted(run)
+        async with opened(Cockpit()) as pilot:
+            await pilot.press("5")
+            await see(pilot, "second  queued 2", 5)
+            await pilot.press("plus")
+            await see(pilot, "second  queued 1", 5)
+        assert queue.waiting() == ["second", "first"]
+
+
+async def test_keys_are_rebound_in_the_config_file(home):
+    run = stored_run("one")
+    (home / "config.toml").write_text('[keys]\nmonitor.log = "L"\n"charts.back" = "h"\nmonitor.paws = "P"')
+    async with opened(Cockpit(run), notifications=True) as pilot:
+        await see(pilot, "kl 0.2 ", 5)
+        assert "Did you mean monitor.pause?" in next(iter(pilot.app._notifications)).message
+        pilot.app.clear_notifications()
+        await pilot.press("l", "h", "h")
+        await see(pilot, "step 39", 5)
+        await pilot.press("L")
+        await see(pilot, "step 40 done", 5)
+
+
+async def test_misspellings_in_the_config_file_are_named(home):
+    home.mkdir()
+    (home / "config.toml").write_text('theme = "Light"\nwebhok = "x"')
+    async with opened(Cockpit(), notifications=True) as pilot:
+        await pilot.pause()
+        told = " ".join(notification.message for notification in pilot.app._notifications)
+    assert "Did you mean light?" in told
+    assert "Did you mean webhook?" in told
