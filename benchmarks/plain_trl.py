@@ -11,9 +11,10 @@ import torch
 from datasets import Dataset
 from peft import LoraConfig
 from transformers import TrainerCallback
-from trl import GRPOConfig, GRPOTrainer, SFTConfig, SFTTrainer
+from trl import DPOConfig, DPOTrainer, GRPOConfig, GRPOTrainer, SFTConfig, SFTTrainer
 
 MICRO_BATCH = 4
+"""In sequences, of which a pair has two."""
 
 
 class Clock(TrainerCallback):
@@ -24,12 +25,13 @@ class Clock(TrainerCallback):
 
 
 job = tomllib.loads(Path("job.toml").read_text())
+rows_at_once = MICRO_BATCH // (2 if job["algorithm"] == "dpo" else 1)
 on_gpu = torch.cuda.is_available()
 settings = {
     "output_dir": "trl-output",
     "max_steps": job["train"]["steps"],
-    "per_device_train_batch_size": MICRO_BATCH,
-    "gradient_accumulation_steps": job["train"]["batch_size"] // MICRO_BATCH,
+    "per_device_train_batch_size": rows_at_once,
+    "gradient_accumulation_steps": job["train"]["batch_size"] // rows_at_once,
     "learning_rate": 5e-5,
     "gradient_checkpointing": False,
     "bf16": on_gpu,
@@ -46,6 +48,8 @@ common = {
 }
 if job["algorithm"] == "sft":
     trainer = SFTTrainer(args=SFTConfig(**settings), **common)
+elif job["algorithm"] == "dpo":
+    trainer = DPOTrainer(args=DPOConfig(**settings), **common)
 else:
     rl = job["rl"]
     config = GRPOConfig(

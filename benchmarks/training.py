@@ -3,7 +3,8 @@
 import json
 import subprocess
 import sys
-from itertools import pairwise
+import time
+from itertools import islice, pairwise
 from pathlib import Path
 from statistics import fmean
 
@@ -31,6 +32,36 @@ def workflow():
 def sft():
     workloads.write(workloads.sft, Path(), steps=7)
     yield "SFT against plain TRL", _compared(_cockpit("job.toml"), _plain_trl())
+
+
+def shared_sft():
+    workloads.write(workloads.shared_sft, Path(), steps=4)
+    yield "SFT with a shared system prompt, against plain TRL", _compared(_cockpit("job.toml"), _plain_trl())
+
+
+def shared_dpo():
+    workloads.write(workloads.shared_dpo, Path(), steps=3)
+    yield "DPO with a shared system prompt, against plain TRL", _compared(_cockpit("job.toml"), _plain_trl())
+
+
+def logits():
+    for vocabulary in (152_000, 256):
+        peak = _output(sys.executable, "-P", Path(__file__).with_name("logits.py"), str(vocabulary))
+        yield f"Peak memory for 8,192 tokens, with a vocabulary of {vocabulary:,}", f"{float(peak):.2f} GB"
+
+
+def large_file():
+    """With only two rows held out, since scoring them takes as long for any file."""
+    workloads.write(workloads.million_chats, Path(), steps=1)
+    with Path("rows.jsonl").open() as rows, Path("tenth.jsonl").open("w") as tenth:
+        tenth.writelines(islice(rows, 100_000))
+    for label, source in (("100,000", "tenth.jsonl"), ("1,000,000", "rows.jsonl")):
+        began = time.time()
+        figures = _cockpit("job.toml", f"data.source={source}", "eval.examples=2", "eval.samples=0")
+        yield (
+            f"{label} chats, to the end of step 1",
+            f"{figures['ends'][0] - began:.0f} s, {figures['peak_gib']:.2f} GiB",
+        )
 
 
 def long_completions():

@@ -37,13 +37,47 @@ def sft():
     return rows, {"algorithm": "sft", "train": {"batch_size": 8}}
 
 
+def shared_sft():
+    rows = [{"prompt": _shared_prompt(n), "completion": _answer(n)} for n in range(128)]
+    return rows, {"algorithm": "sft", "train": {"batch_size": 8}}
+
+
+def shared_dpo():
+    rows = [{"prompt": _shared_prompt(n), "chosen": _answer(n), "rejected": _answer(~n)} for n in range(128)]
+    return rows, {"algorithm": "dpo", "train": {"batch_size": 8}}
+
+
+def million_chats():
+    """Of one or two exchanges, of 30 and 50 words, under one system prompt."""
+
+    def chat(number):
+        yield {"role": "system", "content": "You are a helpful support agent."}
+        for seed in range(4 * number, 4 * number + 2 + 2 * (number % 2), 2):
+            yield {"role": "user", "content": words(30, seed)}
+            yield {"role": "assistant", "content": words(50, seed + 1)}
+
+    rows = ({"messages": list(chat(number))} for number in range(1_000_000))
+    return rows, {"algorithm": "sft", "train": {"batch_size": 1}}
+
+
+def _shared_prompt(row):
+    """A system prompt of 400 tokens, and 60 more, with the template's own."""
+    system = {"role": "system", "content": words(395, "system")}
+    return [system, {"role": "user", "content": words(51, f"question {row}")}]
+
+
+def _answer(row):
+    return [{"role": "assistant", "content": words(29, f"answer {row}")}]
+
+
 def write(workload, folder: Path, steps):
     from cockpit.config.jobfile import as_toml
 
     rows, job = workload()
     job |= {"model": MODEL, "data": [{"source": "rows.jsonl"}], "eval": {"examples": 0}}
     job["train"]["steps"] = steps
-    (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    with (folder / "rows.jsonl").open("w") as file:
+        file.writelines(json.dumps(row) + "\n" for row in rows)
     (folder / "reward.py").write_text(REWARD)
     (folder / "job.toml").write_text(as_toml(job))
 

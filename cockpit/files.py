@@ -47,7 +47,7 @@ def _read(file: Openable, encoding: Encoding, next_piece: Callable[[IO[str]], st
     try:
         with file.open("r", encoding=encoding.name, errors="surrogateescape") as opened:
             while piece := next_piece(opened):
-                if bad := _NOT_TEXT.search(piece):
+                if ("\0" in piece or not piece.isascii()) and (bad := _NOT_TEXT.search(piece)):
                     line += piece.count("\n", 0, bad.start())
                     raise InputError(f"{file}, line {line}: not {encoding.name} text.", encoding.remedy)
                 yield piece.removeprefix("\ufeff") if line == 1 else piece

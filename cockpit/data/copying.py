@@ -21,6 +21,8 @@ from cockpit.errors import InputError
 CHECKED_WHOLE = 50_000
 """Of a larger source, a sample is checked now and the rest as training draws them."""
 SAMPLE = 10_000
+UNCHECKED = -1
+"""In place of a row's number among the overlaps."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class Copier:
     ) -> None:
         self._job, self._measure, self._progress = job, measure, progress
         self._file, self._end, self._scratch = file, 0, scratch
+        self._has_read = False
         self.account, self.overlaps = Account(), Overlaps(job)
         self.columns: set[str] = set()
         self.added_tokens: set[int] = set()
@@ -78,22 +81,14 @@ class Copier:
             raise InputError(f"No row of {data.label} is left.", problems, key="data")
         return copied
 
-    def fits(self, offset: int) -> bool:
-        """For a row that may not have been checked."""
-        try:
-            return not self.unchecked or bool(self._measure(self._row_at(offset)))
-        except Unfit:
-            return False
-
     def _copy_some(self, copied: Copied, rows: Iterator[tuple[str, PlacedRow]], chance: random.Random) -> int:
         """Returns how many did not fit."""
-        offsets, numbers, parts = array("q"), array("q"), array("H")
+        offsets, parts = array("q"), array("H")
         # A reservoir sample, so that only the places of rows that may be checked are remembered.
         places: dict[int, str] = {}
         sample: list[int] = []
         for index, (part, (place, row)) in enumerate(rows):
             offsets.append(self._write(row))
-            numbers.append(self.overlaps.add(row))
             parts.append(copied.parts.index(part))
             self._observe(row)
             self._progress(self.kept + index + 1)
@@ -108,19 +103,21 @@ class Copier:
         self.unchecked += len(offsets) - len(checked)
         unfit = 0
         for index, offset in enumerate(offsets):
-            pieces = self._checked(offset, places[index]) if index in checked else [offset]
+            number, pieces = UNCHECKED, [offset]
+            if index in checked:
+                row = self._row_at(offset)
+                number, pieces = self.overlaps.add(row), self._checked(row, offset, places[index])
+                self._progress(self.kept + len(pieces))
             unfit += not pieces
             self.kept += len(pieces)
             copied.offsets.extend(pieces)
-            copied.numbers.extend([numbers[index]] * len(pieces))
+            copied.numbers.extend([number] * len(pieces))
             copied.part_numbers.extend([parts[index]] * len(pieces))
-            if index in checked:
-                self._progress(self.kept)
         return unfit
 
-    def _checked(self, offset: int, place: str) -> list[int]:
+    def _checked(self, row: Row, offset: int, place: str) -> list[int]:
         try:
-            pieces = self._measure(self._row_at(offset))
+            pieces = self._measure(row)
         except Unfit as reason:
             self.account.drop(str(reason), place)
             return []
@@ -136,24 +133,26 @@ class Copier:
         return [self._write(piece.row) for piece in pieces] if len(pieces) > 1 else [offset]
 
     def _observe(self, row: Row) -> None:
-        self.columns |= row.keys()
-        self.uses_tools |= uses_tools(row)
+        self.columns.update(row)
+        self.uses_tools = self.uses_tools or uses_tools(row)
         first = conversation(row.get("prompt") or row.get("messages") or "", self._job.system)[0]
         own = {
             "system": text_of(first) if first["role"] == "system" else None,
             "tools": row.get("tools"),
             "template_options": row.get("chat_template_kwargs"),
         }
-        for key, value in own.items():
+        for key, value in own.items() if own != self.common else ():
             fallback = self._job.system if key == "system" else None
             self.common[key] = value if self.common.get(key, value) == value else fallback
 
     def _write(self, row: Row) -> int:
-        if self._file.tell() != self._end:  # a seek empties the buffer, so only after a read
+        if self._has_read:  # a seek empties the buffer
             self._file.seek(self._end)
+            self._has_read = False
         offset, self._end = self._end, self._end + self._file.write(json.dumps(row).encode() + b"\n")
         return offset
 
     def _row_at(self, offset: int) -> Row:
         self._file.seek(offset)
+        self._has_read = True
         return json.loads(self._file.readline())

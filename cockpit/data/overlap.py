@@ -39,32 +39,52 @@ class _Piece(NamedTuple):
     is_line: bool = False
 
 
+class Matching(NamedTuple):
+    """What of a job decides whether its rows overlap."""
+
+    seed: int
+    system: str | None
+    is_rl: bool
+
+    def keys(self, row: Row) -> set[int]:
+        prompt, pieces = self.digests(row)
+        return {prompt, *(piece.key for piece in pieces)}
+
+    def digests(self, row: Row) -> tuple[int, Iterator[_Piece]]:
+        """Of its prompt, and of its pieces."""
+        # An image counts by its content, so that moving the folder does not change the split.
+        given = row.get("images", [])
+        files = (i.encode() if i.startswith("data:") else Path(i).read_bytes() for i in given)
+        images = [hashlib.sha256(file).hexdigest() for file in files]
+        asked = row.get("prompt") or row.get("text") or row["messages"][:-1] or row["messages"]
+        prompt = digest(self.seed, list(map(_words, conversation(asked, self.system))), *images)
+        if not ("prompt" in row or "messages" in row):
+            return prompt, chain(_passages(row["text"]), _opening_lines(row["text"]))
+        answer = [] if self.is_rl else row.get("chosen") or row.get("completion") or []
+        whole = conversation(row.get("prompt") or row["messages"], None)
+        question = next((text_of(message) for message in whole if message["role"] == "user"), "")
+        return prompt, chain(_exchanges(whole + answer, images), _opening_lines("" if images else question))
+
+
 class Overlaps:
     def __init__(self, job: Job) -> None:
-        self._job = job
+        self.matching = Matching(job.seed, job.system, job.is_rl)
         self.prompts = array("Q")
         """A seeded digest of each row's prompt."""
         self._pieces = array("Q")
 
     def add(self, row: Row) -> int:
         """Returns the row's number."""
-        number, job = len(self.prompts), self._job
-        # An image counts by its content, so that moving the folder does not change the split.
-        given = row.get("images", [])
-        files = (i.encode() if i.startswith("data:") else Path(i).read_bytes() for i in given)
-        images = [hashlib.sha256(file).hexdigest() for file in files]
-        asked = row.get("prompt") or row.get("text") or row["messages"][:-1] or row["messages"]
-        self.prompts.append(digest(job.seed, list(map(_words, conversation(asked, job.system))), *images))
-        if "prompt" in row or "messages" in row:
-            answer = [] if job.is_rl else row.get("chosen") or row.get("completion") or []
-            whole = conversation(row.get("prompt") or row["messages"], None)
-            question = next((text_of(message) for message in whole if message["role"] == "user"), "")
-            pieces = chain(_exchanges(whole + answer, images), _opening_lines("" if images else question))
-        else:
-            pieces = chain(_passages(row["text"]), _opening_lines(row["text"]))
+        number, (prompt, pieces) = len(self.prompts), self.matching.digests(row)
+        self.prompts.append(prompt)
         for piece in pieces:
             self._pieces.extend((number, *piece))
         return number
+
+    def keys_of(self, numbers: list[int]) -> list[int]:
+        """A row that was never added overlaps these rows if it has one of these keys."""
+        rows, keys = self._table[~self._is_common, :2].T
+        return sorted({*keys[np.isin(rows, numbers)].tolist(), *(self.prompts[number] for number in numbers)})
 
     def groups(self) -> NDArray[np.int32]:
         """A label for each row, the same for all that overlap, directly or through others."""
@@ -158,7 +178,7 @@ def _opening_lines(text: str) -> Iterator[_Piece]:
     """A history that is written into one prompt begins with the same lines in every row."""
     lines = (_WORD.findall(_LABEL.sub("", line).casefold()) for line in text.split("\n", 8)[:8])
     for words in islice((words for words in lines if len(words) >= _LINE_WORDS), 3):
-        yield _Piece(hash(" ".join(words)) & _BITS, 0, 0, False, is_line=True)
+        yield _Piece(digest(words), 0, 0, False, is_line=True)
 
 
 def _passages(text: str) -> Iterator[_Piece]:

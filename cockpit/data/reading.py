@@ -9,6 +9,7 @@ from typing import Any
 from cockpit.config.algorithms import Kind
 from cockpit.config.job import Data
 from cockpit.data.account import Account
+from cockpit.data.formats.chats import is_plain_chat
 from cockpit.data.kinds import rows_for
 from cockpit.data.rows import BadRow, Row
 from cockpit.data.sources import Found, Source, open_source
@@ -51,6 +52,9 @@ class Reader:
         is_empty = True
         for place, raw, folder in found:
             is_empty = False
+            if kind is Kind.DEMONSTRATIONS and not data.columns and is_plain_chat(raw):
+                yield place, raw
+                continue
             try:
                 rows = rows_for(kind, raw, folder, data.columns)
                 lacking = [part for row in rows for part in self.rewards.check(row)]

@@ -8,6 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from cockpit.data.overlap import Matching
 from cockpit.data.rows import Row
 from cockpit.data.seeds import digest
 from cockpit.files import read_json
@@ -38,6 +39,8 @@ class RowSet:
         self.notes: dict[str, str] = self.account["notes"]
         self.fits: Callable[[Row, int], bool] = lambda row, step: True
         """Asked of each row that is drawn, where only a sample was checked beforehand."""
+        overlap = read_json(folder / "overlap.json")
+        self._held_out_keys = (Matching(*overlap["matching"]), set(overlap["keys"])) if overlap else None
 
     def __len__(self) -> int:
         return len(self._train)
@@ -47,12 +50,18 @@ class RowSet:
         if self.account.get("unchecked"):
             chance = random.Random(digest(self._seed, "replacements", step))
             for index in range(count):
-                while not self.fits(rows[index], step):
+                while self._overlaps_held_out(rows[index]) or not self.fits(rows[index], step):
                     [rows[index]] = self._rows([chance.choice(self._train)])
         return rows
 
     def held_out(self) -> list[Row]:
         return self._rows(self.account["held_out"])
+
+    def _overlaps_held_out(self, row: Row) -> bool:
+        if self._held_out_keys is None:
+            return False
+        matching, keys = self._held_out_keys
+        return not keys.isdisjoint(matching.keys(row))
 
     def _rows(self, offsets: Iterable[int]) -> list[Row]:
         rows = []

@@ -65,8 +65,8 @@ def conversation(prompt: str | list[Message], system: str | None) -> list[Messag
 
 
 def uses_tools(row: Row) -> bool:
-    messages = (message for key in MESSAGE_KEYS if isinstance(row.get(key), list) for message in row[key])
-    return bool(row.get("tools")) or any(
-        isinstance(message, dict) and (message.get("tool_calls") or message.get("role") == "tool")
-        for message in messages
-    )
+    for key in row.keys() & MESSAGE_KEYS:
+        for message in row[key] if isinstance(row[key], list) else ():
+            if isinstance(message, dict) and (message.get("tool_calls") or message.get("role") == "tool"):
+                return True
+    return bool(row.get("tools"))

@@ -93,8 +93,9 @@ def _from_disk(data: Data, options: ReadOptions) -> Source:
 
     def rows(chosen: list[str]) -> Iterator[Found]:
         for file, own in splits.items():
+            is_one_split = own.keys() == {""}
             for row in _read(file, options) if set(own.values()) & set(chosen) else ():
-                if own.get(_inner_split(row), own.get("")) in chosen:
+                if is_one_split or own.get(_inner_split(row), own.get("")) in chosen:
                     yield row.place, row.value, file.folder
 
     return Source({"": rows(main)}, {"": rows(validation)} if validation else {})

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from cockpit.config.job import Data, Job
 from cockpit.data.account import Account
-from cockpit.data.copying import Copied, Copier, Measure
+from cockpit.data.copying import UNCHECKED, Copied, Copier, Measure
 from cockpit.data.mixing import quotas
 from cockpit.data.reading import Reader, RewardNeeds
 from cockpit.data.sources import Source, open_source
@@ -66,10 +66,13 @@ def write_split(
             main, _ = Reader(job.eval_data, job.kind, copier.account, rewards, opener).open()
             given.append(copier.copy(job.eval_data, main, None))
         held_out, is_barred = _held_out(job, copier, given, to_divide, notes)
+    if copier.unchecked:
+        keys = copier.overlaps.keys_of(list(held_out.values()))
+        write_json(draft / "overlap.json", {"matching": copier.overlaps.matching, "keys": keys})
     train, shares = _mixed(job, sources, is_barred, set(held_out), notes)
     (draft / "train.bin").write_bytes(train.tobytes())
     account = {
-        "held_out": held_out,
+        "held_out": list(held_out),
         "columns": sorted(copier.columns - {"prompt"}),
         "uses_tools": copier.uses_tools,
         "added_tokens": sorted(copier.added_tokens),
@@ -111,7 +114,7 @@ def _notes_on_fit(copier: Copier) -> Notes:
         )
     if copier.unchecked:
         notes["unchecked"] = (
-            f"What is cut, dropped or lost was counted in a sample of {copier.lengths.total():,} rows. "
+            f"What is cut, lost or left out was counted in a sample of {copier.lengths.total():,} rows. "
             f"The other {copier.unchecked:,} are checked as they are drawn."
         )
     return notes
@@ -119,8 +122,8 @@ def _notes_on_fit(copier: Copier) -> Notes:
 
 def _held_out(
     job: Job, copier: Copier, given: list[Copied], to_divide: list[Copied], notes: Notes
-) -> tuple[list[int], Mask]:
-    """Their offsets, and which rows, by number, may therefore not be trained on."""
+) -> tuple[dict[int, int], Mask]:
+    """Their offsets and numbers, and which rows, by number, may therefore not be trained on."""
     asked, overlaps = job.eval.examples, copier.overlaps
     groups, prompts = overlaps.groups(), np.frombuffer(overlaps.prompts, np.uint64)
     own = _Candidates(given, prompts, prompts, np.ones(len(prompts), bool))
@@ -131,8 +134,8 @@ def _held_out(
     from_given = min(len(own), asked or (len(own) if job.eval.source else DEFAULT_FROM_VALIDATION))
     if asked and given and to_divide:
         from_given = min(from_given, asked * len(given) // (len(given) + len(to_divide)))
-    first = own.pick(from_given, copier)
-    rest = drawn.pick(held_out_count(len(drawn), asked and asked - len(first)), copier)
+    first = own.pick(from_given)
+    rest = drawn.pick(held_out_count(len(drawn), asked and asked - len(first)))
     if len(first) + len(rest) < 2:
         first = rest = {}
     count, distinct = len(first) + len(rest), len(own) + len(drawn)
@@ -144,7 +147,7 @@ def _held_out(
     elif asked and count < asked:
         notes["fewer"] = f"Held out {count} prompts, not {asked}: there are only {distinct}."
     is_barred = overlaps.touching(list(first.values())) | np.isin(groups, groups[list(rest.values())])
-    return [*first, *rest], is_barred
+    return first | rest, is_barred
 
 
 class _Candidates:
@@ -157,7 +160,8 @@ class _Candidates:
             np.concatenate([np.zeros(0, np.int64), *(getattr(source, name) for source in sources)])
             for name in ("numbers", "offsets")
         )
-        self._numbers, self._offsets = numbers[eligible[numbers]], offsets[eligible[numbers]]
+        is_candidate = (numbers != UNCHECKED) & eligible[numbers]
+        self._numbers, self._offsets = numbers[is_candidate], offsets[is_candidate]
         self._groups, self._prompts = groups[self._numbers], prompts[self._numbers]
         order = np.argsort(self._prompts, kind="stable")
         self._leaders = order[np.sort(np.unique(self._groups[order], return_index=True)[1])]
@@ -165,24 +169,28 @@ class _Candidates:
     def __len__(self) -> int:
         return len(self._leaders)
 
-    def pick(self, count: int, copier: Copier) -> dict[int, int]:
+    def pick(self, count: int) -> dict[int, int]:
         """One row of each of the first groups, so that no two are alike: its offset, and its number."""
         picked: dict[int, int] = {}
-        for leader in self._leaders:
-            if len(picked) == count:
-                break
+        for leader in self._leaders[:count]:
             members = np.flatnonzero(self._groups == self._groups[leader]).tolist()
             member = random.Random(int(self._prompts[leader])).choice(members)
-            if copier.fits(offset := int(self._offsets[member])):
-                picked[offset] = int(self._numbers[member])
+            picked[int(self._offsets[member])] = int(self._numbers[member])
         return picked
+
+
+def _free_positions(source: Copied, is_barred: Mask) -> "array[int]":
+    """Unchecked rows are among them, unless their whole sample is barred."""
+    numbers = np.asarray(source.numbers)
+    is_free = (numbers != UNCHECKED) & ~is_barred[numbers]
+    return array("q", np.flatnonzero(is_free | ((numbers == UNCHECKED) & is_free.any())).tobytes())
 
 
 def _mixed(
     job: Job, sources: list[Copied], is_barred: Mask, held_out: set[int], notes: Notes
 ) -> tuple["array[int]", dict[str, int]]:
     """One epoch's offsets, and how many of them each source and config gives."""
-    free = [array("q", np.flatnonzero(~is_barred[np.asarray(s.numbers)]).tolist()) for s in sources]
+    free = [_free_positions(source, is_barred) for source in sources]
     for source, positions in zip(sources, free, strict=True):
         if not positions and (source.data.weight or not any(free)):
             cause = f"Every prompt in {source.data.label} is held out, so none is left to train on."

@@ -1,6 +1,7 @@
 """The source of batches that a job describes."""
 
 import shutil
+import time
 from collections.abc import Callable
 from functools import partial
 from itertools import takewhile
@@ -37,8 +38,12 @@ def batch_source(job: Job, logger: RunLogger, chat: ChatFormat, env_pool: EnvPoo
         collector = RolloutCollector(env_pool, partial(wait_unless_ended, logger))
         return EpisodeSource(EnvironmentTask(job, env_pool, collector, past_steps))
 
+    told = 0.0
+
     def count_rows(count: int) -> None:
-        if count % 200 == 0:
+        nonlocal told
+        if count % 200 == 0 and time.monotonic() - told > 0.5:
+            told = time.monotonic()
             logger.update(activity=f"the data ({count:,} rows)")
 
     scorer, encoder, folder = Scorer(job.rewards), Encoder.of(job, chat), run.folder / "data"

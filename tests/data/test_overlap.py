@@ -2,18 +2,28 @@
 
 import json
 import random
+import shutil
 import string
 from pathlib import Path
+from unittest import mock
 
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
+from cockpit.config.algorithms import Kind
 from cockpit.config.job import Job
 from cockpit.data import copying
 from cockpit.data.copying import Measured
+from cockpit.data.formats.chats import is_plain_chat
+from cockpit.data.kinds import rows_for
 from cockpit.data.row_set import RowSet
 from cockpit.data.rows import Unfit
 from cockpit.data.split import write_split
+from cockpit.errors import InputError
 
+ROLES = st.sampled_from(["system", "user", "assistant", "tool", "human"])
+CONTENTS = st.sampled_from(["a", " b\n", "", " ", "<image>", "<think>c</think>d", "[1]", 1])
 GREETING = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello!"}]
 
 
@@ -135,10 +145,33 @@ def test_of_a_large_source_a_seeded_sample_is_checked_first_and_the_rest_as_they
     assert 400 < sum(checked[:100]) / 200 < 600  # from all over the file
     assert len(checked) < 200
     assert rows.account["unchecked"] == 1900
-    assert [int(row["text"]) % 2 for row in rows.held_out()] == [0] * 32
+    assert {int(row["text"]) % 2 for row in rows.held_out()} == {0}
     rows.fits = lambda row, step: int(row["text"]) % 2 == 0
     assert [int(row["text"]) % 2 for row in rows.for_step(3, 16)] == [0] * 16
     assert rows.for_step(3, 16) == rows.for_step(3, 16)
+
+
+def test_in_a_large_source_no_row_that_is_drawn_overlaps_a_held_out_one(monkeypatch):
+    monkeypatch.setattr(copying, "CHECKED_WHOLE", 500)
+    monkeypatch.setattr(copying, "SAMPLE", 200)
+    saved = [{"messages": chat[:end]} for chat in chats(300) for end in (2, 4, 6, 8)]
+    rows = split(saved)
+    held_out, drawn = (
+        set().union(*chats_in(some)) for some in (rows.held_out(), rows.for_step(1, len(rows)))
+    )
+    assert (len(held_out), len(drawn), held_out & drawn) == (len(rows.held_out()), 300 - len(held_out), set())
+    assert len(held_out) > 20
+    shutil.rmtree("data")
+    with pytest.raises(InputError, match="none is left to train on"):
+        split(saved, source="rows.jsonl")
+
+
+@given(st.lists(st.fixed_dictionaries({"role": ROLES, "content": CONTENTS}), max_size=4))
+@settings(max_examples=400, suppress_health_check=list(HealthCheck))
+def test_a_plain_chat_is_what_reading_it_would_give(messages):
+    row = {"messages": messages}
+    with mock.patch("cockpit.data.formats.messages.is_plain", return_value=False):
+        assert not is_plain_chat(row) or rows_for(Kind.DEMONSTRATIONS, row, None, {}) == [row]
 
 
 def test_a_shared_instruction_or_answer_does_not_tie_rows_together():

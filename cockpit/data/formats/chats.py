@@ -1,6 +1,8 @@
 """Conversations, and questions with answers."""
 
-from cockpit.data.formats.messages import are_messages, messages, said, turns
+from typing import Any
+
+from cockpit.data.formats.messages import are_messages, is_plain, messages, said, turns
 from cockpit.data.formats.tools import calls
 from cockpit.data.formats.values import as_text, listed
 from cockpit.data.rows import Message, Row
@@ -19,6 +21,18 @@ _ENDS_A_FINISHED_TEXT = 20
 
 def first_of(row: Row, names: tuple[str, ...]) -> str | None:
     return next((name for name in names if row.get(name) is not None), None)
+
+
+def is_plain_chat(raw: Any) -> bool:
+    """Whether reading would give back the same row. Large files are mostly of these."""
+    if not (type(raw) is dict and len(raw) == 1 and type(given := raw.get("messages")) is list and given):
+        return False
+    last = None
+    for message in given:
+        if not is_plain(message) or message["role"] == last or not message["content"].strip():
+            return False
+        last = message["role"]
+    return True
 
 
 def question_in(row: Row) -> list[Message] | None:

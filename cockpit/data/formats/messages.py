@@ -106,9 +106,21 @@ def content_of(content: Any, role: str = "user") -> str | list[dict[str, Any]]:
     return _contents(content, role).content
 
 
+def is_plain(message: Any) -> bool:
+    """Whether it is already in our own form, and so needs no work."""
+    return (
+        type(message) is dict
+        and len(message) == 2
+        and message.get("role") in ("system", "user", "assistant")
+        and type(message.get("content")) is str
+    )
+
+
 def _messages_of(item: Any) -> list[Message]:
     if not isinstance(item, dict):
         raise BadRow("a message must be an object with a role and content.")
+    if is_plain(item):
+        return [dict(item)]
     item = {key.lower(): value for key, value in item.items() if value is not None}
     speaker = str(item.get("role") or item.get("from") or "").lower()
     if not speaker and {"input", "output"} <= item.keys():  # XTuner
@@ -141,6 +153,8 @@ def _messages_of(item: Any) -> list[Message]:
 
 
 def _weight(item: dict[str, Any]) -> float:
+    if item.keys().isdisjoint(("masked", *_WEIGHTS, *_IS_TRAINED)):
+        return 1
     if truth(item.get("masked")) or any(truth(item.get(key)) is False for key in (*_WEIGHTS, *_IS_TRAINED)):
         return 0
     return next((item[key] for key in _WEIGHTS if type(item.get(key)) in (int, float)), 1)
