@@ -56,9 +56,11 @@ def micro_batch_tokens(job: Job, shape: Shape, on_gpu: bool, device_memory: int)
     return min(max(tokens, _FEWEST_TOKENS), _MOST_TOKENS)
 
 
-def padded_share(job: Job, shape: Shape, on_gpu: bool) -> float:
-    """Of a token's memory, the share that comes after the backbone, where no prefix is shared."""
-    return _bytes_after_backbone(job, shape) / _bytes_per_token(job, shape, on_gpu)
+def unshared_parts(job: Job, shape: Shape, on_gpu: bool) -> tuple[float, float]:
+    """The shares of a token's memory that come after the backbone: for any token, and for an answer's."""
+    whole, logits = _bytes_per_token(job, shape, on_gpu), _logit_bytes(job, shape)
+    of_answers = logits * (job.kind is Kind.PAIRS)
+    return (12 * shape.width + logits - of_answers) / whole, of_answers / whole
 
 
 def disk_needed(job: Job, shape: Shape) -> int:
@@ -106,13 +108,13 @@ def _bytes_per_token(job: Job, shape: Shape, on_gpu: bool) -> int:
     layer = size * (10 * shape.width + 4 * shape.inner_width + 2 * shape.key_value_width)
     checkpointed = layer + size * shape.width * shape.layers
     kept = checkpointed if job.train.gradient_checkpointing else layer * shape.layers
-    return kept + _bytes_after_backbone(job, shape)
+    return kept + 12 * shape.width + _logit_bytes(job, shape)
 
 
-def _bytes_after_backbone(job: Job, shape: Shape) -> int:
-    """TRL's DPO, and its SFT with another loss, take the logits of every token. The rest take chunks."""
+def _logit_bytes(job: Job, shape: Shape) -> int:
+    """TRL's DPO, and its SFT with another loss, take all their logits at once. The rest take chunks."""
     takes_all = job.kind is Kind.PAIRS or (job.kind is Kind.DEMONSTRATIONS and "loss_type" in job.trl)
-    return 12 * shape.width + 12 * shape.vocabulary * (takes_all and not job.trl.get("use_liger_kernel"))
+    return 12 * shape.vocabulary * (takes_all and not job.trl.get("use_liger_kernel"))
 
 
 def _chunk_bytes(shape: Shape, tokens: int) -> int:

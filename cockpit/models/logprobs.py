@@ -1,12 +1,13 @@
 """The log-probability of each trained token, in chunks, so that memory does not grow with the vocabulary."""
 
 import inspect
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
 import torch
+from torch.nn.functional import embedding
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.checkpoint import checkpoint
 
@@ -47,6 +48,35 @@ def collate(sequences: Sequence[Tokens], device: torch.device, multiple: int | N
     return {name: tensor.to(device) for name, tensor in batch.items()}
 
 
+@contextmanager
+def answers_alone(
+    sequences: Sequence[Tokens], models: Sequence[Any], device: torch.device, multiple: int | None
+) -> Iterator[dict[str, Any]]:
+    """For a loss that takes the logits of its whole batch. Yields a batch without the prompts.
+
+    Meanwhile the models read the prompts too, and give logits only for that batch.
+    """
+    starts = [tokens.trained.index(True) - 1 for tokens in sequences]  # the token that predicts the answer
+    tails = [Tokens(s.ids[start:], s.trained[start:]) for s, start in zip(sequences, starts, strict=True)]
+    whole, batch = collate(sequences, device, multiple), collate(tails, device, multiple)
+    del whole["completion_mask"]
+    places = torch.tensor(starts)[:, None] + torch.arange(batch["input_ids"].size(1))
+    width = whole["input_ids"].size(1)
+    places = (places.clamp(max=width - 1) + width * torch.arange(len(starts))[:, None]).to(device)
+
+    def add_prompts(model: Any, args: Any, inputs: dict[str, Any]) -> Any:
+        return args, inputs | whole
+
+    def drop_prompts(backbone: Any, args: Any, output: Any) -> None:
+        output.last_hidden_state = embedding(places, output.last_hidden_state.flatten(0, 1))
+
+    with ExitStack() as hooks:
+        for model in models:
+            hooks.enter_context(model.register_forward_pre_hook(add_prompts, with_kwargs=True))
+            hooks.enter_context(backbone_of(model).register_forward_hook(drop_prompts))
+        yield batch
+
+
 class LogprobModel:
     """Applies the model's output layer itself, inside the model's forward pass, where FSDP has gathered it.
 
@@ -56,10 +86,10 @@ class LogprobModel:
     def __init__(self, model: Any, device: torch.device, wrapped: Any = None) -> None:
         """`wrapped` is the model under DDP, if it is."""
         self._model, self._wrapped, self._device = model, wrapped or model, device
-        self._is_chunked = "logits_to_keep" in inspect.signature(without_adapter(model).forward).parameters
-        if self._is_chunked:
+        self.is_chunked = "logits_to_keep" in inspect.signature(without_adapter(model).forward).parameters
+        if self.is_chunked:
             with torch.no_grad():
-                self._is_chunked = self._forward(model.eval(), [SHORTEST], self._is_head_ours, {})
+                self.is_chunked = self._forward(model.eval(), [SHORTEST], self._is_head_ours, {})
 
     def __call__(
         self,
@@ -84,7 +114,7 @@ class LogprobModel:
             )
             return Logprobs(logprobs, entropies, output.aux_loss if aux_loss else None)
 
-        head = self._head if self._is_chunked else torch.nn.Identity()
+        head = self._head if self.is_chunked else torch.nn.Identity()
         options = {"output_router_logits": True} if aux_loss else {}
         return Logprobs(*self._forward(self._wrapped, sequences, score, options, multiple))
 
@@ -103,7 +133,7 @@ class LogprobModel:
         inner: list[Any] = []
 
         def replace_output(module: Any, args: Any, output: Any) -> Any:
-            if not self._is_chunked:
+            if not self.is_chunked:
                 return finish(output.logits, None, output)
             return finish(inner[0][0], getattr(inner[0], "tree_nodes", None), output) if inner else False
 
@@ -113,7 +143,7 @@ class LogprobModel:
             )
             hooks.enter_context(self._model.register_forward_hook(replace_output, prepend=True))
             return model(
-                **batch, **options, use_cache=False, **({"logits_to_keep": 1} if self._is_chunked else {})
+                **batch, **options, use_cache=False, **({"logits_to_keep": 1} if self.is_chunked else {})
             )
 
     def _in_chunks(

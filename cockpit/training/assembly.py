@@ -11,7 +11,7 @@ from transformers import set_seed
 from transformers.utils.logging import disable_progress_bar
 
 from cockpit.config.job import Job
-from cockpit.config.memory import micro_batch_tokens, padded_share
+from cockpit.config.memory import micro_batch_tokens, unshared_parts
 from cockpit.config.trl_options import acting_options
 from cockpit.errors import InputError
 from cockpit.models.chat_format import ChatFormat
@@ -118,7 +118,7 @@ def _micro_batcher(
         job.train.micro_batch_tokens or recorded or micro_batch_tokens(job, shape, on_gpu, total_memory())
     )
     return MicroBatcher(
-        tokens, job.train.micro_batch, shape.width, shares_prefixes, padded_share(job, shape, on_gpu)
+        tokens, job.train.micro_batch, shape.width, shares_prefixes, *unshared_parts(job, shape, on_gpu)
     )
 
 

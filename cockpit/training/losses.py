@@ -1,7 +1,8 @@
-"""Losses as plain functions of tensors. The options and the arithmetic are TRL's.
+"""Losses as plain functions of tensors. The options and the formulas are TRL's.
 
 Tensors have a row for each sequence, and a column for each completion token. Every loss is divided by the
-size of the whole step, so those of its micro-batches add up, however it is cut.
+size of the whole step, so those of its micro-batches add up, however it is cut. TRL divides some
+by the micro-batch's, so here `bnpo` equals `dapo`, and the entropy quantile and bonus are the whole step's.
 """
 
 import math
@@ -22,21 +23,28 @@ class PolicyLossInputs:
     old_logprobs: Tensor
     """Of the policy before this step's first update."""
     ref_logprobs: Tensor | None = None
-    sampler_ratio: Tensor | None = None
-    """The old policy's probability over the sampler's, where another engine did the sampling."""
+    sampler_logprobs: Tensor | None = None
+    """Where another engine did the sampling. NaN for a token that it gave none."""
     entropy_mask: Tensor | None = None
     """The tokens in the step's `top_entropy_quantile`."""
 
+    @property
+    def sampler_gap(self) -> Tensor:
+        """The log of the old policy's probability over the sampler's."""
+        sampled = self.old_logprobs if self.sampler_logprobs is None else self.sampler_logprobs
+        return (self.old_logprobs - sampled).nan_to_num(0.0)
+
 
 @dataclass(frozen=True)
-class StepSize:
+class StepTotals:
+    episodes: int
     sequences: int
     tokens: int
     high_entropy_tokens: int
 
 
 def grpo_loss(
-    inputs: PolicyLossInputs, size: StepSize, config: Any, beta: float
+    inputs: PolicyLossInputs, totals: StepTotals, config: Any, beta: float
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """`config` is a GRPOConfig. Also returns metrics, by token or by sequence."""
     mask, metrics = inputs.mask, {"entropy": inputs.entropies}
@@ -45,40 +53,46 @@ def grpo_loss(
     mean_log_ratio = (log_ratio * mask).sum(1, keepdim=True) / lengths
     ratio = (mean_log_ratio if config.importance_sampling_level == "sequence" else log_ratio).exp()
 
-    losses = _surrogate(inputs, ratio, log_ratio, config, metrics)
+    losses, own_metrics = _surrogate(inputs, ratio, log_ratio, config)
+    metrics |= own_metrics
     if (threshold := config.off_policy_mask_threshold) is not None:
-        losses = losses * ((inputs.advantages >= 0) | (-mean_log_ratio.detach() <= threshold))
+        drift = -((log_ratio.detach() + inputs.sampler_gap) * mask).sum(1, keepdim=True) / lengths
+        losses = losses * ((inputs.advantages >= 0) | (drift <= threshold))
     if inputs.entropy_mask is not None:
         losses = losses * inputs.entropy_mask
-    if inputs.sampler_ratio is not None and config.loss_type != "vespo":
-        losses = losses * inputs.sampler_ratio
+    if config.loss_type != "vespo":  # which has them within its own weights
+        losses = losses * _sampler_weights(inputs, config)
     if inputs.ref_logprobs is not None:
         gap = inputs.ref_logprobs - inputs.logprobs
-        metrics["kl"] = (gap.exp() - gap - 1) * (ratio if config.use_bias_correction_kl else 1)
-        losses = losses + beta * metrics["kl"]
+        kl = (gap.exp() - gap - 1) * (ratio if config.use_bias_correction_kl else 1)
+        losses, metrics["kl"] = losses + beta * kl, kl
 
-    divisors = {
-        "grpo": lengths * size.sequences,
-        "sapo": lengths * size.sequences,
-        "luspo": size.sequences,
-        "dr_grpo": size.sequences * config.max_completion_length,
+    divisors: dict[str, Tensor | int] = {
+        **dict.fromkeys(("dapo", "bnpo", "cispo", "vespo"), max(totals.tokens, 1)),
+        "grpo": lengths * totals.sequences,
+        "sapo": lengths * totals.sequences,
+        "luspo": totals.sequences,
+        "dr_grpo": totals.sequences * config.max_completion_length,
     }
-    loss = (losses * mask / divisors.get(config.loss_type, max(size.tokens, 1))).sum()
+    loss = (losses * mask / divisors[config.loss_type]).sum()
     if config.entropy_coef:
         rewarded = mask if inputs.entropy_mask is None else mask * inputs.entropy_mask
         loss = loss - config.entropy_coef * (inputs.entropies * rewarded).sum() / max(
-            size.high_entropy_tokens, 1
+            totals.high_entropy_tokens, 1
         )
     return loss, metrics
 
 
-def rloo_loss(inputs: PolicyLossInputs, episodes: int, config: Any) -> tuple[Tensor, dict[str, Tensor]]:
+def rloo_loss(inputs: PolicyLossInputs, totals: StepTotals, config: Any) -> tuple[Tensor, dict[str, Tensor]]:
     """REINFORCE on whole sequences. A sequence whose ratio is clipped gives no gradient."""
     logprobs = (inputs.logprobs * inputs.mask).sum(1, keepdim=True)
     ratio = (logprobs.detach() - (inputs.old_logprobs * inputs.mask).sum(1, keepdim=True)).exp()
-    metrics = {"entropy": inputs.entropies} | _clipping(ratio, inputs.advantages, config)
-    weights = ratio.masked_fill(metrics["clip_ratio/region_mean"], 0)
-    return -(weights * inputs.advantages * logprobs).sum() / episodes, metrics
+    clipping = _clipping(ratio, inputs.advantages, config)
+    weights, metrics = (
+        ratio.masked_fill(clipping["clip_ratio/region_mean"], 0),
+        {"entropy": inputs.entropies} | clipping,
+    )
+    return -(weights * inputs.advantages * logprobs).sum() / totals.episodes, metrics
 
 
 def kto_losses(log_ratios: Tensor, labels: Tensor, kl: float, config: Any, beta: float) -> Tensor:
@@ -90,24 +104,33 @@ def kto_losses(log_ratios: Tensor, labels: Tensor, kl: float, config: Any, beta:
 
 
 def _surrogate(
-    inputs: PolicyLossInputs, ratio: Tensor, log_ratio: Tensor, config: Any, metrics: dict[str, Tensor]
-) -> Tensor:
-    advantages, highest = inputs.advantages, _epsilon_high(config)
+    inputs: PolicyLossInputs, ratio: Tensor, log_ratio: Tensor, config: Any
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """Each token's loss, and metrics."""
+    advantages = inputs.advantages
     match config.loss_type:
         case "cispo":
-            metrics["cispo_clip_ratio"] = (ratio > highest) & (advantages > 0)
-            return -ratio.clamp(max=highest).detach() * advantages * inputs.logprobs
+            cap = _epsilon_high(config)  # for this loss, TRL takes it as the ratio's own limit
+            losses = -ratio.clamp(max=cap).detach() * advantages * inputs.logprobs
+            return losses, {"cispo_clip_ratio": (ratio > cap) & (advantages > 0)}
         case "sapo":
             temperatures = torch.where(
                 advantages > 0, config.sapo_temperature_pos, config.sapo_temperature_neg
             )
-            return -(temperatures * (ratio - 1)).sigmoid() * 4 / temperatures * advantages
+            return -(temperatures * (ratio - 1)).sigmoid() * 4 / temperatures * advantages, {}
         case "vespo":
-            weights = metrics["vespo/phi_seq_mean"] = _gamma_weights(inputs, log_ratio.detach(), config)
-            return -weights * advantages * inputs.logprobs
+            weights = _gamma_weights(inputs, log_ratio.detach(), config)
+            return -weights * advantages * inputs.logprobs, {"vespo/phi_seq_mean": weights}
     capped = ratio if config.delta is None else ratio.clamp(max=config.delta)
-    metrics |= _clipping(capped, advantages, config)
-    return -torch.min(capped * advantages, ratio.clamp(1 - config.epsilon, 1 + highest) * advantages)
+    clipped = ratio.clamp(1 - config.epsilon, 1 + _epsilon_high(config))
+    return -torch.min(capped * advantages, clipped * advantages), _clipping(capped, advantages, config)
+
+
+def _sampler_weights(inputs: PolicyLossInputs, config: Any) -> Tensor:
+    """Truncated importance weights, which TRL calls token_truncate."""
+    if not config.vllm_importance_sampling_correction:
+        return torch.ones_like(inputs.old_logprobs)
+    return inputs.sampler_gap.exp().clamp(max=config.vllm_importance_sampling_clip_max or torch.inf)
 
 
 def _clipping(ratio: Tensor, advantages: Tensor, config: Any) -> dict[str, Tensor]:
@@ -123,9 +146,7 @@ def _epsilon_high(config: Any) -> float:
 def _gamma_weights(inputs: PolicyLossInputs, log_ratio: Tensor, config: Any) -> Tensor:
     """VESPO's weight of a sequence with the ratio w: w^k exp(λ (1 - w))."""
     least = math.log(1e-8)
-    terms = log_ratio.clamp(-20, 20)
-    if inputs.sampler_ratio is not None:
-        terms = terms + inputs.sampler_ratio.log().clamp(least, 20)
+    terms = log_ratio.clamp(-20, 20) + _sampler_weights(inputs, config).log().clamp(least, 20)
     log_w = (terms * inputs.mask).sum(1, keepdim=True).clamp(least, 20)
     is_good = inputs.advantages >= 0
     power = torch.where(is_good, config.vespo_k_pos, config.vespo_k_neg)

@@ -24,6 +24,8 @@ class MicroBatcher:
     shares_prefixes: bool
     padded_share: float
     """How much of a token's memory is still needed where it is shared, or is padding."""
+    answer_share: float = 0.0
+    """And how much more where it is part of an answer."""
 
     def __str__(self) -> str:
         return str(self.sequences) if self.sequences else f"{self.tokens:,} tokens"
@@ -78,16 +80,19 @@ class MicroBatcher:
         return _evenly(fill, limit)
 
     def _trees(self, items: Sequence[Item], indices: list[int], most_nodes: int, limit: int) -> Plan:
-        plan, nodes, rows, length = Plan(), 0, 0, 0
+        plan, nodes, rows, length, answer = Plan(), 0, 0, 0, 0
         for index in sorted(indices, key=lambda index: items[index][0].ids):
             item = items[index]
             own = tree_size(tokens.ids for tokens in item)
             nodes += own - (shared_length(items[plan[-1][-1]][0].ids, item[0].ids) if plan else 0)
             rows, length = rows + len(item), max(length, _length(item))
-            is_full = nodes > most_nodes or self.padded_share * (rows * length - nodes) + nodes > limit
-            if is_full or not plan:
+            answer = max(answer, _answer_length(item))
+            unshared = self.padded_share * (rows * length - nodes) + self.answer_share * (
+                rows * answer - nodes
+            )
+            if nodes > most_nodes or nodes + unshared > limit or not plan:
                 plan.append([])
-                nodes, rows, length = own, len(item), _length(item)
+                nodes, rows, length, answer = own, len(item), _length(item), _answer_length(item)
             plan[-1].append(index)
         return plan
 
@@ -110,6 +115,10 @@ def _evenly(fill: Callable[[int], Plan], limit: int) -> Plan:
 
 def _length(item: Item) -> int:
     return max(len(tokens.ids) for tokens in item)
+
+
+def _answer_length(item: Item) -> int:
+    return max(len(tokens.ids) - [*tokens.trained, True].index(True) + 1 for tokens in item)
 
 
 def _sizes(items: Sequence[Item], batch: list[int]) -> tuple[int, int, int]:

@@ -13,9 +13,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from cockpit.errors import InputError
 from cockpit.models.masking import Tokens
-from cockpit.rollouts.advantages import assign_advantages, assign_leave_one_out_advantages
+from cockpit.rollouts import advantages
 from cockpit.rollouts.episode import Episode, Turn
-from cockpit.training.losses import PolicyLossInputs, StepSize, grpo_loss, rloo_loss
+from cockpit.training.losses import PolicyLossInputs, StepTotals, grpo_loss, rloo_loss
 from cockpit.training.trainer import BaseTrainer, Loss, Setup
 
 
@@ -59,25 +59,25 @@ class RlTrainer(BaseTrainer):
     def assign_advantages(self, episodes: list[Episode], samples: list[Sample]) -> None:
         raise NotImplementedError
 
-    def policy_loss(
-        self, inputs: PolicyLossInputs, size: StepSize, episodes: int
-    ) -> tuple[Tensor, dict[str, Tensor]]:
+    def policy_loss(self, inputs: PolicyLossInputs, totals: StepTotals) -> tuple[Tensor, dict[str, Tensor]]:
         raise NotImplementedError
 
     def update(self, batch: list[Episode]) -> float:
         samples = [Sample.of(t, e, self.args.mask_truncated_completions) for e in batch for t in e.turns]
         if self.job.rl.beta > 0:
-            for sample, (logprobs, _) in zip(samples, self.token_logprobs(samples, True), strict=True):
+            reference = self.token_logprobs(samples, of_reference=True)
+            for sample, (logprobs, _) in zip(samples, reference, strict=True):
                 sample.ref_logprobs = logprobs
         self.assign_advantages(batch, samples)
         tokens = sum(int(sample.mask.sum()) for sample in samples)
-        size = StepSize(len(samples), tokens, self.mark_high_entropy_tokens(samples, tokens))
+        high_entropy_tokens = self.mark_high_entropy_tokens(samples, tokens)
+        totals = StepTotals(len(batch), len(samples), tokens, high_entropy_tokens)
         loss = 0.0
         for iteration in range(self.job.rl.iterations):
-            if iteration:  # Trainer makes the last update itself
+            if iteration:  # that of the iteration before; Trainer applies the last one
                 self._apply_gradient()
-            loss = self.backward(
-                [[s.tokens] for s in samples], partial(self._loss, samples, size, len(batch))
+            loss = self.accumulate_gradient(
+                [[s.tokens] for s in samples], partial(self._loss, samples, totals)
             )
         return loss
 
@@ -108,7 +108,7 @@ class RlTrainer(BaseTrainer):
             sample.entropy_mask = own >= least
         return int((counted >= least).sum())
 
-    def _loss(self, samples: list[Sample], size: StepSize, episodes: int, indices: list[int]) -> Loss:
+    def _loss(self, samples: list[Sample], totals: StepTotals, indices: list[int]) -> Loss:
         some, device = [samples[index] for index in indices], self.args.device
         with self.logprob_model() as model:
             found = model(
@@ -117,10 +117,12 @@ class RlTrainer(BaseTrainer):
                 entropy_gradient=bool(getattr(self.args, "entropy_coef", 0)),
                 aux_loss=bool(self._aux_loss_weight),
             )
+        # Before the first update the policy is the old policy, so that takes no pass of its own.
         for sample, logprobs in zip(some, _unpadded(found.logprobs, some), strict=True):
             sample.old_logprobs = logprobs if sample.old_logprobs is None else sample.old_logprobs
 
         def padded(rows: Iterable[Any]) -> Any:
+            """None where the step has no such values."""
             rows = list(rows)
             return None if rows[0] is None or not len(rows[0]) else pad_sequence(rows, True).to(device)
 
@@ -131,16 +133,13 @@ class RlTrainer(BaseTrainer):
             advantages=torch.tensor([[sample.episode.advantage] for sample in some], device=device),
             old_logprobs=padded(sample.old_logprobs for sample in some),
             ref_logprobs=padded(sample.ref_logprobs for sample in some),
+            sampler_logprobs=padded(sample.sampler_logprobs for sample in some),
             entropy_mask=padded(sample.entropy_mask for sample in some),
         )
-        sampled = padded(sample.sampler_logprobs for sample in some)
-        if sampled is not None and self.args.vllm_importance_sampling_correction:
-            highest = self.args.vllm_importance_sampling_clip_max or torch.inf
-            inputs.sampler_ratio = (inputs.old_logprobs - sampled).exp().clamp(max=highest)
-        loss, values = self.policy_loss(inputs, size, episodes)
+        loss, values = self.policy_loss(inputs, totals)
         metrics = {name: _mean(value, inputs.mask) for name, value in values.items() if self._is_shown(name)}
         if found.aux_loss is not None:
-            loss = loss + self._aux_loss_weight * found.aux_loss * len(some) / size.sequences
+            loss = loss + self._aux_loss_weight * found.aux_loss * len(some) / totals.sequences
             metrics["aux_loss"] = found.aux_loss.item(), len(some)
         return Loss(loss, metrics)
 
@@ -156,12 +155,10 @@ class RlTrainer(BaseTrainer):
 
 class GrpoTrainer(RlTrainer):
     def assign_advantages(self, episodes: list[Episode], samples: list[Sample]) -> None:
-        assign_advantages(episodes, self.args.scale_rewards)
+        advantages.assign_advantages(episodes, self.args.scale_rewards)
 
-    def policy_loss(
-        self, inputs: PolicyLossInputs, size: StepSize, episodes: int
-    ) -> tuple[Tensor, dict[str, Tensor]]:
-        return grpo_loss(inputs, size, self.args, self.job.rl.beta)
+    def policy_loss(self, inputs: PolicyLossInputs, totals: StepTotals) -> tuple[Tensor, dict[str, Tensor]]:
+        return grpo_loss(inputs, totals, self.args, self.job.rl.beta)
 
 
 class RlooTrainer(RlTrainer):
@@ -172,17 +169,15 @@ class RlooTrainer(RlTrainer):
         if self.job.rl.beta > 0:
             for sample, (logprobs, _) in zip(samples, self.token_logprobs(samples), strict=True):
                 assert sample.ref_logprobs is not None
-                kl[id(sample.episode)] += float((logprobs - sample.ref_logprobs).sum())
-            self.step_metrics["kl"] = sum(kl.values()) / sum(sum(sample.tokens.trained) for sample in samples)
+                kl[id(sample.episode)] += float(((logprobs - sample.ref_logprobs) * sample.mask).sum())
+            self.step_metrics["kl"] = sum(kl.values()) / max(sum(int(s.mask.sum()) for s in samples), 1)
         penalties = [self.job.rl.beta * kl[id(episode)] for episode in episodes]
-        assign_leave_one_out_advantages(
+        advantages.assign_leave_one_out_advantages(
             episodes, penalties, self.args.reward_clip_range, self.args.normalize_advantages
         )
 
-    def policy_loss(
-        self, inputs: PolicyLossInputs, size: StepSize, episodes: int
-    ) -> tuple[Tensor, dict[str, Tensor]]:
-        return rloo_loss(inputs, episodes, self.args)
+    def policy_loss(self, inputs: PolicyLossInputs, totals: StepTotals) -> tuple[Tensor, dict[str, Tensor]]:
+        return rloo_loss(inputs, totals, self.args)
 
 
 def router_aux_loss_weight(model: Any, args: Any) -> float:

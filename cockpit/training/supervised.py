@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -15,7 +15,7 @@ from trl.trainer.sft_trainer import SFTTrainer
 
 from cockpit.data.seeds import digest
 from cockpit.models.examples import Example
-from cockpit.models.logprobs import SHORTEST, collate
+from cockpit.models.logprobs import SHORTEST, answers_alone, collate
 from cockpit.models.masking import Tokens
 from cockpit.training.distributed import on_all_ranks
 from cockpit.training.losses import kto_losses
@@ -71,7 +71,7 @@ class SftTrainer(SFTTrainer, _TrlTrainer):
                 return Loss(Trainer.compute_loss(self, self.model_wrapped, inputs) * share, {})
             return self.trl_loss(inputs, share, _trained(some))
 
-        return self.backward([[tokens] for tokens in sequences], loss_of)
+        return self.accumulate_gradient([[tokens] for tokens in sequences], loss_of)
 
     def held_out_scores(self, examples: list[Example]) -> list[float]:
         sums = iter(self.sequence_logprobs([tokens for example in examples for tokens in example.sequences]))
@@ -119,23 +119,23 @@ class DpoTrainer(DPOTrainer, _PreferenceTrainer):
             by_tokens = _trained([pair.sequences[0] for pair in pairs]) / chosen_tokens / share
             weights = zip(self.loss_types, self._weights, strict=True)
             self.loss_weights = [weight * (by_tokens if kind == "sft" else 1) for kind, weight in weights]
-            inputs = self._inputs(pairs)
-            if self.precompute_ref_logps:
-                known = torch.tensor(
-                    [self._precomputed[_key(pair)] for pair in pairs], device=self.args.device
-                )
-                inputs["ref_chosen_logps"], inputs["ref_rejected_logps"] = known[:, :2].T
-            return self.trl_loss(inputs, share, len(pairs))
+            with self._batch(pairs) as inputs:
+                if self.precompute_ref_logps:
+                    known = torch.tensor([self._precomputed[_key(p)] for p in pairs], device=self.args.device)
+                    inputs["ref_chosen_logps"], inputs["ref_rejected_logps"] = known[:, :2].T
+                return self.trl_loss(inputs, share, len(pairs))
 
-        return self.backward([[s for pair in group for s in pair.sequences] for group in groups], loss_of)
+        return self.accumulate_gradient(
+            [[s for pair in group for s in pair.sequences] for group in groups], loss_of
+        )
 
     @on_all_ranks
     def precompute(self, pairs: list[Example]) -> None:
         """While the policy is still the starting model. With `ld_alpha`, the loss and the score differ."""
 
         def for_loss(indices: list[int]) -> list[list[float]]:
-            sides = self.compute_ref_log_probs(self.model, self._inputs([pairs[index] for index in indices]))
-            return torch.stack(sides, 1).tolist()
+            with self._batch([pairs[index] for index in indices]) as inputs:
+                return torch.stack(self.compute_ref_log_probs(self.model, inputs), 1).tolist()
 
         found = self.infer([pair.sequences for pair in pairs], for_loss)
         plain = iter(
@@ -159,9 +159,14 @@ class DpoTrainer(DPOTrainer, _PreferenceTrainer):
             _agreement(chosen - rejected) for chosen, rejected in zip(ratios[::2], ratios[1::2], strict=True)
         ]
 
-    def _inputs(self, pairs: list[Example]) -> dict[str, Any]:
+    def _batch(self, pairs: list[Example]) -> AbstractContextManager[dict[str, Any]]:
+        """TRL takes the logits of every token in it, unless Liger computes the loss."""
         sides = [pair.sequences[side] for side in (0, 1) for pair in pairs]
-        return collate(sides, self.args.device, self.args.pad_to_multiple_of)
+        has_own_kernels = self.args.use_liger_kernel or self.job.backend == "unsloth"
+        if has_own_kernels or sides[0].extras or not self._logprobs.is_chunked:
+            return nullcontext(collate(sides, self.args.device, self.args.pad_to_multiple_of))
+        models = [model for model in (self.model, self.ref_model) if model is not None]
+        return answers_alone(sides, models, self.args.device, self.args.pad_to_multiple_of)
 
 
 class KtoTrainer(KTOTrainer, _PreferenceTrainer):
@@ -193,7 +198,10 @@ class KtoTrainer(KTOTrainer, _PreferenceTrainer):
                 metrics["aux_loss"] = found.aux_loss.item(), len(some)
             return Loss(loss * share, metrics)
 
-        loss, metrics = self.backward([[tokens] for tokens in sequences], loss_of), self.step_metrics
+        loss, metrics = (
+            self.accumulate_gradient([[tokens] for tokens in sequences], loss_of),
+            self.step_metrics,
+        )
         if {"rewards/chosen", "rewards/rejected"} <= metrics.keys():
             metrics["rewards/margins"] = metrics["rewards/chosen"] - metrics["rewards/rejected"]
         return loss

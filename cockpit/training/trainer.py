@@ -1,7 +1,8 @@
 """The step that every algorithm shares, on the public hooks of transformers' Trainer.
 
 A step draws its batch, cuts it into micro-batches and adds up their gradients. Trainer then clips them,
-updates the weights and calls the callbacks.
+updates the weights and calls the callbacks. Rank 0 leads: when it calls a method that is marked
+`on_all_ranks`, the other ranks call it too.
 """
 
 import time
@@ -64,11 +65,33 @@ class BaseTrainer(Trainer):
     lr_scheduler: Any
     ref_model: Any = None
     draw: Callable[[int], tuple[list[Any], Metrics]]
-    """On rank 0: a step's rows or episodes, which follow from the seed and the step alone."""
+    """Set by the session, on rank 0. Gives a step's rows, or samples and scores its episodes.
+
+    They follow from the seed and the step alone.
+    """
     _logprobs: LogprobModel
 
+    def attach(self, setup: Setup) -> None:
+        """The rest of the constructor, after those of Trainer and TRL."""
+        self.job, self.policy, self.batcher, self._setup = setup.job, setup.policy, setup.batcher, setup
+        self.step_metrics: Metrics = {}
+        self.on_progress: Progress = lambda _: None
+        self.remove_callback(PrinterCallback)
+        # TRL gathers metrics in every micro-batch, which hangs if ranks have different numbers of those.
+        # `accumulate_gradient` gathers them once instead.
+        self.accelerator.gather = self.accelerator.gather_for_metrics = lambda values: values
+        if hasattr(text := self.model.config.get_text_config(), "output_router_logits"):
+            text.output_router_logits = False  # losses ask for them; sampling must not get them
+        if self.job.fsdp:
+            for model in filter(None, (self.model, self.ref_model)):
+                fsdp.shard(model, self.job.train.precision)
+        self.model_wrapped = self.accelerator.prepare(self.model)  # under DDP, unless it is sharded
+        with autocast(self.job.train.precision):
+            self._logprobs = LogprobModel(self.model, self.args.device, self.model_wrapped)
+        self._reshard()
+
     def update(self, batch: list[Any]) -> float:
-        """Leaves the step's gradient in the model, and returns its loss."""
+        """Returns the step's loss, and leaves its gradient in the model for Trainer to apply."""
         raise NotImplementedError
 
     def held_out_scores(self, examples: list[Any]) -> list[float]:
@@ -85,25 +108,27 @@ class BaseTrainer(Trainer):
         self.step_metrics |= {"loss": loss, "step_time": time.perf_counter() - started}
         return torch.tensor(loss, device=self.args.device)
 
-    def backward(self, items: Sequence[Item], loss_of: Callable[[list[int]], Loss]) -> float:
+    def accumulate_gradient(self, items: Sequence[Item], loss_of: Callable[[list[int]], Loss]) -> float:
         """Returns the step's loss. `loss_of` gets one micro-batch, as indices into the step's `items`."""
 
         def accumulate() -> list[tuple[float, dict[str, tuple[float, float]]]]:
             self.model.zero_grad()
             self.model.train()
             done = []
-            for indices, counts in self._micro_batches(items):
-                with self.accelerator.no_sync(self.model_wrapped):
+            for indices, is_real in self._micro_batches(items):
+                with self.accelerator.no_sync(self.model_wrapped):  # FSDP still reduces each one
                     with autocast(self.job.train.precision):
                         loss = loss_of(indices)
                     # DDP and FSDP take the mean over the ranks, where the sum is wanted.
-                    self.accelerator.backward(loss.value * (counts * distributed.world_size()))
-                done += [(loss.value.item(), loss.metrics)] * counts
+                    self.accelerator.backward(loss.value * (distributed.world_size() if is_real else 0))
+                if is_real:
+                    done.append((loss.value.item(), loss.metrics))
             return done
 
         done = [one for share in distributed.all_gather(self._within_memory(accumulate)) for one in share]
         if distributed.world_size() > 1 and not self.job.fsdp:
-            # DDP reduces in a pass of its own, so ranks may differ in their micro-batches, and repeat them.
+            # An empty pass triggers DDP's one all-reduce. So ranks may run different numbers of
+            # micro-batches, and one may try again after running out of memory.
             with autocast(self.job.train.precision):
                 nothing = 0 * self._logprobs([SHORTEST]).logprobs.sum()
             self.accelerator.backward(nothing)
@@ -151,7 +176,7 @@ class BaseTrainer(Trainer):
                 yield self._logprobs
 
     def log(self, logs: Metrics, start_time: float | None = None) -> None:
-        if "loss" not in logs:
+        if "loss" not in logs:  # Trainer's closing summary
             return
 
         def tell_callbacks() -> bool:
@@ -167,25 +192,6 @@ class BaseTrainer(Trainer):
         """Only counts steps. Their batches are drawn in `training_step`, once steering has been applied."""
         steps: Any = range(_ENDLESS)
         return torch.utils.data.DataLoader(steps, batch_size=None, collate_fn=lambda _: {})
-
-    def attach(self, setup: Setup) -> None:
-        """After Trainer's and TRL's constructors."""
-        self.job, self.policy, self.batcher, self._setup = setup.job, setup.policy, setup.batcher, setup
-        self.step_metrics = {}
-        self.on_progress: Progress = lambda _: None
-        self.remove_callback(PrinterCallback)
-        # TRL gathers metrics in every micro-batch, which hangs if ranks have different numbers of those.
-        # `backward` gathers them once instead.
-        self.accelerator.gather = self.accelerator.gather_for_metrics = lambda values: values
-        if hasattr(text := self.model.config.get_text_config(), "output_router_logits"):
-            text.output_router_logits = False  # losses ask for them; sampling must not get them
-        if self.job.fsdp:
-            for model in filter(None, (self.model, self.ref_model)):
-                fsdp.shard(model, self.job.train.precision)
-        self.model_wrapped = self.accelerator.prepare(self.model)
-        with autocast(self.job.train.precision):
-            self._logprobs = LogprobModel(self.model, self.args.device, self.model_wrapped)
-        self._reshard()
 
     @on_all_ranks
     def train_from(self, checkpoint: Path | None) -> None:
@@ -238,16 +244,16 @@ class BaseTrainer(Trainer):
         return self.ref_model is not None
 
     def _micro_batches(self, items: Sequence[Item]) -> Iterator[tuple[list[int], bool]]:
-        """This rank's, and whether each counts. Under FSDP every rank must run as many."""
+        """This rank's, and whether each is real. Under FSDP all ranks run as many, so some are fillers."""
         own = distributed.share_of(range(len(items)), distributed.rank())
         plan = [[own[i] for i in batch] for batch in self.batcher.split([items[index] for index in own])]
         idle = max(distributed.all_gather(len(plan))) - len(plan) if self.job.fsdp else 0
         for number, indices in enumerate(plan + [[0]] * idle):
-            self._current = [items[index] for index in indices]
+            self._current = [items[index] for index in indices]  # in case it runs out of memory
             yield indices, number < len(plan)
 
     def _within_memory(self, work: Callable[[], Result]) -> Result:
-        """Out of memory, repeat the work in smaller micro-batches. No weight has changed yet."""
+        """Out of memory, repeat the work in smaller micro-batches. The work changes no weight."""
         while True:
             try:
                 return work()

@@ -1,5 +1,6 @@
 """Sampling through TRL's vLLM integration."""
 
+import math
 from typing import Any
 
 from trl.generation import vllm_generation
@@ -38,4 +39,6 @@ class VllmEngine:
             self._synced_step = step
         self._vllm.temperature = self._trainer.job.rl.temperature
         _, completions, logprobs, _ = self._vllm.generate(prompts, None, 1, None)
-        return completions, [[token[0] for token in row] for row in logprobs]
+        return completions, [
+            [math.nan if token[0] is None else token[0] for token in row] for row in logprobs
+        ]

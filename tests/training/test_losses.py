@@ -7,7 +7,7 @@ import torch
 from datasets import Dataset
 from trl import GRPOConfig, GRPOTrainer, RLOOConfig, RLOOTrainer
 
-from cockpit.training.losses import PolicyLossInputs, StepSize, grpo_loss, rloo_loss
+from cockpit.training.losses import PolicyLossInputs, StepTotals, grpo_loss, rloo_loss
 
 LOSS_TYPES = ["grpo", "bnpo", "dr_grpo", "dapo", "cispo", "sapo", "luspo", "vespo"]
 OPTIONS = [
@@ -55,13 +55,13 @@ def test_grpo_equals_trl(tiny, loss_type, options):
     batch |= {"old_per_token_logps": inputs.old_logprobs, "ref_per_token_logps": inputs.ref_logprobs}
     if "delta" in options:
         inputs.entropy_mask = trainer.get_high_entropy_mask(inputs.entropies, inputs.mask, 0.5)
-        inputs.sampler_ratio = batch["importance_sampling_ratio"] = (
-            0.2 * torch.randn(6, 5) * inputs.mask
-        ).exp()
+        gap = 0.2 * torch.randn(6, 5) * inputs.mask
+        inputs.sampler_logprobs = batch["sampling_per_token_logps"] = inputs.old_logprobs - gap
+        batch["importance_sampling_ratio"] = gap.exp()
         trainer.use_vllm = True
     expected = trainer.compute_loss(trainer.model, batch | {"num_items_in_batch": inputs.mask.sum()})
     tokens = int(inputs.mask.sum())
-    size = StepSize(6, tokens, tokens if inputs.entropy_mask is None else int(inputs.entropy_mask.sum()))
+    size = StepTotals(6, 6, tokens, tokens if inputs.entropy_mask is None else int(inputs.entropy_mask.sum()))
     loss, metrics = grpo_loss(inputs, size, config, config.beta)
     torch.testing.assert_close((loss, gradients(loss, inputs)), (expected, gradients(expected, inputs)))
     assert (metrics["kl"] * inputs.mask).sum().item() / tokens == pytest.approx(
@@ -81,6 +81,6 @@ def test_rloo_has_trls_gradient(tiny):
     expected = trainer.compute_loss(
         trainer.model, batch | {"old_logps": (inputs.old_logprobs * inputs.mask).sum(1)}
     )
-    loss, metrics = rloo_loss(inputs, 6, config)
+    loss, metrics = rloo_loss(inputs, StepTotals(6, 6, 20, 20), config)
     assert 0 < metrics["clip_ratio/region_mean"].sum() < 6
     torch.testing.assert_close(gradients(loss, inputs), gradients(expected, inputs))
