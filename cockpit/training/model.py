@@ -3,6 +3,7 @@
 import re
 from copy import deepcopy
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -131,20 +132,32 @@ def shape_of(job: Job, chat: ChatFormat, base: Path, longest: int) -> Shape:
         linear = sum(m.weight.numel() for m in model.modules() if isinstance(m, _LINEAR) and m is not head)
         adapted = get_peft_model(model, lora_config(job, model))
     text = chat.config.get_text_config()
-    head_width = getattr(text, "head_dim", None) or text.hidden_size // text.num_attention_heads
-    inner = getattr(text, "moe_intermediate_size", None) or getattr(text, "intermediate_size", None)
+    layers = text.per_layer_config if text.is_heterogeneous else [text]
+    inner_width, key_value_width = (
+        round(fmean(widths)) for widths in zip(*map(_widths, layers), strict=True)
+    )
     return Shape(
         parameters=parameters,
         unquantized_parameters=parameters - linear,
         adapter_parameters=sum(p.numel() for p in adapted.parameters() if p.requires_grad),
         layers=text.num_hidden_layers,
         width=text.hidden_size,
-        inner_width=(inner or 4 * text.hidden_size) * (getattr(text, "num_experts_per_tok", None) or 1),
-        key_value_width=head_width * (getattr(text, "num_key_value_heads", None) or text.num_attention_heads),
+        inner_width=inner_width,
+        key_value_width=key_value_width,
         vocabulary=text.vocab_size,
         is_quantized=is_quantized(base),
         longest=longest,
         can_share_prefixes=why_not_shared(model.config, longest) is None,
+    )
+
+
+def _widths(layer: Any) -> tuple[int, int]:
+    """Of a layer's feed-forward part, and of its keys."""
+    head = getattr(layer, "head_dim", None) or layer.hidden_size // layer.num_attention_heads
+    inner = getattr(layer, "moe_intermediate_size", None) or getattr(layer, "intermediate_size", None)
+    return (
+        (inner or 4 * layer.hidden_size) * (getattr(layer, "num_experts_per_tok", None) or 1),
+        head * (getattr(layer, "num_key_value_heads", None) or layer.num_attention_heads),
     )
 
 

@@ -37,6 +37,15 @@ def test_grpo_raises_the_reward_and_adapts_no_router_or_expert(tmp_path, archite
     assert [name for name in names if {"experts", "gate", "router"} & set(name.split("."))] == []
 
 
+def test_a_model_whose_layers_differ_learns(tmp_path):
+    sizes = {"global_head_dim": 16, "hidden_size_per_layer_input": 8, "vocab_size_per_layer_input": 64}
+    layers = {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 4, "pad_token_id": 0}
+    model = build_tiny_model(tmp_path / "model", architecture="gemma4_text", **sizes, **layers)
+    settings = ["algorithm=sft", "rewards=", "rl=", "data.columns.completion=letter", "eval.examples=0"]
+    losses = column(train_here(write_job(tmp_path, model), *settings), "loss")
+    assert losses[-1] < losses[0] / 2
+
+
 @pytest.mark.parametrize("algorithm", ["sft", "dpo", "kto", "grpo"])
 def test_the_routers_loss_has_the_weight_that_is_asked_for(tmp_path, algorithm):
     job = write_job(tmp_path, build_tiny_model(tmp_path / "model", architecture="qwen3_moe", **EXPERTS))
