@@ -43,7 +43,7 @@ _REFUSALS = {
     "Use train.learning_rate.": "learning_rate",
     "Use train.warmup.": "warmup_steps",
     "Use train.max_grad_norm.": "max_grad_norm",
-    "Use train.gradient_checkpointing.": "gradient_checkpointing",
+    "Use train.gradient_checkpointing.": "gradient_checkpointing activation_checkpointing",
     "Use train.precision.": "bf16 fp16",
     "Use train.keep_checkpoints.": "save_total_limit",
     "Use train.save_every. Checkpoints go into the run's folder.": (

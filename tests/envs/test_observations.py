@@ -10,7 +10,7 @@ from cockpit.config.env import Env
 from cockpit.envs.actions import ActionFormat
 from cockpit.envs.history import news
 from cockpit.rollouts.episode import Turn
-from cockpit.rollouts.live_episode import Game
+from cockpit.rollouts.live_episode import LiveEpisode
 
 SAY = {"say": {"type": "string"}}
 RULES = "RULES: guess my number between one and twenty, in as few turns as you can manage."
@@ -64,7 +64,7 @@ def chat(said):
 def test_a_history_that_each_observation_repeats_is_in_the_transcript_once(serve, observation):
     url = serve(showing(lambda said: seen(observation(said))), SAY)
     with pool_of(url=url, context="auto") as env_pool:
-        game = Game(env_pool, env_pool.sessions[0], env_pool.first_start, 9)
+        game = LiveEpisode(env_pool, env_pool.sessions[0], env_pool.first_start, 9)
         for number in range(4):
             game.take(Turn.written("", f"GUESS{number}"))
     transcript = "\n".join(message["content"] for message in game.messages())

@@ -8,7 +8,7 @@ from support.tiny import random_model
 from transformers import AutoModelForImageTextToText
 
 from cockpit.generation.sampling import Sampling, generate, generate_padded
-from cockpit.models import generation, logprobs
+from cockpit.models import logprobs
 from cockpit.models.logprobs import LogprobModel
 from cockpit.models.masking import Tokens
 from cockpit.models.prefix_sharing import SHARING_ARCHITECTURES, PrefixSharing, why_not_shared
@@ -135,7 +135,7 @@ def test_the_routers_loss_counts_each_row_though_prefixes_are_shared(model):
 
 @pytest.mark.parametrize("architecture", SHARING_ARCHITECTURES)
 def test_greedy_generation_is_the_same_packed_padded_and_alone(model, monkeypatch):
-    monkeypatch.setattr(generation, "_PREFILL_CHUNK", 7)
+    monkeypatch.setattr("cockpit.generation.sampling._PREFILL_CHUNK", 7)
     prompts = [row.ids[: row.trained.index(True)] for row in samples()[::2]]
     stop = generate_padded(model, prompts[:1], Sampling(3, 0, [2]))[0][-1]
     sampling = Sampling(6, 0, [2, stop])

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.playing import DOWN, NONSENSE, UP, play, pool_of
-from support.servers import Game as ServedGame
+from support.servers import LiveEpisode as ServedGame
 
 from cockpit.config.env import Env, Stage
 from cockpit.config.profiles import resolve_env
@@ -15,7 +15,7 @@ from cockpit.envs.prompting import fitted
 from cockpit.errors import CockpitError, InputError
 from cockpit.rollouts.curriculum import Curriculum
 from cockpit.rollouts.episode import Turn
-from cockpit.rollouts.live_episode import Game, Start
+from cockpit.rollouts.live_episode import LiveEpisode, Start
 
 VALUES = st.recursive(
     st.none() | st.integers() | st.text(), lambda v: st.dictionaries(st.text(), v), max_leaves=5
@@ -72,7 +72,7 @@ def test_a_misspelt_field_is_an_error(serve, settings, message):
 @pytest.mark.parametrize(("context", "roles"), [("fresh", "su"), ("transcript", "suauau")])
 def test_context(serve, context, roles):
     with pool_of(url=serve(), context=context, template="at {{ height }}") as env_pool:
-        game = Game(env_pool, env_pool.sessions[0], Start(0, "default", 1), 5)
+        game = LiveEpisode(env_pool, env_pool.sessions[0], Start(0, "default", 1), 5)
         for reply in ("hm", UP):
             game.take(Turn.written("", reply))
     assert "".join(message["role"][0] for message in game.messages()) == roles
