@@ -11,6 +11,7 @@ from cockpit.runs.records import Record
 from cockpit.text import counted, number
 
 _ALWAYS_TOO_FAR = 10
+_LARGEST_MISMATCH = 0.1  # several times what rounding to bf16 gives
 
 
 def diagnose(window: MetricWindow) -> list[Alert]:
@@ -22,6 +23,7 @@ def diagnose(window: MetricWindow) -> list[Alert]:
         clipped,
         entropy_collapse,
         runaway_kl,
+        sampler_mismatch,
         length_growth,
         invalid_actions,
         cut_episodes,
@@ -155,6 +157,16 @@ def runaway_kl(window: MetricWindow) -> Alert | None:
         f"KL is {number(now)} a token, from {number(values[0])} {len(values) - 1} steps ago: "
         "the model is running far from where it started.",
         window.scaled("train.learning_rate", 0.5),
+    )
+
+
+def sampler_mismatch(window: MetricWindow) -> Alert | None:
+    if not (gaps := window.recent("sampler_mismatch")) or median(gaps) < _LARGEST_MISMATCH:
+        return None
+    return Alert(
+        "sampler_mismatch",
+        f"The sampler's log-probabilities are {number(median(gaps))} a token from the trainer's, so training "
+        "learns from a model other than its own. Run cockpit selftest.",
     )
 
 

@@ -232,7 +232,9 @@ class Job(Table):
     presets: dict[str, dict[str, Any]] = Field(
         default={}, description="Values that apply only under one preset."
     )
-    trl: dict[str, Any] = Field(default={}, description="Passed to TRL's config as written.")
+    trl: dict[str, Any] = Field(
+        default={}, description="Keys of TRL's config. One that would not act is refused."
+    )
 
     @property
     def kind(self) -> Kind:
@@ -245,6 +247,10 @@ class Job(Table):
     @property
     def per_node(self) -> int:
         return len(self.devices) if self.devices else self.processes
+
+    @property
+    def has_dropout(self) -> bool:
+        return self.lora.dropout > 0 or self.trl.get("disable_dropout") is False
 
     @property
     def world_size(self) -> int:

@@ -87,7 +87,7 @@ class _Examinee(ChatModel):
                 length = self.chat.max_tokens(len(ids) + LENGTH) - len(ids)
                 if length > 0:
                     [answer] = generate_padded(model, [ids], Sampling(length, 0, self.chat.stop_ids))
-                    examples.append(Example(prompt, length, answer))
+                    examples.append(Example(prompt, length, answer.ids))
         return examples
 
 

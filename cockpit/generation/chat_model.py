@@ -54,10 +54,10 @@ class ChatModel:
             )
         sampling = Sampling(min(length, room), temperature, self.chat.stop_ids)
         with self._model(side) as model:
-            [ids] = generate_padded(
+            [reply] = generate_padded(
                 model, [prompt], sampling, lambda so_far: watch(self.chat.decode(so_far)), pixels
             )
-        return ids[-1] in sampling.stop_ids
+        return reply.ids[-1] in sampling.stop_ids
 
     @contextmanager
     def _model(self, side: str) -> Iterator[Any]:

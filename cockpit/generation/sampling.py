@@ -1,7 +1,8 @@
 """Sampling completions."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,24 @@ from cockpit.models.prefix_tree import PrefixTree, tree_size
 
 _LARGEST_TREE = 16_384
 _PREFILL_CHUNK = 512
+_NO_TOKEN = 2**31 - 1
+
+
+@dataclass
+class Completion:
+    ids: list[int] = field(default_factory=list)
+    """With the stop token, unless it was clipped."""
+    logprobs: list[float] = field(default_factory=list)
+    """Under the model at the temperature, before any token is ruled out."""
+
+    def append(self, token: int, logprob: float) -> None:
+        if math.isnan(logprob):
+            raise NotFinite(
+                "The model's outputs are NaN.",
+                "Use an earlier checkpoint, a lower learning rate, or bf16 or fp32 in place of fp16.",
+            )
+        self.ids.append(token)
+        self.logprobs.append(logprob)
 
 
 @dataclass(frozen=True)
@@ -45,13 +64,19 @@ class Sampling:
     min_p: float | None = None
     banned_ids: Sequence[int] = ()
 
+    def draw(self, logits: torch.Tensor, first: int, total: int) -> list[tuple[int, float]]:
+        """A token for each row, with its log-probability. They leave the device together, in one sync."""
+        tokens = self.choose(logits, first, total)
+        logprobs = (logits.float() / (self.temperature or 1)).log_softmax(-1).gather(1, tokens[:, None])
+        pairs = torch.cat([tokens[:, None].double(), logprobs.double()], 1).tolist()
+        return [(int(token), logprob) for token, logprob in pairs]
+
+    def has_ended(self, completion: Completion) -> bool:
+        ids = completion.ids
+        return bool(ids) and (ids[-1] in self.stop_ids or len(ids) == self.max_new_tokens)
+
     def choose(self, logits: torch.Tensor, first: int = 0, total: int | None = None) -> torch.Tensor:
         """A token for each row. The rows are those from `first` on, in a batch of `total`."""
-        if not logits.amax(-1).isfinite().all():
-            raise NotFinite(
-                "The model's outputs are NaN.",
-                "Use an earlier checkpoint, a lower learning rate, or bf16 or fp32 in place of fp16.",
-            )
         if self.banned_ids:
             logits = logits.index_fill(1, torch.tensor(self.banned_ids, device=logits.device), -torch.inf)
         if self.temperature == 0:
@@ -71,8 +96,8 @@ class Sampling:
 @torch.no_grad()
 def generate(
     model: Any, prompts: Sequence[list[int]], sampling: Sampling, share: bool, ranks: Ranks = ALONE
-) -> list[list[int]]:
-    """A completion for each prompt in this rank's share, with its stop token unless it was clipped."""
+) -> list[Completion]:
+    """A completion for each prompt in this rank's share."""
     new_tokens = len(prompts) * sampling.max_new_tokens
     packed = tree_size(prompts) + new_tokens
     padded = len(prompts) * max(map(len, prompts)) + new_tokens
@@ -88,7 +113,7 @@ def generate_padded(
     watch: Callable[[list[int]], bool] | None = None,
     images: Mapping[str, torch.Tensor] | None = None,
     ranks: Ranks = ALONE,
-) -> list[list[int]]:
+) -> list[Completion]:
     """`watch` sees the first completion after each token, and ends it by returning True.
 
     With `images`, the prompts are all the same.
@@ -99,22 +124,23 @@ def generate_padded(
         return pad_sequence([torch.tensor(r) for r in rows], True, padding_side="left").to(model.device)
 
     def force_choice(_: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
-        chosen = sampling.choose(logits, first, total).masked_fill(has_ended, sampling.stop_ids[0])
-        has_ended.logical_or_(torch.isin(chosen, stop_ids))
-        return torch.full_like(logits, -torch.inf).scatter_(1, chosen[:, None], 0.0)
+        for completion, drawn in zip(completions, sampling.draw(logits, first, total), strict=True):
+            if not sampling.has_ended(completion):
+                completion.append(*drawn)
+        chosen = torch.tensor([completion.ids[-1:] for completion in completions], device=logits.device)
+        return torch.full_like(logits, -torch.inf).scatter_(1, chosen, 0.0)
 
     def should_stop(so_far: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
-        is_dismissed = bool(watch and watch(so_far[0, ids.size(1) :].tolist()))
-        stop = is_dismissed or not any(ranks.all_gather(int((~has_ended).sum())))
+        is_dismissed = bool(watch and watch(completions[0].ids))
+        stop = is_dismissed or not any(ranks.all_gather(sum(not sampling.has_ended(c) for c in completions)))
         return torch.full((len(so_far),), stop, device=so_far.device)
 
-    ids, stop_ids = padded(prompts), torch.tensor(sampling.stop_ids, device=model.device)
-    has_ended = torch.zeros(len(ids), dtype=torch.bool, device=model.device)
-    output = model.generate(
+    ids, completions = padded(prompts), [Completion() for _ in prompts]
+    model.generate(
         input_ids=ids,
         attention_mask=padded([[1] * len(prompt) for prompt in prompts]),
         max_new_tokens=sampling.max_new_tokens,
-        eos_token_id=[-1],  # should_stop decides, for all ranks at once
+        eos_token_id=[_NO_TOKEN],  # should_stop decides, for all ranks at once
         pad_token_id=sampling.stop_ids[0],
         do_sample=False,
         use_cache=True,
@@ -124,14 +150,12 @@ def generate_padded(
         stopping_criteria=[should_stop],
         **{name: torch.cat([tensor.to(model.device)] * len(ids)) for name, tensor in (images or {}).items()},
     )
-    completions = output[:, ids.size(1) :].tolist()
-    ends = (next((i + 1 for i, t in enumerate(c) if t in sampling.stop_ids), len(c)) for c in completions)
-    return [completion[:end] for completion, end in zip(completions, ends, strict=True)]
+    return completions
 
 
 def _generate_packed(
     model: Any, prompts: Sequence[list[int]], sampling: Sampling, ranks: Ranks
-) -> list[list[int]]:
+) -> list[Completion]:
     """All completions grow on one tree, so equal ones cost one and finished ones cost nothing."""
     tree, cache = PrefixTree(), DynamicCache()
     tips = {index: tree.insert(prompt)[-1] for index, prompt in enumerate(prompts)}
@@ -158,16 +182,16 @@ def _generate_packed(
     keep_company(most_chunks - len(starts))
     sees = np.zeros((len(prompts), len(tree) + len(prompts) * sampling.max_new_tokens), dtype=bool)
     sees[:, : len(tree)] = ancestry[list(tips.values())]
-    completions: list[list[int]] = [[] for _ in prompts]
+    completions = [Completion() for _ in prompts]
     live, no_rows = ranks.all_gather(len(tips)), next(iter(logits.values()))[None][:0]
     while any(live):
         rows = torch.stack([logits[node] for node in tips.values()]) if tips else no_rows
-        tokens = sampling.choose(rows, sum(live[: ranks.rank]), sum(live)).tolist()
+        drawn = sampling.draw(rows, sum(live[: ranks.rank]), sum(live))
         logits.clear()
         start, grown = len(tree), dict[tuple[int, int], int]()
-        for index, token in zip(list(tips), tokens, strict=True):
-            completions[index].append(token)
-            if token in sampling.stop_ids or len(completions[index]) == sampling.max_new_tokens:
+        for index, (token, logprob) in zip(list(tips), drawn, strict=True):
+            completions[index].append(token, logprob)
+            if sampling.has_ended(completions[index]):
                 del tips[index]
                 continue
             if (tips[index], token) not in grown:

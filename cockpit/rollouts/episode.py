@@ -25,7 +25,7 @@ class Turn:
     clipped: bool
     outcome: Outcome | None = None
     sampled_logprobs: list[float] = field(default_factory=list)
-    """Only where another engine did the sampling."""
+    """The sampler's own, unless training has dropout."""
     messages: list[dict[str, Any]] = field(default_factory=list)
     """What `prompt` was rendered from."""
     image_inputs: dict[str, Any] = field(default_factory=dict)

@@ -97,7 +97,7 @@ def _why_not_shared(job: Job, config: Any, chat: ChatFormat) -> str | None:
     reasons = {
         "the job says so": not job.train.share_prefixes or job.trl.get("padding_free"),
         "Unsloth has its own attention": job.backend == "unsloth",
-        "dropout is on": job.lora.dropout > 0 or job.trl.get("disable_dropout") is False,
+        "dropout is on": job.has_dropout,
         "NEFTune adds noise to each": job.trl.get("neftune_noise_alpha"),
     }
     given = (reason for reason, holds in reasons.items() if holds)

@@ -22,17 +22,16 @@ class PolicyLossInputs:
     """One column."""
     old_logprobs: Tensor
     """Of the policy before this step's first update."""
+    sampler_logprobs: Tensor
+    """NaN for a token that has none."""
     ref_logprobs: Tensor | None = None
-    sampler_logprobs: Tensor | None = None
-    """Where another engine did the sampling. NaN for a token that it gave none."""
     entropy_mask: Tensor | None = None
     """The tokens in the step's `top_entropy_quantile`."""
 
     @property
     def sampler_gap(self) -> Tensor:
         """The log of the old policy's probability over the sampler's."""
-        sampled = self.old_logprobs if self.sampler_logprobs is None else self.sampler_logprobs
-        return (self.old_logprobs - sampled).nan_to_num(0.0)
+        return (self.old_logprobs - self.sampler_logprobs).nan_to_num(0.0)
 
 
 @dataclass(frozen=True)
@@ -85,8 +84,8 @@ def grpo_loss(
 
 def rloo_loss(inputs: PolicyLossInputs, totals: StepTotals, config: Any) -> tuple[Tensor, dict[str, Tensor]]:
     """REINFORCE on whole sequences. A sequence whose ratio is clipped gives no gradient."""
-    logprobs = (inputs.logprobs * inputs.mask).sum(1, keepdim=True)
-    ratio = (logprobs.detach() - (inputs.old_logprobs * inputs.mask).sum(1, keepdim=True)).exp()
+    ratio = ((inputs.logprobs.detach() - inputs.old_logprobs) * inputs.mask).sum(1, keepdim=True).exp()
+    logprobs = (inputs.logprobs * inputs.mask * _sampler_weights(inputs, config)).sum(1, keepdim=True)
     clipping = _clipping(ratio, inputs.advantages, config)
     weights, metrics = (
         ratio.masked_fill(clipping["clip_ratio/region_mean"], 0),
@@ -127,10 +126,12 @@ def _surrogate(
 
 
 def _sampler_weights(inputs: PolicyLossInputs, config: Any) -> Tensor:
-    """Truncated importance weights, which TRL calls token_truncate."""
-    if not config.vllm_importance_sampling_correction:
+    """Truncated importance weights, which TRL calls token_truncate. RLOO's config has no such keys."""
+    if not getattr(config, "vllm_importance_sampling_correction", True):
         return torch.ones_like(inputs.old_logprobs)
-    return inputs.sampler_gap.exp().clamp(max=config.vllm_importance_sampling_clip_max or torch.inf)
+    return inputs.sampler_gap.exp().clamp(
+        max=getattr(config, "vllm_importance_sampling_clip_max", 3.0) or torch.inf
+    )
 
 
 def _clipping(ratio: Tensor, advantages: Tensor, config: Any) -> dict[str, Tensor]:

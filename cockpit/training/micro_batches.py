@@ -8,6 +8,9 @@ from cockpit.models.masking import Tokens
 from cockpit.models.prefix_sharing import LARGEST_TREE, is_worth_packing, pass_cost
 from cockpit.models.prefix_tree import shared_length, tree_size
 
+_COST_OF_A_PASS = 64
+"""In tokens, whatever its size. Without it, many small micro-batches would always look best."""
+
 Item = Sequence[Tokens]
 """Sequences that stay together, such as the two sides of a pair."""
 Plan = list[list[int]]
@@ -52,7 +55,7 @@ class MicroBatcher:
                     )
                 ]
             )
-        return min(plans, key=lambda plan: sum(self._cost(items, batch) for batch in plan)) + alone
+        return min(plans, key=lambda plan: sum(_COST_OF_A_PASS + self._cost(items, b) for b in plan)) + alone
 
     def shrink(self, failed: Sequence[Item]) -> bool:
         """After a micro-batch ran out of memory. Returns whether it can be made smaller."""

@@ -1,6 +1,7 @@
 """The model being trained, as a task sees it: conversations in, sampled turns out."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any
@@ -9,19 +10,20 @@ import torch
 
 from cockpit.config.job import Job
 from cockpit.data.rows import Message, Row
-from cockpit.generation.sampling import ALONE, Ranks, Sampling, generate, generate_padded
+from cockpit.generation.merged import merged, merged_bytes
+from cockpit.generation.sampling import ALONE, Completion, Ranks, Sampling, generate, generate_padded
 from cockpit.models.chat_format import ChatFormat
 from cockpit.models.failures import is_out_of_memory
 from cockpit.models.images import encode_with_images
-from cockpit.models.precision import autocast, device
+from cockpit.models.precision import autocast, device, total_memory
 from cockpit.rollouts.episode import Turn
 from cockpit.training import distributed, fsdp
 from cockpit.training.distributed import on_all_ranks
 
 Prompt = tuple[list[int], dict[str, Any]]
 """Token ids, and the tensors of any images."""
-Engine = Callable[[list[list[int]]], tuple[list[list[int]], list[list[float]]]]
-"""Samples in the model's stead, and gives the log-probabilities that it sampled with."""
+Engine = Callable[[list[list[int]]], list[Completion]]
+"""Samples in the model's stead."""
 
 _OUT_OF_MEMORY = -1
 
@@ -34,6 +36,11 @@ class ModelPolicy:
         self.engine: Engine | None = None
         self._job, self._shares_prefixes, self._note = job, shares_prefixes, note
         self._at_once = max(job.train.batch_size, 32)
+        # With noise in training, the trainer's log-probabilities cannot be compared with the sampler's.
+        self._is_comparable = not (job.has_dropout or job.trl.get("neftune_noise_alpha"))
+        # By total memory and not by what is free, so that a resumed run rounds as it did.
+        fits = 0 < merged_bytes(model) <= total_memory() / 4
+        self._merges = fits and self._is_comparable and not job.fsdp and job.backend != "unsloth"
 
     def reply(
         self, conversations: Sequence[list[Message]], *, greedy: bool = False, rows: Sequence[Row] = ()
@@ -47,12 +54,12 @@ class ModelPolicy:
         encoded = {key: encode_with_images(self.chat, *key) for key in dict.fromkeys(asked)}
         prompts, sampling = [encoded[key] for key in asked], self._sampling(greedy)
         if self.engine and not greedy and not any(images for _, images in prompts):
-            completions, logprobs = self.engine([ids for ids, _ in prompts])
+            completions = self.engine([ids for ids, _ in prompts])
         else:
-            completions, logprobs = self.complete(prompts, sampling, _rng_state()), [[] for _ in prompts]
+            completions = self.complete(prompts, sampling, _rng_state())
         turns = list(map(self._turn, texts, prompts, completions))
-        for turn, messages, own in zip(turns, conversations, logprobs, strict=True):
-            turn.messages, turn.sampled_logprobs = messages, own
+        for turn, messages in zip(turns, conversations, strict=True):
+            turn.messages = messages
             turn.reasoning, turn.answer = self.chat.reasoning_and_answer(
                 messages, turn.prompt, turn.completion
             )
@@ -70,10 +77,12 @@ class ModelPolicy:
         return length + self._sampling(greedy).max_new_tokens - self.max_tokens
 
     @on_all_ranks
-    def complete(self, prompts: list[Prompt], sampling: Sampling, rng_state: torch.Tensor) -> list[list[int]]:
+    def complete(
+        self, prompts: list[Prompt], sampling: Sampling, rng_state: torch.Tensor
+    ) -> list[Completion]:
         """The ranks divide each batch, and all draw rank 0's random numbers."""
         self.model.eval()
-        completions: list[list[int]] = []
+        completions: list[Completion] = []
         while rest := prompts[len(completions) : len(completions) + self._at_once]:
             # A batch is all text, or one prompt with its images.
             batch = list(takewhile(lambda p: p[1] is rest[0][1] or not (p[1] or rest[0][1]), rest))
@@ -86,26 +95,28 @@ class ModelPolicy:
             self.model.for_training()  # its generate has turned gradient checkpointing off
         return completions
 
-    def _generate_or_shrink(self, batch: list[Prompt], sampling: Sampling) -> list[list[int]] | None:
+    def _generate_or_shrink(self, batch: list[Prompt], sampling: Sampling) -> list[Completion] | None:
         ranks = Ranks(distributed.rank(), distributed.world_size(), _gather_counts, self._job.fsdp)
         ranks = ranks if len(batch) >= ranks.size else ALONE
         prompts, images = [ids for ids, _ in batch], batch[0][1]
         try:
-            with autocast(self._job.train.precision):
+            # Scores are those of the model as chat would run it, so greedy answers use the adapter itself.
+            weights = merged(self.model) if self._merges and sampling.temperature else nullcontext()
+            with weights, autocast(self._job.train.precision):
                 if images:
                     # An image token in a completion would be taken for another image in training.
                     sampling = replace(sampling, banned_ids=self.chat.media_token_ids)
                     own = generate_padded(self.model, prompts, sampling, images=images, ranks=ranks)
                 else:
                     own = generate(self.model, prompts, sampling, self._shares_prefixes, ranks)
-            return own if ranks is ALONE else [ids for share in distributed.all_gather(own) for ids in share]
+            return own if ranks is ALONE else [c for share in distributed.all_gather(own) for c in share]
         except _OtherRankOutOfMemory:
             pass
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error) or self._job.fsdp or len(batch) < max(2, distributed.world_size()):
                 raise
             distributed.all_gather(_OUT_OF_MEMORY)
-        self._at_once = len(batch) // 2
+        self._at_once, self._merges = len(batch) // 2, False
         torch.cuda.empty_cache()
         self._note("sampling", f"Memory ran out, so completions are now sampled {self._at_once} at a time.")
         return None
@@ -117,9 +128,18 @@ class ModelPolicy:
         filters: dict[str, Any] = {name: job.trl.get(name) for name in ("top_k", "top_p", "min_p")}
         return Sampling(job.rl.max_new_tokens, job.rl.temperature, self.chat.stop_ids, **filters)
 
-    def _turn(self, text: str, prompt: Prompt, ids: list[int]) -> Turn:
+    def _turn(self, text: str, prompt: Prompt, completion: Completion) -> Turn:
+        ids, logprobs = completion.ids, completion.logprobs if self._is_comparable else []
         is_clipped = ids[-1] not in self.chat.stop_ids
-        return Turn(text, self.chat.decode(ids), prompt[0], ids, is_clipped, image_inputs=prompt[1])
+        return Turn(
+            text,
+            self.chat.decode(ids),
+            prompt[0],
+            ids,
+            is_clipped,
+            sampled_logprobs=logprobs,
+            image_inputs=prompt[1],
+        )
 
 
 class _OtherRankOutOfMemory(Exception):

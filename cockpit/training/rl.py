@@ -1,5 +1,6 @@
 """GRPO and RLOO. Each turn of a scored episode is one sample, which carries its episode's advantage."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -27,7 +28,7 @@ class Sample:
     episode: Episode
     is_masked: bool
     sampler_logprobs: Tensor
-    """Empty where the policy itself did the sampling."""
+    """NaN where there is none."""
     ref_logprobs: Tensor | None = None
     old_logprobs: Tensor | None = None
     entropy_mask: Tensor | None = None
@@ -36,7 +37,8 @@ class Sample:
     def of(cls, turn: Turn, episode: Episode, masks_truncated: bool) -> "Sample":
         prompt = Tokens(turn.prompt_ids, [False] * len(turn.prompt_ids), extras=turn.image_inputs)
         tokens = prompt.with_answer(turn.completion_ids)
-        return cls(tokens, episode, masks_truncated and turn.clipped, torch.tensor(turn.sampled_logprobs))
+        sampled = torch.tensor(turn.sampled_logprobs or [math.nan] * len(turn.completion_ids))
+        return cls(tokens, episode, masks_truncated and turn.clipped, sampled)
 
     @property
     def mask(self) -> Tensor:
@@ -124,7 +126,7 @@ class RlTrainer(BaseTrainer):
         def padded(rows: Iterable[Any]) -> Any:
             """None where the step has no such values."""
             rows = list(rows)
-            return None if rows[0] is None or not len(rows[0]) else pad_sequence(rows, True).to(device)
+            return None if rows[0] is None else pad_sequence(rows, True).to(device)
 
         inputs = PolicyLossInputs(
             found.logprobs,
@@ -138,6 +140,8 @@ class RlTrainer(BaseTrainer):
         )
         loss, values = self.policy_loss(inputs, totals)
         metrics = {name: _mean(value, inputs.mask) for name, value in values.items() if self._is_shown(name)}
+        is_scored = inputs.mask * ~inputs.sampler_logprobs.isnan()
+        metrics["sampler_mismatch"] = _mean(inputs.sampler_gap.abs(), is_scored)
         if found.aux_loss is not None:
             loss = loss + self._aux_loss_weight * found.aux_loss * len(some) / totals.sequences
             metrics["aux_loss"] = found.aux_loss.item(), len(some)

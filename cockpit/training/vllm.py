@@ -3,8 +3,10 @@
 import math
 from typing import Any
 
+from peft.tuners.lora import LoraLayer
 from trl.generation import vllm_generation
 
+from cockpit.generation.sampling import Completion
 from cockpit.training.trainer import BaseTrainer
 
 _PASSED_ON = (
@@ -17,6 +19,9 @@ class VllmEngine:
     def __init__(self, trainer: BaseTrainer) -> None:
         self._trainer, args, chat = trainer, trainer.args, trainer.policy.chat
         self._synced_step: int | None = None
+        # TRL merges the adapter and takes it out again, which rounds the frozen weights at every step.
+        adapted = (layer.weight for layer in trainer.model.modules() if isinstance(layer, LoraLayer))
+        self._frozen = {weight: weight.detach().to("cpu", copy=True) for weight in adapted}
         self._vllm: Any = vllm_generation.VLLMGeneration(
             model=trainer.model,
             accelerator=trainer.accelerator,
@@ -33,12 +38,13 @@ class VllmEngine:
             **{name: getattr(args, f"vllm_{name}") for name in _PASSED_ON},
         )
 
-    def __call__(self, prompts: list[list[int]]) -> tuple[list[list[int]], list[list[float]]]:
+    def __call__(self, prompts: list[list[int]]) -> list[Completion]:
         if self._synced_step != (step := self._trainer.state.global_step):
             self._vllm.sync_weights()
+            for weight, original in self._frozen.items():
+                weight.data.copy_(original)
             self._synced_step = step
         self._vllm.temperature = self._trainer.job.rl.temperature
         _, completions, logprobs, _ = self._vllm.generate(prompts, None, 1, None)
-        return completions, [
-            [math.nan if token[0] is None else token[0] for token in row] for row in logprobs
-        ]
+        scores = ([math.nan if token[0] is None else token[0] for token in row] for row in logprobs)
+        return list(map(Completion, completions, scores))

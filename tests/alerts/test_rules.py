@@ -104,6 +104,19 @@ def test_entropy_collapse_is_an_alert_only_without_a_gain_in_reward(tiny):
     assert not alerts(rising).keys() - {"clipped"}
 
 
+def test_a_sampler_that_sees_other_weights(tiny, monkeypatch):
+    scores, settings = (
+        "[text.count('a') for text in completions]",
+        ["train.steps=8", "train.learning_rate=0.03"],
+    )
+    assert max(column(rewarded_by(tiny, scores, *settings), "sampler_mismatch")) < 1e-4
+    monkeypatch.setattr("cockpit.training.policy.merged", lambda model: model.disable_adapter())
+    assert (
+        "a token from the trainer's"
+        in alerts(rewarded_by(tiny, scores, *settings))["sampler_mismatch"].message
+    )
+
+
 def test_runaway_kl(tiny):
     with during_steps({8: lambda run: steer(run, ["train.learning_rate=0.5"])}):
         settings = ["rl.beta=1e-4", "train.learning_rate=1e-4", "train.steps=16", "tuning=full"]

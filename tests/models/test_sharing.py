@@ -7,7 +7,7 @@ import torch
 from support.tiny import random_model
 from transformers import AutoModelForImageTextToText
 
-from cockpit.generation.sampling import Sampling, generate, generate_padded
+from cockpit.generation.sampling import Completion, Sampling, generate, generate_padded
 from cockpit.models import logprobs
 from cockpit.models.logprobs import LogprobModel
 from cockpit.models.masking import Tokens
@@ -137,13 +137,14 @@ def test_the_routers_loss_counts_each_row_though_prefixes_are_shared(model):
 def test_greedy_generation_is_the_same_packed_padded_and_alone(model, monkeypatch):
     monkeypatch.setattr("cockpit.generation.sampling._PREFILL_CHUNK", 7)
     prompts = [row.ids[: row.trained.index(True)] for row in samples()[::2]]
-    stop = generate_padded(model, prompts[:1], Sampling(3, 0, [2]))[0][-1]
+    stop = generate_padded(model, prompts[:1], Sampling(3, 0, [2]))[0].ids[-1]
     sampling = Sampling(6, 0, [2, stop])
     alone = [generate_padded(model, [prompt], sampling)[0] for prompt in prompts]
-    assert alone[0][-1] == stop
-    assert generate_padded(model, prompts, sampling) == alone
-    monkeypatch.delattr(generation, "generate_padded")
-    assert generate(model, prompts, sampling, share=True) == alone
+    assert alone[0].ids[-1] == stop
+    expected = [Completion(one.ids, pytest.approx(one.logprobs, abs=1e-4)) for one in alone]
+    assert generate_padded(model, prompts, sampling) == expected
+    monkeypatch.delattr("cockpit.generation.sampling.generate_padded")
+    assert generate(model, prompts, sampling, share=True) == expected
 
 
 @pytest.mark.parametrize("share", [True, False])
@@ -152,7 +153,7 @@ def test_samples_follow_the_distribution_that_the_loss_assumes(share):
     torch.manual_seed(0)
     drawn = generate(model, [prompt] * 4000, Sampling(1, 0.6, [2]), share)
     expected = (model(torch.tensor([prompt])).logits[0, -1] / 0.6).softmax(-1)
-    seen = torch.bincount(torch.tensor(drawn)[:, 0], minlength=len(expected)) / 4000
+    seen = torch.bincount(torch.tensor([one.ids[0] for one in drawn]), minlength=len(expected)) / 4000
     assert (seen - expected).abs().max() < 0.025
 
 

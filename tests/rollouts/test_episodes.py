@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.playing import DOWN, NONSENSE, UP, play, pool_of
-from support.servers import LiveEpisode as ServedGame
+from support.servers import Game
 
 from cockpit.config.env import Env, Stage
 from cockpit.config.profiles import resolve_env
@@ -76,7 +76,7 @@ def test_context(serve, context, roles):
         for reply in ("hm", UP):
             game.take(Turn.written("", reply))
     assert "".join(message["role"][0] for message in game.messages()) == roles
-    assert game.messages()[-1]["content"] == f"at {ServedGame(1).height + 1}"
+    assert game.messages()[-1]["content"] == f"at {Game(1).height + 1}"
 
 
 def in_python(step, reset="'go'"):

@@ -27,7 +27,7 @@ def tensors():
     mask = (torch.arange(5) < torch.tensor([[5], [2], [4], [1], [3], [5]])).float()
     logprobs, entropies = (-torch.rand(6, 5)).requires_grad_(), torch.rand(6, 5).requires_grad_()
     old, ref = (logprobs.detach() + 0.3 * torch.randn(6, 5) for _ in range(2))
-    return PolicyLossInputs(logprobs, entropies, mask, torch.randn(6, 1), old, ref)
+    return PolicyLossInputs(logprobs, entropies, mask, torch.randn(6, 1), old, old, ref)
 
 
 def trl_trainer(kind, config, tiny, inputs):

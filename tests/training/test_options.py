@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from support.hub import stand_in_hub
 from support.shell import column, write_job
-from support.trainer import logprobs, train_here
+from support.trainer import train_here
 
 from cockpit.generation.sampling import Sampling, generate
 
@@ -61,18 +61,13 @@ def test_grpo_learns_from_an_engine_that_only_sees_the_weights_sent_to_it(tiny, 
 
         def sync_weights(self):
             syncs.append(deepcopy(self.trained).eval())
+            self.trained.get_decoder().layers[0].mlp.up_proj.weight.data *= 1.01  # as unmerging rounds it
 
         @torch.no_grad()
         def generate(self, prompts, images, num_generations, profiler):
             sampling = Sampling(*self.settings, self.generation_kwargs["stop_token_ids"])
             said = generate(syncs[-1], prompts, sampling, share=True)
-            scores = [
-                logprobs(syncs[-1], p + c, [False] * len(p) + [True] * len(c), sampling.temperature)[
-                    :, None
-                ].tolist()
-                for p, c in zip(prompts, said, strict=True)
-            ]
-            return prompts, said, scores, None
+            return prompts, [c.ids for c in said], [[[score] for score in c.logprobs] for c in said], None
 
     monkeypatch.setattr("trl.generation.vllm_generation.VLLMGeneration", Engine)
     monkeypatch.setattr("cockpit.preflight.check.find_spec", lambda name: name)
@@ -80,4 +75,6 @@ def test_grpo_learns_from_an_engine_that_only_sees_the_weights_sent_to_it(tiny, 
         write_job(tmp_path, tiny), "rl.vllm=colocate", "train.steps=10", "train.schedule=constant"
     )
     assert len(syncs) == 10
+    assert torch.equal(*(model.get_decoder().layers[0].mlp.up_proj.weight for model in (syncs[0], syncs[-1])))
+    assert max(column(run, "sampler_mismatch")) < 1e-4
     assert column(run, "reward")[0] < 0.1 < 0.25 < column(run, "reward")[-1]
