@@ -25,7 +25,7 @@ bench: install
 	$(BIN)/python -m benchmarks
 
 test-gpu: install
-	$(BIN)/pytest -q -m gpu
+	$(BIN)/cockpit selftest
 
 lint: install
 	$(BIN)/ruff check .

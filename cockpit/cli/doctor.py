@@ -1,12 +1,14 @@
 """Checking the machine from the shell."""
 
+from collections import Counter
 from dataclasses import asdict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from cockpit.cli.options import AsJson
-from cockpit.cli.output import say_json, say_table
+from cockpit.cli.output import say, say_json, say_table, tell
+from cockpit.errors import InputError
 
 if TYPE_CHECKING:
     from cockpit.preflight.doctor import Finding
@@ -27,6 +29,29 @@ def doctor(as_json: AsJson = False) -> None:
         say_table([[f.level, f.subject, f"{f.found}. {f.remedy}" if f.remedy else f.found] for f in findings])
     if not is_sound:
         raise typer.Exit(1)
+
+
+@commands.command()
+def selftest(
+    only: Annotated[str, typer.Option(metavar="TEXT", help="Only the checks with this in their name.")] = "",
+    as_json: AsJson = False,
+) -> None:
+    """Train and sample random models, to see whether cockpit works here and how fast. Needs no network."""
+    from cockpit.selftest.runner import free_gpus, machine, run_checks
+
+    gpus, results, show = free_gpus(), [], tell if as_json else say
+    show(", ".join(f"{name} {value}" for name, value in machine(gpus).items()))
+    for result in run_checks(gpus, only):
+        results.append(result)
+        show(f"{result.status:<8} {result.name}: {result.detail}")
+    if not results:
+        raise InputError(f"No check has {only} in its name.")
+    counts = Counter(result.status for result in results)
+    show(", ".join(f"{counts[status]} {status}" for status in ("passed", "failed", "skipped")) + ".")
+    if as_json:
+        checks = [asdict(result) for result in results]
+        say_json({"ok": not counts["failed"], "machine": machine(gpus), "checks": checks}, indent=2)
+    raise typer.Exit(1 if counts["failed"] else 0)
 
 
 def _llama_cpp() -> list["Finding"]:

@@ -1,0 +1,66 @@
+"""The self-test passes where cockpit works, and fails where it does not."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+from support.shell import cockpit
+
+from cockpit.generation.sampling import Sampling
+from cockpit.models import logprobs, prefix_sharing
+from cockpit.selftest.fixtures import Failed, Fixtures
+from cockpit.selftest.process import CHECKS
+from cockpit.training import supervised
+
+# Run by every Python process that the test starts.
+A_BARE_MACHINE_THAT_CRASHES_ONCE = """
+import os, sys
+
+sys.modules.update(dict.fromkeys(["textual", "bitsandbytes"]))
+if "cockpit.selftest.process" in sys.orig_argv:
+    from cockpit.selftest import numerics
+
+    numerics.CHECKS["precision fp16"] = lambda _: os.abort()
+"""
+
+
+def test_on_a_bare_machine_every_check_runs_though_one_crashes(tmp_path, home, monkeypatch):
+    Path("sitecustomize.py").write_text(A_BARE_MACHINE_THAT_CRASHES_ONCE)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "no-models"))
+    report = json.loads(cockpit("selftest", "--json", status=1).stdout)
+    checks = {check["name"]: check for check in report["checks"]}
+    assert (report["ok"], list(checks)) == (False, list(CHECKS))
+    assert [name for name, check in checks.items() if check["status"] == "failed"] == ["precision fp16"]
+    assert sum(check["status"] == "passed" for check in checks.values()) == 20
+    assert checks["qlora tuning learns"]["detail"] == "bitsandbytes is not installed"
+    assert not (home / "runs").exists()
+
+
+def open_mask(usual):
+    return lambda model, tokens, positions, sees: usual(model, tokens, positions, sees | sees.T)
+
+
+BREAKAGES = {
+    "loss mask": (supervised, "_labelled", lambda _: lambda t: {"input_ids": t.ids, "labels": t.ids}),
+    "prefix sharing, llama": (prefix_sharing, "tree_inputs", open_mask),
+    "precision fp32": (
+        logprobs,
+        "_chunk_logprobs",
+        lambda usual: lambda *given, **options: usual(*given, **options | {"temperature": 1.0}),
+    ),
+    "sampler, padded": (
+        Sampling,
+        "draw",
+        lambda usual: lambda self, logits, *rest: usual(self, 1.05 * logits, *rest),
+    ),
+}
+
+
+@pytest.mark.parametrize("check", BREAKAGES)
+def test_a_broken_mask_or_log_probability_fails_its_check(tmp_path, monkeypatch, check):
+    owner, name, broken = BREAKAGES[check]
+    monkeypatch.setattr(owner, name, broken(getattr(owner, name)))
+    with pytest.raises(Failed, match=r"log-probabilities|the first loss"):
+        CHECKS[check](Fixtures(tmp_path))
