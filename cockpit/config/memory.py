@@ -97,7 +97,8 @@ def _resident(job: Job, shape: Shape, on_gpu: bool) -> float:
     has_copy = is_full and has_reference and not job.trl.get("precompute_ref_log_probs")
     whole = weights * (1 + has_copy) + 12 * trained
     if not job.fsdp:
-        return whole + 4 * trained * (job.world_size > 1)  # DDP's buckets
+        autocast_copy = 2 * trained * (size == 2)
+        return whole + autocast_copy + 4 * trained * (job.world_size > 1)  # DDP's buckets
     # The embeddings and two layers are gathered at a time, in full tuning with their gradients.
     gathered = 2 * shape.vocabulary * shape.width + 2 * shape.parameters / shape.layers
     return whole / job.world_size + gathered * (size + 4 * is_full)

@@ -13,6 +13,9 @@ from cockpit.errors import CockpitError
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 _OVERFLOW_FP16 = ("gemma3", "gemma4", "gpt_oss", "qwen3_5", "qwen3_moe", "glm4_moe")
 
+# On new GPUs torch prefers cuDNN's attention, which builds a plan for each new shape. Ours all differ.
+torch.backends.cuda.enable_cudnn_sdp(False)
+
 
 def device() -> torch.device:
     """The launcher has hidden every GPU but the chosen ones."""

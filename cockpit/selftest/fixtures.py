@@ -14,10 +14,11 @@ import torch
 from tokenizers import Tokenizer, decoders, models
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
+from cockpit.config.devices import GIB
 from cockpit.config.job import Job
 from cockpit.config.jobfile import as_toml
 from cockpit.config.table import validate
-from cockpit.models.precision import device
+from cockpit.models.precision import device, total_memory
 from cockpit.preflight.check import resolved
 from cockpit.runs import store
 from cockpit.runs.folder import Run
@@ -103,12 +104,13 @@ class Fixtures:
 
     @cached_property
     def large(self) -> Path:
-        """On a GPU it has the shape of Llama 3.2 3B."""
+        """On a GPU it has the shape of Llama 3.2 3B. A small card gets a quarter of its layers."""
         if not on_gpu():
             return self.small
+        shape = _3B | ({"num_hidden_layers": 7} if total_memory() < 20 * GIB else {})
         with device():
             model = random_model(
-                "llama", **_3B, initializer_range=0.02, tie_word_embeddings=True, dtype="bfloat16"
+                "llama", **shape, initializer_range=0.02, tie_word_embeddings=True, dtype="bfloat16"
             )
         return self.saved("large", model)
 

@@ -1,4 +1,4 @@
-"""Tokens a second, beside plain transformers and TRL. On a GPU the model has the shape of a 3B one."""
+"""Tokens a second, beside plain transformers and TRL. On a GPU the model has the width of a 3B one."""
 
 import random
 import string
@@ -16,6 +16,7 @@ from cockpit.generation.merged import merged
 from cockpit.generation.sampling import Sampling, generate
 from cockpit.models.precision import DTYPES, autocast, choose_precision, device
 from cockpit.selftest.fixtures import Fixtures, column, free_memory, on_gpu, random_model, verdict
+from cockpit.training.arguments import on_one_device
 
 _ROWS, _PROMPT, _ANSWER, _STEPS = 16, 256, 64, 4
 _SLOWEST = 0.5
@@ -74,7 +75,7 @@ def _plain_trl(fixtures: Fixtures, rows: list[dict[str, Any]]) -> list[float]:
             ends.extend([time.time()] if "loss" in logs else [])
 
     model, name = _adapted(fixtures)
-    config = SFTConfig(
+    config = on_one_device(SFTConfig)(
         "plain-trl",
         max_steps=_STEPS,
         per_device_train_batch_size=_ROWS,

@@ -16,6 +16,12 @@ def config_class(algorithm: str) -> Any:
     return getattr(import_module(f"trl.trainer.{algorithm}_config"), f"{algorithm.upper()}Config")
 
 
+def on_one_device(kind: Any) -> Any:
+    """The model is loaded where it belongs. Trainer would move it, and copy it to every visible GPU."""
+    properties = {"place_model_on_device": False, "n_gpu": int(device().type == "cuda")}
+    return type(kind.__name__, (kind,), properties)
+
+
 def trl_config(job: Job, steps: int, output: Path, **more: Any) -> Any:
     train, kind = job.train, config_class(job.algorithm)
     options = {
@@ -53,10 +59,8 @@ def trl_config(job: Job, steps: int, output: Path, **more: Any) -> Any:
     known = {field.name for field in fields(kind)}
     if "router_aux_loss_coef" in options:  # a model's config refuses a whole number
         options["router_aux_loss_coef"] = float(job.trl["router_aux_loss_coef"])
-    # The model is loaded where it belongs. Trainer asks this property, which a subclass may override.
-    kind = type(kind.__name__, (kind,), {"place_model_on_device": False})
     try:
-        return kind(**{name: value for name, value in options.items() if name in known})
+        return on_one_device(kind)(**{name: value for name, value in options.items() if name in known})
     except (ValueError, TypeError) as error:
         cause = f"TRL refuses the settings: {one_line(str(error))}"
         raise InputError(cause, "Check [trl].", key="trl") from error

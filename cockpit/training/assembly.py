@@ -51,6 +51,8 @@ def build_trainer(
     disable_progress_bar()
     huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True  # TRL would report the trainer's settings
     job.train.precision = choose_precision(chat.config, job.train.precision)  # type: ignore[assignment]
+    if job.fsdp and job.train.precision == "fp16":  # its loss scaler does not work on sharded weights
+        job.train.precision = "fp32"
     require_rows_kept_apart(job, chat)
     if idle := job.trl.keys() - acting_options(job).keys():  # a stored run may have some
         note(

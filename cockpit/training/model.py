@@ -91,6 +91,8 @@ def _with_transformers(
     if job.tuning == "full":
         return (model.merge_and_unload() if start.adapter else model).requires_grad_(True)
     if start.adapter:
+        for parameter in (parameter for parameter in model.parameters() if parameter.requires_grad):
+            parameter.data = parameter.data.float()  # PEFT leaves whole layers that it saves in 16 bits
         return model
     config, used = lora_config(job, model), {*chat.template_tokens(), *chat.tokens_in_data}
     if checkpoint:
@@ -103,7 +105,7 @@ def _with_transformers(
             "trainable_token_indices",
         ):
             setattr(config, key, saved.get(key, getattr(config, key)))
-    elif tokens := distributed.from_rank_0(lambda: untrained_tokens(model, used)):
+    elif not job.rl.vllm and (tokens := distributed.from_rank_0(lambda: untrained_tokens(model, used))):
         config.trainable_token_indices = token_layers(model, tokens)
     return get_peft_model(model, config)
 

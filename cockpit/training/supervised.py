@@ -192,7 +192,7 @@ class KtoTrainer(KTOTrainer, _PreferenceTrainer):
             metrics = {"entropy": (found.entropies.sum().item() / _trained(some), float(_trained(some)))}
             for side, rows in (("chosen", labels), ("rejected", ~labels)):
                 for name, values in (("rewards", beta * ratios), ("logps", logprobs)):
-                    metrics[f"{name}/{side}"] = values[rows].mean().item(), int(rows.sum())
+                    metrics[f"{name}/{side}"] = values.detach()[rows].mean().item(), int(rows.sum())
             if found.aux_loss is not None:
                 loss = loss + self.router_aux_loss_coef * found.aux_loss
                 metrics["aux_loss"] = found.aux_loss.item(), len(some)

@@ -6,6 +6,7 @@ from typing import Any
 from peft.tuners.lora import LoraLayer
 from trl.generation import vllm_generation
 
+from cockpit.errors import InputError
 from cockpit.generation.sampling import Completion
 from cockpit.training.trainer import BaseTrainer
 
@@ -18,6 +19,9 @@ _PASSED_ON = (
 class VllmEngine:
     def __init__(self, trainer: BaseTrainer) -> None:
         self._trainer, args, chat = trainer, trainer.args, trainer.policy.chat
+        if any("trainable_tokens" in name for name, _ in trainer.model.named_parameters()):
+            cause = "This adapter trains the embeddings of some tokens, which cannot be sent to vLLM."
+            raise InputError(cause, "Export it as merged, and start from that.", key="rl.vllm")
         self._synced_step: int | None = None
         # TRL merges the adapter and takes it out again, which rounds the frozen weights at every step.
         adapted = (layer.weight for layer in trainer.model.modules() if isinstance(layer, LoraLayer))
@@ -41,10 +45,15 @@ class VllmEngine:
     def __call__(self, prompts: list[list[int]]) -> list[Completion]:
         if self._synced_step != (step := self._trainer.state.global_step):
             self._vllm.sync_weights()
-            for weight, original in self._frozen.items():
-                weight.data.copy_(original)
+            self._restore_frozen()
             self._synced_step = step
         self._vllm.temperature = self._trainer.job.rl.temperature
         _, completions, logprobs, _ = self._vllm.generate(prompts, None, 1, None)
+        if self._trainer.args.vllm_enable_sleep_mode:  # on waking, it has synced again
+            self._restore_frozen()
         scores = ([math.nan if token[0] is None else token[0] for token in row] for row in logprobs)
         return list(map(Completion, completions, scores))
+
+    def _restore_frozen(self) -> None:
+        for weight, original in self._frozen.items():
+            weight.data.copy_(original)
