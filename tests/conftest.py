@@ -4,6 +4,7 @@ import shutil
 from contextlib import suppress
 
 import pytest
+import torch
 from hypothesis import settings
 from support.servers import custom, hand_written, in_thread
 from support.shell import cockpit, write_job
@@ -16,6 +17,7 @@ from cockpit.runs import controls, store
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 os.environ.update(CUDA_VISIBLE_DEVICES="", OMP_NUM_THREADS="1", HF_HUB_OFFLINE="1")
+torch.set_num_threads(1)
 for inherited in ("NO_COLOR", "TMUX", "COCKPIT_WEBHOOK"):
     os.environ.pop(inherited, None)
 
@@ -41,6 +43,7 @@ def pytest_collection_modifyitems(items):
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("COCKPIT_HOME", str(tmp_path / "home"))
     monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)  # so that no test depends on those before it
     yield tmp_path / "home"
     for run in store.live_runs():
         if run.state().pid != os.getpid():

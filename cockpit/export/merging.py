@@ -8,6 +8,7 @@ import torch
 from peft import PeftModel
 from peft.tuners.lora import LoraLayer
 from peft.tuners.trainable_tokens import TrainableTokensLayer
+from peft.utils import ModulesToSaveWrapper
 from torch.nn.utils import parameters_to_vector
 
 from cockpit.export.source import Source
@@ -34,9 +35,11 @@ def merged_model(source: Source, dtype: torch.dtype) -> tuple[Any, float | None]
     model = unmerged_model(source, source.base, source.weights.adapter)
     _untie_if_adapted(model.get_base_model())
     sizes = [_merge(layer, dtype) for layer in model.modules() if isinstance(layer, LoraLayer)]
-    for layer in model.modules():
+    for layer in list(model.modules()):
         if isinstance(layer, TrainableTokensLayer):
             layer.float().merge()
+        elif isinstance(layer, ModulesToSaveWrapper):  # or unloading would bring back the untrained layer
+            layer.original_module = layer.modules_to_save["default"]
     update, error = (math.hypot(*norms) for norms in zip(*sizes, strict=True))
     return model.unload().to(dtype), error / update if update else None
 
@@ -60,4 +63,5 @@ def _untie_if_adapted(model: Any) -> None:
     if adapted and embedding.weight is head.weight:
         inner = head.get_base_layer() if isinstance(head, LoraLayer) else head
         inner.weight = torch.nn.Parameter(inner.weight.detach().clone())
+    if adapted or any(isinstance(layer, ModulesToSaveWrapper) for layer in (embedding, head)):
         model.config.tie_word_embeddings = model.config.get_text_config().tie_word_embeddings = False

@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
+from safetensors.torch import load_file
 from support.shell import column
 from support.templates import CHATML, byte_tokenizer
-from support.tiny import random_model, tiny_tokenizer
+from support.tiny import build_tiny_model, random_model, tiny_tokenizer
 from support.trainer import resume_here, train_here
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -103,9 +104,13 @@ def test_an_ordinary_model_gets_an_ordinary_adapter(tiny):
     assert read_json(run.model_folder / "adapter_config.json")["trainable_token_indices"] is None
 
 
-@pytest.mark.parametrize("whole_layers", [None, ["embed_tokens", "lm_head"]])
-def test_an_adapter_whose_tokenizer_has_added_tokens_is_continued_with_their_embeddings(tiny, whole_layers):
-    tokenizer, model = tiny_tokenizer(words=["<tag>"]), AutoModelForCausalLM.from_pretrained(tiny)
+@pytest.mark.parametrize(("has_whole_layers", "is_tied"), [(False, False), (True, False), (True, True)])
+def test_an_adapter_whose_tokenizer_has_added_tokens_is_continued_with_their_embeddings(
+    has_whole_layers, is_tied
+):
+    base = build_tiny_model(Path("base").absolute(), tie_word_embeddings=is_tied)
+    whole_layers = ["embed_tokens", "lm_head"] if has_whole_layers else None
+    tokenizer, model = tiny_tokenizer(words=["<tag>"]), AutoModelForCausalLM.from_pretrained(base)
     model.resize_token_embeddings(len(tokenizer))
     model.lm_head.weight.data[-1] = 0.3 * torch.randn(32)
     adapter = get_peft_model(model, LoraConfig(target_modules="all-linear", modules_to_save=whole_layers))
@@ -116,6 +121,10 @@ def test_an_adapter_whose_tokenizer_has_added_tokens_is_continued_with_their_emb
     run = train_here(values)
     assert answer_of(run) == ("<tag>", True)
     assert_exports(run, "<tag>")
+    if whole_layers:
+        trained = load_file(run.model_folder / "adapter_model.safetensors")["base_model.model.lm_head.weight"]
+        exported = AutoModelForCausalLM.from_pretrained("merged-out").lm_head.weight
+        torch.testing.assert_close(exported.float(), trained, atol=0.01, rtol=0)
     assert "base.resize_token_embeddings(47)" in Path("adapter-out/README.md").read_text()
 
 
