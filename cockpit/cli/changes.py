@@ -1,4 +1,4 @@
-"""Commands that change a run's course."""
+"""Commands that steer, fork and rescore a run."""
 
 import time
 from typing import Annotated

@@ -195,7 +195,7 @@ class Job(Table):
     description: str | None = Field(default=None, description="One line, shown in the list of ready jobs.")
     model: str = Field(min_length=1, description="A Hub id, a folder, an earlier run, RUN@STEP or RUN@best.")
     algorithm: Annotated[_AlgorithmName, AnyCase] = Field(
-        description="sft learns from examples, dpo and kto from pairs or labels, grpo and rloo from rewards."
+        description="sft: examples. dpo, kto: preferences. grpo, rloo: rewards."
     )
     tuning: Annotated[Literal["lora", "qlora", "full"], AnyCase] = Field(
         default="lora", description="An adapter; an adapter on a 4-bit model; or every weight."

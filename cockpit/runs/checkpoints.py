@@ -42,11 +42,11 @@ class Checkpoints:
         write_json(self.folder / f"checkpoint-{step}" / MARKER, self.marker(step) | details)
 
     def best_by_measure(self) -> dict[str, tuple[float, int]]:
-        """Merit and step. The measure changes with reward weights and stages; the newest is last."""
+        """The best value, and its step. The measure changes with reward weights and stages; the newest is last."""
         best: dict[str, tuple[float, int]] = {}
         for step in self.complete():
-            if merit := self.marker(step).get("merit"):
-                measure, value = merit
+            if best_metric := self.marker(step).get("merit"):
+                measure, value = best_metric
                 best[measure] = max(best.pop(measure, (value, step)), (value, step))
         return best
 

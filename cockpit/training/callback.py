@@ -86,8 +86,8 @@ class RunCallback(TrainerCallback):
                 self.logger.enter(Phase.TRAINING, progress=step / state.max_steps)
 
     def checkpoint(self, requested: bool) -> None:
-        merit = self.evaluator.best_metric(self.alerts.window)
-        self.write_checkpoint(requested=requested, settings=self._settings, merit=merit)
+        best_metric = self.evaluator.best_metric(self.alerts.window)
+        self.write_checkpoint(requested=requested, settings=self._settings, merit=best_metric)
         self._saved = time.monotonic()
 
     def _record(self, step: int, metrics: dict[str, float]) -> None:

@@ -122,7 +122,7 @@ def _messages_of(item: Any) -> list[Message]:
     if is_plain(item):
         return [dict(item)]
     item = {key.lower(): value for key, value in item.items() if value is not None}
-    speaker = str(item.get("role") or item.get("from") or "").lower()
+    speaker = str(item.get("role") or item.get("from") or "").strip().lower()
     if not speaker and {"input", "output"} <= item.keys():  # XTuner
         parts = (("system", "system"), ("user", "input"), ("assistant", "output"))
         return [said(role, item[key]) for role, key in parts if item.get(key)]
