@@ -23,6 +23,7 @@ for inherited in ("NO_COLOR", "TMUX", "COCKPIT_WEBHOOK"):
 
 
 def pytest_addoption(parser):
+    parser.addoption("--vllm", help="A vllm program, to run the tests that need the real server.")
     parser.addoption("--grid", action="store_true", help="Try every way of dividing a run among processes.")
     parser.addoption("--kills", type=int, default=0, help="Run the long fault harness, with this many kills.")
 

@@ -37,7 +37,8 @@ def selftest(
     as_json: AsJson = False,
 ) -> None:
     """Train and sample random models, to see whether cockpit works here and how fast. Needs no network."""
-    from cockpit.selftest.runner import free_gpus, machine, run_checks
+    from cockpit.config.fastest import remember_fastest
+    from cockpit.selftest.runner import fastest, free_gpus, machine, run_checks
 
     gpus, results, show = free_gpus(), [], tell if as_json else say
     show(", ".join(f"{name} {value}" for name, value in machine(gpus).items()))
@@ -48,9 +49,12 @@ def selftest(
         raise InputError(f"No check has {only} in its name.")
     counts = Counter(result.status for result in results)
     show(", ".join(f"{counts[status]} {status}" for status in ("passed", "failed", "skipped")) + ".")
+    if best := {} if only else fastest(results):
+        remember_fastest(gpus[0].name if gpus else "CPU", best)
+        show(f"Right and fastest here: {', '.join(f'the {name} {kind}' for kind, name in best.items())}.")
     if as_json:
-        checks = [asdict(result) for result in results]
-        say_json({"ok": not counts["failed"], "machine": machine(gpus), "checks": checks}, indent=2)
+        report = {"ok": not counts["failed"], "machine": machine(gpus), "fastest": best}
+        say_json(report | {"checks": [asdict(result) for result in results]}, indent=2)
     raise typer.Exit(1 if counts["failed"] else 0)
 
 

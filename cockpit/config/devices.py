@@ -67,7 +67,7 @@ def filled_gpus() -> set[str]:
     return set()
 
 
-def choose_gpu(devices: list[int] | None, taken: Collection[str]) -> Gpu | None:
+def choose_gpu(devices: list[int] | None, taken: Collection[str], never: Collection[str] = ()) -> Gpu | None:
     """The GPU asked for, or else the emptiest that no run has taken, or else one to wait for."""
     gpus = visible_gpus()
     if devices:
@@ -75,7 +75,7 @@ def choose_gpu(devices: list[int] | None, taken: Collection[str]) -> Gpu | None:
             known = f"Choose from 0 to {len(gpus) - 1}." if gpus else "No GPU is visible: leave devices out."
             raise InputError(f"There is no GPU {devices[0]}.", known, key="devices")
         return gpus[devices[0]]
-    if not gpus:
+    if not (gpus := [gpu for gpu in gpus if gpu.uuid not in never]):
         return None
     free = [gpu for gpu in gpus if gpu.uuid not in taken and not gpu.is_filled]
     if not free:

@@ -146,8 +146,17 @@ class Rl(Table):
     temperature: float = Field(default=0.9, gt=0, description="Randomness of sampling. Higher explores more.")
     beta: float = Field(default=0.04, ge=0, description="KL weight: the pull back to the starting model.")
     iterations: int = Field(default=1, gt=0, le=100, description="Updates on each step's completions.")
+    lag: int = Field(default=0, ge=0, le=16, description="Steps that rollouts may run ahead of the update.")
+    resample: bool = Field(default=False, description="Replace groups whose rewards are all equal.")
+    compile: bool | None = Field(default=None, description="Compile the sampler's step. Default: on a GPU.")
     vllm: Literal["colocate", "server"] | None = Field(
-        default=None, description="In grpo, sample through vLLM: colocate or server."
+        default=None, description="Sample through vLLM: colocate starts one, server uses a running one."
+    )
+    vllm_program: str | None = Field(
+        default=None, description="The vllm to start, as from another venv. Default: the installed one."
+    )
+    vllm_device: int | None = Field(
+        default=None, ge=0, description="A GPU for vLLM alone, as in devices. Default: the trainer's."
     )
 
 
@@ -253,6 +262,11 @@ class Job(Table):
         return self.lora.dropout > 0 or self.trl.get("disable_dropout") is False
 
     @property
+    def trains_with_noise(self) -> bool:
+        """The trainer's log-probabilities then cannot be compared with the sampler's."""
+        return self.has_dropout or bool(self.trl.get("neftune_noise_alpha"))
+
+    @property
     def world_size(self) -> int:
         return self.nodes * self.per_node
 
@@ -297,8 +311,14 @@ class Job(Table):
             raise KeyProblem("fsdp", "it is for lora or full tuning, on several devices.")
         if self.fsdp and self.train.precision == "fp16":
             raise KeyProblem("fsdp", "it needs bf16 or fp32.")
-        if self.rl.vllm and (self.algorithm != "grpo" or self.world_size > 1 or self.tuning == "qlora"):
-            raise KeyProblem("rl.vllm", "it is for grpo with lora or full tuning, in one training process.")
+        if self.rl.vllm and (self.fsdp or self.tuning == "qlora"):
+            raise KeyProblem("rl.vllm", "it is for lora or full tuning, without fsdp.")
+        if self.rl.vllm_device is not None and self.rl.vllm != "colocate":
+            raise KeyProblem("rl.vllm_device", 'it is for the vLLM that rl.vllm = "colocate" starts.')
+        if self.rl.vllm_device in (self.devices or ()):
+            raise KeyProblem("rl.vllm_device", "this GPU is in devices. To share one, leave the key out.")
+        if self.rl.lag and self.trains_with_noise:
+            raise KeyProblem("rl.lag", "with dropout or NEFTune, older samples cannot be corrected for.")
         if self.devices and len(set(self.devices)) < len(self.devices):
             raise KeyProblem("devices", "a GPU is named twice.")
         return self

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from cockpit.config.algorithms import Kind
 from cockpit.config.devices import GIB
 from cockpit.config.job import Job
+from cockpit.config.vllm import shares_a_device
 
 _PROCESS = {False: 1.2 * GIB, True: 1.0 * GIB}  # libraries on a CPU; the CUDA context on a GPU
 _ALLOCATOR_SLACK = 1.1
+_VLLM_OVERHEAD = 2 * GIB  # its context, CUDA graphs and activations
 _BYTES_PER_LOGIT, _LOGITS_PER_CHUNK = 16, 2**25
 _FEWEST_TOKENS, _MOST_TOKENS = 256, 16_384
 
@@ -31,19 +33,54 @@ class Shape:
     can_share_prefixes: bool = False
 
 
+@dataclass(frozen=True)
+class SamplerMemory:
+    requests: int
+    """At once, on one device."""
+    cache_tokens: int
+    spare_bytes: int
+    """For a merged copy of the weights."""
+
+
 def memory_needed(job: Job, shape: Shape, on_gpu: bool, device_memory: int) -> int:
     """By each process."""
-    train, size = job.train, _bytes_per_number(job, on_gpu)
+    train = job.train
     together = 2 if job.kind is Kind.PAIRS else 1
-    sampled = step = shape.longest * train.batch_size * together
+    step = shape.longest * train.batch_size * together
     if job.is_rl and not job.env and train.share_prefixes and shape.can_share_prefixes:
-        sampled = step = job.groups_per_step * shape.longest + train.batch_size * job.rl.max_new_tokens
+        step = job.groups_per_step * shape.longest + train.batch_size * job.rl.max_new_tokens
     budget = (train.micro_batch or 0) * shape.longest or train.micro_batch_tokens
     budget = budget or micro_batch_tokens(job, shape, on_gpu, device_memory)
     tokens = max(min(budget, step // job.world_size), together * shape.longest)
     update = tokens * _bytes_per_token(job, shape, on_gpu) + _chunk_bytes(shape, tokens)
-    cache = 2 * size * shape.layers * shape.key_value_width * sampled * job.is_rl // job.world_size
-    return int(_PROCESS[on_gpu] + _resident(job, shape, on_gpu) + _ALLOCATOR_SLACK * max(update, 2 * cache))
+    room = sampler_memory(job, shape, on_gpu, device_memory)
+    sampled = max(min(shape.longest * train.batch_size // job.world_size, room.cache_tokens), shape.longest)
+    cache = _cache_bytes(job, shape, on_gpu) * sampled * (job.is_rl and not job.rl.vllm)
+    if shares_a_device(job):  # on a GPU it sleeps during the update
+        cache = vllm_memory(job, shape, on_gpu)[0] + update * (not on_gpu)
+    return int(_PROCESS[on_gpu] + _resident(job, shape, on_gpu) + _ALLOCATOR_SLACK * max(update, cache))
+
+
+def sampler_memory(job: Job, shape: Shape, on_gpu: bool, device_memory: int) -> SamplerMemory:
+    """Two fifths of what the model leaves of a GPU, so that it fits beside the update's half."""
+    left = device_memory - _PROCESS[on_gpu] - _resident(job, shape, on_gpu)
+    room = max(0.4 * left / (1 if on_gpu else job.per_node), 0)
+    per_token, requests = _cache_bytes(job, shape, on_gpu), _most_requests(job)
+    wanted = 2 ** (requests - 1).bit_length() * 2 ** (shape.longest - 1).bit_length()
+    tokens = int(min(wanted, (room if on_gpu else room / 2) / per_token))
+    return SamplerMemory(requests, tokens, int(room - tokens * per_token))
+
+
+def vllm_memory(job: Job, shape: Shape, on_gpu: bool) -> tuple[int, int]:
+    """The least that vLLM starts with, and what it needs to sample a whole step at once."""
+    fixed = _VLLM_OVERHEAD + _bytes_per_number(job, on_gpu) * shape.parameters
+    sequence = _cache_bytes(job, shape, on_gpu) * shape.longest
+    return fixed + sequence, fixed + sequence * _most_requests(job) * job.world_size
+
+
+def held_while_sampling(job: Job, shape: Shape, on_gpu: bool) -> int:
+    """By the trainer, beside a vLLM on its device."""
+    return int(_PROCESS[on_gpu] + _resident(job, shape, on_gpu))
 
 
 def micro_batch_tokens(job: Job, shape: Shape, on_gpu: bool, device_memory: int) -> int:
@@ -84,6 +121,15 @@ def change_that_fits(job: Job, shape: Shape, on_gpu: bool, device_memory: int, f
 
 def _bytes_per_number(job: Job, on_gpu: bool) -> int:
     return 4 if job.train.precision == "fp32" or (job.train.precision == "auto" and not on_gpu) else 2
+
+
+def _cache_bytes(job: Job, shape: Shape, on_gpu: bool) -> int:
+    """Of one token's keys and values."""
+    return 2 * _bytes_per_number(job, on_gpu) * shape.layers * shape.key_value_width
+
+
+def _most_requests(job: Job) -> int:
+    return min(max(-(-job.train.batch_size * (job.rl.lag + 1) // job.world_size), 32), 512)
 
 
 def _resident(job: Job, shape: Shape, on_gpu: bool) -> float:

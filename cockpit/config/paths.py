@@ -37,6 +37,7 @@ def anchor_paths(values: Values, folder: Path) -> None:
         is_path = (
             (key in ("source", "directory") and not is_hub_data)
             or written.startswith((".", "~"))
+            or (key == "vllm_program" and "/" in written)
             or split_function(written)
         )
         if is_path or names_folder:
@@ -56,7 +57,7 @@ def shorten_paths(values: Values, folder: Path) -> None:
 def _path_keys(values: Any) -> Iterator[tuple[Values, str]]:
     if not isinstance(values, dict):
         return
-    places = [(values, "model"), (values.get("eval"), "source")]
+    places = [(values, "model"), (values.get("eval"), "source"), (values.get("rl"), "vllm_program")]
     places += [(values.get("env"), key) for key in ("use", "directory")]
     for name, key in (("data", "source"), ("rewards", "use")):
         if isinstance(values.get(name), list):

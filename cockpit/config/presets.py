@@ -60,10 +60,23 @@ def place(job: Job, taken: Collection[str]) -> list[Gpu]:
     if job.preset == CPU and job.devices:
         raise InputError("The cpu preset uses no GPU.", "Leave devices out, or change it.", key="devices")
     chosen = [choose_gpu([index], taken) for index in job.devices or []]
-    gpus = [] if job.preset == CPU else list(filter(None, chosen or [choose_gpu(None, taken)]))
+    reserved = [gpu.uuid for gpu in vllm_gpus(job)]
+    gpus = [] if job.preset == CPU else list(filter(None, chosen or [choose_gpu(None, taken, reserved)]))
+    if reserved and not gpus:
+        raise InputError("vLLM can have a GPU of its own only beside one to train on.", key="rl.vllm_device")
     if gpus and job.processes > 1:
         raise InputError("processes is for the CPU.", "List the GPUs in devices.", key="processes")
     return gpus
+
+
+def vllm_gpus(job: Job) -> list[Gpu]:
+    """The one that is vLLM's alone, if there is one."""
+    try:
+        return (
+            [] if job.rl.vllm_device is None else list(filter(None, [choose_gpu([job.rl.vllm_device], ())]))
+        )
+    except InputError as error:
+        raise InputError(error.cause, key="rl.vllm_device") from error
 
 
 def resolve(job: Job, gpu: Gpu | None) -> Job:

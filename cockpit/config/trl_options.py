@@ -15,9 +15,11 @@ _EVERY_ALGORITHM = """
 _RL = "top_k top_p min_p epsilon epsilon_high mask_truncated_completions"
 _VLLM = """
     vllm_model_impl vllm_enable_sleep_mode vllm_structured_outputs_regex vllm_server_base_url vllm_server_host
-    vllm_server_port vllm_server_timeout vllm_group_port vllm_gpu_memory_utilization vllm_max_model_length
-    vllm_importance_sampling_correction vllm_importance_sampling_clip_max vllm_importance_sampling_cap
+    vllm_server_port vllm_server_timeout vllm_gpu_memory_utilization vllm_max_model_length
 """
+_SAMPLER_WEIGHTS = (
+    "vllm_importance_sampling_correction vllm_importance_sampling_clip_max vllm_importance_sampling_cap"
+)
 _OWN = {
     "sft": "loss_type label_smoothing_factor packing padding_free pad_to_multiple_of activation_offloading",
     "dpo": """
@@ -26,11 +28,12 @@ _OWN = {
     """,
     "kto": "loss_type desirable_weight undesirable_weight activation_offloading",
     "grpo": f"""
-        {_RL} {_VLLM} loss_type delta sapo_temperature_neg sapo_temperature_pos vespo_k_pos vespo_lambda_pos
+        {_RL} {_VLLM} {_SAMPLER_WEIGHTS}
+        loss_type delta sapo_temperature_neg sapo_temperature_pos vespo_k_pos vespo_lambda_pos
         vespo_k_neg vespo_lambda_neg importance_sampling_level scale_rewards top_entropy_quantile entropy_coef
         off_policy_mask_threshold use_bias_correction_kl cast_lm_head_to_fp32
     """,
-    "rloo": f"{_RL} normalize_advantages reward_clip_range",
+    "rloo": f"{_RL} {_VLLM} normalize_advantages reward_clip_range",
 }
 ACTING = {algorithm: frozenset(f"{_EVERY_ALGORITHM} {own}".split()) for algorithm, own in _OWN.items()}
 
@@ -87,6 +90,7 @@ _REFUSALS = {
     "cockpit samples with its own loop, from the distribution that the loss assumes.": (
         "generation_kwargs repetition_penalty cache_implementation use_transformers_ transformers_continuous_"
     ),
+    "vLLM reads the weights from the run's folder.": "vllm_group_port",
     "vLLM runs on one GPU, and each token is weighed by its truncated ratio.": (
         "vllm_tensor_parallel_size vllm_importance_sampling_mode vllm_importance_sampling_clip_min"
     ),

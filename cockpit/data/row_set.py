@@ -47,15 +47,22 @@ class RowSet:
 
     def for_step(self, step: int, count: int) -> list[Row]:
         rows = self._rows(self._slots(step, count))
-        if self.account.get("unchecked"):
-            chance = random.Random(digest(self._seed, "replacements", step))
-            for index in range(count):
-                while self._overlaps_held_out(rows[index]) or not self.fits(rows[index], step):
-                    [rows[index]] = self._rows([chance.choice(self._train)])
-        return rows
+        chance = random.Random(digest(self._seed, "replacements", step))
+        return [row if self._is_usable(row, step) else self.any_row(chance, step) for row in rows]
+
+    def any_row(self, chance: random.Random, step: int) -> Row:
+        while True:
+            [row] = self._rows([chance.choice(self._train)])
+            if self._is_usable(row, step):
+                return row
 
     def held_out(self) -> list[Row]:
         return self._rows(self.account["held_out"])
+
+    def _is_usable(self, row: Row, step: int) -> bool:
+        return not self.account.get("unchecked") or (
+            not self._overlaps_held_out(row) and self.fits(row, step)
+        )
 
     def _overlaps_held_out(self, row: Row) -> bool:
         if self._held_out_keys is None:

@@ -55,6 +55,8 @@ class EnvInfo:
     has_global_state: bool = False
     remarks: dict[str, str] = field(default_factory=dict)
     """By topic."""
+    is_concurrent: bool = True
+    """Otherwise its calls are made one after another, in order."""
 
 
 class Environment(Protocol):

@@ -34,6 +34,7 @@ def open_pool(env: Env, server_log: Path, record_file: Path | None = None) -> It
         environment: Environment
         if file := code_of(env):
             environment = PythonEnvironment(env, file)
+            stack.callback(environment.processes.close)
         else:
             connection = Connection(env, env.url or free_url())
             stack.callback(connection.close)
@@ -55,6 +56,8 @@ def open_pool(env: Env, server_log: Path, record_file: Path | None = None) -> It
         env_pool = EnvPool(env, environment, tasks, revive)
         stack.callback(env_pool.close)
         Probe(env_pool, record).run()
+        if isinstance(environment, PythonEnvironment):
+            environment.settle(all(env_pool.findings.repeats.values()))
         record.save()
         yield env_pool
 

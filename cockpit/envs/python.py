@@ -1,20 +1,21 @@
-"""An environment that is a Python class, run in this process."""
+"""An environment that is a Python class. Each episode that runs at one time has a process to itself."""
 
 import inspect
 import json
-import random
 from collections.abc import Callable
 from copy import deepcopy
+from itertools import count
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from jsonschema import Draft202012Validator
 from jsonschema.exceptions import best_match
 from referencing import Registry
 
 from cockpit.config.env import Env
+from cockpit.data.global_random import GlobalRandom
 from cockpit.data.user_code import describe, load_function
+from cockpit.data.user_processes import UserProcesses
 from cockpit.envs.interface import Action, EnvInfo, Step
 from cockpit.envs.replies import error_text, read_reply
 from cockpit.errors import CockpitError
@@ -24,56 +25,97 @@ CLASS_NAME = "Environment"
 
 class PythonEnvironment:
     def __init__(self, env: Env, file: Path) -> None:
-        self._env, self._file = env, file
-        self._class = load_function(file, CLASS_NAME)
-        self.info = EnvInfo("Python, in the trainer", env.concurrency, env.action_schema, is_remote=False)
+        self.env, self._slots = env, count()
+        workers = env.concurrency if env.concurrency > 1 else 0
+        self.processes = UserProcesses(
+            lambda: _Instances(env, file), lambda _: workers, {"env": {"use": file.parent}}
+        )
+        self.info = EnvInfo("Python", env.concurrency, env.action_schema, is_remote=False)
+        self._first_reset: tuple[dict[str, Any], int, Any] | None = None
 
     def session(self) -> "PythonSession":
-        return PythonSession(self._env, self._file, self._class)
+        return PythonSession(self, next(self._slots))
+
+    def reset(self, slot: int, arguments: dict[str, Any], seed: int) -> Any:
+        reply = self.processes.call(slot, _Instances.reset, slot, arguments, seed)
+        self._first_reset = self._first_reset or (arguments, seed, deepcopy(reply))
+        return reply
+
+    def settle(self, starts_repeat: bool) -> None:
+        """After the probe, which has used one worker: whether there can be more."""
+        processes = self.processes
+        processes.limit_to_what_fits()
+        if processes.is_concurrent and not starts_repeat and self._first_reset:
+            # A new worker begins where the first one did, so all would go through the same starts.
+            arguments, seed, first = self._first_reset
+            if self.reset(1, arguments, seed) == first:
+                processes.why_alone = "its starts follow from the episodes before, and not from the seed"
+            processes.call(1, _Instances.close, 1)
+        self.info.is_concurrent = processes.is_concurrent
+        if processes.why_alone:
+            self.info.remarks["turns"] = f"The environment's calls take turns, because {processes.why_alone}."
 
 
 class PythonSession:
-    def __init__(self, env: Env, file: Path, make: Callable[[], Any]) -> None:
-        self._env, self._file, self._make = env, file, make
-        self._instance: Any = None
+    def __init__(self, environment: PythonEnvironment, slot: int) -> None:
+        self._environment, self._env, self._slot = environment, environment.env, slot
+        self._is_open = False
         # With an empty registry, a reference in the schema is never fetched.
-        self._validator = Draft202012Validator(env.action_schema or {}, registry=Registry())
+        self._validator = Draft202012Validator(self._env.action_schema or {}, registry=Registry())
 
     def reset(self, arguments: dict[str, Any], seed: int) -> Step:
-        self.close()
-        # So that a group shares its start even if the class draws from the global generators.
-        random.seed(seed)
-        np.random.seed(seed)
-        self._instance = self._call("__init__", self._make)
-        parameters = inspect.signature(self._call("reset", lambda: self._instance.reset)).parameters.values()
-        takes_seed = any(p.name == "seed" or p.kind is p.VAR_KEYWORD for p in parameters)
-        given = ({"seed": seed} if takes_seed else {}) | deepcopy(arguments)
-        return self._read("reset", self._call("reset", lambda: self._instance.reset(**given)))
+        self._is_open = False
+        reply = self._environment.reset(self._slot, arguments, seed)
+        self._is_open = True
+        return read_reply(reply, self._env.session_key)
 
     def step(self, action: Action) -> Step:
         if isinstance(action, dict) and (problem := best_match(self._validator.iter_errors(action))):
             return Step(refusal=error_text(problem.message))
-        reply = self._call("step", lambda: self._instance.step(deepcopy(action)))
+        reply = self._environment.processes.call(self._slot, _Instances.step, self._slot, action)
+        return read_reply(reply, self._env.session_key)
+
+    def close(self) -> None:
+        if self._is_open:
+            self._is_open = False
+            self._environment.processes.call(self._slot, _Instances.close, self._slot)
+
+
+class _Instances:
+    """Of the user's class, by slot, wherever its code runs. Replies are copies, as from a server."""
+
+    def __init__(self, env: Env, file: Path) -> None:
+        self._env, self._file, self._make = env, file, load_function(file, CLASS_NAME)
+        self._instances: dict[int, Any] = {}
+        self._chances: dict[int, GlobalRandom] = {}
+
+    def reset(self, slot: int, arguments: dict[str, Any], seed: int) -> Any:
+        self.close(slot)
+        # So that a group shares its start even if the class draws from the global generators.
+        self._chances[slot] = GlobalRandom(seed)
+        instance = self._instances[slot] = self._call(slot, "__init__", self._make)
+        parameters = inspect.signature(self._call(slot, "reset", lambda: instance.reset)).parameters.values()
+        takes_seed = any(p.name == "seed" or p.kind is p.VAR_KEYWORD for p in parameters)
+        given = ({"seed": seed} if takes_seed else {}) | deepcopy(arguments)
+        return self._call(slot, "reset", lambda: _plain(instance.reset(**given)))
+
+    def step(self, slot: int, action: Action) -> Any:
+        reply = self._call(slot, "step", lambda: self._instances[slot].step(deepcopy(action)))
         if not isinstance(reply, dict) or not reply.keys() & {"observation", "reward", "done", "error"}:
             raise CockpitError(
                 f"step in {self._file} returned {error_text(repr(reply))}.",
                 "It must return a dict with observation, reward and done, or with error.",
             )
-        return self._read("step", {"observation": None} | reply)
+        return self._call(slot, "step", lambda: _plain({"observation": None} | reply))
 
-    def close(self) -> None:
-        if hasattr(self._instance, "close"):
-            self._call("close", self._instance.close)
-        self._instance = None
+    def close(self, slot: int) -> None:
+        if hasattr(instance := self._instances.pop(slot, None), "close"):
+            self._call(slot, "close", instance.close)
 
-    def _read(self, method: str, reply: Any) -> Step:
-        # A copy, as from a server: the class may go on changing what it returned.
-        plain = self._call(method, lambda: json.loads(json.dumps(reply, default=_plain_value)))
-        return read_reply(plain, self._env.session_key)
-
-    def _call(self, method: str, function: Callable[[], Any]) -> Any:
+    def _call(self, slot: int, method: str, function: Callable[[], Any]) -> Any:
         try:
-            return function()
+            with self._chances[slot].in_use():
+                return function()
         except (Exception, SystemExit) as error:
             refusing = ' To refuse an action, return {"error": "why"}.' if method == "step" else ""
             if method == "step" and self._env.actions == "auto":
@@ -84,5 +126,5 @@ class PythonSession:
             ) from error
 
 
-def _plain_value(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else str(value)
+def _plain(reply: Any) -> Any:
+    return json.loads(json.dumps(reply, default=lambda v: v.tolist() if hasattr(v, "tolist") else str(v)))

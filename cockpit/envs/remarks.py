@@ -8,7 +8,7 @@ from cockpit.text import counted
 
 def run_remarks(env_pool: EnvPool) -> dict[str, str]:
     """By topic. These stay with a run."""
-    found = {topic: remark for topic, remark in env_pool.info.remarks.items() if topic == "tasks"}
+    found = {topic: remark for topic, remark in env_pool.info.remarks.items() if topic in ("tasks", "turns")}
     starts = list(env_pool.findings.starts.values())
     if loosest := {"task", "goal"} & {some.likeness for some in starts}:
         shared = "task" if "task" in loosest else "goal"

@@ -11,7 +11,7 @@ import torch
 from cockpit.errors import CockpitError
 from cockpit.export.prompts import sample_prompts
 from cockpit.generation.chat_model import ChatModel
-from cockpit.generation.sampling import Sampling, generate_padded
+from cockpit.generation.generator import Request, Sampling
 from cockpit.models.chat_format import ChatFormat
 from cockpit.models.download import fetch
 from cockpit.runs.checkpoints import step_of
@@ -81,13 +81,12 @@ class _Examinee(ChatModel):
 
     def examples(self, prompts: list[str]) -> list[Example]:
         examples = []
-        with self._model("tuned") as model:
-            for prompt in prompts:
-                ids = self.chat.encode(prompt)
-                length = self.chat.max_tokens(len(ids) + LENGTH) - len(ids)
-                if length > 0:
-                    [answer] = generate_padded(model, [ids], Sampling(length, 0, self.chat.stop_ids))
-                    examples.append(Example(prompt, length, answer.ids))
+        for prompt in prompts:
+            ids = self.chat.encode(prompt)
+            length = self.chat.max_tokens(len(ids) + LENGTH) - len(ids)
+            if length > 0:
+                answer = self.complete("tuned", Request(ids, Sampling(length, 0, tuple(self.chat.stop_ids))))
+                examples.append(Example(prompt, length, answer.ids))
         return examples
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from secrets import randbits
 from typing import Any
 
 import psutil
@@ -10,7 +11,10 @@ from peft import PeftModel
 
 from cockpit.data.rows import Message
 from cockpit.errors import CockpitError, InputError
-from cockpit.generation.sampling import Sampling, generate_padded
+from cockpit.generation.continuous import can_batch_continuously
+from cockpit.generation.engine import Engine, EngineOptions
+from cockpit.generation.generator import Completion, Request, Sampling
+from cockpit.generation.in_process import InProcessGenerator, complete
 from cockpit.models.chat_format import ChatFormat
 from cockpit.models.download import fetch
 from cockpit.models.images import encode_with_images
@@ -52,12 +56,15 @@ class ChatModel:
                 f"The conversation has {len(prompt):,} tokens, and the model takes {self.chat.context:,}.",
                 "Start a new one.",
             )
-        sampling = Sampling(min(length, room), temperature, self.chat.stop_ids)
+        sampling = Sampling(min(length, room), temperature, tuple(self.chat.stop_ids))
+        request = Request(prompt, sampling, randbits(64), pixels, lambda ids: watch(self.chat.decode(ids)))
+        return self.complete(side, request).ids[-1] in sampling.stop_ids
+
+    def complete(self, side: str, request: Request) -> Completion:
         with self._model(side) as model:
-            [reply] = generate_padded(
-                model, [prompt], sampling, lambda so_far: watch(self.chat.decode(so_far)), pixels
-            )
-        return reply.ids[-1] in sampling.stop_ids
+            longest = len(request.prompt) + request.sampling.max_new_tokens
+            options = EngineOptions(is_continuous=can_batch_continuously(model.config, longest))
+            return complete(InProcessGenerator(Engine(model, options)), [request])[0]
 
     @contextmanager
     def _model(self, side: str) -> Iterator[Any]:

@@ -1,41 +1,71 @@
-"""Sampling from a scratch copy of the weights with the adapter added, which takes far fewer operations."""
+"""A scratch copy of a model for sampling, with the adapter added to its weights: far fewer operations."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
+from copy import deepcopy
+from itertools import chain
 from typing import Any
 
 import torch
 from peft.tuners import lora
 
-
-def merged_bytes(model: Any) -> int:
-    return sum(layer.base_layer.weight.nbytes for layer in _mergeable(model))
+from cockpit.models.loading import without_adapter
 
 
-@contextmanager
-def merged(model: Any) -> Iterator[None]:
-    """The model's own weights are not touched: merging and unmerging in 16 bits would round them."""
-    layers = _mergeable(model)
-    try:
-        with torch.no_grad():
-            for layer in layers:
-                base = layer.base_layer
-                weight = (base.weight + layer.get_delta_weight("default")).to(base.weight.dtype)
-                layer.forward = partial(torch.nn.functional.linear, weight=weight, bias=base.bias)
-        yield
-    finally:
-        for layer in layers:
-            vars(layer).pop("forward", None)
+def merged_bytes(model: Any, dtype: torch.dtype) -> int:
+    return sum(layer.weight.numel() * dtype.itemsize for _, layer in _mergeable(model, dtype))
 
 
-def _mergeable(model: Any) -> list[Any]:
-    """Plain LoRA on plain layers. Quantized ones and variants such as DoRA stay as they are."""
-    return [
-        layer
-        for layer in model.modules()
-        if type(layer) is lora.Linear
+class ScratchModel:
+    """It shares every other weight with the model, whose own are never touched.
+
+    Merging and unmerging those in 16 bits would round them.
+    """
+
+    def __init__(self, model: Any, dtype: torch.dtype, merges: bool) -> None:
+        model = without_adapter(model)
+        tensors = list(chain(model.parameters(), model.buffers()))
+        shared = tensors + [tensor.quant_state for tensor in tensors if hasattr(tensor, "quant_state")]
+        self.model = deepcopy(model, {id(one): one for one in shared}).eval()
+        self._dtype = dtype
+        self._layers: list[tuple[Any, Any]] = []
+        for name, layer in _mergeable(model, dtype) if merges else ():
+            plain = torch.nn.Linear(1, 1, bias=False, device=layer.weight.device).requires_grad_(False)
+            plain.bias = layer.bias
+            self.model.set_submodule(name, plain)
+            self._layers.append((layer, plain.weight))
+
+    @torch.no_grad()
+    def refresh(self) -> None:
+        """In place, where a compiled step expects the weights."""
+        for layer, merged in self._layers:
+            weight = _weight_of(layer)
+            if merged.shape != weight.shape or merged.dtype != self._dtype:
+                merged.data = torch.empty_like(weight, dtype=self._dtype)
+            merged.copy_(weight)
+
+    def free(self) -> None:
+        for _, merged in self._layers:
+            merged.data = merged.new_empty(0)
+
+
+def _mergeable(model: Any, dtype: torch.dtype) -> Iterator[tuple[str, Any]]:
+    """Plain LoRA on plain layers, and in full tuning those that autocast would convert for each token."""
+    is_adapted = hasattr(model, "peft_config")
+    for name, layer in without_adapter(model).named_modules():
+        is_converted = not is_adapted and type(layer) is torch.nn.Linear and layer.weight.dtype != dtype
+        if (_is_lora(layer) or is_converted) and "forward" not in vars(layer):
+            yield name, layer
+
+
+def _weight_of(layer: Any) -> torch.Tensor:
+    return layer.weight + layer.get_delta_weight("default") if _is_lora(layer) else layer.weight
+
+
+def _is_lora(layer: Any) -> bool:
+    """Quantized layers and variants such as DoRA stay as they are."""
+    return (
+        type(layer) is lora.Linear
         and type(layer.base_layer) is torch.nn.Linear
         and "default" in layer.lora_A
-        and not (layer.lora_variant or layer.lora_bias["default"] or "forward" in vars(layer))
-    ]
+        and not (layer.lora_variant or layer.lora_bias["default"])
+    )

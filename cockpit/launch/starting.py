@@ -14,7 +14,7 @@ from typing import NoReturn
 
 from cockpit.config.devices import Gpu, environment_for, visible_gpus
 from cockpit.config.job import Job
-from cockpit.config.presets import place
+from cockpit.config.presets import place, vllm_gpus
 from cockpit.config.steerable import STEERED
 from cockpit.config.table import validate, without_positions
 from cockpit.data.snapshot import Snapshot
@@ -46,6 +46,10 @@ RESUME_KEYS = (
     "train.gradient_checkpointing",
     "train.save_every",
     "train.keep_checkpoints",
+    "rl.lag",
+    "rl.compile",
+    "rl.vllm_program",
+    "rl.vllm_device",
     "devices",
     "processes",
     "nodes",
@@ -156,10 +160,12 @@ def score_again(run: Run, now: bool = False) -> None:
 
 
 def _ticket(run: Run, job: Job, gpus: list[Gpu], now: bool) -> queue.Ticket:
-    chosen = [gpu.uuid for gpu in gpus] or [queue.CPU]
+    chosen = [gpu.uuid for gpu in gpus + vllm_gpus(job)] or [queue.CPU]
     # The preset was chosen for this kind of card, so any other of its kind will do.
     alike = (
-        [gpu.uuid for gpu in visible_gpus() if gpu.name == gpus[0].name] if gpus and not job.devices else []
+        [gpu.uuid for gpu in visible_gpus() if gpu.name == gpus[0].name]
+        if len(gpus) == len(chosen) and not job.devices
+        else []
     )
     return queue.Ticket(run.name, list(dict.fromkeys(chosen + alike)), len(chosen), chosen if now else None)
 

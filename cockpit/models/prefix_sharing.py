@@ -4,15 +4,14 @@ A batch that is padded on the right is packed into a tree, run as one sequence, 
 calls the model sees the same hidden states as without this.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch.nn.functional import embedding
 
 from cockpit.models.loading import backbone_of
+from cockpit.models.prefix_tree import depth_first_tree
 
 LARGEST_TREE = 8192
 """In tokens. A tree's mask is dense, so anything larger is padded and takes the fused causal kernel."""
@@ -58,20 +57,29 @@ def tree_inputs(
     model: Any, tokens: torch.Tensor, positions: torch.Tensor, sees: torch.Tensor
 ) -> dict[str, Any]:
     """For the last nodes of a tree. `positions` has every node; `sees` has a row for each of `tokens`."""
-    text, own = model.config.get_text_config(), positions[len(positions) - len(tokens) :]
+    own = positions[len(positions) - len(tokens) :, None]
+
+    def within(window: int) -> torch.Tensor | None:
+        return positions > own - window if len(positions) > window else None  # by position, not by place
+
+    masks = attention_masks(model, sees[None, None], within)
+    return {"input_ids": tokens[None], "position_ids": own.T, "attention_mask": masks}
+
+
+def attention_masks(model: Any, sees: torch.Tensor, within: Callable[[int], torch.Tensor | None]) -> Any:
+    """As the model takes them. `within` says what lies in a sliding window, or None if everything does."""
+    text, dtype = model.config.get_text_config(), model.get_input_embeddings().weight.dtype
 
     def mask(seen: torch.Tensor) -> torch.Tensor:
-        dtype = model.get_input_embeddings().weight.dtype
-        return torch.zeros_like(seen, dtype=dtype).masked_fill_(~seen, -torch.inf)[None, None]
+        return torch.zeros_like(seen, dtype=dtype).masked_fill_(~seen, -torch.inf)
 
-    masks: Any = mask(sees)
     # A config may carry keys that its architecture ignores.
     window = text.sliding_window if hasattr(type(text), "sliding_window") else None
-    if window and len(positions) > window:
-        near = mask(sees & (positions > own[:, None] - window))  # by position, not by place in the tree
-        is_mixed = hasattr(type(text), "layer_types")
-        masks = {"full_attention": masks, "sliding_attention": near} if is_mixed else near
-    return {"input_ids": tokens[None], "position_ids": own[None], "attention_mask": masks}
+    if not window or (near := within(window)) is None:
+        return mask(sees)
+    if hasattr(type(text), "layer_types"):
+        return {"full_attention": mask(sees), "sliding_attention": mask(sees & near)}
+    return mask(sees & near)
 
 
 class PrefixSharing:
@@ -93,7 +101,7 @@ class PrefixSharing:
         ids, width = inputs["input_ids"], backbone.config.get_text_config().hidden_size
         if self._packs:
             rows = [row[:length] for row, length in zip(ids.tolist(), lengths, strict=True)]
-            nodes, tokens, positions, ends = _depth_first_tree(rows)
+            nodes, tokens, positions, ends = depth_first_tree(rows)
             if is_worth_packing(len(tokens), len(rows), ids.size(1), width):
                 nodes, tokens, positions, ends = (
                     torch.from_numpy(array).to(ids.device) for array in (nodes, tokens, positions, ends)
@@ -123,24 +131,6 @@ def _lengths_if_plain(inputs: dict[str, Any]) -> list[int] | None:
     mask = inputs["attention_mask"]
     is_plain = torch.is_tensor(mask) and mask.ndim == 2 and (mask[:, :-1] >= mask[:, 1:]).all()
     return mask.sum(1).tolist() if is_plain else None
-
-
-def _depth_first_tree(rows: Sequence[list[int]]) -> tuple[Any, Any, Any, Any]:
-    """Each token's node; and each node's token, position and end. Its descendants come before that end."""
-    nodes = np.zeros((len(rows), max(map(len, rows))), np.int64)
-    tokens, positions, ends = np.zeros((3, sum(map(len, rows))), np.int64)
-    size, previous = 0, 0
-    last: NDArray[np.int64] = np.zeros(0, np.int64)
-    for index in sorted(range(len(rows)), key=rows.__getitem__):
-        row = np.array(rows[index], np.int64)
-        same = np.append(row[: len(last)] == last[: len(row)], False)
-        shared = int(same.argmin())
-        new = np.arange(size, size + len(row) - shared)
-        nodes[index, : len(row)] = np.append(nodes[previous, :shared], new)
-        tokens[new], positions[new] = row[shared:], np.arange(shared, len(row))
-        size, previous, last = size + len(new), index, row
-        ends[nodes[index, : len(row)]] = size
-    return nodes, tokens[:size], positions[:size], ends[:size]
 
 
 def _looks_ahead(text: Any) -> bool:

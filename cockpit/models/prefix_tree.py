@@ -1,45 +1,28 @@
-"""Sequences packed into one, with each shared prefix once and a mask that keeps the branches apart."""
+"""Sequences packed into one, with each shared prefix once."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-ROOT = -1
 
-
-class PrefixTree:
-    def __init__(self) -> None:
-        self.tokens: list[int] = []
-        self.positions: list[int] = []
-        self.parents: list[int] = []
-        self._children: dict[tuple[int, int], int] = {}
-
-    def __len__(self) -> int:
-        return len(self.tokens)
-
-    def append(self, parent: int, token: int) -> int:
-        self.tokens.append(token)
-        self.parents.append(parent)
-        self.positions.append(0 if parent == ROOT else self.positions[parent] + 1)
-        return len(self) - 1
-
-    def insert(self, tokens: Iterable[int]) -> list[int]:
-        """The node of each token, reusing those of sequences inserted before."""
-        path = [ROOT]
-        for token in tokens:
-            if (path[-1], token) not in self._children:
-                self._children[path[-1], token] = self.append(path[-1], token)
-            path.append(self._children[path[-1], token])
-        return path[1:]
-
-    def ancestry(self) -> np.ndarray[Any, Any]:
-        """Row i marks node i and the nodes before it in its sequence."""
-        sees = np.eye(len(self), dtype=bool)
-        for node, parent in enumerate(self.parents):
-            if parent != ROOT:
-                sees[node, : parent + 1] = sees[parent, : parent + 1]
-        return sees
+def depth_first_tree(rows: Sequence[list[int]]) -> tuple[Any, Any, Any, Any]:
+    """Each token's node; and each node's token, position and end. Its descendants come before that end."""
+    nodes = np.zeros((len(rows), max(map(len, rows))), np.int64)
+    tokens, positions, ends = np.zeros((3, sum(map(len, rows))), np.int64)
+    size, previous = 0, 0
+    last: NDArray[np.int64] = np.zeros(0, np.int64)
+    for index in sorted(range(len(rows)), key=rows.__getitem__):
+        row = np.array(rows[index], np.int64)
+        same = np.append(row[: len(last)] == last[: len(row)], False)
+        shared = int(same.argmin())
+        new = np.arange(size, size + len(row) - shared)
+        nodes[index, : len(row)] = np.append(nodes[previous, :shared], new)
+        tokens[new], positions[new] = row[shared:], np.arange(shared, len(row))
+        size, previous, last = size + len(new), index, row
+        ends[nodes[index, : len(row)]] = size
+    return nodes, tokens[:size], positions[:size], ends[:size]
 
 
 def shared_length(first: Sequence[object], second: Sequence[object]) -> int:

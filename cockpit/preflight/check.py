@@ -7,13 +7,16 @@ from functools import lru_cache
 from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from cockpit.config.algorithms import Kind
 from cockpit.config.devices import Gpu
+from cockpit.config.fastest import offer_for
 from cockpit.config.job import Data, Job, Reward
 from cockpit.config.paths import split_function
-from cockpit.config.presets import place, resolve
+from cockpit.config.presets import place, resolve, vllm_gpus
 from cockpit.config.trl_options import acting_options, check_trl_key
+from cockpit.config.vllm import vllm_program
 from cockpit.data.reading import read_rows
 from cockpit.data.row_set import RowSet
 from cockpit.data.sources import has_card
@@ -45,6 +48,11 @@ class Plan:
     """The user's files and commands that the job will run."""
     problems: list[InputError] = field(default_factory=list)
 
+    @property
+    def offer(self) -> dict[str, Any]:
+        """Keys that the self-test found faster on this device."""
+        return offer_for(self.job, self.gpus[0].name if self.gpus else "CPU")
+
     @contextmanager
     def checking(self, key: str) -> Iterator[None]:
         try:
@@ -60,14 +68,17 @@ def plan_job(job: Job) -> Plan:
     with plan.checking(""):
         plan.gpus = place(job, store.gpus_in_use())
         busy = {device for ticket in queue.live_tickets() for device in ticket.held or ()}
-        busy |= {gpu.uuid for gpu in plan.gpus if gpu.is_filled}
-        plan.waits = not busy.isdisjoint([gpu.uuid for gpu in plan.gpus] or [queue.CPU])
+        needed = plan.gpus + vllm_gpus(job)
+        busy |= {gpu.uuid for gpu in needed if gpu.is_filled}
+        plan.waits = not busy.isdisjoint([gpu.uuid for gpu in needed] or [queue.CPU])
         plan.job = job = resolve(job, plan.gpus[0] if plan.gpus else None)
     if job.backend == "unsloth":
         with plan.checking("backend"):
             _check_unsloth(plan)
-    if job.rl.vllm and find_spec("vllm") is None:
-        plan.problems.append(InputError("vLLM is not installed.", "pip install 'trl[vllm]'", key="rl.vllm"))
+    if job.rl.vllm == "colocate":
+        with plan.checking(""):
+            program = vllm_program(job)
+            plan.code += [str(program)] * bool(job.rl.vllm_program)
     with plan.checking("model"):
         weights_to_check(job.model)
         plan.waits |= live_parent(job.model) is not None

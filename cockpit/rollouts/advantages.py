@@ -61,6 +61,8 @@ def batch_metrics(episodes: Sequence[Episode]) -> dict[str, float]:
     for name in dict.fromkeys(name for episode in episodes for name in episode.rewards):
         if parts := _known(episode.rewards.get(name) for episode in episodes):
             metrics |= {f"rewards/{name}/mean": fmean(parts), f"rewards/{name}/std": _spread(parts)}
+    for task in filter(None, dict.fromkeys(episode.task for episode in episodes)):
+        metrics[f"tasks/{task}/reward"] = fmean(e.reward or 0.0 for e in episodes if e.task == task)
     return metrics
 
 

@@ -1,11 +1,12 @@
 """Playing many episodes at once, and riding out outages."""
 
+import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from typing import TypeVar
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
+from typing import Any
 
 from cockpit.envs.interface import Outage
 from cockpit.envs.pool import EnvPool, Start
@@ -14,14 +15,40 @@ from cockpit.rollouts.episode import Episode, Turn
 from cockpit.rollouts.live_episode import LiveEpisode
 from cockpit.rollouts.task import Progress
 
-Result = TypeVar("Result")
-Actor = Callable[[Sequence[LiveEpisode]], list[Turn]]
-"""Gives the next turn of each episode."""
-
 _LONGEST_WAIT = 15
 
 
+@dataclass
+class Actor:
+    reply: Callable[[Sequence[LiveEpisode]], list[Future[Turn]]]
+    """Gives the next turn of each episode."""
+    wait: Callable[[Collection[Future[Any]]], object] = lambda futures: wait(futures, None, FIRST_COMPLETED)
+    in_lockstep: bool = True
+    """All episodes ask for their turns together, so that batches do not depend on timing."""
+
+    @classmethod
+    def scripted(cls, reply: Callable[[Sequence[LiveEpisode]], list[Turn]]) -> "Actor":
+        return cls(lambda played: [_now(lambda turn: turn, turn) for turn in reply(played)])
+
+
+@dataclass(eq=False)
+class Played:
+    """Of one call, by the index of each start."""
+
+    waiting: deque[int]
+    slots: dict[int, int] = field(default_factory=dict)
+    """The session of each that is running."""
+    episodes: dict[int, LiveEpisode] = field(default_factory=dict)
+    calls: dict[Future[Any], int] = field(default_factory=dict)
+    replies: dict[Future[Turn], int] = field(default_factory=dict)
+    ready: list[int] = field(default_factory=list)
+    outages: list[Outage] = field(default_factory=list)
+    dropped: int = 0
+
+
 class RolloutCollector:
+    """Several threads may play at once. They share the sessions, and whoever came first goes first."""
+
     def __init__(self, env_pool: EnvPool, wait: Callable[[float, str], None]) -> None:
         """`wait` sleeps through a back-off, given its length and its reason."""
         self._env_pool, self._wait = env_pool, wait
@@ -31,79 +58,120 @@ class RolloutCollector:
             some.pool and not some.per_connection for some in env_pool.findings.starts.values()
         )
         self._most_at_once = len(env_pool.sessions)
-        self.dropped = 0
+        self._threads = ThreadPoolExecutor(self._most_at_once)
+        self._lock, self._reviving = threading.Lock(), threading.Lock()
+        self._callers: list[Played] = []
+        self._change = Future[None]()
 
     def play(
         self, starts: Sequence[Start], actor: Actor, max_turns: int, progress: Progress = lambda _: None
     ) -> list[Episode]:
-        return [live.episode() for live in self.run(starts, actor, max_turns, progress)]
+        return [live.episode() for live in self.run(starts, actor, max_turns, progress)[0]]
 
     def run(
         self, starts: Sequence[Start], actor: Actor, max_turns: int, progress: Progress = lambda _: None
-    ) -> list[LiveEpisode]:
-        """A finished episode for each start, in order. One that an outage cuts short is played again."""
-        waiting, free = deque(range(len(starts))), list(self._env_pool.sessions)
-        running: dict[int, LiveEpisode] = {}
-        finished: dict[int, LiveEpisode] = {}
-        while waiting or running:
-            outages: list[Outage] = []
-            free_count = min(len(waiting), self._most_at_once - len(running))
-            opening = [(waiting.popleft(), free.pop(0)) for _ in range(free_count)]
-            played = self._each(
-                [
-                    partial(LiveEpisode, self._env_pool, session, starts[i], max_turns)
-                    for i, session in opening
-                ]
-            )
-            for (index, session), live in zip(opening, played, strict=True):
-                if isinstance(live, Outage):
-                    outages.append(live)
-                    waiting.append(index)
-                    free.append(session)
-                else:
-                    running[index] = live
-            turns = actor(list(running.values())) if running else []
-            results = self._each(
-                [partial(g.take, turn) for g, turn in zip(running.values(), turns, strict=True)]
-            )
-            for index, outage in zip(list(running), results, strict=True):
-                if outage:
-                    outages.append(outage)
-                    waiting.append(index)
-                    self.dropped += 1
-                elif running[index].is_over:
-                    finished[index] = running[index]
-                    self._failing_since, self._failures = None, 0
-                else:
-                    continue
-                free.insert(0, running.pop(index).session)
-            if any(results) and self._redraws:
+    ) -> tuple[list[LiveEpisode], int]:
+        """A finished episode for each start, in order, and how many an outage cut short on the way."""
+        played = Played(deque(range(len(starts))))
+        with self._lock:
+            self._callers.append(played)
+        try:
+            while played.waiting or played.slots:
+                change = self._change
+                if not (actor.in_lockstep and (played.calls or played.replies)):
+                    progress(1 - (len(played.waiting) + len(played.slots)) / len(starts))
+                    self._open(played, starts, max_turns)
+                    if played.ready and not (actor.in_lockstep and played.calls):
+                        ready, played.ready = sorted(played.ready), []
+                        turns = actor.reply([played.episodes[index] for index in ready])
+                        played.replies |= zip(turns, ready, strict=True)
+                pending: list[Future[Any]] = [*played.calls, *played.replies]
+                actor.wait(pending + [change] * (not pending or not actor.in_lockstep))
+                self._take_in(played)
+        finally:
+            wait(played.calls)  # a session must be idle before another episode gets it
+            with self._lock:
+                self._callers.remove(played)
+                self._announce()
+        return [played.episodes[index] for index in range(len(starts))], played.dropped
+
+    def _open(self, played: Played, starts: Sequence[Start], max_turns: int) -> None:
+        """After an outage, only once the running episodes have shown whether the server works."""
+        if played.outages and not played.slots:
+            self._back_off(played.outages[-1])
+        played.outages.clear()
+        with self._lock:
+            taken = {slot for caller in self._callers for slot in caller.slots.values()}
+            free = [slot for slot in range(len(self._env_pool.sessions)) if slot not in taken]
+            is_next = next((caller for caller in self._callers if caller.waiting), None) is played
+            room = min(self._most_at_once - len(taken), len(played.waiting)) if is_next else 0
+            opening = {played.waiting.popleft(): slot for slot in free[: max(room, 0)]}
+            played.slots |= opening
+            if opening:
+                self._announce()
+        for index, slot in opening.items():
+            session = self._env_pool.sessions[slot]
+            call = self._call(LiveEpisode, self._env_pool, session, starts[index], max_turns, index)
+            played.calls[call] = index
+
+    def _take_in(self, played: Played) -> None:
+        for reply in [reply for reply in played.replies if reply.done()]:
+            index = played.replies.pop(reply)
+            played.calls[self._call(played.episodes[index].take, reply.result())] = index
+        for call in [call for call in played.calls if call.done()]:
+            index = played.calls.pop(call)
+            try:
+                live = played.episodes[index] = call.result() or played.episodes[index]
+            except Outage as outage:
+                self._drop(played, index, outage)
+                continue
+            if live.is_over:
+                self._failing_since, self._failures = None, 0
+                self._free(played, index)
+            else:
+                played.ready.append(index)
+
+    def _drop(self, played: Played, index: int, outage: Outage) -> None:
+        """The episode is played again from its start."""
+        if played.episodes.pop(index, None):
+            played.dropped += 1
+            if self._redraws and not played.outages:
                 # Resetting in search of a start opens episodes, and a server may drop the oldest for them.
                 self._most_at_once = max(self._most_at_once // 2, 1)
-            if outages and not running:
-                self._back_off(outages[-1])
-            progress(len(finished) / len(starts))
-        return [finished[index] for index in range(len(starts))]
+        played.outages.append(outage)
+        played.waiting.append(index)
+        self._free(played, index)
 
-    def _each(self, calls: Sequence[Callable[[], Result]]) -> list[Result | Outage]:
-        def attempt(call: Callable[[], Result]) -> Result | Outage:
-            try:
-                return call()
-            except Outage as outage:
-                return outage
+    def _free(self, played: Played, index: int) -> None:
+        with self._lock:
+            del played.slots[index]
+            self._announce()
 
-        # A Python environment runs in order on one thread, which keeps a run repeatable.
-        if len(calls) < 2 or not self._env_pool.info.is_remote:
-            return list(map(attempt, calls))
-        with ThreadPoolExecutor(len(calls)) as pool:
-            return list(pool.map(attempt, calls))
+    def _announce(self) -> None:
+        change, self._change = self._change, Future()
+        change.set_result(None)
+
+    def _call(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        if self._env_pool.info.is_concurrent:
+            return self._threads.submit(function, *arguments)
+        return _now(function, *arguments)
 
     def _back_off(self, outage: Outage) -> None:
-        self._failing_since = self._failing_since or time.monotonic()
-        if self._failures and time.monotonic() - self._failing_since >= self._env_pool.env.patience:
+        since = self._failing_since = self._failing_since or time.monotonic()
+        if self._failures and time.monotonic() - since >= self._env_pool.env.patience:
             remedy = f"{outage.remedy} Resume the run when the server is back.".strip()
             raise Paused(f"The environment stayed down: {outage.cause}", remedy)
         self._wait(min(0.25 * 2**self._failures, _LONGEST_WAIT), outage.cause)
         self._failures += 1
         if self._env_pool.revive:
-            self._env_pool.revive()
+            with self._reviving:
+                self._env_pool.revive()
+
+
+def _now(function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+    future = Future[Any]()
+    try:
+        future.set_result(function(*arguments))
+    except Outage as outage:
+        future.set_exception(outage)
+    return future

@@ -8,9 +8,9 @@ _WINDOW = 5
 
 
 class Curriculum:
-    def __init__(self, stages: list[Stage], total_steps: int) -> None:
-        self._stages, self.total_steps = stages, total_steps
-        self.index = 0
+    def __init__(self, stages: list[Stage], total_steps: int, lag: int = 0) -> None:
+        self._stages, self.total_steps, self._lag = stages, total_steps, lag
+        self.index = self._moved_at = 0
         self._rewards: list[float] = []
 
     @property
@@ -19,11 +19,13 @@ class Curriculum:
 
     def record(self, step: int, stage: int, reward: float) -> None:
         """Take in a finished step and the stage that it was played in."""
+        if stage < self.index and step <= self._moved_at + self._lag:
+            return  # it had been drawn before the move
         if stage != self.index:
             self.index, self._rewards = stage, []
         self._rewards.append(reward)
         if self.index + 1 < len(self._stages) and self._is_passed(step):
-            self.index, self._rewards = self.index + 1, []
+            self.index, self._rewards, self._moved_at = self.index + 1, [], step
 
     def _is_passed(self, step: int) -> bool:
         stage, taken = self._stages[self.index], len(self._rewards)

@@ -3,7 +3,9 @@
 import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future
 from dataclasses import replace
+from functools import partial
 from statistics import fmean
 from typing import Any
 
@@ -19,7 +21,7 @@ from cockpit.rollouts.collector import Actor, RolloutCollector
 from cockpit.rollouts.curriculum import Curriculum
 from cockpit.rollouts.episode import Episode, Turn
 from cockpit.rollouts.live_episode import LiveEpisode
-from cockpit.rollouts.task import RANDOM, REPEATED, Batch, Policy, Progress
+from cockpit.rollouts.task import RANDOM, REPEATED, Batch, Draw, Policy, Progress
 
 DEFAULT_EPISODES, DEFAULT_ROWS = 16, 32
 
@@ -35,42 +37,55 @@ class EnvironmentTask:
         self.total_steps = job.train.steps
         trained = [name for name, task in env_pool.tasks.items() if task.role != "held_out"]
         stages = env_pool.env.curriculum or [Stage(tasks=trained)]
-        self._curriculum = Curriculum(stages, self.total_steps)
+        self._curriculum = Curriculum(stages, self.total_steps, job.rl.lag)
         for record in past_steps:
-            self._curriculum.record(record["step"], int(record.get("stage", 1)) - 1, record["reward"])
+            self.record(record["step"], record)
         self.notes = run_remarks(env_pool)
         if job.eval.examples == 0:
             self.notes["evaluation"] = "Evaluation is off (eval.examples = 0)."
 
-    def collect(self, policy: Policy, step: int, trainer_state: Any) -> Batch:
-        groups, tasks, stage = self._job.groups_per_step, self._curriculum.tasks, self._curriculum.index
-        starts = []
-        for group in range(groups):
-            visit, index = divmod((step - 1) * groups + group, len(tasks))
-            seed, place = self._seed(False, step, group), self._trained_place(tasks[index], visit)
-            starts += [Start(group, tasks[index], seed, place)] * self._job.rl.generations
-        self._collector.dropped = 0
-        played = self._collector.run(starts, _actor(policy, greedy=False), self._env_pool.env.max_turns)
+    def draw(self, step: int) -> Draw:
+        groups, tasks = self._job.groups_per_step, self._curriculum.tasks
+
+        def start(slot: int, seed: int) -> Start:
+            visit, index = divmod(slot, len(tasks))
+            return Start(0, tasks[index], seed, self._trained_place(tasks[index], visit))
+
+        def another(chance: random.Random) -> Start:
+            return start(chance.getrandbits(32), self._seed(False, step, "another", chance.getrandbits(32)))
+
+        starts = [start((step - 1) * groups + n, self._seed(False, step, n)) for n in range(groups)]
+        stage = {"stage": self._curriculum.index + 1} if self._env_pool.env.curriculum else {}
+        return Draw(step, starts, another, {**stage})
+
+    def key_of(self, problem: Start) -> str:
+        """Where only the seed chooses the start, none comes up twice, and the task stands for them all."""
+        return f"{problem.task} {problem.place}"
+
+    def play(self, policy: Policy, problems: list[Start], seed: int, trainer_state: Any) -> Batch:
+        size = self._job.rl.generations
+        starts = [replace(start, group=group) for group, start in enumerate(problems) for _ in range(size)]
+        played, dropped = self._collector.run(starts, _actor(policy, seed), self._env_pool.env.max_turns)
         alike = _by_start(played)
         stalling_ratio = self._stalling_ratio(alike)
         episodes = [replace(live.episode(), group=group) for group, some in enumerate(alike) for live in some]
-        self._curriculum.total_steps = self._job.train.steps or step  # it may have been steered
-        self._curriculum.record(step, stage, fmean(episode.reward or 0.0 for episode in episodes))
         outcomes = [turn.outcome for episode in episodes for turn in episode.turns if turn.outcome]
         metrics = {
             "turns": len(outcomes) / len(episodes),
             "invalid_ratio": fmean(outcome.refusal is not None for outcome in outcomes),
-            "dropped_episodes": self._collector.dropped,
+            "dropped_episodes": dropped,
             "cut_ratio": fmean(live.is_cut for live in played),
             "unmatched_ratio": sum(len(some) == 1 for some in alike) / len(played),
             "stalling_ratio": stalling_ratio,
         }
-        for task in dict.fromkeys(start.task for start in starts):
-            metrics[f"tasks/{task}/reward"] = fmean(e.reward or 0.0 for e in episodes if e.task == task)
-        return Batch(episodes, metrics | ({"stage": stage + 1} if self._env_pool.env.curriculum else {}))
+        return Batch(episodes, metrics)
+
+    def record(self, step: int, metrics: dict[str, float]) -> None:
+        self._curriculum.total_steps = self._job.train.steps or step  # it may have been steered
+        self._curriculum.record(step, int(metrics.get("stage", 1)) - 1, metrics["reward"])
 
     def evaluate(self, policy: Policy, progress: Progress, trainer_state: Any) -> list[Episode]:
-        return self._held_out(_actor(policy, greedy=True), progress)
+        return self._held_out(_actor(policy, None), progress)
 
     def trivial(
         self, after: list[Episode], progress: Progress, trainer_state: Any
@@ -146,15 +161,16 @@ def _by_start(played: Sequence[LiveEpisode]) -> list[list[LiveEpisode]]:
     return list(groups.values())
 
 
-def _actor(policy: Policy, greedy: bool) -> Actor:
-    def play(played: Sequence[LiveEpisode]) -> list[Turn]:
-        conversations = [
-            fitted(live.messages(), lambda m: policy.overflow(m, greedy=greedy)) for live in played
-        ]
-        return policy.reply(conversations, greedy=greedy)
+def _actor(policy: Policy, seed: int | None) -> Actor:
+    """Without a seed it is greedy."""
 
-    return play
+    def reply(played: Sequence[LiveEpisode]) -> list[Future[Turn]]:
+        overflow = partial(policy.overflow, greedy=seed is None)
+        seeds = None if seed is None else [digest(seed, live.number, len(live.turns)) for live in played]
+        return policy.submit([fitted(live.messages(), overflow) for live in played], seeds)
+
+    return Actor(reply, policy.wait, policy.is_repeatable)
 
 
 def _scripted(reply: Callable[[LiveEpisode], str]) -> Actor:
-    return lambda played: [Turn.written(live.view, reply(live)) for live in played]
+    return Actor.scripted(lambda played: [Turn.written(live.view, reply(live)) for live in played])

@@ -30,6 +30,8 @@ class Turn:
     """What `prompt` was rendered from."""
     image_inputs: dict[str, Any] = field(default_factory=dict)
     """The tensors of the prompt's images."""
+    version: int | None = None
+    """Of the policy that wrote it: the number of steps that it had been trained for."""
     reasoning: str = field(init=False)
     answer: str = field(init=False)
     """The completion without its reasoning. Empty if the reasoning never ended."""
@@ -48,6 +50,7 @@ class Turn:
             "completion": self.completion,
             "tokens": len(self.completion_ids),
             "clipped": self.clipped,
+            **({} if self.version is None else {"version": self.version}),
             **(asdict(self.outcome) if self.outcome else {}),
         }
 

@@ -17,7 +17,11 @@ from cockpit.text import counted, one_line
 
 
 class LiveEpisode:
-    def __init__(self, env_pool: EnvPool, session: Session, start: Start, max_turns: int) -> None:
+    def __init__(
+        self, env_pool: EnvPool, session: Session, start: Start, max_turns: int, number: int = 0
+    ) -> None:
+        """`number` tells it from the others that are played with it."""
+        self.number = number
         self.session, self.start, self.turns = session, start, list[Turn]()
         self._env_pool, self._env, self._max_turns = env_pool, env_pool.env, max_turns
         self._first = self.seen = env_pool.reset(session, start)

@@ -1,18 +1,15 @@
 """Single-turn RL: prompts from files, scored by reward functions."""
 
 from collections import Counter
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from cockpit.config.job import Job
 from cockpit.data.row_set import RowSet
-from cockpit.data.rows import Row, conversation, subject_of
+from cockpit.data.rows import Message, Row, conversation, subject_of
+from cockpit.data.seeds import digest
 from cockpit.rollouts.episode import Episode, Turn
 from cockpit.rollouts.scorer import Scorer
-from cockpit.rollouts.task import REPEATED, Batch, Policy, Progress
-
-Replier = Callable[..., list[Turn]]
+from cockpit.rollouts.task import REPEATED, Batch, Draw, Policy, Progress, results
 
 
 class PromptTask:
@@ -20,18 +17,34 @@ class PromptTask:
         self._job = job
         self._prompts = prompts
         self._scorer = scorer
-        self.notes = prompts.notes
+        self.notes = prompts.notes | scorer.notes
         self.total_steps = job.steps_for(len(prompts))
 
-    def collect(self, policy: Policy, step: int, trainer_state: Any) -> Batch:
-        groups = self._job.groups_per_step
-        rows = self._prompts.for_step(step, groups)
-        batch = self._play(policy.reply, rows, self._job.rl.generations, trainer_state)
-        batch.metrics["epoch"] = step * groups / len(self._prompts)
-        return batch
+    def draw(self, step: int) -> Draw:
+        groups, prompts = self._job.groups_per_step, self._prompts
+        epoch = {"epoch": step * groups / len(prompts)}
+        return Draw(step, prompts.for_step(step, groups), lambda chance: prompts.any_row(chance, step), epoch)
+
+    def key_of(self, problem: Row) -> str:
+        return f"{digest(problem):x}"
+
+    def play(self, policy: Policy, problems: list[Row], seed: int, trainer_state: Any) -> Batch:
+        size = self._job.rl.generations
+        rows = [row for row in problems for _ in range(size)]
+        seeds = [digest(seed, index) for index in range(len(rows))]
+        turns = results(policy, policy.submit(list(map(self._asked, rows)), seeds, rows))
+        episodes = self._episodes(rows, turns, size)
+        return Batch(episodes, self._scorer.score(episodes, rows, self._prompts.columns, trainer_state, seed))
+
+    def record(self, step: int, metrics: dict[str, float]) -> None:
+        """The order of the prompts does not depend on how they went."""
 
     def evaluate(self, policy: Policy, progress: Progress, trainer_state: Any) -> list[Episode]:
-        return self._held_out(partial(policy.reply, greedy=True), progress, trainer_state)
+        rows, turns = self._prompts.held_out(), list[Turn]()
+        for future in policy.submit(list(map(self._asked, rows)), None, rows):
+            progress(len(turns) / len(rows))
+            turns += results(policy, [future])
+        return self._held_out(turns, trainer_state)
 
     def trivial(
         self, after: list[Episode], progress: Progress, trainer_state: Any
@@ -39,25 +52,22 @@ class PromptTask:
         turns = [episode.turns[0] for episode in after]
         [(text, _)] = Counter(turn.completion for turn in turns).most_common(1)
         commonest = next(turn for turn in turns if turn.completion == text)
-        return {
-            REPEATED: self._held_out(lambda asked, **_: [commonest] * len(asked), progress, trainer_state)
-        }
+        return {REPEATED: self._held_out([commonest] * len(turns), trainer_state)}
 
-    def _held_out(self, reply: Replier, progress: Progress, trainer_state: Any) -> list[Episode]:
+    def _held_out(self, turns: list[Turn], state: Any) -> list[Episode]:
+        """Rewards get batches of the size that they get in training."""
         rows, size = self._prompts.held_out(), self._job.train.batch_size
-        episodes: list[Episode] = []
+        episodes = self._episodes(rows, turns, 1)
         for start in range(0, len(rows), size):
-            progress(start / len(rows))
-            episodes += self._play(reply, rows[start : start + size], 1, trainer_state).episodes
-        for index, episode in enumerate(episodes):
-            episode.group = index
+            some, seed = slice(start, start + size), digest(self._job.seed, "held out", start)
+            self._scorer.score(episodes[some], rows[some], self._prompts.columns, state, seed)
         return episodes
 
-    def _play(self, reply: Replier, rows: list[Row], repeats: int, state: Any) -> Batch:
-        repeated = [row for row in rows for _ in range(repeats)]
-        conversations = [conversation(row["prompt"], self._job.system) for row in repeated]
-        episodes = [
-            Episode(index // repeats, subject_of(conversations[index]), [turn])
-            for index, turn in enumerate(reply(conversations, rows=repeated))
+    def _asked(self, row: Row) -> list[Message]:
+        return conversation(row["prompt"], self._job.system)
+
+    def _episodes(self, rows: list[Row], turns: list[Turn], group_size: int) -> list[Episode]:
+        return [
+            Episode(index // group_size, subject_of(self._asked(row)), [turn])
+            for index, (row, turn) in enumerate(zip(rows, turns, strict=True))
         ]
-        return Batch(episodes, self._scorer.score(episodes, repeated, self._prompts.columns, state))

@@ -42,7 +42,7 @@ class Checkpoints:
         write_json(self.folder / f"checkpoint-{step}" / MARKER, self.marker(step) | details)
 
     def best_by_measure(self) -> dict[str, tuple[float, int]]:
-        """The best value, and its step. The measure changes with reward weights and stages; the newest is last."""
+        """The best value and its step. Reward weights and stages change the measure; the newest is last."""
         best: dict[str, tuple[float, int]] = {}
         for step in self.complete():
             if best_metric := self.marker(step).get("merit"):

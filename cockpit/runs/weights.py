@@ -11,7 +11,15 @@ from cockpit.runs.folder import Run
 from cockpit.runs.store import run_named, runs_folder
 
 _HUB_ID = re.compile(r"\w[\w.-]{0,95}(/\w[\w.-]{0,95})?")
-TRAINING_STATE = ("optimizer.pt", "scheduler.pt", "scaler.pt", "rng_state.pth", "training_args.bin")
+RESAMPLING_FILE = "resampling.json"
+TRAINING_STATE = (
+    "optimizer.pt",
+    "scheduler.pt",
+    "scaler.pt",
+    "rng_state.pth",
+    "training_args.bin",
+    RESAMPLING_FILE,
+)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import json
 import string
 import subprocess
 import sys
+from dataclasses import dataclass
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,6 +19,7 @@ from cockpit.config.devices import GIB
 from cockpit.config.job import Job
 from cockpit.config.jobfile import as_toml
 from cockpit.config.table import validate
+from cockpit.config.vllm import find_vllm
 from cockpit.models.precision import device, total_memory
 from cockpit.preflight.check import resolved
 from cockpit.runs import store
@@ -56,10 +58,28 @@ class Skipped(Exception):
     pass
 
 
+@dataclass
+class Timed:
+    """What a check found, with the speed by which it is compared with others of its kind."""
+
+    detail: str
+    tokens_per_second: float
+
+
 def verdict(holds: object, found: str) -> str:
     if not holds:
         raise Failed(found)
     return found
+
+
+def fail_on_note(topic: str, message: str) -> None:
+    """Where a run would fall back and go on."""
+    raise Failed(message)
+
+
+def need_vllm() -> None:
+    if not find_vllm():
+        raise Skipped("vllm is not installed")
 
 
 def on_gpu() -> bool:

@@ -1,7 +1,6 @@
 """Our fast paths on this device, against one sequence at a time through transformers, in fp32 on the CPU."""
 
 import random
-from contextlib import nullcontext
 from copy import deepcopy
 from functools import partial
 from typing import Any
@@ -10,13 +9,23 @@ import torch
 from peft import LoraConfig, get_peft_model
 
 from cockpit.errors import CockpitError
-from cockpit.generation.merged import merged
-from cockpit.generation.sampling import Sampling, generate
+from cockpit.generation.engine import Engine, EngineOptions
+from cockpit.generation.generator import Request, Sampling
+from cockpit.generation.in_process import InProcessGenerator, complete
 from cockpit.models.logprobs import LogprobModel
 from cockpit.models.masking import Tokens
 from cockpit.models.precision import DTYPES, autocast, choose_precision, device
 from cockpit.models.prefix_sharing import PrefixSharing
-from cockpit.selftest.fixtures import Fixtures, Skipped, column, random_model, token_ids, verdict
+from cockpit.selftest.fixtures import (
+    Fixtures,
+    Skipped,
+    column,
+    fail_on_note,
+    need,
+    random_model,
+    token_ids,
+    verdict,
+)
 
 _TEMPERATURE = 0.9
 _TOLERANCES = {"fp32": 1e-3, "fp16": 0.02, "bf16": 0.08}
@@ -53,13 +62,16 @@ def prefix_sharing(architecture: str, fixtures: Fixtures) -> str:
     return _compared(architecture, choose_precision(random_model(architecture).config), packs=True)
 
 
-def sampler(shares: bool, merges: bool, fixtures: Fixtures) -> str:
+def sampler(fixtures: Fixtures, **options: Any) -> str:
+    need(gpus=int("compiles" in options))
     reference = _adapted("llama")
     name = choose_precision(reference.config)
     model, prompts = _on_device(reference, name), [s.ids[: s.trained.index(True)] for s in _sequences()]
-    torch.manual_seed(0)
-    with merged(model) if merges else nullcontext(), autocast(name):
-        completions = generate(model, prompts, Sampling(12, _TEMPERATURE, token_ids("<end>")), shares)
+    sampling = Sampling(12, _TEMPERATURE, tuple(token_ids("<end>")))
+    engine = Engine(model, EngineOptions(name, most_requests=8, cache_tokens=4096, **options), fail_on_note)
+    completions = complete(
+        InProcessGenerator(engine), [Request(p, sampling, n) for n, p in enumerate(prompts)]
+    )
     sequences = [_untrained(p).with_answer(c.ids) for p, c in zip(prompts, completions, strict=True)]
     sampled = torch.tensor([logprob for completion in completions for logprob in completion.logprobs])
     with torch.no_grad():
@@ -133,7 +145,8 @@ CHECKS: dict[str, Any] = {
     "loss mask": loss_mask,
     **{f"precision {name}": partial(precision, name) for name in _TOLERANCES},
     **{f"prefix sharing, {name}": partial(prefix_sharing, name) for name in _SHARING},
-    "sampler, padded": partial(sampler, False, False),
-    "sampler, shared prefixes": partial(sampler, True, False),
-    "sampler, merged adapter": partial(sampler, True, True),
+    "sampler, padded": partial(sampler, is_continuous=False),
+    "sampler, continuous batching": sampler,
+    "sampler, merged adapter": partial(sampler, merges=True),
+    "sampler, compiled": partial(sampler, merges=True, compiles=True),
 }

@@ -5,14 +5,15 @@ import sys
 import time
 import traceback
 from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 
 from cockpit.children import end_with_owner, private_output
 from cockpit.selftest import numerics, speed, trained_runs
-from cockpit.selftest.fixtures import Failed, Fixtures, Skipped, free_memory
+from cockpit.selftest.fixtures import Failed, Fixtures, Skipped, Timed, free_memory
 from cockpit.selftest.runner import RESTART
 
-CHECKS: dict[str, Callable[[Fixtures], str]] = numerics.CHECKS | trained_runs.CHECKS | speed.CHECKS
+CHECKS: dict[str, Callable[[Fixtures], str | Timed]] = numerics.CHECKS | trained_runs.CHECKS | speed.CHECKS
 """Each says what it found, or raises Failed or Skipped."""
 
 
@@ -33,7 +34,8 @@ def main(folder: str, only: str, first: str) -> None:
             frame = traceback.extract_tb(error.__traceback__)[-1]
             place = f"{Path(frame.filename).name}, line {frame.lineno}"
             status, detail, has_crashed = "failed", f"{type(error).__name__} in {place}: {error}", True
-        say(name=name, status=status, detail=detail, seconds=round(time.monotonic() - began, 1))
+        found = asdict(detail) if isinstance(detail, Timed) else {"detail": detail}
+        say(name=name, status=status, **found, seconds=round(time.monotonic() - began, 1))
         if has_crashed:  # after a CUDA error, nothing more works in this process
             os._exit(RESTART)
         free_memory()

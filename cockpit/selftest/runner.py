@@ -11,6 +11,7 @@ from typing import Literal
 
 from cockpit.children import Child
 from cockpit.config.devices import Gpu, environment_for, visible_gpus
+from cockpit.config.fastest import SETTINGS
 from cockpit.errors import CockpitError
 from cockpit.runs.store import gpus_in_use
 from cockpit.text import one_line
@@ -28,6 +29,7 @@ class Result:
     status: Literal["passed", "failed", "skipped"]
     detail: str
     seconds: float = 0.0
+    tokens_per_second: float | None = None
 
 
 def free_gpus() -> list[Gpu]:
@@ -46,6 +48,22 @@ def machine(gpus: list[Gpu]) -> dict[str, str]:
     for name in _LIBRARIES.split():
         with suppress(metadata.PackageNotFoundError):
             found[name] = metadata.version(name)
+    return found
+
+
+def fastest(results: list[Result]) -> dict[str, str]:
+    """The backend and the sampler, each of those that no check by their name has failed."""
+    failed = [result.name for result in results if result.status == "failed"]
+    speeds = {result.name: result.tokens_per_second for result in results}
+    found = {}
+    for kind, choices in SETTINGS.items():
+        right = {
+            choice: speed
+            for choice in choices
+            if (speed := speeds.get(f"{kind} speed, {choice}")) and not any(choice in name for name in failed)
+        }
+        if right:
+            found[kind] = max(right, key=right.__getitem__)
     return found
 
 

@@ -1,9 +1,12 @@
 """Tokens a second, beside plain transformers and TRL. On a GPU the model has the width of a 3B one."""
 
+import os
 import random
 import string
 import time
-from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,42 +15,92 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
 from trl import SFTConfig, SFTTrainer
 
-from cockpit.generation.merged import merged
-from cockpit.generation.sampling import Sampling, generate
+from cockpit.config.fastest import SETTINGS
+from cockpit.config.job import Job
+from cockpit.config.table import validate
+from cockpit.generation.engine import Engine
+from cockpit.generation.generator import Generator, Request, Sampling
+from cockpit.generation.in_process import InProcessGenerator, complete
+from cockpit.models.chat_format import ChatFormat
+from cockpit.models.logprobs import LogprobModel
+from cockpit.models.masking import Tokens
 from cockpit.models.precision import DTYPES, autocast, choose_precision, device
-from cockpit.selftest.fixtures import Fixtures, column, free_memory, on_gpu, random_model, verdict
+from cockpit.preflight.check import resolved
+from cockpit.runs.folder import Run
+from cockpit.selftest.fixtures import (
+    Fixtures,
+    Timed,
+    column,
+    fail_on_note,
+    free_memory,
+    need,
+    need_vllm,
+    on_gpu,
+    random_model,
+    verdict,
+)
 from cockpit.training.arguments import on_one_device
+from cockpit.training.model import shape_of
+from cockpit.training.policy import ModelPolicy
+from cockpit.training.sampler import engine_options
+from cockpit.training.vllm_policy import vllm_generator
 
-_ROWS, _PROMPT, _ANSWER, _STEPS = 16, 256, 64, 4
+_ROWS, _PROMPT, _ANSWER, _SAMPLED, _STEPS = 16, 256, 64, 128, 4
 _SLOWEST = 0.5
 """Of the plain library's speed. On a GPU, anything slower means that something has gone wrong."""
 
 
-def sampling(fixtures: Fixtures) -> str:
+def sampling(sampler: str, fixtures: Fixtures) -> Timed:
+    need(gpus=int(sampler == "compiled"))
+    if sampler == "vLLM":
+        need_vllm()
     model, name = _adapted(fixtures)
     prompts = [random.Random(row // 8).choices(range(5, 40), k=_PROMPT) for row in range(_ROWS)]
-    ids, never = torch.tensor(prompts, device=device()), [model.config.vocab_size]
-
-    def ours(length: int) -> None:
-        with merged(model), autocast(name):
-            generate(model, prompts, Sampling(length, 1.0, never), share=True)
+    ids = torch.tensor(prompts, device=device())
 
     def plain(length: int) -> None:
         options = {"min_new_tokens": length, "max_new_tokens": length, "do_sample": True, "top_k": None}
         with autocast(name):
             model.generate(input_ids=ids, attention_mask=torch.ones_like(ids), **options).cpu()
 
-    def seconds(sample: Callable[[int], None]) -> float:
-        sample(2)  # the first call also loads kernels
+    plain(2)  # the first call also loads kernels
+    began = time.perf_counter()
+    plain(_SAMPLED)
+    theirs = time.perf_counter() - began
+    requests = [Request(prompt, Sampling(_SAMPLED, 1.0, ()), seed) for seed, prompt in enumerate(prompts)]
+    with closing(_generator(sampler, model, name, fixtures)) as generator:
+        complete(generator, requests, version=0)  # it compiles, and records each shape
         began = time.perf_counter()
-        sample(_ANSWER)
-        return time.perf_counter() - began
+        completions = complete(generator, requests, version=1)
+        ours = time.perf_counter() - began
+    sequences = [
+        Tokens(p, [False] * len(p)).with_answer(c.ids) for p, c in zip(prompts, completions, strict=True)
+    ]
+    with torch.no_grad(), autocast(name):
+        expected = LogprobModel(model, device())(sequences[::4]).logprobs.cpu()
+    gap = float((expected - torch.tensor([c.logprobs for c in completions[::4]])).abs().mean())
+    verdict(gap < 0.1, f"log-probabilities are {gap:.1e} from the trainer's")
+    return _compared(_ROWS * _SAMPLED, ours, theirs, "generate")
 
-    return _compared(_ROWS * _ANSWER, seconds(ours), seconds(plain), "generate")
+
+def _generator(sampler: str, model: Any, precision: str, fixtures: Fixtures) -> Generator:
+    """As a job with that sampler would have it."""
+    rl = {"compile": sampler != "in-process"} | ({"vllm": "colocate"} if sampler == "vLLM" else {})
+    train = {"batch_size": _ROWS, "max_length": 512, "precision": precision}
+    job = resolved(validate(Job, fixtures.job("grpo", [], train, rl=rl, rewards=[{"use": "length"}])))
+    chat = ChatFormat.load(fixtures.large)
+    options = engine_options(job, model, shape_of(job, chat, fixtures.large, job.train.max_length))
+    policy = ModelPolicy(model, chat, job, InProcessGenerator(Engine(model, options, fail_on_note)))
+    if not job.rl.vllm:
+        return policy.generator
+    gpus = os.environ["CUDA_VISIBLE_DEVICES"].split(",")
+    return vllm_generator(job, policy, fixtures.large, Run(Path.cwd()), gpus)
 
 
-def training(fixtures: Fixtures) -> str:
+def training(backend: str, fixtures: Fixtures) -> Timed:
     """SFT on rows that share nothing, from the end of the first step."""
+    if backend == "Unsloth":
+        need("unsloth", gpus=1)
 
     def message(role: str, length: int, seed: int) -> list[dict[str, str]]:
         return [
@@ -59,7 +112,9 @@ def training(fixtures: Fixtures) -> str:
         for n in range(_ROWS * _STEPS)
     ]
     train = {"steps": _STEPS, "batch_size": _ROWS, "gradient_checkpointing": on_gpu()}
-    ours = column(fixtures.train(fixtures.job("sft", rows, train, model=str(fixtures.large))), "time")
+    job = fixtures.job("sft", rows, train, model=str(fixtures.large), backend=backend.lower())
+    # Unsloth changes the libraries of the process that imports it.
+    ours = column((fixtures.train_by_command if backend == "Unsloth" else fixtures.train)(job), "time")
     free_memory()
     plain = _plain_trl(fixtures, rows)
     tokens = (_STEPS - 1) * _ROWS * (_PROMPT + _ANSWER)
@@ -100,9 +155,13 @@ def _adapted(fixtures: Fixtures) -> tuple[Any, str]:
     return get_peft_model(model, config).eval(), name
 
 
-def _compared(tokens: int, ours: float, plain: float, rival: str) -> str:
+def _compared(tokens: int, ours: float, plain: float, rival: str) -> Timed:
     found = f"{tokens / ours:,.0f} tokens a second, and {tokens / plain:,.0f} with {rival}"
-    return verdict(plain / ours > _SLOWEST, found) if on_gpu() else f"{found}, on a tiny model"
+    detail = verdict(plain / ours > _SLOWEST, found) if on_gpu() else f"{found}, on a tiny model"
+    return Timed(detail, round(tokens / ours, 1))
 
 
-CHECKS: dict[str, Any] = {"sampling speed": sampling, "training speed": training}
+CHECKS: dict[str, Any] = {
+    **{f"sampler speed, {name}": partial(sampling, name) for name in SETTINGS["sampler"]},
+    **{f"backend speed, {name}": partial(training, name) for name in SETTINGS["backend"]},
+}

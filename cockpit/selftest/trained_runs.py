@@ -20,7 +20,16 @@ from cockpit.models.precision import total_memory
 from cockpit.runs.folder import Run
 from cockpit.runs.steering import write_job
 from cockpit.runs.weights import start_of
-from cockpit.selftest.fixtures import Fixtures, Skipped, column, need, on_gpu, random_model, verdict
+from cockpit.selftest.fixtures import (
+    Fixtures,
+    Skipped,
+    column,
+    need,
+    need_vllm,
+    on_gpu,
+    random_model,
+    verdict,
+)
 from cockpit.training.assembly import load_chat
 from cockpit.training.model import shape_of
 
@@ -38,7 +47,7 @@ def unsloth(algorithm: str, fixtures: Fixtures) -> str:
 
 
 def vllm(fixtures: Fixtures) -> str:
-    need("vllm", gpus=1)
+    need_vllm()
     job = _job(fixtures, "grpo")
     run = fixtures.train_by_command(job | {"rl": job["rl"] | {"vllm": "colocate"}})
     gap = max(column(run, "sampler_mismatch"))
@@ -97,7 +106,10 @@ def _job(
     answers = {"chosen": "aaa", "rejected": "no"}
     if algorithm in ("grpo", "rloo"):
         (reward := Path("reward.py").absolute()).write_text(_REWARD)
-        more |= {"rewards": [{"use": f"{reward}:letters"}], "rl": {"max_new_tokens": 4, "generations": 32}}
+        more |= {
+            "rewards": [{"use": f"{reward}:letters"}],
+            "rl": {"max_new_tokens": 4, "generations": 32, "compile": False},
+        }
         settings, answers = settings | {"batch_size": 64}, {}
     rows = [{"prompt": f"question {n}?"} | answers for n in range(16)]
     return fixtures.job(algorithm, rows, settings | (train or {}), **more)

@@ -50,9 +50,6 @@ def trl_config(job: Job, steps: int, output: Path, **more: Any) -> Any:
         "num_generations": job.rl.generations,
         "max_completion_length": job.rl.max_new_tokens,
         "temperature": job.rl.temperature,
-        "vllm_mode": job.rl.vllm or "colocate",
-        "vllm_server_host": "127.0.0.1",
-        "vllm_max_model_length": train.max_length,
     }
     # Packing and dropout have been dealt with. TRL's way with dropout would also undo lora.dropout.
     options |= more | acting_options(job) | {"packing": False, "disable_dropout": False}

@@ -11,9 +11,10 @@ from transformers import set_seed
 from transformers.utils.logging import disable_progress_bar
 
 from cockpit.config.job import Job
-from cockpit.config.memory import micro_batch_tokens, unshared_parts
+from cockpit.config.memory import Shape, micro_batch_tokens, unshared_parts
 from cockpit.config.trl_options import acting_options
 from cockpit.errors import InputError
+from cockpit.generation.in_process import InProcessGenerator
 from cockpit.models.chat_format import ChatFormat
 from cockpit.models.precision import choose_precision, device, total_memory
 from cockpit.models.prefix_sharing import SHARING_ARCHITECTURES, PrefixSharing, why_not_shared
@@ -24,9 +25,9 @@ from cockpit.training.micro_batches import MicroBatcher
 from cockpit.training.model import shape_of, starting_model
 from cockpit.training.policy import ModelPolicy
 from cockpit.training.rl import GrpoTrainer, RlooTrainer
+from cockpit.training.sampler import Sampler, engine_options
 from cockpit.training.supervised import DpoTrainer, KtoTrainer, SftTrainer
 from cockpit.training.trainer import BaseTrainer, Setup
-from cockpit.training.vllm import VllmEngine
 
 Note = Callable[[str, str], None]
 
@@ -75,14 +76,14 @@ def build_trainer(
         note("sharing", f"Shared prefixes are computed for each sequence, because {reason}.")
     continues_adapter = start.adapter is not None and job.tuning != "full"
     _note_adapter(job, model, chat, continues_adapter, note)
-    policy = ModelPolicy(model, chat, job, not reason, note)
-    batcher = _micro_batcher(job, chat, base, checkpoints, shares_prefixes=not reason)
+    with torch.random.fork_rng(devices=[]):
+        shape = shape_of(job, chat, base, chat.max_tokens(job.train.max_length))
+    sampler = Sampler(model, job, engine_options(job, model, shape), note)
+    policy = ModelPolicy(model, chat, job, InProcessGenerator(sampler))
+    batcher = _micro_batcher(job, shape, checkpoints, shares_prefixes=not reason)
     config = trl_config(job, steps, checkpoints.drafts, **_sft_loss(job, model))
-    trainer = TRAINERS[job.algorithm](
-        Setup(job, policy, batcher, lambda: load(True), continues_adapter, note), config
-    )
-    policy.engine = VllmEngine(trainer) if job.rl.vllm else None
-    return trainer
+    setup = Setup(job, policy, sampler, batcher, lambda: load(True), continues_adapter, note)
+    return TRAINERS[job.algorithm](setup, config)
 
 
 def require_rows_kept_apart(job: Job, chat: ChatFormat) -> None:
@@ -106,12 +107,8 @@ def _why_not_shared(job: Job, config: Any, chat: ChatFormat) -> str | None:
     return next(given, None) or why_not_shared(config, chat.max_tokens(job.train.max_length))
 
 
-def _micro_batcher(
-    job: Job, chat: ChatFormat, base: Path, checkpoints: Checkpoints, shares_prefixes: bool
-) -> MicroBatcher:
+def _micro_batcher(job: Job, shape: Shape, checkpoints: Checkpoints, shares_prefixes: bool) -> MicroBatcher:
     """A resumed run keeps the budget that it had, since another would round otherwise."""
-    with torch.random.fork_rng(devices=[]):
-        shape = shape_of(job, chat, base, job.train.max_length)
     on_gpu, recorded = (
         device().type == "cuda",
         checkpoints.marker(checkpoints.last_step()).get("micro_batch_tokens"),

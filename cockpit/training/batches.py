@@ -14,9 +14,8 @@ from cockpit.data.rows import conversation
 from cockpit.errors import InputError
 from cockpit.models.examples import Encoder, Example
 from cockpit.models.masking import Tokens
-from cockpit.rollouts.advantages import batch_metrics
 from cockpit.rollouts.episode import Episode, Turn
-from cockpit.rollouts.task import Progress, Task
+from cockpit.rollouts.task import Progress
 from cockpit.runs.episodes import IN_THE_DATA
 from cockpit.training.trainer import BaseTrainer, Metrics
 
@@ -40,30 +39,16 @@ class BatchSource(Protocol):
     def samples(self, trainer: BaseTrainer) -> list[Episode]:
         """Answers to a few fixed prompts, where the steps themselves have no episodes."""
 
+    def save(self, checkpoint: Path) -> None:
+        """Whatever a resumed run needs in order to draw what this one would."""
+        return
 
-class EpisodeSource:
-    def __init__(self, task: Task) -> None:
-        self._task, self.total_steps, self.notes = task, task.total_steps, task.notes
-        self.episodes: list[Episode] = []
-
-    def draw(self, trainer: BaseTrainer, step: int) -> tuple[list[Any], Metrics]:
-        batch = self._task.collect(trainer.policy, step, trainer.state)
-        self.episodes = batch.episodes
-        return batch.episodes, batch.metrics | batch_metrics(batch.episodes)
-
-    def evaluate(self, trainer: BaseTrainer, progress: Progress) -> list[Episode]:
-        return self._task.evaluate(trainer.policy, progress, trainer.state)
-
-    def trivial(
-        self, trainer: BaseTrainer, after: list[Episode], progress: Progress
-    ) -> dict[str, list[Episode]]:
-        return self._task.trivial(after, progress, trainer.state)
-
-    def samples(self, trainer: BaseTrainer) -> list[Episode]:
-        return []
+    def stop(self, trainer: BaseTrainer) -> None:
+        """No more steps will be drawn."""
+        return
 
 
-class RowSource:
+class RowSource(BatchSource):
     def __init__(self, job: Job, rows: RowSet, encoder: Encoder) -> None:
         self._job, self._size, self._rows, self._encoder = job, job.train.batch_size, rows, encoder
         self.total_steps, self.notes = job.steps_for(len(rows)), rows.notes
@@ -95,7 +80,8 @@ class RowSource:
         rows = self._rows.held_out() or self._rows.for_step(1, min(count, len(self._rows)))
         rows = [row for row in rows if not row.get("images")][:count]
         examples, episodes = [self._encoder.encode(row) for row in rows], list[Episode]()
-        turns = trainer.policy.continue_greedily([_opening(e.sequences[0]) for e in examples]) if rows else []
+        starts = [_opening(example.sequences[0]) for example in examples]
+        turns = trainer.policy.continue_greedily(starts, trainer.state.global_step) if rows else []
         for row, example, turn in zip(rows, examples, turns, strict=True):
             if asked := row.get("prompt") or row.get("messages"):
                 whole = conversation(asked, self._job.system)

@@ -15,7 +15,7 @@ from cockpit.models.chat_format import ChatFormat
 from cockpit.models.download import fetch, has_weights
 from cockpit.models.examples import Encoder
 from cockpit.rewards.needs import needs_of
-from cockpit.rollouts.scorer import Scorer
+from cockpit.rollouts.reward_functions import RewardFunctions
 from cockpit.runs.parent import weights_to_check
 from cockpit.training.assembly import load_chat
 from cockpit.training.load_check import check_loading
@@ -71,11 +71,11 @@ def _longest_turn(job: Job, chat: ChatFormat, first_prompt: list[Message]) -> in
 
 def _data(job: Job, chat: ChatFormat, folder: Path) -> dict[str, Any]:
     encoder, (sampled, remote) = Encoder.of(job, chat), with_sampled_hub_data(job)
-    scorer = Scorer(job.rewards)
+    rewards = RewardFunctions(job.rewards)
     write_split(sampled, folder, encoder.measure, rewards=needs_of(job.rewards))
     rows = RowSet(folder, job.seed)
     rows.fits = lambda row, _: _fits(encoder, row)
-    scorer.require_columns(rows.columns)
+    rewards.require_columns(rows.columns)
     follow_data(chat, rows)
     examples = [encoder.encode(row) for row in rows.for_step(1, min(_SHOWN_ROWS, len(rows)))]
     notes = {

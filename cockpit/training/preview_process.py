@@ -1,7 +1,7 @@
 """The process behind `cockpit check` and `cockpit data --model`."""
 
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -38,11 +38,12 @@ def answers(request: dict[str, Any]) -> Iterator[Any]:
 def _trial(job: Job) -> dict[str, Any]:
     start = replace(weights_to_check(job.model), trusts_code=job.trust_remote_code)
     base = fetch(start, lambda _: None)
-    with importing():
-        from cockpit.training.trial import trial
+    with TemporaryDirectory() as scratch, ExitStack() as stack:
+        env_pool = stack.enter_context(trial_pool(job.env)) if job.env else None
+        with importing():
+            from cockpit.training.trial import trial
 
-    with TemporaryDirectory() as scratch, trial_pool(job.env) if job.env else nullcontext() as env_pool:
-        return trial(job, start, base, Path(scratch), env_pool)
+        return trial(job, start, base, Path(scratch), env_pool, stack)
 
 
 def _rows(data: Data, model: str) -> Iterator[dict[str, Any]]:

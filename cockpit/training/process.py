@@ -62,7 +62,7 @@ def train(logger: RunLogger, alerts: AlertMonitor, only_scores: Status | None) -
                 import_unsloth(job, run.folder)
             from cockpit.training.session import Session
 
-        session = Session(logger, alerts, tracker, job, base, env_pool)
+        session = Session(logger, alerts, tracker, job, base, env_pool, stack)
         return session.score_again(only_scores) if only_scores else session.run()
 
 

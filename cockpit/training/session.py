@@ -5,7 +5,7 @@ import os
 import platform
 import shutil
 import time
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -34,6 +34,7 @@ from cockpit.training.run_logger import RunLogger
 from cockpit.training.sources import batch_source
 from cockpit.training.steering import Steering
 from cockpit.training.supervised import DpoTrainer
+from cockpit.training.vllm_policy import vllm_generator
 
 _LIBRARIES = ("training-cockpit", "torch", "transformers", "trl", "peft", "accelerate", "datasets")
 
@@ -47,12 +48,14 @@ class Session:
         job: Job,
         base: Path,
         env_pool: EnvPool | None,
+        stack: ExitStack,
     ) -> None:
+        """`stack` ends whatever it starts."""
         self._alerts, self._tracker = alerts, tracker
         self._logger, self._run, self._job = logger, logger.run, job
         logger.enter(Phase.LOADING, "the data", 0.4)
         self._chat = load_chat(job, start_of(self._run), base)
-        self._source = source = batch_source(job, logger, self._chat, env_pool)
+        self._source = source = batch_source(job, logger, self._chat, env_pool, stack)
         logger.update(total_steps=source.total_steps)
         for topic, message in source.notes.items():
             logger.note(topic, message)
@@ -68,6 +71,10 @@ class Session:
         self._trainer = trainer = build_trainer(
             job, start_of(self._run), base, self._run.checkpoints, chat, source.total_steps, logger.note
         )
+        if job.rl.vllm:
+            logger.enter(Phase.LOADING, "vLLM", 0.8)
+            generator = vllm_generator(job, trainer.policy, base, self._run, logger.state.gpus)
+            trainer.policy.generator = stack.enter_context(closing(generator))
         trainer.draw = partial(source.draw, trainer)
         if isinstance(trainer, DpoTrainer) and isinstance(source, RowSource) and trainer.precompute_ref_logps:
             logger.enter(Phase.LOADING, "the reference's log-probabilities", 0.0)
@@ -146,6 +153,7 @@ class Session:
                     callback.checkpoint(requested=False)
             raise
         finally:
+            self._source.stop(self._trainer)
             self._external.close()
         return callback.ending
 
@@ -158,6 +166,7 @@ class Session:
         shutil.rmtree(checkpoints.drafts, ignore_errors=True)
         try:
             self._trainer.save_checkpoint(checkpoints.drafts / f"checkpoint-{step}")
+            self._source.save(checkpoints.drafts / f"checkpoint-{step}")
             details["micro_batch_tokens"] = self._trainer.batcher.tokens
             checkpoints.publish(step, self._job.train.keep_checkpoints, inputs=inputs, **details)
         except Exception as error:

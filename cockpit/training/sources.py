@@ -3,6 +3,7 @@
 import shutil
 import time
 from collections.abc import Callable
+from contextlib import ExitStack, closing
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
@@ -25,18 +26,24 @@ from cockpit.rollouts.scorer import Scorer
 from cockpit.runs.folder import Run
 from cockpit.runs.inputs import changes_since, image_files, inputs_of
 from cockpit.text import listed
-from cockpit.training.batches import BatchSource, EpisodeSource, PackedSource, RowSource
+from cockpit.training.batches import BatchSource, PackedSource, RowSource
+from cockpit.training.episode_source import EpisodeSource
 from cockpit.training.requests import wait_unless_ended
 from cockpit.training.run_logger import RunLogger
 
 
-def batch_source(job: Job, logger: RunLogger, chat: ChatFormat, env_pool: EnvPool | None) -> BatchSource:
+def batch_source(
+    job: Job, logger: RunLogger, chat: ChatFormat, env_pool: EnvPool | None, stack: ExitStack
+) -> BatchSource:
+    """`stack` ends whatever it starts."""
     run = logger.run
+    last = run.checkpoints.last_step()
+    checkpoint = run.checkpoints.complete().get(last)
     if env_pool:
-        last, chat.system = run.checkpoints.last_step(), env_pool.system
+        chat.system = env_pool.system
         past_steps = takewhile(lambda record: record["step"] <= last, run.metrics.read())
         collector = RolloutCollector(env_pool, partial(wait_unless_ended, logger))
-        return EpisodeSource(EnvironmentTask(job, env_pool, collector, past_steps))
+        return EpisodeSource(job, EnvironmentTask(job, env_pool, collector, past_steps), checkpoint)
 
     told = 0.0
 
@@ -46,7 +53,8 @@ def batch_source(job: Job, logger: RunLogger, chat: ChatFormat, env_pool: EnvPoo
             told = time.monotonic()
             logger.update(activity=f"the data ({count:,} rows)")
 
-    scorer, encoder, folder = Scorer(job.rewards), Encoder.of(job, chat), run.folder / "data"
+    scorer = stack.enter_context(closing(Scorer(job.rewards, is_lagging=job.rl.lag > 0)))
+    encoder, folder = Encoder.of(job, chat), run.folder / "data"
     if not folder.exists():
         snapshot = Snapshot(run.snapshot_folder)
         write_split(job, folder, encoder.measure, count_rows, needs_of(job.rewards), snapshot.open)
@@ -57,7 +65,7 @@ def batch_source(job: Job, logger: RunLogger, chat: ChatFormat, env_pool: EnvPoo
     scorer.require_columns(rows.columns)
     follow_data(chat, rows)
     if job.is_rl:
-        return EpisodeSource(PromptTask(job, rows, scorer))
+        return EpisodeSource(job, PromptTask(job, rows, scorer), checkpoint)
     if job.trl.get("packing"):
         shutil.rmtree(cache := run.folder / ".packs", ignore_errors=True)
         return PackedSource(job, rows, encoder, cache, logger.progress)

@@ -31,6 +31,7 @@ from cockpit.training import checkpointing, distributed, fsdp
 from cockpit.training.distributed import on_all_ranks
 from cockpit.training.micro_batches import Item, MicroBatcher
 from cockpit.training.policy import ModelPolicy
+from cockpit.training.sampler import Sampler
 
 Result = TypeVar("Result")
 Metrics = dict[str, float]
@@ -42,6 +43,7 @@ _ENDLESS = 2**40
 class Setup:
     job: Job
     policy: ModelPolicy
+    sampler: Sampler
     batcher: MicroBatcher
     load_reference: Callable[[], Any]
     """A second copy of the starting model, which full tuning needs."""
@@ -74,6 +76,7 @@ class BaseTrainer(Trainer):
     def attach(self, setup: Setup) -> None:
         """The rest of the constructor, after those of Trainer and TRL."""
         self.job, self.policy, self.batcher, self._setup = setup.job, setup.policy, setup.batcher, setup
+        self.sampler = setup.sampler
         self.step_metrics: Metrics = {}
         self.on_progress: Progress = lambda _: None
         self.remove_callback(PrinterCallback)
@@ -258,12 +261,14 @@ class BaseTrainer(Trainer):
             try:
                 return work()
             except (RuntimeError, MemoryError) as error:
-                if not is_out_of_memory(error) or self.job.fsdp or not self.batcher.shrink(self._current):
+                if not is_out_of_memory(error) or self.job.fsdp:
+                    raise
+                if self.batcher.shrink(self._current):
+                    told = f"Memory ran out, so the micro-batch is now {self.batcher}. The batch is the same."
+                    self._setup.note("memory", told)
+                elif not self.sampler.engine.give_up_memory():
                     raise
             torch.cuda.empty_cache()
-            self._setup.note(
-                "memory", f"Memory ran out, so the micro-batch is now {self.batcher}. The batch is the same."
-            )
 
     def _resume(self, checkpoint: Path) -> None:
         """The optimizer's moments and the schedule's position. The job's settings win over the saved ones."""

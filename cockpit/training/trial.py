@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter, defaultdict
+from contextlib import ExitStack
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -23,12 +24,15 @@ _GROUPS, _SECONDS = 12, 45
 _PATIENCE = 3  # times as many of both before saying that there is no signal
 
 
-def trial(job: Job, start: Weights, base: Path, scratch: Path, env_pool: EnvPool | None) -> dict[str, Any]:
+def trial(
+    job: Job, start: Weights, base: Path, scratch: Path, env_pool: EnvPool | None, stack: ExitStack
+) -> dict[str, Any]:
     job, _ = with_sampled_hub_data(job)
     iterations, job.rl.iterations = job.rl.iterations, 1
     job.backend, job.rl.vllm, job.fsdp = "transformers", None, False
+    job.rl.lag, job.rl.resample, job.rl.compile = 0, False, False
     chat = load_chat(job, start, base)
-    source = batch_source(job, RunLogger(Run(scratch)), chat, env_pool)
+    source = batch_source(job, RunLogger(Run(scratch)), chat, env_pool, stack)
     trainer = build_trainer(job, start, base, Checkpoints(scratch), chat, source.total_steps, lambda *_: None)
     if job.train.gradient_checkpointing:
         trainer.model.gradient_checkpointing_enable()

@@ -32,7 +32,7 @@ def serve_rank_0(run: Run, job: Job) -> None:
     distributed.init(rendezvous_folder(run) / "store")
     steps, chat.tokenizer.chat_template, chat.tokens_in_data = distributed.receive()
     trainer = build_trainer(job, start_of(run), base, run.checkpoints, chat, steps, lambda *_: None)
-    distributed.serve(trainer, trainer.policy)
+    distributed.serve(trainer, trainer.sampler)
 
 
 def _end_with_run(run: Run) -> None:

@@ -9,6 +9,7 @@ from cockpit.config.jobfile import load_job
 from cockpit.config.presets import detect_preset, place, resolve
 from cockpit.errors import CockpitError, InputError
 from cockpit.launch import queue
+from cockpit.launch.starting import _ticket
 from cockpit.models import precision
 from cockpit.runs import lock, store
 
@@ -119,3 +120,15 @@ def test_a_model_that_overflows_fp16_gets_fp32_on_a_card_without_bf16(monkeypatc
         precision.choose_precision(SimpleNamespace(model_type=kind)) for kind in ("llama", "gemma3_text")
     ]
     assert chosen == ["fp16", "fp32"]
+
+
+def test_a_gpu_for_vllm_alone_is_never_trained_on_and_is_held_in_the_queue(monkeypatch):
+    installed = [card("A", 24, used, f"GPU-{n}") for n, used in enumerate([0, 3])]
+    monkeypatch.setattr(devices, "_installed_gpus", lambda: installed)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
+    job = load_job("prompts", ["rl.vllm=colocate", "rl.vllm_device=0"])
+    ticket = _ticket(SimpleNamespace(name="run"), job, place(job, ()), now=False)
+    assert (ticket.choices, ticket.count) == (["GPU-1", "GPU-0"], 2)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    with pytest.raises(InputError, match="only beside one to train on"):
+        place(job, ())

@@ -9,7 +9,7 @@ import pytest
 from fastapi import FastAPI
 from pydantic import BaseModel
 from support.openenv_apps import serving
-from support.playing import DOWN, NONSENSE, UP, Scripted, play, pool_of, task_of
+from support.playing import DOWN, NONSENSE, UP, Scripted, collected, play, pool_of, task_of
 from support.servers import seen
 
 from cockpit.errors import Paused
@@ -189,10 +189,10 @@ def test_a_500_for_an_action_that_suits_other_rows_is_the_models_mistake(serve, 
     url = serve(stepping(step, lambda: {"row": chance.randrange(rows)}), SAY)
     with pool_of(url=url, max_turns=1, patience=0, wrap_action=False) as env_pool:
         task = task_of(env_pool, batch=16)
-        batch = task.collect(Scripted(lambda _: "even"), 1, None)
+        batch = collected(task, Scripted(lambda _: "even"))
         assert batch.metrics["dropped_episodes"] == 0
         for episode in batch.episodes:
             assert episode.reward == (-0.1 if int(episode.turns[0].prompt.split()[-1]) % 2 else 1)
         Path("broken").touch()
         with pytest.raises(Paused, match="accepted before"):
-            task.collect(Scripted(lambda _: "even"), 2, None)
+            collected(task, Scripted(lambda _: "even"), 2)

@@ -8,7 +8,7 @@ import pytest
 from support.playing import play, pool_of
 
 from cockpit.envs.pool import Start
-from cockpit.rollouts.collector import RolloutCollector
+from cockpit.rollouts.collector import Actor, RolloutCollector
 from cockpit.rollouts.episode import Turn
 
 PLANS = {
@@ -26,7 +26,9 @@ def scores(env_pool, task, policy, episodes):
 
     return [
         episode.reward
-        for episode in RolloutCollector(env_pool, None).play(starts, actor, env_pool.env.max_turns)
+        for episode in RolloutCollector(env_pool, None).play(
+            starts, Actor.scripted(actor), env_pool.env.max_turns
+        )
     ]
 
 

@@ -4,49 +4,20 @@ import random
 
 import pytest
 import torch
+from support.architectures import model_of
 from support.tiny import random_model
-from transformers import AutoModelForImageTextToText
 
-from cockpit.generation.sampling import Completion, Sampling, generate, generate_padded
 from cockpit.models import logprobs
 from cockpit.models.logprobs import LogprobModel
 from cockpit.models.masking import Tokens
 from cockpit.models.prefix_sharing import SHARING_ARCHITECTURES, PrefixSharing, why_not_shared
 
 CPU = torch.device("cpu")
-EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
-ROUTED = {"n_routed_experts": 4, "first_k_dense_replace": 1, "n_group": 1, "topk_group": 1} | EXPERTS
-# Shorter than the samples. Where layers have types, one slides.
-SLIDING = {"sliding_window": 7}
-MIXED = SLIDING | {"layer_types": ["sliding_attention", "full_attention"]}
-OPTIONS = {
-    **dict.fromkeys(["mistral", "ministral3", "phi3", "starcoder2"], SLIDING),
-    **dict.fromkeys(["ministral", "gemma2", "gemma3_text", "olmo3", "cohere2"], MIXED),
-    **dict.fromkeys(["qwen2", "qwen3", "smollm3"], MIXED | {"use_sliding_window": True}),
-    "mixtral": SLIDING | {"num_local_experts": 4},
-    "qwen2_moe": MIXED | EXPERTS | {"use_sliding_window": True, "shared_expert_intermediate_size": 16},
-    "qwen3_moe": SLIDING | EXPERTS | {"use_sliding_window": True},
-    "gpt_oss": MIXED | {"num_local_experts": 4, "num_experts_per_tok": 2},
-    "glm4_moe": ROUTED,
-    "deepseek_v3": ROUTED | {"num_key_value_heads": 4, "qk_rope_head_dim": 8, "qk_nope_head_dim": 8},
-    "granite": {"logits_scaling": 3.0},
-    "gemma4_text": SLIDING
-    | {"num_hidden_layers": 4, "layer_types": MIXED["layer_types"] * 2, "num_kv_shared_layers": 2}
-    | {
-        "pad_token_id": 0,
-        "global_head_dim": 8,
-        "hidden_size_per_layer_input": 8,
-        "vocab_size_per_layer_input": 64,
-    },
-    "lfm2": {"layer_types": ["conv", "full_attention"]},
-}
 
 
 @pytest.fixture
 def model(architecture, request):
-    if architecture == "qwen3_vl_text":
-        return AutoModelForImageTextToText.from_pretrained(request.getfixturevalue("tiny_vision"))
-    return random_model(architecture, **OPTIONS.get(architecture, {}))
+    return model_of(architecture, request)
 
 
 def samples():
@@ -131,30 +102,6 @@ def test_the_routers_loss_counts_each_row_though_prefixes_are_shared(model):
     apart = LogprobModel(model, CPU)(samples(), aux_loss=True).aux_loss
     PrefixSharing(model, packs=True)
     torch.testing.assert_close(LogprobModel(model, CPU)(samples(), aux_loss=True).aux_loss, apart)
-
-
-@pytest.mark.parametrize("architecture", SHARING_ARCHITECTURES)
-def test_greedy_generation_is_the_same_packed_padded_and_alone(model, monkeypatch):
-    monkeypatch.setattr("cockpit.generation.sampling._PREFILL_CHUNK", 7)
-    prompts = [row.ids[: row.trained.index(True)] for row in samples()[::2]]
-    stop = generate_padded(model, prompts[:1], Sampling(3, 0, [2]))[0].ids[-1]
-    sampling = Sampling(6, 0, [2, stop])
-    alone = [generate_padded(model, [prompt], sampling)[0] for prompt in prompts]
-    assert alone[0].ids[-1] == stop
-    expected = [Completion(one.ids, pytest.approx(one.logprobs, abs=1e-4)) for one in alone]
-    assert generate_padded(model, prompts, sampling) == expected
-    monkeypatch.delattr("cockpit.generation.sampling.generate_padded")
-    assert generate(model, prompts, sampling, share=True) == expected
-
-
-@pytest.mark.parametrize("share", [True, False])
-def test_samples_follow_the_distribution_that_the_loss_assumes(share):
-    model, prompt = random_model(), list(range(7, 17))
-    torch.manual_seed(0)
-    drawn = generate(model, [prompt] * 4000, Sampling(1, 0.6, [2]), share)
-    expected = (model(torch.tensor([prompt])).logits[0, -1] / 0.6).softmax(-1)
-    seen = torch.bincount(torch.tensor([one.ids[0] for one in drawn]), minlength=len(expected)) / 4000
-    assert (seen - expected).abs().max() < 0.025
 
 
 def test_sharing_is_refused_where_it_would_not_be_exact():

@@ -1,4 +1,5 @@
 import json
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -18,9 +19,9 @@ def score(rewards, completions, rows=None):
     rows = [{"prompt": "p"} | row for row in rows or [{}] * len(completions)]
     episodes = [Episode(0, "p", [Turn("p", text, [1], [2], False)]) for text in completions]
     columns = sorted({key for row in rows for key in row} - {"prompt"})
-    scorer = Scorer([Reward(**reward) for reward in rewards])
-    scorer.require_columns(columns)
-    return episodes, scorer.score(episodes, rows, columns, None)
+    with closing(Scorer([Reward(**reward) for reward in rewards])) as scorer:
+        scorer.require_columns(columns)
+        return episodes, scorer.score(episodes, rows, columns, None)
 
 
 def own(source):
@@ -163,7 +164,7 @@ def test_a_function_written_for_verl_is_called_for_each_completion():
         "    return {'score': float(solution_str == ground_truth), 'n': (data_source, extra_info['index'])}"
     )
     episodes, _ = score([reward], ["4", "5"], [VERL] * 2)
-    assert [(e.reward, e.extra) for e in episodes] == [(1, {"n": ("sums", 7)}), (0, {"n": ("sums", 7)})]
+    assert [(e.reward, e.extra) for e in episodes] == [(1, {"n": ["sums", 7]}), (0, {"n": ["sums", 7]})]
 
 
 def test_a_functions_other_values_can_be_stored_whatever_their_type():

@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 from support.shell import cockpit
 
-from cockpit.generation.sampling import Sampling
+from cockpit.generation import sampling
 from cockpit.models import logprobs, prefix_sharing
 from cockpit.selftest.fixtures import Failed, Fixtures
 from cockpit.selftest.process import CHECKS
+from cockpit.selftest.runner import Result, fastest
 from cockpit.training import supervised
 
 # Run by every Python process that the test starts.
@@ -35,7 +36,16 @@ def test_on_a_bare_machine_every_check_runs_though_one_crashes(tmp_path, home, m
     assert [name for name, check in checks.items() if check["status"] == "failed"] == ["precision fp16"]
     assert sum(check["status"] == "passed" for check in checks.values()) == 20
     assert checks["qlora tuning learns"]["detail"] == "bitsandbytes is not installed"
+    assert report["fastest"] == {"backend": "transformers", "sampler": "in-process"}
+    assert json.loads((home / "fastest.json").read_text()) == {"CPU": report["fastest"]}
     assert not (home / "runs").exists()
+
+
+def test_the_fastest_is_not_recommended_if_another_check_of_it_failed():
+    speeds = {"in-process": 100, "compiled": 300, "vLLM": 900}
+    results = [Result(f"sampler speed, {name}", "passed", "", 1, speed) for name, speed in speeds.items()]
+    assert fastest(results) == {"sampler": "vLLM"}
+    assert fastest([*results, Result("vLLM", "failed", "")]) == {"sampler": "compiled"}
 
 
 def open_mask(usual):
@@ -51,9 +61,9 @@ BREAKAGES = {
         lambda usual: lambda *given, **options: usual(*given, **options | {"temperature": 1.0}),
     ),
     "sampler, padded": (
-        Sampling,
+        sampling,
         "draw",
-        lambda usual: lambda self, logits, *rest: usual(self, 1.05 * logits, *rest),
+        lambda usual: lambda logits, *rest: usual(1.05 * logits, *rest),
     ),
 }
 

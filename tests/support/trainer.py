@@ -14,6 +14,7 @@ from cockpit.config.table import validate
 from cockpit.data import user_imports
 from cockpit.launch import starting
 from cockpit.preflight.check import check_and_fork, check_and_start
+from cockpit.rollouts.task import results
 from cockpit.runs.folder import Run
 from cockpit.runs.weights import start_of
 from cockpit.training.assembly import build_trainer, load_chat
@@ -77,6 +78,11 @@ def moved_trainer(folder, **values):
     for parameter in trained_parameters(trainer.model):
         parameter.data += 0.03 * torch.randn_like(parameter)
     return trainer, starting_model(job, start_of(run), folder, chat).eval()
+
+
+def replies(trainer, conversations):
+    with trainer.policy.generator.serving(0):
+        return results(trainer.policy, trainer.policy.submit(conversations, range(len(conversations))))
 
 
 def trained_parameters(model):

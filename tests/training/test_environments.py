@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support import servers
 from support.openenv_apps import Say, openenv_app, serving
-from support.playing import pool_of
+from support.playing import collected, pool_of
 from support.shell import cockpit, column, show, wait_for
 from support.trainer import gradient_error, moved_trainer, plain_grpo_loss, train_here
 
@@ -76,7 +76,8 @@ def test_the_multi_turn_gradient_equals_a_plain_one_with_episodes_of_unequal_len
     trainer, reference = moved_trainer(tiny, env=env, train=train, rl={"max_new_tokens": 6, "beta": 0.3})
     with pool_of(**env) as env_pool:
         task = EnvironmentTask(trainer.job, env_pool, RolloutCollector(env_pool, None), [])
-        episodes = task.collect(trainer.policy, 1, None).episodes
+        with trainer.policy.generator.serving(0):
+            episodes = collected(task, trainer.policy).episodes
     assign_advantages(episodes, "group")
     assert len({len(episode.turns) for episode in episodes}) > 2
     assert len({episode.start for episode in episodes}) == 2
@@ -104,10 +105,9 @@ def test_cut_episodes_and_stalling_raise_alerts_with_their_remedies(tiny):
 
 def test_starts_that_stop_repeating_raise_an_alert(tiny):
     Path("env.py").write_text(
-        "import itertools\n"
-        "resets = itertools.count()\n"
+        "import secrets\n"
         "class Environment:\n"
-        "    def reset(self, seed): return str(seed if seed % 2 else next(resets))\n"
+        "    def reset(self, seed): return str(seed if seed % 2 else secrets.randbelow(10**6))\n"
         "    def step(self, said): return {'reward': len(said), 'done': True}"
     )
     env = {"use": str(Path.cwd()), "actions": "text", "system": "play"}

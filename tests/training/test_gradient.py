@@ -9,6 +9,7 @@ from support.trainer import (
     logprobs,
     moved_trainer,
     plain_grpo_loss,
+    replies,
     turn_logprobs,
 )
 
@@ -26,7 +27,7 @@ def test_the_update_is_grpo_whatever_the_micro_batch_and_with_dropout_off(tmp_pa
     rl = {"max_new_tokens": 20, "beta": 0.5, "temperature": 1.3}
     trainer, reference = moved_trainer(folder, **SINGLE_TURN, tuning=tuning, train=train, rl=rl)
     questions = [[{"role": "user", "content": text}] for text in ["a long question"] * 6 + ["why"] * 6]
-    turns = trainer.policy.reply(questions)
+    turns = replies(trainer, questions)
     episodes = [Episode(n // 6, "", [turn], reward=n % 4) for n, turn in enumerate(turns)]
     assign_advantages(episodes, "group")
     stops = {turn.completion_ids[-1] for turn in turns if not turn.clipped}
@@ -39,7 +40,7 @@ def test_rloo_is_reinforce_against_the_rest_of_the_group_with_kl_in_the_reward(t
     trainer, reference = moved_trainer(
         tiny, **SINGLE_TURN, algorithm="rloo", rl={"beta": 0.5, "max_new_tokens": 9}
     )
-    turns = trainer.policy.reply([[{"role": "user", "content": "why"}]] * 4)
+    turns = replies(trainer, [[{"role": "user", "content": "why"}]] * 4)
     episodes = [Episode(0, "", [turn], reward=n) for n, turn in enumerate(turns)]
     now, start = (
         torch.stack([turn_logprobs(m, turn, 0.9).sum() for turn in turns]) for m in (trainer.model, reference)

@@ -1,4 +1,7 @@
-"""Seeded runs keep their losses and gradient norms. `--snapshot-update` records them anew."""
+"""Seeded runs keep their losses and gradient norms. `--snapshot-update` records them anew.
+
+In RL the completions are recorded too, so that the record holds whatever the sampler would draw.
+"""
 
 import json
 from pathlib import Path
@@ -6,6 +9,9 @@ from pathlib import Path
 import pytest
 from support.shell import column, write_job
 from support.trainer import train_here
+
+from cockpit.generation.generator import Completion
+from cockpit.training.sampler import Sampler
 
 RECORDED = Path(__file__).parent.parent / "recorded" / "losses.json"
 ON_ROWS = "rewards= rl= data.source=pairs.jsonl train.batch_size=6"
@@ -30,7 +36,11 @@ JOBS = {
 
 
 @pytest.mark.parametrize("name", JOBS)
-def test_a_seeded_run_repeats_its_record(name, tiny, tmp_path, request):
+def test_a_seeded_run_repeats_its_record(name, tiny, tmp_path, request, monkeypatch):
+    said = iter(json.loads(RECORDED.with_stem("completions").read_text()).get(name, []))
+    monkeypatch.setattr(
+        Sampler, "advance", lambda _, joining: {key: Completion(next(said)) for key in joining}
+    )
     pairs = (
         {"prompt": f"question {n}?", "chosen": "yes" * (1 + n % 3), "rejected": f"no {n}"} for n in range(30)
     )

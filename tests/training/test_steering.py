@@ -11,7 +11,7 @@ from support.trainer import conducted, during_steps, fork_here, resume_here, tra
 from cockpit.config.jobfile import load_job
 from cockpit.errors import InputError
 from cockpit.files import read_json
-from cockpit.generation.sampling import Sampling
+from cockpit.generation import sampling
 from cockpit.models.logprobs import LogprobModel
 from cockpit.preflight.check import check_and_start
 from cockpit.runs import controls, lock, store
@@ -43,17 +43,17 @@ def test_every_value_takes_effect_at_the_next_step_and_survives_resuming(
     tiny, tmp_path, updates, monkeypatch
 ):
     sampled, scored = {}, {}
-    choose, logprobs = Sampling.choose, LogprobModel.__call__
+    draw, logprobs = sampling.draw, LogprobModel.__call__
 
-    def choosing(sampling, *others):
-        sampled.setdefault(len(updates) + 1, set()).add(sampling.temperature)
-        return choose(sampling, *others)
+    def drawing(logits, settings, *others):
+        sampled.setdefault(len(updates) + 1, set()).add(settings.temperature)
+        return draw(logits, settings, *others)
 
     def scoring(model, samples, temperature, **others):
         scored.setdefault(len(updates) + 1, set()).add(temperature)
         return logprobs(model, samples, temperature, **others)
 
-    monkeypatch.setattr(Sampling, "choose", choosing)
+    monkeypatch.setattr(sampling, "draw", drawing)
     monkeypatch.setattr(LogprobModel, "__call__", scoring)
     with during_steps({3: lambda run: steer(run, CHANGES), 5: pause}):
         run = train_here(write_job(tmp_path, tiny), "train.steps=6", status="paused")

@@ -3,6 +3,7 @@ from pathlib import Path
 from support.screen import go_to_field, opened, screen_text, see, type_text
 from support.shell import column, wait_for, write_job
 
+from cockpit.config.fastest import remember_fastest
 from cockpit.config.jobfile import load_job
 from cockpit.runs import store
 from cockpit.ui.app import Cockpit
@@ -94,3 +95,14 @@ async def test_an_environment_is_tried_from_the_form(tiny):
         await pilot.press("ctrl+t")
         await see(pilot, "??? earns -0.1, refused", 60)
         assert "Next step:" in screen_text(pilot.app)
+
+
+async def test_the_fastest_sampler_is_offered_and_set_only_when_asked():
+    remember_fastest("CPU", {"sampler": "vLLM"})
+    async with opened(Cockpit()) as pilot:
+        await pilot.press("enter", *"demo", "enter")
+        await see(pilot, "found rl.vllm=colocate fastest", 5)
+        values = pilot.app.query_one("#launch").values
+        assert "vllm" not in values["rl"]
+        await pilot.press("ctrl+l")
+        assert values["rl"]["vllm"] == "colocate"

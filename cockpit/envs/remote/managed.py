@@ -47,7 +47,7 @@ class ManagedServer:
             words = [word.replace(mark, value) for word in words]
         with self._log.open("ab") as log:
             self._guard = subprocess.Popen(
-                [sys.executable, "-P", "-m", "cockpit.envs.remote.guard", *words],
+                [sys.executable, "-P", "-m", "cockpit.guard", *words],
                 cwd=self._env.directory,
                 env=os.environ | {"HOST": host, "PORT": str(port), "PYTHONUNBUFFERED": "1"},
                 stdin=subprocess.PIPE,

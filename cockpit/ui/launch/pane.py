@@ -63,6 +63,9 @@ class LaunchPane(Pane):
         ),
         Binding("ctrl+g", "play", "play", tooltip="Play an episode of the environment yourself"),
         Binding(
+            "ctrl+l", "fastest", "fastest", tooltip="Use what the self-test found fastest on this machine"
+        ),
+        Binding(
             "up", "app.focus_previous", "move", key_display="↑↓", id="up", tooltip="Go to the field above"
         ),
         Binding("down", "app.focus_next", id="down", tooltip="Go to the field below"),
@@ -138,7 +141,13 @@ class LaunchPane(Pane):
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         applies = {"preflight": self._plan is not None, "play": bool(self._plan and self._plan.job.env)}
-        return applies.get(action, True)
+        return (applies | {"fastest": bool(self._plan and self._plan.offer)}).get(action, True)
+
+    def action_fastest(self) -> None:
+        assert self._plan
+        for key, value in self._plan.offer.items():
+            write_field(self.values, key, value)
+        self._fill()
 
     def action_preflight(self) -> None:
         assert self._plan

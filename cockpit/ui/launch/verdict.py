@@ -32,6 +32,8 @@ def ready_lines(plan: Plan, values: Values, shown_keys: Collection[str]) -> Cont
     if plan.code:
         names = dict.fromkeys(_short(code) for code in plan.code)
         lines.append(styled((f"It runs {', '.join(names)}.", "$warning")))
+    if offer := " ".join(f"{key}={str(value).lower()}" for key, value in plan.offer.items()):
+        lines.append(styled(f"The self-test found {offer} fastest here: ", ("ctrl+l", "bold"), " sets it."))
     keys = dict.fromkeys(".".join(key.split(".")[:2]) for key, _ in leaves(values))
     unseen = [key for key in keys if key not in {*shown_keys, "data", "description"}]
     if sum("source" in table for table in values.get("data", [])) > 1:

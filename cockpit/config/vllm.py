@@ -1,0 +1,33 @@
+"""Where a job's vLLM is."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from cockpit.config.job import Job
+from cockpit.errors import InputError
+
+
+def find_vllm(name: str | None = None) -> Path | None:
+    """In this venv first, which need not be activated."""
+    folders = f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}"
+    return Path(found).absolute() if (found := shutil.which(name or "vllm", path=folders)) else None
+
+
+def vllm_program(job: Job) -> Path:
+    if found := find_vllm(job.rl.vllm_program):
+        return found
+    if job.rl.vllm_program:
+        raise InputError(f"{job.rl.vllm_program} is no program.", key="rl.vllm_program")
+    remedy = "Run pip install -e '.[vllm]', or name the vllm of another venv in rl.vllm_program."
+    raise InputError("vLLM is not installed.", remedy, key="rl.vllm")
+
+
+def shares_a_device(job: Job) -> bool:
+    return job.rl.vllm == "colocate" and job.rl.vllm_device is None
+
+
+def server_url(job: Job) -> str:
+    host, port = job.trl.get("vllm_server_host", "127.0.0.1"), job.trl.get("vllm_server_port", 8000)
+    return str(job.trl.get("vllm_server_base_url") or f"http://{host}:{port}").rstrip("/").removesuffix("/v1")

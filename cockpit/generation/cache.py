@@ -1,0 +1,123 @@
+"""The key-value cache of a running batch. A new token is written in place."""
+
+from collections.abc import Iterator, Sequence
+from copy import copy
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import Cache, DynamicCache, DynamicLayer
+
+from cockpit.generation.sampling import to_device
+
+_STATES = ("conv_states", "recurrent_states")
+
+
+class RowCache:
+    """Each layer has one buffer of tokens, read as rows of `width`. So any shape has the same address.
+
+    A hybrid model's other layers have a state for each row.
+    """
+
+    def __init__(self, example: Any, tokens: int = 0) -> None:
+        """`example` is a cache that the model has filled. Room for `tokens` is taken at once."""
+        self.width = 0
+        self._buffers: dict[int, list[Tensor]] = {}
+        self._recurrent: dict[int, Any] = {}
+        for index, layer in enumerate(example.layers):
+            if hasattr(layer, _STATES[0]):
+                self._recurrent[index] = _with_states(layer, lambda state: state[:0].clone())
+            else:
+                shapes = ((tokens, part.size(1), part.size(3)) for part in (layer.keys, layer.values))
+                self._buffers[index] = [_fixed(layer.values.new_zeros(shape)) for shape in shapes]
+
+    def resize(self, rows: int, width: int, kept: int) -> None:
+        """Makes room for `rows` of `width` tokens. The first `kept` rows keep what they hold."""
+        columns = min(width, self.width)
+        for pair in self._buffers.values():
+            for side, old in enumerate(pair):
+                if len(old) < rows * width:
+                    pair[side] = _fixed(old.new_zeros(max(rows * width, len(old) * 3 // 2), *old.shape[1:]))
+                if kept and (pair[side] is not old or width != self.width):
+                    held = _as_rows(old, kept, self.width)[:, :columns]
+                    _as_rows(pair[side], kept, width)[:, :columns] = held.clone()
+        self.width = width
+        for index, layer in self._recurrent.items():
+            self._recurrent[index] = _with_states(layer, lambda state: _with_rows(state, rows))
+
+    def write(self, row: int, filled: Any, tokens: Tensor) -> None:
+        """From a cache of one sequence, of which `tokens` are this row's."""
+        for index, pair in self._buffers.items():
+            layer = filled.layers[index]
+            for buffer, part in zip(pair, (layer.keys, layer.values), strict=True):
+                buffer.narrow(0, row * self.width, len(tokens)).copy_(part[0, :, tokens].transpose(0, 1))
+        for index, layer in self._recurrent.items():
+            for states, state in zip(_states(layer), _states(filled.layers[index]), strict=True):
+                states[row] = state[0]
+
+    def read(self, row: int, length: int) -> Any:
+        """The beginning of a row, as a cache of one sequence."""
+        filled = DynamicCache()
+        for index, pair in self._buffers.items():
+            keys, values = (buffer.narrow(0, row * self.width, length).transpose(0, 1) for buffer in pair)
+            filled.update(keys[None], values[None], index)
+        return filled
+
+    def copy_rows(self, sources: Sequence[int], targets: Sequence[int]) -> None:
+        rows = max(*sources, *targets) + 1
+        tensors = [_as_rows(buffer, rows, self.width) for pair in self._buffers.values() for buffer in pair]
+        tensors += [states for layer in self._recurrent.values() for states in _states(layer)]
+        source, target = (to_device(indices, tensors[0].device) for indices in (sources, targets))
+        for tensor in tensors:
+            tensor.index_copy_(0, target, tensor.index_select(0, source))
+
+    def for_decoding(self, positions: Tensor, width: int) -> Any:
+        """As the model takes it. `width` comes from an input's shape, which a compiler can leave open."""
+        rows = positions.size(0)
+        places = torch.arange(rows, device=positions.device) * width + positions
+        layers = [
+            _DecodingLayer(self._buffers[index], places, width)
+            if index in self._buffers
+            else _with_states(self._recurrent[index], lambda state: state[:rows])
+            for index in range(len(self._buffers) + len(self._recurrent))
+        ]
+        return Cache(layers=layers)
+
+
+class _DecodingLayer(DynamicLayer):
+    def __init__(self, buffers: list[Tensor], places: Tensor, width: int) -> None:
+        super().__init__()
+        self._buffers, self._places, self._width = buffers, places, width
+
+    def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
+        return self._append(self._buffers[0], keys), self._append(self._buffers[1], values)
+
+    def _append(self, buffer: Tensor, new: Tensor) -> Tensor:
+        buffer.index_copy_(0, self._places, new[:, :, 0].to(buffer.dtype))
+        return _as_rows(buffer, new.size(0), self._width).transpose(1, 2)
+
+
+def _as_rows(buffer: Tensor, rows: int, width: int) -> Tensor:
+    return buffer.narrow(0, 0, rows * width).view(rows, width, buffer.size(1), buffer.size(2))
+
+
+def _fixed(buffer: Tensor) -> Tensor:
+    torch._dynamo.mark_static_address(buffer)  # or a CUDA graph could not write to it
+    return buffer
+
+
+def _with_rows(states: Tensor, rows: int) -> Tensor:
+    missing = rows - len(states)
+    return torch.cat([states, states.new_zeros(missing, *states.shape[1:])]) if missing > 0 else states
+
+
+def _states(layer: Any) -> Iterator[Tensor]:
+    return (state for name in _STATES for state in getattr(layer, name).values() if state is not None)
+
+
+def _with_states(layer: Any, change: Any) -> Any:
+    changed = copy(layer)
+    for name in _STATES:
+        states = getattr(layer, name).items()
+        setattr(changed, name, {key: None if state is None else change(state) for key, state in states})
+    return changed

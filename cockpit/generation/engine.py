@@ -1,0 +1,175 @@
+"""Sampling on one device: which requests run when, on which weights, and within what memory."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from cockpit.generation.attention import use_grouped_attention
+from cockpit.generation.compiled import CompiledStep, NotCompiled
+from cockpit.generation.continuous import ContinuousBatch, is_hybrid
+from cockpit.generation.generator import Completion, Request
+from cockpit.generation.merged import ScratchModel
+from cockpit.generation.padded import generate_padded
+from cockpit.generation.sampling import RunningRequest
+from cockpit.models.failures import is_out_of_memory
+from cockpit.models.precision import DTYPES, autocast
+
+_TOKENS_BETWEEN_JOINS = 8
+"""Reading new prompts holds up the whole batch, so they are let in together."""
+
+
+@dataclass(frozen=True)
+class EngineOptions:
+    precision: str = "fp32"
+    """For autocast. With fp32 the model computes as its weights are."""
+    is_continuous: bool = True
+    """Otherwise every batch is padded, and waits for its longest row."""
+    merges: bool = False
+    compiles: bool = False
+    most_requests: int = 256
+    cache_tokens: int = 2**40
+    """A compiled step keeps a cache of this size."""
+    may_shrink: bool = True
+
+
+class Engine:
+    """Greedy requests use the model itself, so that scores are those of the model as chat would run it."""
+
+    def __init__(
+        self, model: Any, options: EngineOptions, note: Callable[[str, str], None] | None = None
+    ) -> None:
+        use_grouped_attention()
+        self.model, self._note = model, note or (lambda *_: None)
+        self._unfinished: dict[int, RunningRequest] = {}
+        self._waiting: list[RunningRequest] = []
+        self._is_fresh = False
+        self._options = options = replace(
+            options, compiles=options.compiles and options.is_continuous and not is_hybrid(model.config)
+        )
+        has_copy = options.merges or options.compiles
+        self._scratch = ScratchModel(model, DTYPES[options.precision], options.merges) if has_copy else None
+        self._make_batches()
+
+    @torch.no_grad()
+    def advance(self, joining: Mapping[int, Request]) -> dict[int, Completion]:
+        """A few more tokens. Returns the completions that have ended, by their requests' keys."""
+        for key, request in joining.items():
+            self._unfinished[key] = RunningRequest(request)
+            self._waiting.append(self._unfinished[key])
+        try:
+            self._run()
+        except (NotCompiled, RuntimeError, MemoryError) as error:
+            self._recover(error)
+        ended = [key for key, running in self._unfinished.items() if running.has_ended]
+        return {key: self._unfinished.pop(key).completion for key in ended}
+
+    def release(self) -> None:
+        """Before the weights change. Only a compiled step keeps its memory."""
+        self._unfinished, self._waiting, self._is_fresh = {}, [], False
+        self._greedy.clear()
+        self._sampled.clear()
+        if self._scratch and not self._options.compiles:
+            self._scratch.free()
+
+    def give_up_memory(self) -> bool:
+        """For an update that has run out. Returns whether there was any to give."""
+        if not self._options.compiles:
+            return False
+        self._use(replace(self._options, compiles=False))
+        self._note(
+            "compile", "Memory ran out, so sampling is no longer compiled, and keeps none between steps."
+        )
+        return True
+
+    def _run(self) -> None:
+        if self.model.training:
+            self.model.eval()
+        if self._scratch and not self._is_fresh and any(map(_is_sampled, self._waiting)):
+            self._scratch.refresh()
+            self._is_fresh = True
+        with autocast(self._options.precision):
+            if self._waiting and self._needs_padding(self._waiting[0]):
+                self._run_padded()
+            elif self._waiting:
+                self._admit()
+            for batch in (self._greedy, self._sampled):
+                for _ in range(_TOKENS_BETWEEN_JOINS):
+                    if batch.requests:
+                        batch.decode()
+
+    def _admit(self) -> None:
+        batch = self._sampled if _is_sampled(self._waiting[0]) else self._greedy
+        running = batch.requests
+        if joining := self._take(running, lambda one: not self._needs_padding(one), batch.shape):
+            batch.join(joining)
+
+    def _run_padded(self) -> None:
+        """A batch is all text, or one prompt with its images."""
+        first = self._waiting[0].request
+
+        def fits(one: RunningRequest) -> bool:
+            images = one.request.images
+            return self._needs_padding(one) and (images is first.images or not (images or first.images))
+
+        model = self._scratch.model if self._scratch and first.sampling.temperature else self.model
+        generate_padded(model, self._take([], fits, lambda *shape: shape))
+
+    def _take(
+        self,
+        running: Sequence[RunningRequest],
+        fits: Callable[[RunningRequest], bool],
+        shape: Callable[..., tuple[int, ...]],
+    ) -> list[RunningRequest]:
+        """The next waiting requests, as many as there is room for when all have reached their longest."""
+        count, longest = 0, max((one.longest for one in running), default=0)
+        for one in self._waiting:
+            rows, longest = len(running) + count + 1, max(longest, one.longest)
+            is_full = rows > self._options.most_requests or (
+                math.prod(shape(rows, longest)) > self._options.cache_tokens
+            )
+            if (is_full and rows > 1) or not fits(one) or _is_sampled(one) != _is_sampled(self._waiting[0]):
+                break
+            count += 1
+        taken, self._waiting = self._waiting[:count], self._waiting[count:]
+        return taken
+
+    def _needs_padding(self, running: RunningRequest) -> bool:
+        return (
+            bool(running.request.images) or len(running.request.prompt) < 2 or not self._options.is_continuous
+        )
+
+    def _recover(self, error: Exception) -> None:
+        """The requests begin again, with the same random numbers."""
+        options, running = self._options, len(self._unfinished) - len(self._waiting)
+        if isinstance(error, NotCompiled):
+            self._use(replace(options, compiles=False))
+            self._note("compile", f"Sampling is slower than it could be, because {error}.")
+        elif is_out_of_memory(error) and options.may_shrink and (running > 1 or self._scratch):
+            most = max(running // 2, 1) if running else options.most_requests
+            self._scratch = None
+            self._use(replace(options, merges=False, compiles=False, most_requests=most))
+            self._note("sampling", f"Memory ran out, so completions are now sampled {most} at a time.")
+        else:
+            raise error
+
+    def _use(self, options: EngineOptions) -> None:
+        self._options, unfinished = options, self._unfinished
+        self._make_batches()
+        self.release()
+        self._unfinished = {
+            key: one if one.has_ended else RunningRequest(one.request) for key, one in unfinished.items()
+        }
+        self._waiting = [one for one in self._unfinished.values() if not one.has_ended]
+        torch.cuda.empty_cache()
+
+    def _make_batches(self) -> None:
+        model = self._scratch.model if self._scratch else self.model
+        static = (CompiledStep(), self._options.cache_tokens) if self._options.compiles else ()
+        self._greedy, self._sampled = ContinuousBatch(self.model), ContinuousBatch(model, *static)
+
+
+def _is_sampled(running: RunningRequest) -> bool:
+    return running.request.sampling.temperature > 0

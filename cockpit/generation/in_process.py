@@ -1,0 +1,93 @@
+"""The generator that needs nothing else. The thread that owns the model samples while it waits."""
+
+import threading
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
+from contextlib import contextmanager
+from itertools import count
+from typing import Any, Protocol
+
+from cockpit.generation.generator import Completion, Generator, Request
+
+
+class Advancing(Protocol):
+    """An `Engine`, or those of several devices."""
+
+    def advance(self, joining: Mapping[int, Request]) -> dict[int, Completion]: ...
+
+    def release(self) -> None: ...
+
+
+class InProcessGenerator:
+    def __init__(self, engine: Advancing) -> None:
+        self._engine, self._keys, self._lock = engine, count(), threading.Lock()
+        self._futures: dict[int, Future[Completion]] = {}
+        self._queued: dict[int, Request] = {}
+        self._arrival = Future[None]()
+        self._owner: threading.Thread | None = None
+        self._version = 0
+
+    def submit(self, requests: Sequence[Request]) -> list[Future[Completion]]:
+        with self._lock:
+            keys = [next(self._keys) for _ in requests]
+            self._queued |= zip(keys, requests, strict=True)
+            self._futures |= {key: Future() for key in keys}
+            self._arrival.set_result(None)
+            self._arrival = Future()
+            return [self._futures[key] for key in keys]
+
+    def wait(self, futures: Collection[Future[Any]]) -> None:
+        if threading.current_thread() is not self._owner:
+            wait(futures, return_when=FIRST_COMPLETED)
+        while not any(future.done() for future in futures):
+            with self._lock:
+                arrival, is_idle = self._arrival, not self._futures
+            if is_idle:
+                wait([*futures, arrival], return_when=FIRST_COMPLETED)
+            else:
+                self._advance(self._take_queued())
+
+    @contextmanager
+    def serving(self, version: int) -> Iterator[None]:
+        self._owner, self._version = threading.current_thread(), version
+        try:
+            yield
+            # What has been asked by now is finished, so that one version writes each completion.
+            with self._lock:
+                asked, joining, self._queued = list(self._futures.values()), self._queued, {}
+            while not all(future.done() for future in asked):
+                self._advance(joining)
+                joining = {}
+        finally:
+            self._owner = None
+        self._engine.release()
+
+    def cancel(self) -> None:
+        with self._lock:
+            futures, self._futures, self._queued = self._futures, {}, {}
+        for future in futures.values():
+            future.set_exception(CancelledError())
+
+    def close(self) -> None:
+        self.cancel()
+
+    def _take_queued(self) -> dict[int, Request]:
+        with self._lock:
+            queued, self._queued = self._queued, {}
+        return queued
+
+    def _advance(self, joining: dict[int, Request]) -> None:
+        for key, completion in self._engine.advance(joining).items():
+            completion.version = self._version
+            with self._lock:
+                future = self._futures.pop(key)
+            future.set_result(completion)
+
+
+def complete(generator: Generator, requests: Sequence[Request], version: int = 0) -> list[Completion]:
+    """For a caller that has nothing else to do meanwhile."""
+    with generator.serving(version):
+        futures = generator.submit(requests)
+        for future in futures:
+            generator.wait([future])
+    return [future.result() for future in futures]

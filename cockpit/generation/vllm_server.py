@@ -1,0 +1,75 @@
+"""A `vllm serve` of our own, on a private Unix socket. It ends when this process does, however that ends."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from cockpit.config.devices import environment_for
+from cockpit.errors import CockpitError
+from cockpit.generation.vllm_client import VllmClient
+from cockpit.text import one_line
+
+_SECONDS_TO_START = 3600
+_OPTIONS = {
+    "logprobs-mode": "processed_logprobs",
+    "generation-config": "vllm",
+    "uvicorn-log-level": "warning",
+    "served-model-name": "base",
+}
+_VARIABLES = {
+    "VLLM_NO_USAGE_STATS": "1",
+    "HF_HUB_OFFLINE": "1",
+    # Its workers would listen on the machine's own address.
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+    # These open routes that load any file, which is why the socket is private.
+    "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1",
+    "VLLM_SERVER_DEV_MODE": "1",
+}
+# vLLM cannot sleep under the allocator's expandable segments, and would take torchrun's group for its own.
+_NOT_INHERITED = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF", "TORCHELASTIC_", "MASTER_", "VLLM_API_KEY")
+
+
+class VllmServer:
+    def __init__(
+        self, program: Path, model: Path, options: Mapping[str, object], gpu: str, log: Path
+    ) -> None:
+        """An option that is True is a flag. Without a `gpu` it runs on the CPU."""
+        self._log, self._folder = log, Path(tempfile.mkdtemp(prefix="cockpit-vllm-"))  # only ours to read
+        self.socket = self._folder / "socket"
+        given = {**_OPTIONS, **options, "uds": self.socket}.items()
+        words = [f"--{name}" if value is True else f"--{name}={value}" for name, value in given if value]
+        inherited = {n: v for n, v in environment_for(None).items() if not n.startswith(_NOT_INHERITED)}
+        own = {"CUDA_VISIBLE_DEVICES": gpu, "PATH": f"{program.parent}{os.pathsep}{os.environ['PATH']}"}
+        with log.open("wb") as file:
+            self._guard = subprocess.Popen(
+                [sys.executable, "-P", "-m", "cockpit.guard", program, "serve", model, *words],
+                env=inherited | _VARIABLES | own,
+                stdin=subprocess.PIPE,
+                stdout=file,
+                stderr=file,
+                start_new_session=True,
+            )
+
+    def wait_until_up(self, client: VllmClient) -> None:
+        deadline = time.monotonic() + _SECONDS_TO_START
+        while not client.is_up():
+            if self._guard.poll() is not None or time.monotonic() > deadline:
+                raise CockpitError(f"vLLM did not start. {self._reason()}".strip(), f"See {self._log}.")
+            time.sleep(0.2)
+
+    def close(self) -> None:
+        self._guard.communicate()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _reason(self) -> str:
+        """The first exception that it printed. The later ones only say that its engine has failed."""
+        lines = self._log.read_text(errors="replace").strip().splitlines()
+        reason = next((line for line in lines if "Error: " in line), "".join(lines[-1:]))
+        return reason and f"It said: {one_line(reason.rpartition('] ')[2], 300)}"

@@ -1,0 +1,73 @@
+"""`rl.lag`: the next steps' rollouts, each on a thread, while this step is trained."""
+
+import threading
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import Future, wait
+from typing import Any
+
+from cockpit.data.rows import Message, Row
+from cockpit.rollouts.episode import Turn
+from cockpit.rollouts.task import Batch, Policy, results
+
+Collect = Callable[[Policy], Batch]
+
+
+class Prefetcher:
+    """Nothing that it holds is saved: a resumed run plays those steps again."""
+
+    def __init__(self, lag: int) -> None:
+        self._lag = lag
+        self._steps: dict[int, _Step] = {}
+
+    def batch(self, policy: Policy, step: int, last_step: int, plan: Callable[[int], Collect]) -> Batch:
+        """`plan` is called on this thread, for each step in order."""
+        if not self._lag:
+            return plan(step)(policy)
+        for ahead in range(step, max(min(step + self._lag, last_step), step) + 1):
+            if ahead not in self._steps:
+                self._steps[ahead] = _Step(policy, plan(ahead))
+        [batch] = results(policy, [self._steps[step].batch])
+        del self._steps[step]
+        if following := self._steps.get(step + 1):
+            # Once it has been sampled, its rewards can be waited for during the update.
+            policy.wait([following.has_asked, following.batch])
+        return batch
+
+    def finish(self, policy: Policy) -> None:
+        """So that evaluation has the rewards and the environment to itself. A failure waits for its step."""
+        for step in self._steps.values():
+            policy.wait([step.batch])
+
+    def discard(self, cancel_requests: Callable[[], None]) -> None:
+        batches, self._steps = [step.batch for step in self._steps.values()], {}
+        while wait(batches, timeout=0.02).not_done:
+            cancel_requests()
+
+
+class _Step:
+    """It is the policy too, as its own thread sees it."""
+
+    def __init__(self, policy: Policy, collect: Collect) -> None:
+        self._policy, self.is_repeatable = policy, False
+        self.has_asked, self.batch = Future[None](), Future[Batch]()
+        threading.Thread(target=self._run, args=[collect], daemon=True).start()
+
+    def submit(
+        self, conversations: Sequence[list[Message]], seeds: Sequence[int] | None, rows: Sequence[Row] = ()
+    ) -> list[Future[Turn]]:
+        turns = self._policy.submit(conversations, seeds, rows)
+        if not self.has_asked.done():
+            self.has_asked.set_result(None)
+        return turns
+
+    def wait(self, futures: Collection[Future[Any]]) -> None:
+        self._policy.wait(futures)
+
+    def overflow(self, messages: list[Message], *, greedy: bool = False) -> int:
+        return self._policy.overflow(messages, greedy=greedy)
+
+    def _run(self, collect: Collect) -> None:
+        try:
+            self.batch.set_result(collect(self))
+        except BaseException as error:
+            self.batch.set_exception(error)

@@ -1,0 +1,98 @@
+"""In-process sampling for a job: its engine's options, and the division of requests among the ranks."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
+
+from cockpit.config.job import Job
+from cockpit.config.memory import Shape, sampler_memory
+from cockpit.generation.continuous import can_batch_continuously
+from cockpit.generation.engine import Engine, EngineOptions
+from cockpit.generation.generator import Completion, Request
+from cockpit.generation.merged import merged_bytes
+from cockpit.models.loading import backbone_of
+from cockpit.models.precision import DTYPES, autocast, device, total_memory
+from cockpit.training import distributed, fsdp
+from cockpit.training.distributed import on_all_ranks
+
+
+def engine_options(job: Job, model: Any, shape: Shape) -> EngineOptions:
+    """By total memory and not by what is free, so that a resumed run rounds as it did."""
+    on_gpu = device().type == "cuda"
+    room = sampler_memory(job, shape, on_gpu, total_memory())
+    # A sharded model cannot be copied, and Unsloth has its own way to sample.
+    may_copy = job.is_rl and not (job.fsdp or job.backend == "unsloth" or job.rl.vllm)
+    merges = 0 < merged_bytes(model, DTYPES[job.train.precision]) <= room.spare_bytes
+    return EngineOptions(
+        job.train.precision,
+        is_continuous=job.train.share_prefixes
+        and job.backend != "unsloth"
+        and can_batch_continuously(model.config, shape.longest),
+        merges=may_copy and merges and not job.trains_with_noise,
+        compiles=may_copy and (on_gpu if job.rl.compile is None else job.rl.compile),
+        most_requests=room.requests,
+        cache_tokens=room.cache_tokens,
+        may_shrink=not job.fsdp,
+    )
+
+
+class Sampler:
+    """An engine on each rank. Requests bring their own seeds, so they sample what a single one would."""
+
+    def __init__(
+        self, model: Any, job: Job, options: EngineOptions, note: Callable[[str, str], None]
+    ) -> None:
+        self.engine, self._model, self._job = Engine(model, options, note), model, job
+        self._dealt = 0
+        self._has_run = False
+
+    def advance(self, joining: Mapping[int, Request]) -> dict[int, Completion]:
+        return self.advance_engines(joining)
+
+    def release(self) -> None:
+        if self._has_run:
+            self.release_engines()
+
+    @on_all_ranks
+    def advance_engines(self, joining: Mapping[int, Request]) -> dict[int, Completion]:
+        # Neighbours stay together, and the odd ones go to each rank in turn.
+        own = distributed.share_of(
+            list(joining), (distributed.rank() + self._dealt) % distributed.world_size()
+        )
+        self._dealt += len(joining)
+        with self._in_step() if self._job.fsdp else nullcontext():
+            ended = self.engine.advance({key: joining[key] for key in own})
+        self._has_run = True
+        return {
+            key: completion for share in distributed.all_gather(ended) for key, completion in share.items()
+        }
+
+    @on_all_ranks
+    def release_engines(self) -> None:
+        self.engine.release()
+        self._dealt, self._has_run = 0, False
+        if self._job.fsdp:
+            fsdp.reshard(self._model)
+        if self._job.backend == "unsloth":
+            self._model.for_training()  # its generate has turned gradient checkpointing off
+
+    @contextmanager
+    def _in_step(self) -> Iterator[None]:
+        """Under FSDP every forward pass needs all ranks, so one that has finished runs empty passes."""
+
+        def has_work(*_: Any) -> None:
+            distributed.all_gather(True)
+
+        if not self._has_run:
+            self._empty_pass()  # it gathers the outermost weights, which then stay
+        with backbone_of(self._model).register_forward_pre_hook(has_work):
+            yield
+        while any(distributed.all_gather(False)):
+            self._empty_pass()
+
+    @torch.no_grad()
+    def _empty_pass(self) -> None:
+        with autocast(self._job.train.precision):
+            self._model.eval()(input_ids=torch.tensor([[1]], device=device()), use_cache=False)

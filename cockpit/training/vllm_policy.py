@@ -1,0 +1,168 @@
+"""vLLM for a job: the server that it starts or uses, and the trained weights as the server takes them."""
+
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+from peft import PeftModel
+from peft.tuners.lora import LoraLayer
+
+from cockpit.config.job import Job
+from cockpit.config.memory import Shape, held_while_sampling, memory_needed, vllm_memory
+from cockpit.config.vllm import server_url, shares_a_device, vllm_program
+from cockpit.errors import CockpitError, InputError, Paused
+from cockpit.generation.generator import Completion, Request, Sampling
+from cockpit.generation.vllm_client import VllmClient
+from cockpit.generation.vllm_generator import VllmGenerator
+from cockpit.generation.vllm_server import VllmServer
+from cockpit.models.loading import without_adapter
+from cockpit.models.precision import DTYPES, autocast, device, total_memory
+from cockpit.runs.folder import Run
+from cockpit.text import number
+from cockpit.training.model import shape_of
+from cockpit.training.policy import ModelPolicy
+
+_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+_LARGEST_GAP = 0.25
+"""In log-probability for each token. bf16 alone gives less than a fifth of this."""
+
+
+def vllm_generator(job: Job, policy: ModelPolicy, base: Path, run: Run, gpus: list[str]) -> VllmGenerator:
+    """`gpus` are the run's. One for vLLM alone is the last."""
+    require_sendable(policy.model, policy.chat.has_own_embeddings)
+    folder, regex = run.folder / ".vllm", job.trl.get("vllm_structured_outputs_regex")
+    on_gpu, is_ours = device().type == "cuda", job.rl.vllm == "colocate"
+    sleeps = is_ours and job.trl.get("vllm_enable_sleep_mode", on_gpu and shares_a_device(job))
+    shutil.rmtree(folder, ignore_errors=True)
+    with ExitStack() as stack:
+        stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        if is_ours:
+            shape = shape_of(job, policy.chat, base, policy.max_tokens)
+            options = _options(job, policy) | _memory_options(job, shape, sleeps)
+            gpu = "".join(gpus[:1] if shares_a_device(job) else gpus[-1:])
+            torch.cuda.empty_cache()
+            server = VllmServer(vllm_program(job), base, options, gpu, run.folder / "vllm.log")
+            stack.callback(server.close)
+            client = stack.enter_context(closing(VllmClient(socket=server.socket, regex=regex)))
+            server.wait_until_up(client)
+        else:
+            client = stack.enter_context(closing(VllmClient(server_url(job), regex=regex)))
+            _require_usable(client, job)
+        weights = _TrainedWeights(policy, job.train.precision, verifies=not regex)
+        generator = VllmGenerator(client, weights, folder, policy.generator, is_ours, sleeps)
+        generator.resources = stack.pop_all()
+        return generator
+
+
+def require_sendable(model: Any, has_own_embeddings: bool) -> None:
+    whole_layers = any(
+        ".trainable_tokens" in n or ".modules_to_save." in n for n, _ in model.named_parameters()
+    )
+    if isinstance(model, PeftModel) and (whole_layers or has_own_embeddings):
+        cause = "This adapter holds embeddings or whole layers, which cannot be sent to vLLM."
+        raise InputError(cause, "Export it as merged, and start from that.", key="rl.vllm")
+
+
+def _options(job: Job, policy: ModelPolicy) -> dict[str, object]:
+    options: dict[str, object] = {
+        "dtype": str(DTYPES[job.train.precision]).removeprefix("torch."),
+        "max-model-len": job.trl.get("vllm_max_model_length") or policy.max_tokens,
+        "max-num-seqs": max(job.train.batch_size * (job.rl.lag + 1), 32),
+        "model-impl": job.trl.get("vllm_model_impl"),
+        "trust-remote-code": policy.chat.trusts_code,
+        "language-model-only": policy.chat.processor is not None,
+        "enforce-eager": device().type == "cpu" or job.rl.compile is False,
+    }
+    if isinstance(policy.model, PeftModel):
+        rank = max(
+            layer.r.get("default", 0) for layer in policy.model.modules() if isinstance(layer, LoraLayer)
+        )
+        options |= {
+            "enable-lora": True,
+            "max-lora-rank": next((size for size in _RANKS if size >= rank), rank),
+            "max-loras": job.rl.lag + 1,
+            "max-cpu-loras": job.rl.lag + 2,
+        }
+    return options
+
+
+def _memory_options(job: Job, shape: Shape, sleeps: bool) -> dict[str, object]:
+    on_gpu, total = device().type == "cuda", total_memory()
+    least, wanted = vllm_memory(job, shape, on_gpu)
+    if not on_gpu:
+        return {"kv-cache-memory-bytes": max(min(2 * (wanted - least), total // 8), 2**28)}
+    if shares_a_device(job):
+        in_process = job.model_copy(update={"rl": job.rl.model_copy(update={"vllm": None})})
+        trainer = (
+            held_while_sampling(job, shape, on_gpu)
+            if sleeps
+            else memory_needed(in_process, shape, on_gpu, total)
+        )
+        share = max(min(1.2 * wanted, 0.92 * total - trainer), least) / total
+    else:
+        share = 0.9
+    share = job.trl.get("vllm_gpu_memory_utilization") or round(min(share, 0.9), 3)
+    return {"gpu-memory-utilization": share, "enable-sleep-mode": sleeps}
+
+
+def _require_usable(client: VllmClient, job: Job) -> None:
+    deadline = time.monotonic() + job.trl.get("vllm_server_timeout", 240)
+    while not client.is_up():
+        if time.monotonic() > deadline:
+            raise Paused(f"No vLLM answers at {server_url(job)}.", "Start it, then resume the run.")
+        time.sleep(0.5)
+    if not client.gives_sampled_logprobs(client.base_model()):
+        raise CockpitError(
+            "The vLLM server gives log-probabilities from before the temperature, which would skew training.",
+            "Start it with --logprobs-mode processed_logprobs, then resume the run.",
+        )
+
+
+class _TrainedWeights:
+    def __init__(self, policy: ModelPolicy, precision: str, verifies: bool) -> None:
+        self._model, self._chat, self._precision, self._verifies = (
+            policy.model,
+            policy.chat,
+            precision,
+            verifies,
+        )
+        self.has_adapter = isinstance(policy.model, PeftModel)
+
+    def save_adapter(self, folder: Path) -> None:
+        self._model.save_pretrained(folder, selected_adapters=["default"], save_embedding_layers=False)
+
+    @torch.no_grad()
+    def save_whole(self, folder: Path) -> None:
+        """An adapter is added to a copy of each weight, in main memory."""
+        model, weights = without_adapter(self._model), {}
+        for name, tensor in model.state_dict().items():
+            path, is_adapted, part = name.partition(".base_layer.")
+            if is_adapted and part == "weight":
+                tensor = tensor + model.get_submodule(path).get_delta_weight("default")
+            name = name.replace(".base_layer.", ".")
+            if "lora_" not in name and name not in model.all_tied_weights_keys:
+                weights[name] = tensor.to("cpu", DTYPES[self._precision] if tensor.ndim > 1 else None)
+        model.save_pretrained(folder, state_dict=weights)
+
+    @torch.no_grad()
+    def verify(self, sample: Callable[[Request], Completion]) -> None:
+        if not self._verifies:  # a constraint changes the log-probabilities
+            return
+        prompt = self._chat.encode(self._chat.render([{"role": "user", "content": "Tell me a story."}]))
+        room = min(self._chat.max_tokens(10**9) - len(prompt), 24)
+        said = sample(Request(prompt, Sampling(room, 1.0, ())))
+        with autocast(self._precision):
+            ids = torch.tensor([prompt + said.ids], device=device())
+            logits = self._model.eval()(input_ids=ids[:, :-1], use_cache=False).logits[0, len(prompt) - 1 :]
+        own = logits.float().log_softmax(-1)[range(len(said.ids)), said.ids].tolist()
+        gap = fmean(abs(ours - theirs) for ours, theirs in zip(own, said.logprobs, strict=True))
+        if gap > _LARGEST_GAP:
+            raise CockpitError(
+                f"vLLM is not running this model: its log-probabilities are {number(gap)} a token from ours.",
+                "A server of your own must serve the job's base model, unchanged.",
+            )

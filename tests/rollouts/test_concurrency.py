@@ -1,0 +1,174 @@
+"""Python environments and rewards wait side by side, and give what they would one after another."""
+
+import os
+import random
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from support.playing import play, pool_of
+from support.shell import wait_for
+
+from cockpit.config.job import Reward
+from cockpit.envs.pool import Start
+from cockpit.errors import CockpitError
+from cockpit.rollouts.collector import Actor, RolloutCollector
+from cockpit.rollouts.episode import Episode, Turn
+from cockpit.rollouts.scorer import Scorer
+
+CARELESS = """
+import os, random, signal, time
+import numpy as np
+
+class Environment:
+    def reset(self, seed):
+        global secret
+        random.seed(seed)
+        secret = seed
+        return "go"
+
+    def step(self, action):
+        signal.signal(signal.SIGALRM, print)  # only a main thread may
+        time.sleep(random.SystemRandom().random() / 50 + 0.5 * (action == "wait"))
+        return {"observation": "on", "reward": secret + random.random() + np.random.rand(), "done": False}
+"""
+
+
+def python_pool(code, **settings):
+    Path("env.py").write_text(code)
+    return pool_of(use=".", actions="text", max_turns=2, **settings)
+
+
+def alone(seed, turns):
+    chances = random.Random(seed), np.random.RandomState(seed)
+    return sum(seed + chances[0].random() + chances[1].rand() for _ in range(turns))
+
+
+def test_64_episodes_wait_together_each_with_its_own_globals():
+    with python_pool(CARELESS) as env_pool:
+        began = time.monotonic()
+        episodes = play(env_pool, ["wait", "on"], episodes=64)
+        assert time.monotonic() - began < 6
+    assert [episode.reward for episode in episodes] == pytest.approx([alone(n // 2, 2) for n in range(64)])
+
+
+@pytest.mark.parametrize(
+    ("opening", "reason"),
+    [
+        ("import sqlite3\ndatabase = sqlite3.connect('tasks.db')\n", "opens a file"),
+        ("import threading\nthreading.Timer(1, int).start()\n", "starts a thread"),
+    ],
+)
+def test_code_that_a_fork_would_break_stays_here_and_keeps_its_own_random_numbers(opening, reason):
+    code = CARELESS.replace("global secret", "").replace("secret", "self.secret")
+    with python_pool(opening + code) as env_pool:
+        assert reason in env_pool.info.remarks["turns"]
+        episodes = play(env_pool, ["on"] * 2, episodes=6)
+    assert [episode.reward for episode in episodes] == pytest.approx([alone(n // 2, 2) for n in range(6)])
+
+
+def test_an_environment_that_counts_its_episodes_still_goes_through_its_list():
+    code = (
+        "import itertools\nresets = itertools.count()\nclass Environment:\n"
+        "    def reset(self): return f'row {next(resets)}'\n"
+        "    def step(self, action): return {'reward': 1, 'done': True}"
+    )
+    with python_pool(code, match_starts=False) as env_pool:
+        rows = [int(episode.turns[0].prompt.split()[-1]) for episode in play(env_pool, ["a"], episodes=8)]
+    assert rows == list(range(rows[0], rows[0] + 8))
+
+
+def test_out_of_lockstep_no_episode_waits_for_the_slowest_ones_turn():
+    """Each is slow once, at another turn."""
+    with python_pool(CARELESS) as env_pool:
+        reply = Actor.scripted(
+            lambda games: [Turn.written("", "wait" if len(g.turns) == g.number else "on") for g in games]
+        ).reply
+        began, starts = time.monotonic(), [Start(n, "default", n) for n in range(6)]
+        episodes = RolloutCollector(env_pool, None).play(starts, Actor(reply, in_lockstep=False), 6)
+        assert time.monotonic() - began < 2
+    assert [episode.reward for episode in episodes] == pytest.approx([alone(n, 6) for n in range(6)])
+
+
+def test_two_steps_share_few_sessions():
+    with python_pool(CARELESS, concurrency=3) as env_pool, ThreadPoolExecutor(2) as threads:
+        collector, reply = (
+            RolloutCollector(env_pool, None),
+            Actor.scripted(lambda games: [Turn.written("", "on") for _ in games]).reply,
+        )
+        steps = [[Start(n, "default", n) for n in range(first, first + 7)] for first in (0, 7)]
+        played = threads.map(lambda starts: collector.play(starts, Actor(reply, in_lockstep=False), 2), steps)
+        rewards = [episode.reward for episodes in played for episode in episodes]
+    assert rewards == pytest.approx([alone(n, 2) for n in range(14)])
+
+
+def test_a_worker_that_crashes_is_named():
+    code = CARELESS.replace("signal.signal(signal.SIGALRM, print)", "action == 'crash' and os.abort()")
+    with (
+        pytest.raises(CockpitError, match=r"crashed at env\.py, line 13: Aborted"),
+        python_pool(code) as env_pool,
+    ):
+        play(env_pool, ["crash"], episodes=4)
+
+
+def test_busy_workers_end_when_their_owner_is_killed():
+    Path("env.py").write_text(CARELESS.replace("0.5 *", "600 *"))
+    Path("env.toml").write_text('actions = "text"\nmax_turns = 2')
+    arguments = [sys.executable, "-m", "cockpit", "env", "play", "."]
+    with subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as owner:
+        owner.stdout.readline()
+        os.write(owner.stdin.fileno(), b"wait\n")
+        time.sleep(0.3)
+        family = psutil.Process(owner.pid).children(recursive=True)
+        owner.kill()
+    assert len(family) >= 2
+    wait_for(lambda: not any(one.is_running() and one.status() != "zombie" for one in family), 15)
+
+
+REWARDS = """
+import asyncio, random, time
+
+def one(completion, log_metric):
+    global current
+    current = completion
+    time.sleep(0.3)
+    log_metric("length", len(completion))
+    return {"score": len(current), "luck": random.random()}
+
+async def first(completions):
+    await asyncio.sleep(1)
+    return [0.5] * len(completions)
+
+second = first
+
+def remember(completions):
+    global lengths
+    lengths = list(map(len, completions))
+    return [0] * len(completions)
+
+def recall(completions):
+    return lengths
+"""
+
+
+@pytest.mark.parametrize("is_lagging", [False, True])
+def test_rewards_wait_together_and_repeat(is_lagging):
+    Path("rewards.py").write_text(REWARDS)
+    names = ("first", "remember", "one", "second", "recall")
+    rewards, luck = [Reward(use=f"{Path.cwd()}/rewards.py:{name}") for name in names], []
+    with closing(Scorer(rewards, is_lagging)) as scorer:
+        for count in (32, 2):
+            episodes = [Episode(0, "", [Turn.written("", "x" * n)]) for n in range(count)]
+            began = time.monotonic()
+            logged = scorer.score(episodes, [{"prompt": ""}] * count, [], None, seed=5)
+            assert [episode.reward for episode in episodes] == [1 + 2 * n for n in range(count)]
+            assert (tuple(episodes[0].rewards), logged) == (names, {"length": (count - 1) / 2})
+            assert time.monotonic() - began < (5 if count > 2 else 1.9)
+            luck.append([episode.extra["luck"] for episode in episodes])
+    assert (len(set(luck[0])), luck[0][:2]) == (32, luck[1])
