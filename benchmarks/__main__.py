@@ -8,7 +8,7 @@ from contextlib import chdir
 from pathlib import Path
 
 import cockpit
-from benchmarks import app, training
+from benchmarks import app, rollouts, training
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
@@ -21,6 +21,10 @@ BENCHMARKS = {
         training.logits,
         training.large_file,
         training.long_completions,
+        rollouts.operators,
+        rollouts.waiting_episodes,
+        rollouts.lag,
+        rollouts.resample,
         app.opening,
         app.millions,
         app.keys,

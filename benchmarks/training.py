@@ -14,39 +14,39 @@ from benchmarks.terminal import COCKPIT, terminal
 
 def yardstick():
     workloads.write(workloads.yardstick, Path(), steps=3)
-    plain, ours = _plain_trl(), _cockpit("job.toml", "train.steps=6")
+    plain, ours = _plain_trl(), trained("job.toml", "train.steps=6")
     with terminal(*COCKPIT, "train", "job.toml", "train.steps=6", "--name", "watched") as following:
         following.wait(lambda screen: "watched" in screen)
     with terminal(*COCKPIT):
         subprocess.run([*COCKPIT, "logs", "watched", "--follow"], capture_output=True, check=True)
-    yield "The yardstick against plain TRL", _compared(ours, plain)
-    yield "The yardstick with the app attached, against without", _compared(_figures_of("watched"), ours)
+    yield "The yardstick against plain TRL", compared(ours, plain)
+    yield "The yardstick with the app attached, against without", compared(_figures_of("watched"), ours)
 
 
 def workflow():
     settings = ["train.steps=3", "eval.examples=0"]
-    plain = _cockpit("workflow", *settings, "train.share_prefixes=false")
-    yield "`workflow` against the plain path", _compared(_cockpit("workflow", *settings), plain)
+    plain = trained("workflow", *settings, "train.share_prefixes=false")
+    yield "`workflow` against the plain path", compared(trained("workflow", *settings), plain)
 
 
 def sft():
     workloads.write(workloads.sft, Path(), steps=7)
-    yield "SFT against plain TRL", _compared(_cockpit("job.toml"), _plain_trl())
+    yield "SFT against plain TRL", compared(trained("job.toml"), _plain_trl())
 
 
 def shared_sft():
     workloads.write(workloads.shared_sft, Path(), steps=4)
-    yield "SFT with a shared system prompt, against plain TRL", _compared(_cockpit("job.toml"), _plain_trl())
+    yield "SFT with a shared system prompt, against plain TRL", compared(trained("job.toml"), _plain_trl())
 
 
 def shared_dpo():
     workloads.write(workloads.shared_dpo, Path(), steps=3)
-    yield "DPO with a shared system prompt, against plain TRL", _compared(_cockpit("job.toml"), _plain_trl())
+    yield "DPO with a shared system prompt, against plain TRL", compared(trained("job.toml"), _plain_trl())
 
 
 def logits():
     for vocabulary in (152_000, 256):
-        peak = _output(sys.executable, "-P", Path(__file__).with_name("logits.py"), str(vocabulary))
+        peak = output(sys.executable, "-P", Path(__file__).with_name("logits.py"), str(vocabulary))
         yield f"Peak memory for 8,192 tokens, with a vocabulary of {vocabulary:,}", f"{float(peak):.2f} GB"
 
 
@@ -57,7 +57,7 @@ def large_file():
         tenth.writelines(islice(rows, 100_000))
     for label, source in (("100,000", "tenth.jsonl"), ("1,000,000", "rows.jsonl")):
         began = time.time()
-        figures = _cockpit("job.toml", f"data.source={source}", "eval.examples=2", "eval.samples=0")
+        figures = trained("job.toml", f"data.source={source}", "eval.examples=2", "eval.samples=0")
         yield (
             f"{label} chats, to the end of step 1",
             f"{figures['ends'][0] - began:.0f} s, {figures['peak_gib']:.2f} GiB",
@@ -68,35 +68,37 @@ def long_completions():
     workloads.write(workloads.long_completions, Path(), steps=3)
     yield (
         "GRPO, short prompts and long completions, against plain TRL",
-        _compared(_cockpit("job.toml"), _plain_trl()),
+        compared(trained("job.toml"), _plain_trl()),
     )
 
 
-def _cockpit(*arguments):
-    return _figures_of(_output(*COCKPIT, "train", *arguments).split()[0])
+def trained(*arguments):
+    return _figures_of(output(*COCKPIT, "train", *arguments).split()[0])
 
 
 def _figures_of(run):
-    steps = [json.loads(line) for line in _output(*COCKPIT, "metrics", run).splitlines()]
+    steps = [json.loads(line) for line in output(*COCKPIT, "metrics", run).splitlines()]
     return {"ends": [step["time"] for step in steps], "peak_gib": steps[-1]["peak_memory_gib"]}
 
 
 def _plain_trl():
-    return json.loads(
-        _output(sys.executable, "-P", Path(__file__).with_name("plain_trl.py")).splitlines()[-1]
-    )
+    return json.loads(output(sys.executable, "-P", Path(__file__).with_name("plain_trl.py")).splitlines()[-1])
 
 
-def _output(*command):
+def output(*command):
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)
     return done.stdout
 
 
-def _compared(ours, other):
+def seconds_per_step(figures):
     """From the end of the first step, so without loading and warming up."""
-    mine, theirs = (fmean(b - a for a, b in pairwise(figures["ends"])) for figures in (ours, other))
+    return fmean(b - a for a, b in pairwise(figures["ends"]))
+
+
+def compared(ours, other):
+    mine, theirs = seconds_per_step(ours), seconds_per_step(other)
     return (
         f"{mine:.1f} s against {theirs:.1f} s a step: {theirs / mine:.2f}×; "
         f"{ours['peak_gib']:.1f} GiB against {other['peak_gib']:.1f} GiB"

@@ -1,10 +1,11 @@
 """The jobs that are timed. Plain TRL is given the same rows and settings."""
 
 import json
+import os
 import random
 from pathlib import Path
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MODEL = os.environ.get("BENCH_MODEL", "HuggingFaceTB/SmolLM2-135M-Instruct")
 _WORDS = (
     "order refund invoice parcel account report ticket customer payment address status record late open "
     "closed review price stock service message number change update request delivery support manager"

@@ -69,6 +69,7 @@ def require_sendable(model: Any, has_own_embeddings: bool) -> None:
 
 
 def _options(job: Job, policy: ModelPolicy) -> dict[str, object]:
+    on_cpu = device().type == "cpu"
     options: dict[str, object] = {
         "dtype": str(DTYPES[job.train.precision]).removeprefix("torch."),
         "max-model-len": job.trl.get("vllm_max_model_length") or policy.max_tokens,
@@ -76,8 +77,12 @@ def _options(job: Job, policy: ModelPolicy) -> dict[str, object]:
         "model-impl": job.trl.get("vllm_model_impl"),
         "trust-remote-code": policy.chat.trusts_code,
         "language-model-only": policy.chat.processor is not None,
-        "enforce-eager": device().type == "cpu" or job.rl.compile is False,
+        "enforce-eager": on_cpu or job.rl.compile is False,
+        "no-enable-chunked-prefill": on_cpu,  # there it crashes on a request that has a seed
     }
+    if on_cpu and job.tuning == "full" and policy.model.all_tied_weights_keys:
+        cause = "On a CPU, vLLM would keep the old output layer of a model with tied embeddings."
+        raise InputError(cause, "Use lora, or leave rl.vllm out.", key="rl.vllm")
     if isinstance(policy.model, PeftModel):
         rank = max(
             layer.r.get("default", 0) for layer in policy.model.modules() if isinstance(layer, LoraLayer)

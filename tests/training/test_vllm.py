@@ -80,16 +80,18 @@ def test_grpo_learns_across_a_pause_a_killed_server_and_a_killed_trainer(job, pr
     assert len(next(run.rollouts.read())["turns"][0]["prompt"]) > 300
 
 
-def test_full_tuning_learns_through_a_server_that_sleeps(job, program):
+def test_full_tuning_learns_through_a_server_that_sleeps(job, program, tmp_path):
     vllm = ["rl.vllm=colocate", f"rl.vllm_program={program}", "trl.vllm_enable_sleep_mode=true"]
-    assert_learned(train_here(job, *SETTINGS, *vllm, "tuning=full", "train.steps=12"), 12)
+    assert "tied embeddings" in train_here(job, *vllm, "tuning=full", status="failed").state().error
+    untied = f"model={build_tiny_model(tmp_path / 'untied', **SIZES)}"
+    assert_learned(train_here(job, *SETTINGS, *vllm, untied, "tuning=full", "train.steps=12"), 12)
 
 
 @contextmanager
 def own_server(program, *options, **variables):
     url = free_url()
     usual = ["--host=127.0.0.1", f"--port={url.rpartition(':')[2]}", "--dtype=float32", "--enforce-eager"]
-    usual += ["--max-model-len=512", f"--kv-cache-memory-bytes={2**28}"]
+    usual += ["--no-enable-chunked-prefill", "--max-model-len=512", f"--kv-cache-memory-bytes={2**28}"]
     variables |= {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
     with subprocess.Popen(
         [program, "serve", "model", *usual, *options], env=os.environ | variables
