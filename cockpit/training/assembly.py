@@ -116,9 +116,8 @@ def _micro_batcher(job: Job, shape: Shape, checkpoints: Checkpoints, shares_pref
     tokens = (
         job.train.micro_batch_tokens or recorded or micro_batch_tokens(job, shape, on_gpu, total_memory())
     )
-    return MicroBatcher(
-        tokens, job.train.micro_batch, shape.width, shares_prefixes, *unshared_parts(job, shape, on_gpu)
-    )
+    parts, prefers_small = unshared_parts(job, shape, on_gpu), not (on_gpu or job.train.micro_batch_tokens)
+    return MicroBatcher(tokens, job.train.micro_batch, shape.width, shares_prefixes, *parts, prefers_small)
 
 
 def _sft_loss(job: Job, model: Any) -> dict[str, str]:

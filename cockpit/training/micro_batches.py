@@ -29,6 +29,8 @@ class MicroBatcher:
     """How much of a token's memory is still needed where it is shared, or is padding."""
     answer_share: float = 0.0
     """And how much more where it is part of an answer."""
+    prefers_small: bool = False
+    """On a CPU, half the budget is as fast or faster, unless it cuts through what is shared."""
 
     def __str__(self) -> str:
         return str(self.sequences) if self.sequences else f"{self.tokens:,} tokens"
@@ -40,7 +42,24 @@ class MicroBatcher:
         if not texts:
             return alone
         longest = max(_length(items[index]) for index in texts)
-        limit = self.sequences * longest if self.sequences else self.tokens
+        cost, plan = self._best(items, texts, self.sequences * longest if self.sequences else self.tokens)
+        if self.prefers_small and not self.sequences:
+            small_cost, small = self._best(items, texts, self.tokens // 2)
+            plan = small if small_cost < 1.1 * cost else plan
+        return plan + alone
+
+    def shrink(self, failed: Sequence[Item]) -> bool:
+        """After a micro-batch ran out of memory. Returns whether it can be made smaller."""
+        if len(failed) < 2:
+            return False
+        if self.sequences:
+            self.sequences //= 2
+            return self.sequences > 0
+        self.tokens = max(min(self.tokens, sum(map(len, failed)) * max(map(_length, failed))) // 2, 1)
+        return True
+
+    def _best(self, items: Sequence[Item], texts: list[int], limit: int) -> tuple[float, Plan]:
+        longest = max(_length(items[index]) for index in texts)
         plans = [self._padded(items, texts, limit)]
         if self.shares_prefixes:
             # Beyond a few times the model's width, attention within a tree outweighs what it saves.
@@ -55,17 +74,8 @@ class MicroBatcher:
                     )
                 ]
             )
-        return min(plans, key=lambda plan: sum(_COST_OF_A_PASS + self._cost(items, b) for b in plan)) + alone
-
-    def shrink(self, failed: Sequence[Item]) -> bool:
-        """After a micro-batch ran out of memory. Returns whether it can be made smaller."""
-        if len(failed) < 2:
-            return False
-        if self.sequences:
-            self.sequences //= 2
-            return self.sequences > 0
-        self.tokens = max(min(self.tokens, sum(map(len, failed)) * max(map(_length, failed))) // 2, 1)
-        return True
+        costs = [sum(_COST_OF_A_PASS + self._cost(items, batch) for batch in plan) for plan in plans]
+        return min(costs), plans[costs.index(min(costs))]
 
     def _padded(self, items: Sequence[Item], indices: list[int], limit: int) -> Plan:
         by_length = sorted(indices, key=lambda index: -_length(items[index]))

@@ -4,6 +4,7 @@ import json
 import random
 import shutil
 import threading
+from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from support.trainer import during_steps, resume_here, train_here
 
 from cockpit.alerts.rules import diagnose
 from cockpit.alerts.window import MetricWindow
-from cockpit.generation.sampling import Sampling
+from cockpit.generation.generator import Sampling
 from cockpit.runs.steering import steer
 from cockpit.runs.summary import summarize
 
@@ -82,9 +83,8 @@ def test_clipped_completions(tiny):
 
 @pytest.mark.parametrize("algorithm", ["grpo", "rloo"])
 def test_completions_that_are_all_masked_as_truncated(tiny, algorithm, monkeypatch):
-    monkeypatch.setattr(
-        Sampling, "choose", lambda _, logits, *__: 7 + logits[:, 7:].argmax(-1)
-    )  # never a stop token
+    never_stopping = partial(Sampling, banned_ids=tuple(range(7)))
+    monkeypatch.setattr("cockpit.training.policy.Sampling", never_stopping)
     settings = [f"algorithm={algorithm}", "trl.mask_truncated_completions=true", "train.batch_size=8"]
     run = rewarded_by(tiny, "list(range(len(completions)))", "train.steps=7", *settings)
     [alert] = alerts(run).values()

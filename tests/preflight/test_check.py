@@ -1,4 +1,5 @@
 import json
+from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -68,7 +69,8 @@ def test_a_trial_counts_the_groups_that_would_teach_nothing(tiny, tmp_path):
     Path("rewards.py").write_text(
         "def wanted_letter(completions): return [n % 2 * (n < 8) for n in range(32)]"
     )
-    signal = trial(job, find_weights(job.model), tiny, tmp_path, None)
+    with ExitStack() as stack:
+        signal = trial(job, find_weights(job.model), tiny, tmp_path, None, stack)
     assert (signal["groups"], signal["idle_groups"]) == (12, 9)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from support.shell import cockpit, column, show
-from support.trainer import fork_here, resume_here
+from support.trainer import fork_here, replaying, resume_here
 
 from cockpit.runs import store
 from cockpit.runs.folder import FORMAT
@@ -21,6 +21,8 @@ def test_a_stored_run_opens_whole_and_goes_on_as_its_own_release_did(name):
     assert [show(name)[key] for key in ("status", "step", "total_steps")] == ["paused", 3, 6]
     for kind in ("metrics", "rollouts"):
         assert cockpit(kind, name).stdout == (STORED / name / f"{kind}.jsonl").read_text()
-    for continued in (fork_here(run, 3), resume_here(run)):
+    with replaying(2 * json.loads((STORED / f"{name}-completions.json").read_text())):
+        both = fork_here(run, 3), resume_here(run)
+    for continued in both:
         assert column(continued, "loss") == pytest.approx(losses, abs=1e-4)
         assert show(continued.name)["eval"]["examples"] == 4

@@ -12,6 +12,7 @@ from cockpit.config.job import Job
 from cockpit.config.jobfile import load_job
 from cockpit.config.table import validate
 from cockpit.data import user_imports
+from cockpit.generation.generator import Completion
 from cockpit.launch import starting
 from cockpit.preflight.check import check_and_fork, check_and_start
 from cockpit.rollouts.task import results
@@ -21,6 +22,7 @@ from cockpit.training.assembly import build_trainer, load_chat
 from cockpit.training.model import starting_model
 from cockpit.training.process import conduct
 from cockpit.training.run_logger import RunLogger
+from cockpit.training.sampler import Sampler
 from cockpit.training.trainer import BaseTrainer
 
 SINGLE_TURN = {"data": [{"prompts": ["a"]}], "rewards": [{"use": "length"}]}
@@ -131,6 +133,18 @@ def during_steps(actions):
 
     with patch.object(BaseTrainer, "training_step", training_step):
         yield
+
+
+def replaying(completions):
+    """Training samples these, in order, so that a record of losses holds whatever the sampler would draw."""
+    usual, said = Sampler.advance, iter(completions)
+
+    def advance(sampler, joining):
+        if any(request.sampling.temperature for request in joining.values()):
+            return {key: Completion(next(said)) for key in joining}
+        return usual(sampler, joining)
+
+    return patch.object(Sampler, "advance", advance)
 
 
 def fork_here(parent, step, *assignments, status="finished"):

@@ -71,3 +71,12 @@ def test_a_resumed_run_keeps_its_budget_on_another_device(tiny, tmp_path, monkey
         for one in (resume_here(run, "train.steps=2"), fresh)
     ]
     assert [marker["micro_batch_tokens"] for marker in budgets] == [16_384, 256]
+
+
+def test_a_cpu_takes_half_the_budget_unless_that_repeats_a_shared_prefix():
+    batcher = MicroBatcher(1536, None, 576, True, 0.0, prefers_small=True)
+    apart, alike = (
+        [[Tokens([1] * shared + [n] * own, [True] * (shared + own))] for n in range(2, 18)]
+        for shared, own in ((0, 170), (500, 30))
+    )
+    assert (list(map(len, batcher.split(apart))), len(batcher.split(alike))) == ([4] * 4, 1)

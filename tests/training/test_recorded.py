@@ -1,17 +1,11 @@
-"""Seeded runs keep their losses and gradient norms. `--snapshot-update` records them anew.
-
-In RL the completions are recorded too, so that the record holds whatever the sampler would draw.
-"""
+"""Seeded runs keep their losses and gradient norms. `--snapshot-update` records them anew."""
 
 import json
 from pathlib import Path
 
 import pytest
 from support.shell import column, write_job
-from support.trainer import train_here
-
-from cockpit.generation.generator import Completion
-from cockpit.training.sampler import Sampler
+from support.trainer import replaying, train_here
 
 RECORDED = Path(__file__).parent.parent / "recorded" / "losses.json"
 ON_ROWS = "rewards= rl= data.source=pairs.jsonl train.batch_size=6"
@@ -36,17 +30,14 @@ JOBS = {
 
 
 @pytest.mark.parametrize("name", JOBS)
-def test_a_seeded_run_repeats_its_record(name, tiny, tmp_path, request, monkeypatch):
-    said = iter(json.loads(RECORDED.with_stem("completions").read_text()).get(name, []))
-    monkeypatch.setattr(
-        Sampler, "advance", lambda _, joining: {key: Completion(next(said)) for key in joining}
-    )
+def test_a_seeded_run_repeats_its_record(name, tiny, tmp_path, request):
     pairs = (
         {"prompt": f"question {n}?", "chosen": "yes" * (1 + n % 3), "rejected": f"no {n}"} for n in range(30)
     )
     Path("pairs.jsonl").write_text("\n".join(map(json.dumps, pairs)))
     settings = ["train.steps=4", "train.learning_rate=0.003", "eval.examples=0", *JOBS[name].split()]
-    run = train_here(write_job(tmp_path, tiny), *settings)
+    with replaying(json.loads(RECORDED.with_stem("completions").read_text()).get(name, [])):
+        run = train_here(write_job(tmp_path, tiny), *settings)
     found = {metric: [round(value, 6) for value in column(run, metric)] for metric in ("loss", "grad_norm")}
     recorded = json.loads(RECORDED.read_text())
     if request.config.getoption("--snapshot-update"):
