@@ -48,7 +48,7 @@ data = [{{ source = "rows.jsonl" }}]
 rewards = [{{ use = "reward.py:solved" }}]
 train = {{ steps = 400, batch_size = 128, learning_rate = 2e-4, save_every = 400 }}
 rl = {{ generations = 32, max_new_tokens = 2, temperature = 1.2, beta = 0.1 }}
-eval = {{ source = "held_out.jsonl", every = 3 }}
+eval = {{ source = "held_out.jsonl", every = 4 }}
 """
 _GOAL, _SEEDS = 0.8, (1, 2, 3)
 
@@ -85,6 +85,7 @@ def resample():
     live, held_out = (
         [row | {"settled": None} for row in tickets[name]()] for name in ("training", "held_out")
     )
+    live = live[:: len(tickets["OPENINGS"])]
     settled = [
         row | {"prompt": f"Ticket {n}: {row['prompt']}", "settled": float(n % 2)}
         for n, row in enumerate(live * 4)
@@ -94,7 +95,7 @@ def resample():
     shutil.copy(_DEMO / "rewards.py", "rewards.py")
     Path("reward.py").write_text(_MOSTLY_SETTLED)
     Path("job.toml").write_text(_TICKETS_JOB)
-    on, off = ([_seconds_to_goal(seed, is_on) for seed in _SEEDS] for is_on in ("true", "false"))
+    on, off = zip(*([_seconds_to_goal(seed, on) for on in ("true", "false")] for seed in _SEEDS), strict=True)
     each = (", ".join(f"{seconds:.0f}" for seconds in times) for times in (on, off))
     yield (
         f"To a held-out reward of {_GOAL}: `rl.resample` on against off",

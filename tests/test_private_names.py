@@ -12,7 +12,6 @@ ALLOWED = {
     "_current_frames": "Python's documented way to see where a stalled thread is",
     "_exit": "Python's documented way to end without waiting for threads",
     "_run_exitfuncs": "Python has no public way to run exit handlers before _exit",
-    "_clear": "Python has no public way to drop the exit handlers that a fork inherits",
     "_dynamo": "torch's documented way to mark a size as dynamic, or an address as static",
     "_replace": "a named tuple's public method",
 }

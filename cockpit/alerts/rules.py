@@ -163,10 +163,11 @@ def runaway_kl(window: MetricWindow) -> Alert | None:
 def sampler_mismatch(window: MetricWindow) -> Alert | None:
     if not (gaps := window.recent("sampler_mismatch")) or median(gaps) < _LARGEST_MISMATCH:
         return None
+    advice = "Resume with a lower rl.lag." if window.latest.get("policy_lag") else "Run cockpit selftest."
     return Alert(
         "sampler_mismatch",
         f"The sampler's log-probabilities are {number(median(gaps))} a token from the trainer's, so training "
-        "learns from a model other than its own. Run cockpit selftest.",
+        f"learns from a model other than its own. {advice}",
     )
 
 

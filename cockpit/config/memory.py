@@ -66,7 +66,7 @@ def sampler_memory(job: Job, shape: Shape, on_gpu: bool, device_memory: int) -> 
     left = device_memory - _PROCESS[on_gpu] - _resident(job, shape, on_gpu)
     room = max(0.4 * left / (1 if on_gpu else job.per_node), 0)
     per_token, requests = _cache_bytes(job, shape, on_gpu), _most_requests(job)
-    wanted = 2 ** (requests - 1).bit_length() * 2 ** (shape.longest - 1).bit_length()
+    wanted = 2 ** (requests - 1).bit_length() * max(2 ** (shape.longest - 1).bit_length(), 256)
     tokens = int(min(wanted, (room if on_gpu else room / 2) / per_token))
     return SamplerMemory(requests, tokens, int(room - tokens * per_token))
 

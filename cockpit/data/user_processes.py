@@ -4,37 +4,32 @@ Threads would share that state, and could use no signals. Workers are forked on 
 which is a copy of this process as it was just after loading the code.
 """
 
-import atexit
-import faulthandler
 import fcntl
 import multiprocessing
 import os
-import signal
 import socket
 import sys
 import tempfile
 import threading
 import time
-import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any, Generic, TypeVar
-from weakref import WeakSet
 
 import psutil
 
-from cockpit.children import exit_process
 from cockpit.data import user_imports
+from cockpit.data.user_worker import SHOW_STACK, private_ends, serve_forks
 from cockpit.errors import CockpitError
 from cockpit.runs.crash import crash_in
 
 Code = TypeVar("Code")
 Result = TypeVar("Result")
 
-_SECONDS_TO_END = 5
-_private = WeakSet[Any]()
-"""Ends of connections. A forked process closes them, or the other end would never see its peer go."""
+_busy: set["_Worker"] = set()
+_starting = threading.Lock()
 
 
 class UserProcesses(Generic[Code]):
@@ -46,38 +41,42 @@ class UserProcesses(Generic[Code]):
         self.code, self._suspects = load(), suspects
         self._most = most = workers(self.code)
         self._workers: dict[int, _Worker] = {}
-        self._lock, self._has_worked = threading.RLock(), False
+        self._lock, self._turn, self._has_worked = threading.Lock(), threading.Lock(), False
         self.why_alone: str | None = None
         """Why calls take turns after all."""
         if most and set(threading.enumerate()) - threads:
             self.why_alone = "it starts a thread as it loads"
         elif most and _stay_open(_open_files() - files):
             self.why_alone = "it opens a file, a connection or a GPU as it loads"
-        self._server = _ForkServer(self.code) if most and not self.why_alone else None
+        self._stays_here = not most or self.why_alone is not None
+        self._server = _ForkServer(self.code) if most else None
 
     @property
     def is_concurrent(self) -> bool:
-        return self._server is not None and not self.why_alone
+        return not (self._stays_here or self.why_alone)
 
     def call(self, slot: int, function: Callable[..., Result], *arguments: Any) -> Result:
-        """`function(code, *arguments)`, in the worker of this slot. Any thread may call."""
-        with self._lock:
-            if self._server is None:
+        """`function(code, *arguments)`, in the worker of this slot if the code allows. From any thread."""
+        if self._stays_here:
+            with self._turn:
                 return function(self.code, *arguments)
-            slot = 0 if self.why_alone else slot
-            if slot not in self._workers:
-                self._workers[slot] = self._server.fork()
-            worker = self._workers[slot]
         try:
-            result = worker.call(function, arguments, self._suspects)
+            result = self.call_in_worker(0 if self.why_alone else slot, function, *arguments)
         except CockpitError as error:
             if self._has_worked or "CUDA" not in error.cause:
                 raise
-            self.close()  # a fork cannot use a GPU that its parent has used
-            self.why_alone = "it uses the GPU"
+            # A fork cannot use a GPU that its parent has used.
+            self._stays_here, self.why_alone = True, "it uses the GPU"
             return self.call(slot, function, *arguments)
         self._has_worked = True
         return result
+
+    def call_in_worker(self, slot: int, function: Callable[..., Result], *arguments: Any) -> Result:
+        with self._lock:
+            assert self._server
+            if slot not in self._workers:
+                self._workers[slot] = self._server.fork()
+        return self._workers[slot].call(function, arguments, self._suspects)
 
     def limit_to_what_fits(self) -> None:
         """Once the first worker has loaded whatever the code loads late."""
@@ -98,14 +97,21 @@ class UserProcesses(Generic[Code]):
 class _Worker:
     def __init__(self, connection: Connection, dump: Any) -> None:
         self._connection, self._dump, self._lock = connection, dump, threading.Lock()
+        self.pid = 0
 
     def call(self, function: Callable[..., Any], arguments: tuple[Any, ...], suspects: dict[str, Any]) -> Any:
         with self._lock:
             try:
-                self._connection.send((function, arguments))
+                self.pid = self.pid or self._connection.recv()
+                with _starting:
+                    _wait_for_a_core()
+                    self._connection.send((function, arguments))
+                    _busy.add(self)
                 result, failure, imported = self._connection.recv()
             except (EOFError, OSError):
                 raise self._crash(suspects) from None
+            finally:
+                _busy.discard(self)
         user_imports.seen_files.update(imported)
         if failure:
             error = CockpitError(*failure[:2])
@@ -117,9 +123,12 @@ class _Worker:
         self._connection.close()
         self._dump.close()
 
+    def dumped(self) -> str:
+        size = os.fstat(self._dump.fileno()).st_size
+        return os.pread(self._dump.fileno(), size, 0).decode(errors="replace")
+
     def _crash(self, suspects: dict[str, Any]) -> CockpitError:
-        self._dump.seek(0)
-        dump = self._dump.read().decode(errors="replace")
+        dump = self.dumped()
         error = crash_in(dump, suspects) or CockpitError(
             f"A process that ran the job's {next(iter(suspects))} code has ended without a word.",
             "It may have run out of memory. A run can be resumed.",
@@ -131,11 +140,11 @@ class _Worker:
 class _ForkServer:
     def __init__(self, code: object) -> None:
         self._socket, theirs = socket.socketpair()
-        _private.add(self._socket)
+        private_ends.add(self._socket)
         sys.stdout.flush()
         if not (pid := os.fork()):
             try:
-                _serve_forks(theirs, code)
+                serve_forks(theirs, code)
             finally:
                 os._exit(1)
         self._pid = pid
@@ -143,7 +152,7 @@ class _ForkServer:
 
     def fork(self) -> _Worker:
         (ours, theirs), dump = multiprocessing.Pipe(), tempfile.TemporaryFile()  # noqa: SIM115
-        _private.add(ours)
+        private_ends.add(ours)
         with theirs, suppress(OSError):  # if the server has gone, the first call says so
             socket.send_fds(self._socket, [b"."], [theirs.fileno(), dump.fileno()])
         return _Worker(ours, dump)
@@ -154,49 +163,31 @@ class _ForkServer:
             os.waitpid(self._pid, 0)
 
 
-def _serve_forks(owner: socket.socket, code: object) -> None:
-    """Until the owner has gone, however it went. Then it ends all that the workers have started."""
-    os.setsid()
-    atexit._clear()  # those are the owner's to run
-    _private.add(owner)
-    workers = []
-    while descriptors := socket.recv_fds(owner, 1, 2)[1]:
-        workers.append(multiprocessing.get_context("fork").Process(target=_work, args=[code, *descriptors]))
-        workers[-1].start()
-        for descriptor in descriptors:
-            os.close(descriptor)
-    deadline = time.monotonic() + _SECONDS_TO_END
-    while any(worker.is_alive() for worker in workers) and time.monotonic() < deadline:
-        time.sleep(0.005)
-    os.killpg(0, signal.SIGKILL)
+def busy_stack() -> str:
+    """Where one of the workers is, if any is in a call."""
+    for worker in list(_busy)[:1]:
+        with suppress(OSError, ValueError):  # it has just ended
+            earlier = len(worker.dumped())
+            os.kill(worker.pid, SHOW_STACK)
+            time.sleep(0.2)
+            return worker.dumped()[earlier:]
+    return ""
 
 
-def _work(code: object, descriptor: int, dump: int) -> None:
-    owner = Connection(descriptor)
-    os.set_inheritable(descriptor, False)
-    _private.add(owner)
-    faulthandler.enable(dump)
-    _use_one_thread()
-    with suppress(EOFError, OSError):
-        while True:
-            function, arguments = owner.recv()
-            result, failure, known = None, None, set(user_imports.seen_files)
-            try:
-                result = function(code, *arguments)
-            except CockpitError as error:
-                failure = error.cause, error.remedy, traceback.format_exc()
-            owner.send((result, failure, user_imports.seen_files - known))
-    exit_process(0)
+def _wait_for_a_core() -> None:
+    """Any number of calls may wait at once. More that compute would only run into their own time limits."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 0
+    while cores and sum(_is_computing(str(worker.pid)) for worker in list(_busy)) >= cores:
+        time.sleep(0.0005)
 
 
-def _use_one_thread() -> None:
-    """OpenMP's threads do not survive a fork, and it would wait for them for ever."""
-    from threadpoolctl import threadpool_limits
-
-    os.environ["OMP_NUM_THREADS"] = "1"
-    threadpool_limits(1)
-    if torch := sys.modules.get("torch"):
-        torch.set_num_threads(1)
+def _is_computing(pid: str) -> bool:
+    """Itself or any descendant. psutil would read every process on the machine to find those."""
+    with suppress(OSError):
+        folder = Path("/proc", pid, "task", pid)
+        is_running = (folder / "stat").read_bytes().rpartition(b") ")[2].startswith(b"R")
+        return is_running or any(map(_is_computing, (folder / "children").read_text().split()))
+    return False
 
 
 def _holdings(_: object) -> tuple[int, bool]:
@@ -218,11 +209,3 @@ def _stay_open(files: set[tuple[int, int]]) -> bool:
     """Another thread may have had one open for a moment."""
     time.sleep(0.1 if files else 0)
     return bool(files & _open_files())
-
-
-def _close_private() -> None:
-    for connection in list(_private):
-        connection.close()
-
-
-os.register_at_fork(after_in_child=_close_private)

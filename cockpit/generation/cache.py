@@ -19,17 +19,22 @@ class RowCache:
     A hybrid model's other layers have a state for each row.
     """
 
-    def __init__(self, example: Any, tokens: int = 0) -> None:
-        """`example` is a cache that the model has filled. Room for `tokens` is taken at once."""
-        self.width = 0
+    def __init__(self, example: Any, tokens: int, is_static: bool) -> None:
+        """`example` is a cache that the model has filled. A static cache takes all its `tokens` at once."""
+        self.width, self._tokens = 0, tokens
         self._buffers: dict[int, list[Tensor]] = {}
         self._recurrent: dict[int, Any] = {}
         for index, layer in enumerate(example.layers):
             if hasattr(layer, _STATES[0]):
                 self._recurrent[index] = _with_states(layer, lambda state: state[:0].clone())
             else:
-                shapes = ((tokens, part.size(1), part.size(3)) for part in (layer.keys, layer.values))
-                self._buffers[index] = [_fixed(layer.values.new_zeros(shape)) for shape in shapes]
+                dtype = _computed_in(layer.values)
+                shapes = (
+                    (tokens * is_static, part.size(1), part.size(3)) for part in (layer.keys, layer.values)
+                )
+                self._buffers[index] = [
+                    _fixed(layer.values.new_zeros(shape, dtype=dtype)) for shape in shapes
+                ]
 
     def resize(self, rows: int, width: int, kept: int) -> None:
         """Makes room for `rows` of `width` tokens. The first `kept` rows keep what they hold."""
@@ -37,7 +42,9 @@ class RowCache:
         for pair in self._buffers.values():
             for side, old in enumerate(pair):
                 if len(old) < rows * width:
-                    pair[side] = _fixed(old.new_zeros(max(rows * width, len(old) * 3 // 2), *old.shape[1:]))
+                    pair[side] = _fixed(
+                        old.new_zeros(max(rows * width, min(len(old) * 3 // 2, self._tokens)), *old.shape[1:])
+                    )
                 if kept and (pair[side] is not old or width != self.width):
                     held = _as_rows(old, kept, self.width)[:, :columns]
                     _as_rows(pair[side], kept, width)[:, :columns] = held.clone()
@@ -99,6 +106,12 @@ class _DecodingLayer(DynamicLayer):
 
 def _as_rows(buffer: Tensor, rows: int, width: int) -> Tensor:
     return buffer.narrow(0, 0, rows * width).view(rows, width, buffer.size(1), buffer.size(2))
+
+
+def _computed_in(tensor: Tensor) -> torch.dtype:
+    """In full tuning keys come in fp32, and autocast would convert the whole cache for each token."""
+    kind = tensor.device.type
+    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else tensor.dtype
 
 
 def _fixed(buffer: Tensor) -> Tensor:

@@ -37,9 +37,8 @@ class _Row:
 
 
 class ContinuousBatch:
-    def __init__(self, model: Any, compiled: CompiledStep | None = None, static_tokens: int = 0) -> None:
-        """A compiled step needs a cache that stays where it is, with room for `static_tokens`."""
-        self._model, self._compiled, self._static_tokens = model, compiled, static_tokens
+    def __init__(self, model: Any, cache_tokens: int, compiled: CompiledStep | None = None) -> None:
+        self.model, self._cache_tokens, self._compiled = model, cache_tokens, compiled
         self._is_hybrid = is_hybrid(model.config)
         self._rows: list[_Row] = []
         self._cache: Any = None
@@ -62,7 +61,7 @@ class ContinuousBatch:
         size = len(self._rows) + len(new), max(len(row.tokens) for row in self._rows + new)
         for rows in ([row] for row in new) if self._is_hybrid else _trees_of(new):
             filled, paths = self._read_alone(rows[0]) if self._is_hybrid else self._read_as_tree(rows)
-            self._cache = self._cache or RowCache(filled, self._static_tokens)
+            self._cache = self._cache or RowCache(filled, self._cache_tokens, bool(self._compiled))
             self._resize(*size)
             for row, path in zip(rows, paths, strict=True):
                 self._cache.write(len(self._rows), filled, path[: len(row.tokens) - 1])
@@ -76,10 +75,10 @@ class ContinuousBatch:
             [*zip(*last, *[(0, 0)] * (rows - len(last)), strict=True)], self._device
         )
         distances = (positions[:, None] - torch.arange(width, device=self._device))[:, None, None]
-        masks = attention_masks(self._model, distances >= 0, lambda window: distances < window)
+        masks = attention_masks(self.model, distances >= 0, lambda window: distances < window)
         if self._is_hybrid:
             masks = {"full_attention": masks, "linear_attention": None, "conv": None}
-        inputs = self._model, self._cache, tokens.clone(), positions.clone(), masks
+        inputs = self.model, self._cache, tokens.clone(), positions.clone(), masks
         logits = self._compiled(decode_step, *inputs) if self._compiled else decode_step(*inputs)
         readers = [(index, running) for index, row in enumerate(self._rows) for running in row.requests]
         draw_tokens(logits[: len(self._rows)], readers)
@@ -90,7 +89,7 @@ class ContinuousBatch:
 
     @property
     def _device(self) -> torch.device:
-        return self._model.device
+        return self.model.device
 
     def _resize(self, rows: int, length: int) -> tuple[int, int]:
         rows, width = self.shape(rows, length)
@@ -135,15 +134,15 @@ class ContinuousBatch:
             end = start + chunk
             own = order[start:end, None]
             sees = (own >= order[:end]) & (own < ends[:end])
-            inputs = tree_inputs(self._model, tokens[start:end], positions[:end], sees)
-            self._model(**inputs, past_key_values=filled, use_cache=True, logits_to_keep=1)
+            inputs = tree_inputs(self.model, tokens[start:end], positions[:end], sees)
+            self.model(**inputs, past_key_values=filled, use_cache=True, logits_to_keep=1)
         return filled, paths
 
     def _read_alone(self, row: _Row) -> tuple[Any, torch.Tensor]:
         """A recurrent layer takes no mask that could keep prompts apart."""
         tokens = to_device([row.tokens[:-1]], self._device)
         positions = torch.arange(tokens.size(1), device=self._device)[None]
-        output = self._model(input_ids=tokens, position_ids=positions, use_cache=True, logits_to_keep=1)
+        output = self.model(input_ids=tokens, position_ids=positions, use_cache=True, logits_to_keep=1)
         return output.past_key_values, positions
 
 

@@ -1,8 +1,9 @@
 """Sampling on one device: which requests run when, on which weights, and within what memory."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -33,6 +34,7 @@ class EngineOptions:
     cache_tokens: int = 2**40
     """A compiled step keeps a cache of this size."""
     may_shrink: bool = True
+    gathers_experts: bool = field(default_factory=torch.cuda.is_available)
 
 
 class Engine:
@@ -46,9 +48,10 @@ class Engine:
         self._unfinished: dict[int, RunningRequest] = {}
         self._waiting: list[RunningRequest] = []
         self._is_fresh = False
-        self._options = options = replace(
-            options, compiles=options.compiles and options.is_continuous and not is_hybrid(model.config)
-        )
+        # Experts and recurrent layers sync with the host, which a CUDA graph cannot.
+        self._has_experts = any(name.endswith(".experts") for name, _ in model.named_modules())
+        is_plain = options.is_continuous and not (self._has_experts or is_hybrid(model.config))
+        self._options = options = replace(options, compiles=options.compiles and is_plain)
         has_copy = options.merges or options.compiles
         self._scratch = ScratchModel(model, DTYPES[options.precision], options.merges) if has_copy else None
         self._make_batches()
@@ -96,9 +99,11 @@ class Engine:
             elif self._waiting:
                 self._admit()
             for batch in (self._greedy, self._sampled):
-                for _ in range(_TOKENS_BETWEEN_JOINS):
-                    if batch.requests:
-                        batch.decode()
+                gathers = self._has_experts and self._options.gathers_experts and batch.requests
+                with _experts_for_decoding(batch.model) if gathers else nullcontext():
+                    for _ in range(_TOKENS_BETWEEN_JOINS):
+                        if batch.requests:
+                            batch.decode()
 
     def _admit(self) -> None:
         batch = self._sampled if _is_sampled(self._waiting[0]) else self._greedy
@@ -143,17 +148,23 @@ class Engine:
 
     def _recover(self, error: Exception) -> None:
         """The requests begin again, with the same random numbers."""
-        options, running = self._options, len(self._unfinished) - len(self._waiting)
+        options, waiting = self._options, set(self._waiting)
+        running = [one for one in self._unfinished.values() if one not in waiting]
         if isinstance(error, NotCompiled):
             self._use(replace(options, compiles=False))
             self._note("compile", f"Sampling is slower than it could be, because {error}.")
-        elif is_out_of_memory(error) and options.may_shrink and (running > 1 or self._scratch):
-            most = max(running // 2, 1) if running else options.most_requests
-            self._scratch = None
-            self._use(replace(options, merges=False, compiles=False, most_requests=most))
-            self._note("sampling", f"Memory ran out, so completions are now sampled {most} at a time.")
-        else:
+        elif not (is_out_of_memory(error) and options.may_shrink and (len(running) > 1 or self._scratch)):
             raise error
+        elif self._scratch:
+            self._scratch = None
+            self._use(replace(options, merges=False, compiles=False))
+            self._note("sampling", "Memory ran out, so sampling no longer has a copy of the model.")
+        else:
+            most = len(running) // 2
+            self._use(replace(options, cache_tokens=most * max(one.longest for one in running)))
+            self._note(
+                "sampling", f"Memory ran out, so completions this long are now sampled {most} at a time."
+            )
 
     def _use(self, options: EngineOptions) -> None:
         self._options, unfinished = options, self._unfinished
@@ -167,9 +178,23 @@ class Engine:
 
     def _make_batches(self) -> None:
         model = self._scratch.model if self._scratch else self.model
-        static = (CompiledStep(), self._options.cache_tokens) if self._options.compiles else ()
-        self._greedy, self._sampled = ContinuousBatch(self.model), ContinuousBatch(model, *static)
+        tokens, compiled = self._options.cache_tokens, CompiledStep() if self._options.compiles else None
+        self._greedy = ContinuousBatch(self.model, tokens)
+        self._sampled = ContinuousBatch(model, tokens, compiled)
 
 
 def _is_sampled(running: RunningRequest) -> bool:
     return running.request.sampling.temperature > 0
+
+
+@contextmanager
+def _experts_for_decoding(model: Any) -> Iterator[None]:
+    """As `generate` does on a GPU: for a few tokens, gathering their experts beats a loop over all."""
+    usual = model.get_experts_implementation()
+    model.set_experts_implementation(
+        {key: "batched_mm" if v == "grouped_mm" else v for key, v in usual.items()}
+    )
+    try:
+        yield
+    finally:
+        model.set_experts_implementation(usual)

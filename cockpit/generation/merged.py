@@ -15,6 +15,16 @@ def merged_bytes(model: Any, dtype: torch.dtype) -> int:
     return sum(layer.weight.numel() * dtype.itemsize for _, layer in _mergeable(model, dtype))
 
 
+def merged_weight(layer: Any) -> torch.Tensor:
+    """Of a LoRA layer. In bf16 it is rounded at random, since to the nearest a young adapter would vanish."""
+    exact = layer.weight.float() + layer.get_delta_weight("default")
+    if layer.weight.dtype != torch.bfloat16:
+        return exact
+    chance = torch.Generator(exact.device).manual_seed(0)
+    noise = torch.randint(2**16, exact.shape, generator=chance, dtype=torch.int32, device=exact.device)
+    return ((exact.view(torch.int32) + noise) & -(2**16)).view(torch.float32)  # bf16 is the upper half
+
+
 class ScratchModel:
     """It shares every other weight with the model, whose own are never touched.
 
@@ -38,7 +48,7 @@ class ScratchModel:
     def refresh(self) -> None:
         """In place, where a compiled step expects the weights."""
         for layer, merged in self._layers:
-            weight = _weight_of(layer)
+            weight = merged_weight(layer) if _is_lora(layer) else layer.weight
             if merged.shape != weight.shape or merged.dtype != self._dtype:
                 merged.data = torch.empty_like(weight, dtype=self._dtype)
             merged.copy_(weight)
@@ -55,10 +65,6 @@ def _mergeable(model: Any, dtype: torch.dtype) -> Iterator[tuple[str, Any]]:
         is_converted = not is_adapted and type(layer) is torch.nn.Linear and layer.weight.dtype != dtype
         if (_is_lora(layer) or is_converted) and "forward" not in vars(layer):
             yield name, layer
-
-
-def _weight_of(layer: Any) -> torch.Tensor:
-    return layer.weight + layer.get_delta_weight("default") if _is_lora(layer) else layer.weight
 
 
 def _is_lora(layer: Any) -> bool:

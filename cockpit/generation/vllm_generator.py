@@ -128,7 +128,7 @@ class VllmGenerator:
         except Refused as error:
             if self._is_ours:
                 raise
-            remedy = "Start it as docs/hardware.md says, on a machine that can read the run's folder."
+            remedy = "Start it as docs/sampling.md says, on a machine that can read the run's folder."
             raise CockpitError(f"The server takes neither an adapter nor weights. {error}", remedy) from error
         finally:
             shutil.rmtree(folder)

@@ -1,7 +1,6 @@
 """A `vllm serve` of our own, on a private Unix socket. It ends when this process does, however that ends."""
 
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -41,8 +40,11 @@ class VllmServer:
         self, program: Path, model: Path, options: Mapping[str, object], gpu: str, log: Path
     ) -> None:
         """An option that is True is a flag. Without a `gpu` it runs on the CPU."""
-        self._log, self._folder = log, Path(tempfile.mkdtemp(prefix="cockpit-vllm-"))  # only ours to read
-        self.socket = self._folder / "socket"
+        self._log, self._folder = (
+            log,
+            tempfile.TemporaryDirectory(prefix="cockpit-vllm-"),
+        )  # only ours to read
+        self.socket = Path(self._folder.name, "socket")
         given = {**_OPTIONS, **options, "uds": self.socket}.items()
         words = [f"--{name}" if value is True else f"--{name}={value}" for name, value in given if value]
         inherited = {n: v for n, v in environment_for(None).items() if not n.startswith(_NOT_INHERITED)}
@@ -66,7 +68,7 @@ class VllmServer:
 
     def close(self) -> None:
         self._guard.communicate()
-        shutil.rmtree(self._folder, ignore_errors=True)
+        self._folder.cleanup()
 
     def _reason(self) -> str:
         """The first exception that it printed. The later ones only say that its engine has failed."""

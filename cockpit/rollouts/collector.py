@@ -42,7 +42,8 @@ class Played:
     calls: dict[Future[Any], int] = field(default_factory=dict)
     replies: dict[Future[Turn], int] = field(default_factory=dict)
     ready: list[int] = field(default_factory=list)
-    outages: list[Outage] = field(default_factory=list)
+    outage: Outage | None = None
+    """The last one, until an episode has finished or it has been waited out."""
     dropped: int = 0
 
 
@@ -97,9 +98,11 @@ class RolloutCollector:
 
     def _open(self, played: Played, starts: Sequence[Start], max_turns: int) -> None:
         """After an outage, only once the running episodes have shown whether the server works."""
-        if played.outages and not played.slots:
-            self._back_off(played.outages[-1])
-        played.outages.clear()
+        if played.outage and played.slots:
+            return
+        if played.outage:
+            self._back_off(played.outage)
+            played.outage = None
         with self._lock:
             taken = {slot for caller in self._callers for slot in caller.slots.values()}
             free = [slot for slot in range(len(self._env_pool.sessions)) if slot not in taken]
@@ -126,7 +129,7 @@ class RolloutCollector:
                 self._drop(played, index, outage)
                 continue
             if live.is_over:
-                self._failing_since, self._failures = None, 0
+                self._failing_since, self._failures, played.outage = None, 0, None
                 self._free(played, index)
             else:
                 played.ready.append(index)
@@ -135,10 +138,10 @@ class RolloutCollector:
         """The episode is played again from its start."""
         if played.episodes.pop(index, None):
             played.dropped += 1
-            if self._redraws and not played.outages:
+            if self._redraws and not played.outage:
                 # Resetting in search of a start opens episodes, and a server may drop the oldest for them.
                 self._most_at_once = max(self._most_at_once // 2, 1)
-        played.outages.append(outage)
+        played.outage = outage
         played.waiting.append(index)
         self._free(played, index)
 

@@ -9,6 +9,7 @@ from statistics import fmean
 from typing import Any
 
 from cockpit.config.job import Reward
+from cockpit.config.paths import split_function
 from cockpit.data.rows import Row
 from cockpit.data.seeds import digest
 from cockpit.data.user_processes import UserProcesses
@@ -71,10 +72,7 @@ class Scorer:
         else:
             score_singles(rest)
             waiting = []
-        if self._is_lagging:
-            together = self._processes.call(_WORKERS, RewardFunctions.score, self._others, whole)
-        else:
-            together = self._processes.code.score(self._others, whole)
+        together = self._score_together(whole)
         for future in waiting:
             future.result()
         return self._assign(episodes, together, [singles[index] for index in sorted(singles)])
@@ -82,9 +80,23 @@ class Scorer:
     def close(self) -> None:
         self._processes.close()
 
-    def _assign(self, episodes: list[Episode], together: Scores, singles: list[Scores]) -> dict[str, float]:
+    def _score_together(self, whole: Completions) -> list[Scores]:
+        processes, score = self._processes, RewardFunctions.score
+        if not self._is_lagging:
+            return [score(processes.code, self._others, whole)]
+        users = [name for name in self._others if split_function(self._rewards[name].use)]
+        builtins = [name for name in self._others if name not in users]
+        # `math` limits its time by a signal, so it needs a main thread even if the user's code cannot move.
+        scores = [processes.call_in_worker(_WORKERS + 1, score, builtins, whole)] if builtins else []
+        return scores + ([processes.call(_WORKERS, score, users, whole)] if users else [])
+
+    def _assign(
+        self, episodes: list[Episode], together: list[Scores], singles: list[Scores]
+    ) -> dict[str, float]:
         for index, episode in enumerate(episodes):
-            sources = [(together, index), *[(single, 0) for single in singles[index : index + 1]]]
+            sources = [(scores, index) for scores in together] + [
+                (one, 0) for one in singles[index : index + 1]
+            ]
             found = {name: values[at] for scores, at in sources for name, values in scores.by_reward.items()}
             for name, reward in self._rewards.items():
                 episode.rewards[name] = score = found[name]
@@ -93,7 +105,7 @@ class Scorer:
             for scores, at in sources:
                 episode.extra |= scores.extras[at]
         logged = defaultdict[str, list[float]](list)
-        for scores in (together, *singles):
+        for scores in together + singles:
             for name, numbers in scores.logged.items():
                 logged[name] += numbers
         return {name: fmean(numbers) for name, numbers in logged.items()}

@@ -152,7 +152,11 @@ def _adapted(fixtures: Fixtures) -> tuple[Any, str]:
     name = choose_precision(random_model().config)
     model = AutoModelForCausalLM.from_pretrained(fixtures.large, dtype=DTYPES[name], device_map=device())
     config = LoraConfig(task_type="CAUSAL_LM", r=16, lora_alpha=32, target_modules="all-linear")
-    return get_peft_model(model, config).eval(), name
+    model = get_peft_model(model, config).eval()
+    for path, parameter in model.named_parameters():
+        if "lora_B" in path:  # or a sampler that ignores the adapter would pass
+            torch.nn.init.normal_(parameter, std=0.02)
+    return model, name
 
 
 def _compared(tokens: int, ours: float, plain: float, rival: str) -> Timed:

@@ -10,6 +10,7 @@ from itertools import takewhile
 from cockpit.alerts import webhook
 from cockpit.alerts.rules import diagnose
 from cockpit.alerts.window import MetricWindow
+from cockpit.data.user_processes import busy_stack
 from cockpit.runs import events
 from cockpit.runs.events import Alert
 from cockpit.runs.records import Record
@@ -23,7 +24,9 @@ _SECONDS_BETWEEN_LOOKS = 1
 _PLACES = {
     "rollouts/scorer.py": "a reward function",
     "rollouts/collector.py": "the environment",
-    "training/policy.py": "sampling",
+    "rollouts/prefetching.py": "a wait for rollouts or their rewards",
+    "rollouts/prompt_task.py": "sampling",
+    "generation/engine.py": "sampling",
     "training/trainer.py": "the update",
     "training/distributed.py": "a wait for the other processes",
 }
@@ -95,7 +98,7 @@ class AlertMonitor:
                 places = (p for frame in stack[::-1] for file, p in _PLACES.items() if file in frame.filename)
                 if alert := stall_of(run, state, next(places, "")):
                     self.tell(alert, alert.step)
-                    self._logger.log(f"It is here:\n{''.join(stack.format())}")
+                    self._logger.log(f"It is here:\n{''.join(stack.format())}{busy_stack()}")
 
     def _clear(self, kind: str, step: int) -> None:
         with self._logger.lock:

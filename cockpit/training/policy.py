@@ -22,6 +22,9 @@ class ModelPolicy:
         self.model, self.chat, self.max_tokens = model, chat, chat.max_tokens(job.train.max_length)
         self.generator, self._job = generator, job
         self.is_repeatable = device().type == "cpu" and not job.rl.vllm
+        # Under a constraint, a token's weight would shrink to the chance of keeping to it unaided.
+        is_constrained = job.rl.vllm and job.trl.get("vllm_structured_outputs_regex")
+        self._is_comparable = not (job.trains_with_noise or is_constrained)
         self._tokenizing = threading.RLock()  # a tokenizer refuses to be set up while another thread uses it
 
     def submit(
@@ -90,7 +93,7 @@ class ModelPolicy:
             request.prompt,
             completion.ids,
             completion.ids[-1] not in self.chat.stop_ids,
-            sampled_logprobs=[] if self._job.trains_with_noise else completion.logprobs,
+            sampled_logprobs=completion.logprobs if self._is_comparable else [],
             image_inputs=dict(request.images),
             version=completion.version,
         )

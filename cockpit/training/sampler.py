@@ -35,6 +35,7 @@ def engine_options(job: Job, model: Any, shape: Shape) -> EngineOptions:
         most_requests=room.requests,
         cache_tokens=room.cache_tokens,
         may_shrink=not job.fsdp,
+        gathers_experts=on_gpu and not job.fsdp,  # there running out of memory would fail the run
     )
 
 

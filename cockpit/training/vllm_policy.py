@@ -17,6 +17,7 @@ from cockpit.config.memory import Shape, held_while_sampling, memory_needed, vll
 from cockpit.config.vllm import server_url, shares_a_device, vllm_program
 from cockpit.errors import CockpitError, InputError, Paused
 from cockpit.generation.generator import Completion, Request, Sampling
+from cockpit.generation.merged import merged_weight
 from cockpit.generation.vllm_client import VllmClient
 from cockpit.generation.vllm_generator import VllmGenerator
 from cockpit.generation.vllm_server import VllmServer
@@ -148,7 +149,7 @@ class _TrainedWeights:
         for name, tensor in model.state_dict().items():
             path, is_adapted, part = name.partition(".base_layer.")
             if is_adapted and part == "weight":
-                tensor = tensor + model.get_submodule(path).get_delta_weight("default")
+                tensor = merged_weight(model.get_submodule(path))
             name = name.replace(".base_layer.", ".")
             if "lora_" not in name and name not in model.all_tied_weights_keys:
                 weights[name] = tensor.to("cpu", DTYPES[self._precision] if tensor.ndim > 1 else None)

@@ -16,7 +16,7 @@ from cockpit.generation.continuous import HYBRID_ARCHITECTURES
 from cockpit.generation.engine import Engine, EngineOptions
 from cockpit.generation.generator import Request, Sampling
 from cockpit.generation.in_process import InProcessGenerator, complete
-from cockpit.generation.merged import ScratchModel
+from cockpit.generation.merged import ScratchModel, merged_weight
 from cockpit.models.prefix_sharing import SHARING_ARCHITECTURES
 
 ENDLESS = Sampling(8, 0.7, (999,))
@@ -55,10 +55,12 @@ class Operators(TorchDispatchMode):
     def __init__(self):
         super().__init__()
         self.count = self.syncs = self.largest_new = 0
+        self.written = set()
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         result = operator(*args, **kwargs or {})
         self.count += 1
+        self.written |= {result.dtype} if "index_copy_" in str(operator) else set()
         self.syncs += any(word in str(operator) for word in ("_local_scalar_dense", "nonzero", "is_nonzero"))
         if isinstance(result, torch.Tensor) and not (operator.is_view or operator._schema.is_mutable):
             self.largest_new = max(self.largest_new, result.numel())
@@ -191,3 +193,41 @@ def test_a_compiled_step_that_fails_or_disagrees_is_given_up(monkeypatch, broken
     engine = Engine(model, EngineOptions(compiles=True, cache_tokens=8192), notes.__setitem__)
     assert_plain(model, asked, complete(InProcessGenerator(engine), asked))
     assert said in notes["compile"]
+
+
+def test_a_small_update_survives_merging_in_bf16():
+    layer = adapted(hidden_size=512).get_submodule("base_model.model.model.layers.0.mlp.up_proj")
+    layer.base_layer.bfloat16()
+    layer.lora_B["default"].weight.data *= 1e-3
+    delta, kept = layer.get_delta_weight("default"), merged_weight(layer).bfloat16().float() - layer.weight
+    assert ((kept * delta).sum() / delta.square().sum()).item() == pytest.approx(1, abs=0.15)
+
+
+def test_in_full_tuning_the_cache_is_in_the_precision_of_the_job():
+    model = random_model()
+    engine = Engine(model, EngineOptions("bf16", merges=True))
+    with Operators() as operators:
+        completions = complete(InProcessGenerator(engine), requests()[:3])
+    assert operators.written == {torch.bfloat16}
+    assert completions[0].logprobs == pytest.approx(sampled(model, requests()[:1])[0].logprobs, abs=0.1)
+
+
+def test_gathered_experts_give_the_same_and_are_put_back(request):
+    model, asked = model_of("qwen3_moe", request), requests()
+    usual = model.get_experts_implementation()
+    assert_plain(model, asked, sampled(model, asked, gathers_experts=True))
+    assert model.get_experts_implementation() == usual
+
+
+def test_out_of_memory_gives_up_the_copy_and_then_half_the_batch_and_draws_the_same():
+    model, asked, notes = adapted(), requests((14, 14, 14))[:9], []
+    expected = [completion.ids for completion in sampled(model, asked)]
+
+    def limit(_, __, given):
+        if len(given["input_ids"]) > 3:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+
+    model.get_base_model().model.register_forward_pre_hook(limit, with_kwargs=True)
+    engine = Engine(model, EngineOptions(merges=True), lambda _, note: notes.append(note))
+    assert [completion.ids for completion in complete(InProcessGenerator(engine), asked)] == expected
+    assert ("copy" in notes[0], "4 at a time" in notes[1]) == (True, True)

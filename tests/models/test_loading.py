@@ -92,7 +92,7 @@ def test_the_reference_is_the_start_though_embeddings_are_trained(algorithm):
     Path("rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
     if algorithm == "grpo":
         rl = {"generations": 4, "max_new_tokens": 8, "beta": 0.1}
-        values |= {"rewards": [{"use": "regex", "pattern": "^[a-m]"}], "rl": rl}
+        values |= {"rewards": [{"use": "regex", "pattern": "reserved_1"}], "rl": rl}
     run = train_here(values)
     distances = column(run, {"grpo": "kl"}.get(algorithm, "rewards/chosen"))
     assert "tokens" in run.state().notes

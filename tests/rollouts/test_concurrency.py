@@ -16,6 +16,7 @@ from support.playing import play, pool_of
 from support.shell import wait_for
 
 from cockpit.config.job import Reward
+from cockpit.data.user_processes import busy_stack
 from cockpit.envs.pool import Start
 from cockpit.errors import CockpitError
 from cockpit.rollouts.collector import Actor, RolloutCollector
@@ -172,3 +173,41 @@ def test_rewards_wait_together_and_repeat(is_lagging):
             assert time.monotonic() - began < (5 if count > 2 else 1.9)
             luck.append([episode.extra["luck"] for episode in episodes])
     assert (len(set(luck[0])), luck[0][:2]) == (32, luck[1])
+
+
+def rewards_of(code, texts, *others, is_lagging=False):
+    Path("rewards.py").write_text(code)
+    rewards = [Reward(use=use) for use in (f"{Path.cwd()}/rewards.py:reward", *others)]
+    episodes = [Episode(0, "", [Turn.written("", text)]) for text in texts]
+    rows = [{"prompt": "", "answer": "1/2"}] * len(texts)
+    with closing(Scorer(rewards, is_lagging)) as scorer, ThreadPoolExecutor(1) as thread:
+        thread.submit(scorer.score, episodes, rows, ["answer"], None).result()
+    return [episode.reward for episode in episodes]
+
+
+def test_calls_that_write_the_same_file_take_turns():
+    code = (
+        "import pathlib, subprocess\ndef reward(completion):\n"
+        "    pathlib.Path('solution.sh').write_text(completion)\n"
+        "    return int(subprocess.check_output('sleep 0.02; sh solution.sh', shell=True))"
+    )
+    assert rewards_of(code, [f"echo {n}" for n in range(16)]) == list(range(16))
+
+
+def test_no_more_calls_compute_at_once_than_there_are_cores():
+    code = (
+        "import time\ndef reward(completion):\n    began, used = time.monotonic(), time.process_time()\n"
+        "    while time.process_time() < used + 0.1: pass\n    return time.monotonic() - began"
+    )
+    assert sorted(rewards_of(code, ["a"] * 24))[12] < 0.5  # all at once on two cores, each would take 1.2 s
+
+
+def test_a_builtin_that_uses_signals_works_under_a_lag_beside_code_that_cannot_be_forked():
+    code = "import socket\nopened = socket.socketpair()\ndef reward(completions): return [2] * 2"
+    assert rewards_of(code, ["0.5", "3"], "math", is_lagging=True) == [3, 2]
+
+
+def test_a_stuck_worker_says_where_it_is():
+    with python_pool(CARELESS) as env_pool, ThreadPoolExecutor(1) as thread:
+        thread.submit(play, env_pool, ["wait"] * 2)
+        wait_for(lambda: 'env.py", line 14 in step' in busy_stack(), 5)

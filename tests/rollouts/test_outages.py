@@ -9,7 +9,10 @@ from support import servers
 from support.playing import UP, applied_steps, play, pool_of
 from support.shell import wait_for
 
+from cockpit.envs.interface import Outage
+from cockpit.envs.pool import Start
 from cockpit.errors import CockpitError, Paused
+from cockpit.rollouts.collector import Actor, RolloutCollector
 
 COMMAND = ["{python}", servers.__file__, "{port}"]
 
@@ -101,3 +104,15 @@ def test_requests_are_paced(serve):
         began = time.monotonic()
         play(env_pool, [UP] * 3, episodes=4)
     assert time.monotonic() - began >= 15 * 0.02
+
+
+def test_out_of_lockstep_failures_at_different_times_still_end_in_a_pause(serve, monkeypatch):
+    def reset(session, start):
+        time.sleep(0.02 + 0.013 * start.seed)
+        raise Outage("No answer.")
+
+    with pool_of(url=serve(state="server"), patience=0.3) as env_pool:
+        monkeypatch.setattr(env_pool, "reset", reset)
+        collector = RolloutCollector(env_pool, lambda seconds, _: time.sleep(seconds))
+        with pytest.raises(Paused, match="stayed down"):
+            collector.play([Start(n, "default", n) for n in range(8)], Actor(None, in_lockstep=False), 1)
