@@ -1,20 +1,16 @@
 """Sampling's overhead, and what is gained by not waiting."""
 
 import json
-import runpy
-import shutil
 import sys
 import time
 from pathlib import Path
-from statistics import fmean
+from statistics import median
 
-import cockpit
 from benchmarks import workloads
 from benchmarks.terminal import COCKPIT
 from benchmarks.training import compared, output, seconds_per_step, trained
-from cockpit.runs import store
+from cockpit.runs import controls, store
 
-_DEMO = Path(cockpit.__file__).parent.parent / "jobs" / "demo"
 _WAITING_ENVIRONMENT = """
 import time
 
@@ -35,20 +31,18 @@ rl = {{ max_new_tokens = 2 }}
 eval = {{ examples = 0 }}
 """
 _MOSTLY_SETTLED = """
-from rewards import right_queue
-
-def solved(completions, queue, settled):
-    return [own if fixed is None else fixed for own, fixed in zip(right_queue(completions, queue), settled)]
+def solved(completions, letter, settled):
+    rows = zip(completions, letter, settled)
+    return [text.count(wanted) / 8 if fixed is None else fixed for text, wanted, fixed in rows]
 """
-_TICKETS_JOB = f"""
-model = "{workloads.MODEL}"
+_LETTERS_JOB = """
+model = "./small"
 algorithm = "grpo"
-system = "Answer with one word."
-data = [{{ source = "rows.jsonl" }}]
-rewards = [{{ use = "reward.py:solved" }}]
-train = {{ steps = 400, batch_size = 128, learning_rate = 2e-4, save_every = 400 }}
-rl = {{ generations = 32, max_new_tokens = 2, temperature = 1.2, beta = 0.1 }}
-eval = {{ source = "held_out.jsonl", every = 4 }}
+data = [{ source = "rows.jsonl" }]
+rewards = [{ use = "reward.py:solved" }]
+train = { steps = 600, batch_size = 32, learning_rate = 1e-3, save_every = 600 }
+rl = { max_new_tokens = 8 }
+eval = { source = "held_out.jsonl", every = 5 }
 """
 _GOAL, _SEEDS = 0.8, (1, 2, 3)
 
@@ -80,26 +74,25 @@ def lag():
 
 
 def resample():
-    """The demo's tickets, among four times as many that are always or never solved, whatever the reply."""
-    tickets = runpy.run_path(str(_DEMO / "tickets.py"))
-    live, held_out = (
-        [row | {"settled": None} for row in tickets[name]()] for name in ("training", "held_out")
-    )
-    live = live[:: len(tickets["OPENINGS"])]
-    settled = [
-        row | {"prompt": f"Ticket {n}: {row['prompt']}", "settled": float(n % 2)}
-        for n, row in enumerate(live * 4)
-    ]
-    for name, rows in (("rows.jsonl", live + settled), ("held_out.jsonl", held_out)):
-        Path(name).write_text("".join(f"{json.dumps(row)}\n" for row in rows))
-    shutil.copy(_DEMO / "rewards.py", "rewards.py")
+    """A random model learns to repeat a letter. Four prompts in five score 0 or 1 whatever the reply."""
+    from cockpit.selftest.fixtures import Fixtures, random_model
+
+    Fixtures(Path()).saved("small", random_model())
+
+    def row(number, is_open):
+        letter = "ab"[number % 2]
+        prompt = f"ticket {number} asks for {letter}" if is_open else f"ticket {number} is closed."
+        return json.dumps({"prompt": prompt, "letter": letter, "settled": None if is_open else number % 2})
+
+    Path("rows.jsonl").write_text("\n".join(row(number, number < 40) for number in range(200)))
+    Path("held_out.jsonl").write_text("\n".join(row(number, True) for number in range(200, 232)))
     Path("reward.py").write_text(_MOSTLY_SETTLED)
-    Path("job.toml").write_text(_TICKETS_JOB)
+    Path("job.toml").write_text(_LETTERS_JOB)
     on, off = zip(*([_seconds_to_goal(seed, on) for on in ("true", "false")] for seed in _SEEDS), strict=True)
-    each = (", ".join(f"{seconds:.0f}" for seconds in times) for times in (on, off))
+    each = (", ".join(f"{seconds:.1f}" for seconds in times) for times in (on, off))
     yield (
-        f"To a held-out reward of {_GOAL}: `rl.resample` on against off",
-        "{} s against {} s: {:.2f}×".format(*each, fmean(off) / fmean(on)),
+        f"To a held-out reward of {_GOAL}: `rl.resample` on against off, and the ratio of the medians",
+        "{} s against {} s: {:.2f}×".format(*each, median(off) / median(on)),
     )
 
 
@@ -109,11 +102,11 @@ def _seconds_to_goal(seed, resamples):
     output(
         *COCKPIT, "train", "job.toml", f"seed={seed}", f"rl.resample={resamples}", "--name", name, "--detach"
     )
-    run = store.find_run(name)
+    run, seconds = store.find_run(name), float("inf")
     while run.is_alive():
         time.sleep(1)
         steps = list(run.metrics.read())
         if reached := next((step["step"] for step in steps if step.get("eval_reward", 0) >= _GOAL), None):
-            output(*COCKPIT, "pause", name)
-            return sum(step["step_time"] for step in steps[:reached])
-    return float("inf")
+            controls.leave(run, controls.Request.PAUSE)
+            seconds = sum(step["step_time"] for step in steps[:reached])
+    return seconds
