@@ -161,9 +161,12 @@ def runaway_kl(window: MetricWindow) -> Alert | None:
 
 
 def sampler_mismatch(window: MetricWindow) -> Alert | None:
-    if not (gaps := window.recent("sampler_mismatch")) or median(gaps) < _LARGEST_MISMATCH:
+    lags = "policy_lag" in window.latest  # an older policy is meant to differ, while learning is fast
+    if not (gaps := window.recent("sampler_mismatch")) or median(gaps) < _LARGEST_MISMATCH * (
+        5 if lags else 1
+    ):
         return None
-    advice = "Resume with a lower rl.lag." if window.latest.get("policy_lag") else "Run cockpit selftest."
+    advice = "Resume with a lower rl.lag." if lags else "Run cockpit selftest."
     return Alert(
         "sampler_mismatch",
         f"The sampler's log-probabilities are {number(median(gaps))} a token from the trainer's, so training "

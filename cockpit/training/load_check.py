@@ -18,6 +18,7 @@ from cockpit.text import one_line
 from cockpit.training.arguments import trl_config
 from cockpit.training.assembly import require_rows_kept_apart
 from cockpit.training.model import require_trainable
+from cockpit.training.vllm_policy import require_sendable
 
 
 def check_loading(job: Job, start: Weights, base: Path, chat: ChatFormat, scratch: Path) -> None:
@@ -33,7 +34,9 @@ def check_loading(job: Job, start: Weights, base: Path, chat: ChatFormat, scratc
         # On the meta device, names and shapes are compared and no memory is taken.
         model = load_model(base, chat, torch.float32, torch.device("meta"))
         if start.adapter:
-            PeftModel.from_pretrained(model, start.adapter, torch_device="cpu")
+            model = PeftModel.from_pretrained(model, start.adapter, torch_device="cpu")
+        if job.rl.vllm:
+            require_sendable(job, model, chat.has_own_embeddings)
 
 
 def _require_packages(config: Any) -> None:

@@ -14,6 +14,7 @@ from peft.tuners.lora import LoraLayer
 
 from cockpit.config.job import Job
 from cockpit.config.memory import Shape, held_while_sampling, memory_needed, vllm_memory
+from cockpit.config.presets import CPU
 from cockpit.config.vllm import server_url, shares_a_device, vllm_program
 from cockpit.errors import CockpitError, InputError, Paused
 from cockpit.generation.generator import Completion, Request, Sampling
@@ -35,7 +36,7 @@ _LARGEST_GAP = 0.25
 
 def vllm_generator(job: Job, policy: ModelPolicy, base: Path, run: Run, gpus: list[str]) -> VllmGenerator:
     """`gpus` are the run's. One for vLLM alone is the last."""
-    require_sendable(policy.model, policy.chat.has_own_embeddings)
+    require_sendable(job, policy.model, policy.chat.has_own_embeddings)
     folder, regex = run.folder / ".vllm", job.trl.get("vllm_structured_outputs_regex")
     on_gpu, is_ours = device().type == "cuda", job.rl.vllm == "colocate"
     sleeps = is_ours and job.trl.get("vllm_enable_sleep_mode", on_gpu and shares_a_device(job))
@@ -60,7 +61,12 @@ def vllm_generator(job: Job, policy: ModelPolicy, base: Path, run: Run, gpus: li
         return generator
 
 
-def require_sendable(model: Any, has_own_embeddings: bool) -> None:
+def require_sendable(job: Job, model: Any, has_own_embeddings: bool) -> None:
+    if job.tuning == "full":
+        if job.preset == CPU and job.rl.vllm == "colocate" and without_adapter(model).all_tied_weights_keys:
+            cause = "On a CPU, vLLM would keep the old output layer of a model with tied embeddings."
+            raise InputError(cause, "Use lora, or leave rl.vllm out.", key="rl.vllm")
+        return
     whole_layers = any(
         ".trainable_tokens" in n or ".modules_to_save." in n for n, _ in model.named_parameters()
     )
@@ -81,9 +87,6 @@ def _options(job: Job, policy: ModelPolicy) -> dict[str, object]:
         "enforce-eager": on_cpu or job.rl.compile is False,
         "no-enable-chunked-prefill": on_cpu,  # there it crashes on a request that has a seed
     }
-    if on_cpu and job.tuning == "full" and policy.model.all_tied_weights_keys:
-        cause = "On a CPU, vLLM would keep the old output layer of a model with tied embeddings."
-        raise InputError(cause, "Use lora, or leave rl.vllm out.", key="rl.vllm")
     if isinstance(policy.model, PeftModel):
         rank = max(
             layer.r.get("default", 0) for layer in policy.model.modules() if isinstance(layer, LoraLayer)
