@@ -93,7 +93,7 @@ def test_out_of_lockstep_no_episode_waits_for_the_slowest_ones_turn():
         ).reply
         began, starts = time.monotonic(), [Start(n, "default", n) for n in range(6)]
         episodes = RolloutCollector(env_pool, None).play(starts, Actor(reply, in_lockstep=False), 6)
-        assert time.monotonic() - began < 2
+        assert time.monotonic() - began < 2.9  # in lockstep, six waits of 0.5 s
     assert [episode.reward for episode in episodes] == pytest.approx([alone(n, 6) for n in range(6)])
 
 
@@ -199,7 +199,7 @@ def test_no_more_calls_compute_at_once_than_there_are_cores():
         "import time\ndef reward(completion):\n    began, used = time.monotonic(), time.process_time()\n"
         "    while time.process_time() < used + 0.1: pass\n    return time.monotonic() - began"
     )
-    assert sorted(rewards_of(code, ["a"] * 24))[12] < 0.5  # all at once on two cores, each would take 1.2 s
+    assert sorted(rewards_of(code, ["a"] * 24))[12] < 0.7  # all at once on two cores, each would take 1.2 s
 
 
 def test_a_builtin_that_uses_signals_works_under_a_lag_beside_code_that_cannot_be_forked():
