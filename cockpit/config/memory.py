@@ -58,12 +58,12 @@ def memory_needed(job: Job, shape: Shape, on_gpu: bool, device_memory: int) -> i
     cache = _cache_bytes(job, shape, on_gpu) * sampled * (job.is_rl and not job.rl.vllm)
     if shares_a_device(job):  # on a GPU it sleeps during the update
         cache = vllm_memory(job, shape, on_gpu)[0] + update * (not on_gpu)
-    return int(_PROCESS[on_gpu] + _resident(job, shape, on_gpu) + _ALLOCATOR_SLACK * max(update, cache))
+    return int(always_held(job, shape, on_gpu) + _ALLOCATOR_SLACK * max(update, cache))
 
 
 def sampler_memory(job: Job, shape: Shape, on_gpu: bool, device_memory: int) -> SamplerMemory:
     """Two fifths of what the model leaves of a GPU, so that it fits beside the update's half."""
-    left = device_memory - _PROCESS[on_gpu] - _resident(job, shape, on_gpu)
+    left = device_memory - always_held(job, shape, on_gpu)
     room = max(0.4 * left / (1 if on_gpu else job.per_node), 0)
     per_token, requests = _cache_bytes(job, shape, on_gpu), _most_requests(job)
     wanted = 2 ** (requests - 1).bit_length() * max(2 ** (shape.longest - 1).bit_length(), 256)
@@ -78,16 +78,14 @@ def vllm_memory(job: Job, shape: Shape, on_gpu: bool) -> tuple[int, int]:
     return fixed + sequence, fixed + sequence * _most_requests(job) * job.world_size
 
 
-def held_while_sampling(job: Job, shape: Shape, on_gpu: bool) -> int:
-    """By the trainer, beside a vLLM on its device."""
-    return int(_PROCESS[on_gpu] + _resident(job, shape, on_gpu))
+def always_held(job: Job, shape: Shape, on_gpu: bool) -> float:
+    """By the trainer, whether it samples or updates."""
+    return _PROCESS[on_gpu] + _resident(job, shape, on_gpu)
 
 
 def micro_batch_tokens(job: Job, shape: Shape, on_gpu: bool, device_memory: int) -> int:
     """The default: half of what the model leaves of a GPU. A CPU is no faster with more than a little."""
-    left = (
-        device_memory - _PROCESS[on_gpu] - _resident(job, shape, on_gpu) - _chunk_bytes(shape, _MOST_TOKENS)
-    )
+    left = device_memory - always_held(job, shape, on_gpu) - _chunk_bytes(shape, _MOST_TOKENS)
     room = left / 2 if on_gpu else min(left / 2, device_memory / 10) / job.per_node
     tokens = int(room / _bytes_per_token(job, shape, on_gpu)) // _FEWEST_TOKENS * _FEWEST_TOKENS
     return min(max(tokens, _FEWEST_TOKENS), _MOST_TOKENS)

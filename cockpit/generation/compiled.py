@@ -12,7 +12,7 @@ from cockpit.text import one_line
 Step = Callable[..., torch.Tensor]
 
 _LARGEST_GAP = 0.1
-"""In total variation. Two kernels in bf16 differ by about a tenth of this."""
+"""In total variation. Meant to allow for rounding in bf16."""
 
 
 class NotCompiled(Exception):

@@ -49,15 +49,12 @@ class Sampler:
         self._dealt = 0
         self._has_run = False
 
-    def advance(self, joining: Mapping[int, Request]) -> dict[int, Completion]:
-        return self.advance_engines(joining)
-
     def release(self) -> None:
         if self._has_run:
             self.release_engines()
 
     @on_all_ranks
-    def advance_engines(self, joining: Mapping[int, Request]) -> dict[int, Completion]:
+    def advance(self, joining: Mapping[int, Request]) -> dict[int, Completion]:
         # Neighbours stay together, and the odd ones go to each rank in turn.
         own = distributed.share_of(
             list(joining), (distributed.rank() + self._dealt) % distributed.world_size()

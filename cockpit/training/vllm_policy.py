@@ -13,7 +13,7 @@ from peft import PeftModel
 from peft.tuners.lora import LoraLayer
 
 from cockpit.config.job import Job
-from cockpit.config.memory import Shape, held_while_sampling, memory_needed, vllm_memory
+from cockpit.config.memory import Shape, always_held, memory_needed, vllm_memory
 from cockpit.config.presets import CPU
 from cockpit.config.vllm import server_url, shares_a_device, vllm_program
 from cockpit.errors import CockpitError, InputError, Paused
@@ -31,7 +31,7 @@ from cockpit.training.policy import ModelPolicy
 
 _RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 _LARGEST_GAP = 0.25
-"""In log-probability for each token. bf16 alone gives less than a fifth of this."""
+"""In log-probability for each token. Meant to allow for rounding in bf16."""
 
 
 def vllm_generator(job: Job, policy: ModelPolicy, base: Path, run: Run, gpus: list[str]) -> VllmGenerator:
@@ -108,9 +108,7 @@ def _memory_options(job: Job, shape: Shape, sleeps: bool) -> dict[str, object]:
     if shares_a_device(job):
         in_process = job.model_copy(update={"rl": job.rl.model_copy(update={"vllm": None})})
         trainer = (
-            held_while_sampling(job, shape, on_gpu)
-            if sleeps
-            else memory_needed(in_process, shape, on_gpu, total)
+            always_held(job, shape, on_gpu) if sleeps else memory_needed(in_process, shape, on_gpu, total)
         )
         share = max(min(1.2 * wanted, 0.92 * total - trainer), least) / total
     else:
