@@ -6,9 +6,11 @@ from contextlib import suppress
 import pytest
 import torch
 from hypothesis import settings
+from support import tickets
 from support.servers import custom, hand_written, in_thread
 from support.shell import cockpit, write_job
 from support.tiny import build_tiny_model, build_tiny_vision_model
+from support.trainer import train_here
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from cockpit.errors import InputError
@@ -71,6 +73,23 @@ def unbroken(trained_home, home):
     """This test's own copy of a finished run of the standard job."""
     shutil.copytree(trained_home, home)
     return store.find_run("unbroken")
+
+
+@pytest.fixture(scope="session")
+def classifier_home(tmp_path_factory, tiny):
+    folder = tmp_path_factory.mktemp("classifier")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("COCKPIT_HOME", str(folder / "home"))
+        patch.chdir(folder)
+        train_here(tickets.job(tiny, tickets.rows(300), eval={"general": True}), name="triage")
+    return folder / "home"
+
+
+@pytest.fixture
+def classifier(classifier_home, home):
+    """This test's own copy of a finished run that sorts tickets."""
+    shutil.copytree(classifier_home, home)
+    return store.find_run("triage")
 
 
 @pytest.fixture(scope="session")

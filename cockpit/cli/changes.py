@@ -1,4 +1,4 @@
-"""Commands that steer, fork and rescore a run."""
+"""Commands that steer and fork a run."""
 
 import time
 from typing import Annotated
@@ -45,13 +45,3 @@ def fork(
         lambda agreed: check_and_fork(parent, step, assignments or [], name, now, agreed), yes
     )
     follow_unless(detach, forked)
-
-
-@commands.command("eval")
-def evaluate(run: RunName, detach: Detach = False, now: Now = False) -> None:
-    """Score a run's start and last checkpoint again."""
-    from cockpit.launch.starting import score_again
-
-    found = find_run(run)
-    score_again(found, now)
-    follow_unless(detach, found)

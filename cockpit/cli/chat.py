@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from cockpit.cli.options import Yes
+from cockpit.cli.options import ModelName, System, Yes
 from cockpit.cli.output import tell
 from cockpit.cli.training import asking_about_changes
 from cockpit.data.formats.tools import tools as tools_in
@@ -24,11 +24,11 @@ commands = typer.Typer()
 
 @commands.command()
 def chat(
-    model: Annotated[str, typer.Argument(metavar="RUN|MODEL", help="A run, RUN@STEP, a folder or a Hub id.")],
+    model: ModelName,
     prompt: Annotated[str | None, typer.Option(help="Print one reply to this and exit.")] = None,
     temperature: Annotated[float, typer.Option(min=0, help="0 always gives the likeliest reply.")] = 0.7,
     length: Annotated[int, typer.Option(min=1, help="Longest reply, in tokens.")] = 256,
-    system: Annotated[str | None, typer.Option(help="Default: the one used in training.")] = None,
+    system: System = None,
     image: Annotated[list[str] | None, typer.Option(help="An image to go with the first message.")] = None,
     tools: Annotated[
         Path | None, typer.Option(help="A JSON list of tools. Default: those of training.")

@@ -10,7 +10,6 @@ import typer
 
 from cockpit.cli.options import AsJson, Assignments, JobName
 from cockpit.cli.output import say, say_json, say_styled, tell
-from cockpit.errors import InputError
 from cockpit.text import counted
 
 commands = typer.Typer()
@@ -26,21 +25,10 @@ def check(
     quick: Annotated[bool, typer.Option("--quick", help="Load no weights, so sample nothing.")] = False,
 ) -> None:
     """Try a job before launch. Shows its rows, whether it fits and, in RL, whether there is a signal."""
-    from cockpit.config.jobfile import find_job, load_job
-    from cockpit.preflight.check import plan_job
-    from cockpit.preflight.full import preflight
-    from cockpit.preflight.signal import can_sample, with_signal
+    from cockpit import api
     from cockpit.preflight.wording import findings_text
 
-    find_job(job)
-    try:
-        plan = plan_job(load_job(job, assignments or []))
-        found = preflight(plan)
-        if not quick and can_sample(plan, found):
-            tell("Sampling the starting model, for up to a few minutes. --quick skips this.")
-            found = with_signal(plan, found)
-    except InputError as error:
-        found = {"problems": [{"key": error.key or "job", "message": str(error)}]}
+    found = api.check(job, assignments or [], quick=quick, listener=api.Listener(note=tell))
     say_json(found, indent=2) if as_json else say_styled(findings_text(found))
     raise typer.Exit(1 if found["problems"] else 0)
 

@@ -1,6 +1,5 @@
 """Export from the shell."""
 
-from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +8,7 @@ import typer
 from cockpit.cli.options import Yes
 from cockpit.cli.output import say, tell
 from cockpit.cli.training import asking_about_changes
-from cockpit.export.request import ExportRequest, Form
+from cockpit.export.request import Form
 
 commands = typer.Typer()
 
@@ -24,16 +23,16 @@ def export(
     yes: Yes = False,
 ) -> None:
     """Write a run's model for use elsewhere, and try it."""
-    from cockpit.export.client import Export
+    from cockpit import api
 
-    work = asking_about_changes(
-        lambda agreed: Export(ExportRequest(run, form, to, push, public, agreed)), yes
+    told: list[str] = []
+
+    def status(doing: str, _: float | None) -> None:
+        if told[-1:] != [doing]:
+            told.append(doing)
+            tell(doing)
+
+    listener = api.Listener(status, note=say)
+    asking_about_changes(
+        lambda agreed: api.export(run, form, to, push=push, public=public, yes=agreed, listener=listener), yes
     )
-    with closing(work):
-        tell(f"Exporting {run} on {work.device}…")
-        doing = None
-        for kind, text in work.events():
-            if kind == "result":
-                say(text)
-            elif text != doing:
-                tell(doing := text)

@@ -14,6 +14,7 @@ from cockpit.cli.output import say, tell
 from cockpit.errors import CockpitError
 from cockpit.runs.folder import UNFINISHED_EVAL, Run
 from cockpit.runs.result import result_lines
+from cockpit.runs.result_tables import counts_line
 from cockpit.runs.state import Phase, Status
 from cockpit.runs.summary import Summary, summarize
 from cockpit.text import duration, number, one_line
@@ -46,6 +47,10 @@ def follow(run: Run) -> None:
     say(f"{run.name} {state.status} at step {summary.steps}.")
     if summary.result:
         say("\n".join(result_lines(summary.result)))
+        if counts := counts_line(summary.result):
+            say(counts)
+        if summary.result["after"] is not None:
+            tell(f"The whole result: cockpit result {run.name}")
     for line in summary.earlier_lines[-1:]:
         tell(f"The earlier result is kept. {line}")
     if state.error:

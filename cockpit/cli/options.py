@@ -35,3 +35,11 @@ JobName = Annotated[
     typer.Argument(metavar="JOB", help="A job file, or the name of a ready job.", autocompletion=_job_names),
 ]
 NewName = Annotated[str | None, typer.Option(help="The run's name. Default: the job's, numbered.")]
+ModelName = Annotated[
+    str,
+    typer.Argument(
+        metavar="RUN|MODEL", help="A run, RUN@STEP, a folder or a Hub id.", autocompletion=_run_names
+    ),
+]
+Length = Annotated[int | None, typer.Option(min=1, help="Longest reply, in tokens. Default: 512.")]
+System = Annotated[str | None, typer.Option(help="A system prompt. Default: the one used in training.")]

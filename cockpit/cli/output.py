@@ -2,8 +2,9 @@
 
 import json
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from cockpit.runs.result_tables import aligned, counts_line, result_tables
 from cockpit.text import plain
 
 if TYPE_CHECKING:
@@ -30,6 +31,14 @@ def say_styled(text: "Text") -> None:
 
 def say_json(value: object, indent: int | None = None) -> None:
     print(json.dumps(value, indent=indent))
+
+
+def say_figures(result: dict[str, Any]) -> None:
+    """Those that follow a verdict."""
+    if result["after"] is not None:
+        blocks = [counts_line(result), *("\n".join(aligned(table)) for table in result_tables(result))]
+        for block in filter(None, blocks):
+            say(f"\n{block}")
 
 
 def say_table(rows: list[list[str]]) -> None:

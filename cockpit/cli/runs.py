@@ -9,10 +9,11 @@ from typing import Annotated, Literal
 import typer
 
 from cockpit.cli.options import AsJson, RunName, Yes
-from cockpit.cli.output import say, say_json, say_table, tell
+from cockpit.cli.output import say, say_figures, say_json, say_table, tell
 from cockpit.errors import InputError
 from cockpit.runs import episodes, store
 from cockpit.runs.events import LOSS_NEAR_ZERO, caption
+from cockpit.runs.examples import example_lists
 from cockpit.runs.result import result_lines
 from cockpit.runs.summary import Summary, sparkline, summarize
 from cockpit.runs.tail import Tail
@@ -66,6 +67,29 @@ def show(run: RunName, as_json: AsJson = False) -> None:
         ["error", state.error or ""],
     ]
     say_table([row for row in rows if row[1]])
+    if summary.result and "answers" in summary.result:
+        say_figures(summary.result)
+
+
+@commands.command()
+def result(
+    run: RunName,
+    examples: Annotated[
+        Literal["wrong", "fixed", "broken", "general"] | None,
+        typer.Option("--list", help="Print these examples as JSON Lines."),
+    ] = None,
+) -> None:
+    """Show a run's verdict with its rivals, its confusion matrix and what it forgot."""
+    found = store.find_run(run)
+    scores = summarize(found).result
+    if examples:
+        for example in example_lists(found).get(examples, []):
+            say_json(example.as_json())
+    elif scores:
+        say("\n".join(result_lines(scores)))
+        say_figures(scores)
+    else:
+        raise InputError(f"{run} has no held-out result.", f"See: cockpit show {run}")
 
 
 @commands.command()

@@ -3,7 +3,6 @@
 import sys
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Annotated, TypeVar
 
 import typer
@@ -123,10 +122,11 @@ def start_job(
     job: str, assignments: list[str] | None, name: str | None, now: bool = False, foreground: bool = False
 ) -> Run:
     # Imported here, as elsewhere among the commands, so that those that only read start quickly.
-    from cockpit.config.jobfile import load_job
-    from cockpit.preflight.check import check_and_start
+    from cockpit import api
 
-    return check_and_start(load_job(job, assignments or []), name, Path(job).stem, now, foreground)
+    return find_run(
+        api.train(job, assignments or [], name=name, now=now, wait=False, foreground=foreground)["name"]
+    )
 
 
 def asking_about_changes(attempt: Callable[[bool], Result], yes: bool) -> Result:

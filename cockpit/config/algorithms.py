@@ -21,7 +21,7 @@ class Algorithm:
     charts: tuple[str, str, str]
     """Metrics, the main one first."""
     score: str
-    """What is measured on the held-out set. During training it is the metric eval_SCORE."""
+    """Of the held-out set, unless answers are scored. During training it is the metric eval_SCORE."""
 
 
 ALGORITHMS = {

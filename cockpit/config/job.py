@@ -178,8 +178,16 @@ class Hub(Table):
 
 class Eval(Table):
     examples: int | None = Field(
-        default=None, ge=0, description="Scored before and after; 0 is off. Default: 32, or 16 a task."
+        default=None,
+        ge=0,
+        description="Scored before and after; 0 is off. Default: by the data, or 16 a task.",
     )
+    score: Annotated[Literal["auto", "accuracy", "loss", "preference"], AnyCase] = Field(
+        default="auto",
+        description="In sft, dpo and kto. auto is accuracy for labels, short values, JSON and tool calls.",
+    )
+    rewards: list[Reward] = Field(default=[], description="What scores the answers to held-out prompts.")
+    general: bool = Field(default=True, description="Ask general prompts too, to see what was forgotten.")
     source: str | None = Field(default=None, description="Your own held-out set, in place of a split.")
     every: int | None = Field(
         default=None,
@@ -196,7 +204,7 @@ class Eval(Table):
         default=None, gt=0, description="Turns per episode. Default: as in training."
     )
     max_new_tokens: int | None = Field(
-        default=None, gt=0, description="Longest reply. Default: as in training, or 64."
+        default=None, gt=0, description="Longest reply. Default: as in RL, or by the data's answers."
     )
 
 
@@ -285,6 +293,10 @@ class Job(Table):
         return HeldOutData(source=self.eval.source, columns=first.columns, encoding=first.encoding)
 
     @property
+    def all_rewards(self) -> list[Reward]:
+        return [*self.rewards, *self.eval.rewards]
+
+    @property
     def all_data(self) -> list[Data]:
         return [*self.data, self.eval_data] if self.eval.source else self.data
 
@@ -293,7 +305,10 @@ class Job(Table):
         return self.train.steps or math.ceil((self.train.epochs or 1) * rows / per_step)
 
     def as_values(self) -> dict[str, Any]:
-        return self.model_dump(exclude_none=True, exclude=set(foreign_tables(self.algorithm)))
+        values = self.model_dump(exclude_none=True, exclude=set(foreign_tables(self.algorithm)))
+        if not self.eval.rewards:
+            del values["eval"]["rewards"]
+        return values
 
     @model_validator(mode="after")
     def _has_only_its_own_tables(self) -> Self:
@@ -324,6 +339,15 @@ class Job(Table):
         return self
 
     @model_validator(mode="after")
+    def _has_one_score(self) -> Self:
+        own = "loss" if self.kind is Kind.DEMONSTRATIONS else "preference"
+        allowed = ["auto"] if self.is_rl or self.eval.rewards else ["auto", "accuracy", own]
+        if self.eval.score not in allowed:
+            beside = " with rewards" * (len(allowed) == 1)
+            raise KeyProblem("eval.score", f"in {self.algorithm}{beside} it can be {' or '.join(allowed)}.")
+        return self
+
+    @model_validator(mode="after")
     def _can_learn(self) -> Self:
         if not self.is_rl:
             return self
@@ -349,10 +373,13 @@ class Job(Table):
     @model_validator(mode="after")
     def _has_one_teacher(self) -> Self:
         if self.env is not None:
-            others = {"data": self.data, "rewards": self.rewards, "eval.source": self.eval.source}
-            for key in (
-                key for key, value in (others | {"train.epochs": self.train.epochs}).items() if value
-            ):
+            others: dict[str, Any] = {
+                "data": self.data,
+                "rewards": self.rewards,
+                "eval.source": self.eval.source,
+            }
+            others |= {"eval.rewards": self.eval.rewards, "train.epochs": self.train.epochs}
+            for key in (key for key, value in others.items() if value):
                 raise KeyProblem(key, "this has no meaning with an environment. Remove one or the other.")
             return self
         if not self.data:

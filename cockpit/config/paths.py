@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from cockpit.config.values import Values
+from cockpit.config.values import Values, get_value
 
 # A plain name is a folder only if one of these is in it.
 _MARKERS = {"model": ("config.json", "adapter_config.json", "run.json"), "use": ("env.toml", "env.py")}
@@ -59,9 +59,9 @@ def _path_keys(values: Any) -> Iterator[tuple[Values, str]]:
         return
     places = [(values, "model"), (values.get("eval"), "source"), (values.get("rl"), "vllm_program")]
     places += [(values.get("env"), key) for key in ("use", "directory")]
-    for name, key in (("data", "source"), ("rewards", "use")):
-        if isinstance(values.get(name), list):
-            places += [(table, key) for table in values[name]]
+    for name, key in (("data", "source"), ("rewards", "use"), ("eval.rewards", "use")):
+        if isinstance(tables := get_value(values, name), list):
+            places += [(table, key) for table in tables]
     for table, key in places:
         if isinstance(table, dict) and isinstance(table.get(key), str) and table[key]:
             yield table, key

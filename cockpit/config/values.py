@@ -1,5 +1,6 @@
 """A job before validation: nested tables, read and changed by dotted key."""
 
+import re
 import tomllib
 from collections.abc import Iterator
 from typing import Any, get_args
@@ -11,7 +12,7 @@ from cockpit.errors import InputError
 Values = dict[str, Any]
 
 FIELDS = fields_of(Job)
-_LISTS_OF_TABLES = ("data", "rewards")
+_LISTS_OF_TABLES = ("data", "rewards", "eval.rewards")
 _ALTERNATIVES = [("train.steps", "train.epochs"), ("data.source", "data.prompts")]
 
 
@@ -48,20 +49,19 @@ def get_value(values: Values, key: str) -> Any:
 def set_value(values: Values, key: str, value: Any) -> None:
     """Set `key`, or remove it with None. Setting steps removes epochs, and so on."""
     *path, name = key.split(".")
-    if path and path[0] in _LISTS_OF_TABLES and not key.split(".")[1].isdecimal():
-        if len(values.get(path[0], [])) > 1:
-            raise InputError(
-                f"The job has several {path[0]} tables.", f"Say which: {key.replace('.', '.0.', 1)}."
-            )
-        path.insert(1, "0")
+    for tables in (tables for tables in _LISTS_OF_TABLES if re.match(rf"{tables}\.(?!\d+(\.|$))", key)):
+        if len(get_value(values, tables) or []) > 1:
+            which = key.replace(tables, f"{tables}.0", 1)
+            raise InputError(f"The job has several {tables} tables.", f"Say which: {which}.")
+        path.insert(tables.count(".") + 1, "0")
     table: Any = values
-    for part in path:
+    for depth, part in enumerate(path, 1):
         if isinstance(table, list) and part.isdecimal() and int(part) <= len(table):
             if int(part) == len(table):
                 table.append({})
             table = table[int(part)]
         elif isinstance(table, dict):
-            table = table.setdefault(part, [] if table is values and part in _LISTS_OF_TABLES else {})
+            table = table.setdefault(part, [] if ".".join(path[:depth]) in _LISTS_OF_TABLES else {})
         else:
             break
     if not isinstance(table, dict):
@@ -103,5 +103,6 @@ def leaves(values: Values, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 def flattened(values: Values) -> Values:
     """By dotted key, with list positions: `rewards.0.weight`."""
-    numbered = {name: dict(enumerate(values.get(name, []))) for name in _LISTS_OF_TABLES}
-    return dict(leaves(values | numbered))
+    flat = dict(leaves(values))
+    numbered = {name: dict(enumerate(flat.pop(name, []))) for name in _LISTS_OF_TABLES}
+    return flat | dict(leaves(numbered))

@@ -12,8 +12,10 @@ from typing import Any, BinaryIO
 
 from cockpit.config.job import Data, Job
 from cockpit.data.account import Account
+from cockpit.data.answers import AnswerSurvey
 from cockpit.data.mixing import in_turn, shuffled, stirred
 from cockpit.data.overlap import Overlaps
+from cockpit.data.questions import question_of
 from cockpit.data.reading import Parts, PlacedRow
 from cockpit.data.rows import Row, Unfit, conversation, text_of, uses_tools
 from cockpit.errors import InputError
@@ -56,7 +58,7 @@ class Copier:
         self._job, self._measure, self._progress = job, measure, progress
         self._file, self._end, self._scratch = file, 0, scratch
         self._has_read = False
-        self.account, self.overlaps = Account(), Overlaps(job)
+        self.account, self.overlaps, self.answers = Account(), Overlaps(job), AnswerSurvey()
         self.columns: set[str] = set()
         self.added_tokens: set[int] = set()
         self.lengths = Counter[int]()
@@ -107,6 +109,7 @@ class Copier:
             if index in checked:
                 row = self._row_at(offset)
                 number, pieces = self.overlaps.add(row), self._checked(row, offset, places[index])
+                self.answers.add(None if self._job.is_rl else question_of(row))
                 self._progress(self.kept + len(pieces))
             unfit += not pieces
             self.kept += len(pieces)
@@ -133,7 +136,7 @@ class Copier:
         return [self._write(piece.row) for piece in pieces] if len(pieces) > 1 else [offset]
 
     def _observe(self, row: Row) -> None:
-        self.columns.update(row)
+        self.columns.update(row if self._job.is_rl else ["answer", *row.get("columns", ())])
         self.uses_tools = self.uses_tools or uses_tools(row)
         first = conversation(row.get("prompt") or row.get("messages") or "", self._job.system)[0]
         own = {

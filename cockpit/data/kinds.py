@@ -12,17 +12,15 @@ from cockpit.data.formats.messages import are_messages
 from cockpit.data.rows import BadRow, Row, text_of
 from cockpit.data.transcripts import prompt_turns
 
-_REWARD_ARGUMENTS = {"prompts", "completions", "completion_ids", "trainer_state", "log_metric", "log_extra"}
-_FOR_THE_TEMPLATE = ("tools", "chat_template_kwargs")
-_IN_A_PROMPT = ("prompt", "images", "image", *chats.INSTRUCTIONS, *_FOR_THE_TEMPLATE)
-_GOLD_ANSWERS = ("reward_model.ground_truth", "ground_truth")
+REWARD_ARGUMENTS = {"prompts", "completions", "completion_ids", "trainer_state", "log_metric", "log_extra"}
+FOR_THE_TEMPLATE = ("tools", "chat_template_kwargs")
+_IN_A_PROMPT = ("prompt", "images", "image", *chats.INSTRUCTIONS, *FOR_THE_TEMPLATE)
+GOLD_ANSWERS = ("reward_model.ground_truth", "ground_truth")
 
 
 def rows_for(kind: Kind | None, raw: Any, folder: Path | None, columns: dict[str, str]) -> list[Row]:
     """With no kind, the row as it is recognised."""
-    if isinstance(raw, str):
-        raw = {"prompt" if kind is Kind.PROMPTS else "text": raw}
-    source = named({"messages": raw} if isinstance(raw, list) and are_messages(raw) else raw, columns)
+    source = source_row(raw, columns, "prompt" if kind is Kind.PROMPTS else "text")
     if kind is Kind.PROMPTS:
         return [_prompt(source, folder, columns)]
     row = recognise(source, folder, columns)
@@ -32,9 +30,16 @@ def rows_for(kind: Kind | None, raw: Any, folder: Path | None, columns: dict[str
     return _ADAPTERS[kind](row) if kind else [row]
 
 
+def source_row(raw: Any, columns: dict[str, str], text_column: str) -> Row:
+    """A line of text, or a bare list of messages, becomes a row of one column."""
+    if isinstance(raw, str):
+        raw = {text_column: raw}
+    return named({"messages": raw} if isinstance(raw, list) and are_messages(raw) else raw, columns)
+
+
 def _prompt(source: Row, folder: Path | None, columns: dict[str, str]) -> Row:
     """Every column is kept for the rewards. A prompt that was plain text stays so, as in TRL."""
-    if taken := _REWARD_ARGUMENTS & source.keys():
+    if taken := REWARD_ARGUMENTS & source.keys():
         raise BadRow(f"rewards already have an argument {taken.pop()}. Rename that column.")
     has_prompt = "prompt" in source and "prompt" not in columns.values()
     if has_prompt and not isinstance(source["prompt"], str | list):
@@ -44,16 +49,16 @@ def _prompt(source: Row, folder: Path | None, columns: dict[str, str]) -> Row:
     else:
         row = recognise(_without_gold(source), folder, columns)
     messages = row.get("prompt") or row.get("messages") or [{"role": "user", "content": row["text"]}]
-    extra = {key: row[key] for key in (*_FOR_THE_TEMPLATE, "images") if key in row}
+    extra = {key: row[key] for key in (*FOR_THE_TEMPLATE, "images") if key in row}
     if "messages" in row and messages[-1]["role"] == "assistant":
         messages, extra = messages[:-1], extra | {"answer": source.get("answer", text_of(messages[-1]))}
     elif "answer" not in source:
-        golds = (lookup(source, name) for name in _GOLD_ANSWERS)
+        golds = (lookup(source, name) for name in GOLD_ANSWERS)
         extra |= next(({"answer": gold} for gold in golds if gold is not MISSING), {})
     if all(message["role"] == "assistant" for message in messages) or messages[-1].get("tool_calls"):
         raise BadRow("the prompt ends with the assistant's answer. Move that to a column of its own.")
     written = next((source[k] for k in ("prompt", "messages", "conversations") if k in source), "")
-    rest = {key: value for key, value in source.items() if key not in (*_FOR_THE_TEMPLATE, "images")}
+    rest = {key: value for key, value in source.items() if key not in (*FOR_THE_TEMPLATE, "images")}
     if "images" in row:
         return rest | extra | {"prompt": messages}
     if isinstance(written, str) and prompt_turns(written) == messages:

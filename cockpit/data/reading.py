@@ -11,6 +11,7 @@ from cockpit.config.job import Data
 from cockpit.data.account import Account
 from cockpit.data.formats.chats import is_plain_chat
 from cockpit.data.kinds import rows_for
+from cockpit.data.questions import question_of, reward_columns
 from cockpit.data.rows import BadRow, Row
 from cockpit.data.sources import Found, Source, open_source
 from cockpit.data.unused import UnusedColumns
@@ -22,11 +23,13 @@ Parts = dict[str, Iterator[PlacedRow]]
 
 @dataclass(frozen=True)
 class RewardNeeds:
-    """What an RL job's rewards ask of its rows."""
+    """What a job's rewards ask of its rows."""
 
     reads: Callable[[str], bool] = lambda column: True
     check: Callable[[Row], list[str]] = lambda row: []
     """Raises BadRow, or returns what the row will be trained without."""
+    has_rewards: bool = False
+    """In sft, dpo and kto, a row then keeps what they read under `columns`."""
 
 
 @dataclass
@@ -49,15 +52,18 @@ class Reader:
 
     def _read(self, part: str, found: Iterator[Found]) -> Iterator[PlacedRow]:
         data, kind, account = self.data, self.kind, self.account
-        is_empty = True
+        is_empty, keeps_columns = True, self.rewards.has_rewards and kind is not Kind.PROMPTS
         for place, raw, folder in found:
             is_empty = False
-            if kind is Kind.DEMONSTRATIONS and not data.columns and is_plain_chat(raw):
+            if kind is Kind.DEMONSTRATIONS and not (data.columns or keeps_columns) and is_plain_chat(raw):
                 yield place, raw
                 continue
             try:
                 rows = rows_for(kind, raw, folder, data.columns)
-                lacking = [part for row in rows for part in self.rewards.check(row)]
+                if keeps_columns:
+                    rows = [row | {"columns": self._read_by_rewards(raw)} for row in rows]
+                asked = [q.row for q in map(question_of, rows) if q and q.answer] if keeps_columns else rows
+                lacking = [part for row in asked for part in self.rewards.check(row)]
             except BadRow as error:
                 if not data.skip_bad_rows:
                     raise InputError(f"{place}: {error}") from error
@@ -66,7 +72,8 @@ class Reader:
             for what in lacking:
                 account.lose(what, place)
             for name in self._unused.of(raw, partial(self._trained, folder)):
-                if name.lower() != "split" and not (kind is Kind.PROMPTS and self.rewards.reads(name)):
+                is_read = (kind is Kind.PROMPTS or keeps_columns) and self.rewards.reads(name)
+                if name.lower() != "split" and not is_read:
                     account.leave_unused(data.label, f"the column {name}")
             for row in rows:
                 if kind is not Kind.PROMPTS and "chosen" in row and row["chosen"] == row["rejected"]:
@@ -78,6 +85,12 @@ class Reader:
         if is_empty:
             what = "prompts" if kind is Kind.PROMPTS else "rows"
             raise InputError(f"{data.source or 'The list'} {part}".rstrip() + f" holds no {what}.")
+
+    def _read_by_rewards(self, raw: Any) -> Row:
+        columns = reward_columns(raw, self.data.columns)
+        return {
+            name: value for name, value in columns.items() if name == "prompt" or self.rewards.reads(name)
+        }
 
     def _trained(self, folder: Path | None, raw: Any) -> list[Row]:
         """An RL row keeps every column, but only some reach the model or a reward."""

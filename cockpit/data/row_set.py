@@ -37,6 +37,7 @@ class RowSet:
         self._slots = slots_of(self._train, seed)
         self.columns: list[str] = self.account["columns"]
         self.notes: dict[str, str] = self.account["notes"]
+        self.has_selection = bool(self.account.get("selection"))
         self.fits: Callable[[Row, int], bool] = lambda row, step: True
         """Asked of each row that is drawn, where only a sample was checked beforehand."""
         overlap = read_json(folder / "overlap.json")
@@ -58,6 +59,15 @@ class RowSet:
 
     def held_out(self) -> list[Row]:
         return self._rows(self.account["held_out"])
+
+    def selection(self) -> list[Row]:
+        """Those on which the best checkpoint is chosen: other held-out rows, where there are enough."""
+        return self._rows(self.account.get("selection") or self.account["held_out"])
+
+    def sample(self, count: int) -> list[Row]:
+        """Of the training rows."""
+        offsets = random.Random(digest(self._seed, "sample")).sample(self._train, min(count, len(self)))
+        return [row for row in self._rows(offsets) if not self._overlaps_held_out(row)]
 
     def _is_usable(self, row: Row, step: int) -> bool:
         return not self.account.get("unchecked") or (

@@ -45,9 +45,25 @@ def open_source(data: Data, account: Account) -> Source:
         return Source({"": ((f"Prompt {n}", prompt.strip(), None) for n, prompt in typed if prompt.strip())})
     if function := split_function(data.source):
         return Source({"": generated(*function)})
+    return (_from_card if has_card(data) else _from_disk)(data, _options(data, account))
+
+
+def every_row(data: Data, account: Account) -> Iterator[Found]:
+    """Of local files, whatever split they are in, unless one is named."""
+    if data.source is None or data.split or split_function(data.source) or has_card(data):
+        yield from chain.from_iterable(open_source(data, account).parts.values())
+        return
+    options = _options(data, account)
+    with _reading(data.source):
+        files = data_files(data.source, options)
+    yield from (
+        (row.place, row.value, file.folder) for file in files.values() for row in _read(file, options)
+    )
+
+
+def _options(data: Data, account: Account) -> ReadOptions:
     encoding = Encoding(data.encoding, "Check the source's encoding.") if data.encoding else DEFAULT_ENCODING
-    options = ReadOptions(known_columns(data.columns), encoding, partial(account.leave_unused, data.label))
-    return _from_card(data, options) if has_card(data) else _from_disk(data, options)
+    return ReadOptions(known_columns(data.columns), encoding, partial(account.leave_unused, data.label))
 
 
 def has_card(data: Data) -> bool:

@@ -9,11 +9,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cockpit.config.job import Data, Job
 from cockpit.data.account import Account
+from cockpit.data.answers import AnswerKind
 from cockpit.data.copying import UNCHECKED, Copied, Copier, Measure
+from cockpit.data.held_out import Mask, choose_held_out, class_counts, most_held_out, rows_from_validation
 from cockpit.data.mixing import quotas
 from cockpit.data.reading import Reader, RewardNeeds
 from cockpit.data.sources import Source, open_source
@@ -21,17 +22,7 @@ from cockpit.errors import InputError
 from cockpit.files import write_json
 from cockpit.text import counted
 
-DEFAULT_HELD_OUT = 32
-DEFAULT_FROM_VALIDATION = 200
-
 Notes = dict[str, str]
-Mask = NDArray[np.bool_]
-
-
-def held_out_count(distinct: int, asked: int | None) -> int:
-    """At most a fifth of the prompts unless a number is asked for, and never more than half."""
-    count = min(DEFAULT_HELD_OUT, distinct // 5) if asked is None else min(asked, distinct // 2)
-    return count if count >= 2 else 0  # an interval takes two
 
 
 def write_split(
@@ -54,9 +45,7 @@ def write_split(
             main, validation = Reader(data, job.kind, copier.account, rewards, opener).open()
             sources.append(copier.copy(data, main, _wanted(job, data)))
             if validation and not job.eval.source and job.eval.examples != 0:
-                given.append(
-                    copier.copy(data, validation, 5 * (job.eval.examples or DEFAULT_FROM_VALIDATION))
-                )
+                given.append(copier.copy(data, validation, 5 * rows_from_validation(job, copier.kept)))
                 notes[f"validation {data.label}"] = f"The validation split of {data.label} is held out."
             elif validation:
                 copier.account.leave_unused(data.label, "the validation split")
@@ -65,14 +54,18 @@ def write_split(
         if job.eval.source and job.eval.examples != 0:
             main, _ = Reader(job.eval_data, job.kind, copier.account, rewards, opener).open()
             given.append(copier.copy(job.eval_data, main, None))
-        held_out, is_barred = _held_out(job, copier, given, to_divide, notes)
+        held_out = choose_held_out(job, copier, given, to_divide)
+    notes, withheld = notes | held_out.notes, held_out.verdict | held_out.selection
     if copier.unchecked:
-        keys = copier.overlaps.keys_of(list(held_out.values()))
+        keys = copier.overlaps.keys_of(list(withheld.values()))
         write_json(draft / "overlap.json", {"matching": copier.overlaps.matching, "keys": keys})
-    train, shares = _mixed(job, sources, is_barred, set(held_out), notes)
+    train, shares = _mixed(job, sources, held_out.is_barred, set(withheld), notes)
     (draft / "train.bin").write_bytes(train.tobytes())
     account = {
-        "held_out": list(held_out),
+        "held_out": list(held_out.verdict),
+        "selection": list(held_out.selection),
+        "answers": (kind := copier.answers.kind()),
+        "classes": class_counts(copier, held_out, sources) if kind is AnswerKind.LABELS else {},
         "columns": sorted(copier.columns - {"prompt"}),
         "uses_tools": copier.uses_tools,
         "added_tokens": sorted(copier.added_tokens),
@@ -99,7 +92,7 @@ def _wanted(job: Job, data: Data) -> int | None:
         if any(d.weight for d in job.data)
         else 1
     )
-    extra = 0 if job.eval.source else DEFAULT_HELD_OUT if job.eval.examples is None else job.eval.examples
+    extra = 0 if job.eval.source else most_held_out(job, job.train.examples * 5 // 4)
     wanted = math.ceil(job.train.examples * share) + math.ceil(extra * share)
     return min(wanted, data.rows or wanted)
 
@@ -118,65 +111,6 @@ def _notes_on_fit(copier: Copier) -> Notes:
             f"The other {copier.unchecked:,} are checked as they are drawn."
         )
     return notes
-
-
-def _held_out(
-    job: Job, copier: Copier, given: list[Copied], to_divide: list[Copied], notes: Notes
-) -> tuple[dict[int, int], Mask]:
-    """Their offsets and numbers, and which rows, by number, may therefore not be trained on."""
-    asked, overlaps = job.eval.examples, copier.overlaps
-    groups, prompts = overlaps.groups(), np.frombuffer(overlaps.prompts, np.uint64)
-    own = _Candidates(given, prompts, prompts, np.ones(len(prompts), bool))
-    # Holding out a group that is much of the data would leave little to train on.
-    sizes = np.bincount(groups)
-    is_small = sizes[groups] <= max(len(groups) / 10, 4 * np.median(sizes))
-    drawn = _Candidates(to_divide, prompts, groups, is_small & ~overlaps.is_boilerplate())
-    from_given = min(len(own), asked or (len(own) if job.eval.source else DEFAULT_FROM_VALIDATION))
-    if asked and given and to_divide:
-        from_given = min(from_given, asked * len(given) // (len(given) + len(to_divide)))
-    first = own.pick(from_given)
-    rest = drawn.pick(held_out_count(len(drawn), asked and asked - len(first)))
-    if len(first) + len(rest) < 2:
-        first = rest = {}
-    count, distinct = len(first) + len(rest), len(own) + len(drawn)
-    if asked == 0:
-        notes["evaluation"] = "Evaluation is off (eval.examples = 0)."
-    elif not count:
-        have = counted(distinct, "separate prompt")
-        notes["evaluation"] = f"Evaluation is skipped: with {have}, there are too few to hold any out."
-    elif asked and count < asked:
-        notes["fewer"] = f"Held out {count} prompts, not {asked}: there are only {distinct}."
-    is_barred = overlaps.touching(list(first.values())) | np.isin(groups, groups[list(rest.values())])
-    return first | rest, is_barred
-
-
-class _Candidates:
-    """Groups of rows, in an order that follows from their prompts and the seed alone."""
-
-    def __init__(
-        self, sources: list[Copied], prompts: NDArray[np.uint64], groups: NDArray[np.generic], eligible: Mask
-    ) -> None:
-        numbers, offsets = (
-            np.concatenate([np.zeros(0, np.int64), *(getattr(source, name) for source in sources)])
-            for name in ("numbers", "offsets")
-        )
-        is_candidate = (numbers != UNCHECKED) & eligible[numbers]
-        self._numbers, self._offsets = numbers[is_candidate], offsets[is_candidate]
-        self._groups, self._prompts = groups[self._numbers], prompts[self._numbers]
-        order = np.argsort(self._prompts, kind="stable")
-        self._leaders = order[np.sort(np.unique(self._groups[order], return_index=True)[1])]
-
-    def __len__(self) -> int:
-        return len(self._leaders)
-
-    def pick(self, count: int) -> dict[int, int]:
-        """One row of each of the first groups, so that no two are alike: its offset, and its number."""
-        picked: dict[int, int] = {}
-        for leader in self._leaders[:count]:
-            members = np.flatnonzero(self._groups == self._groups[leader]).tolist()
-            member = random.Random(int(self._prompts[leader])).choice(members)
-            picked[int(self._offsets[member])] = int(self._numbers[member])
-        return picked
 
 
 def _free_positions(source: Copied, is_barred: Mask) -> "array[int]":

@@ -107,7 +107,7 @@ def _interval(pairs: Pairs, before: Any, after: Any, score: str, level: float) -
     differences, change = (after - before)[_distinct(pairs)], float((after - before).mean())
     if score == "loss":
         span, limit = 0.0, math.inf
-    elif score == "accuracy":  # every example starts at a half
+    elif score == "accuracy" and (before == 0.5).all():  # as that of preferences does
         span, limit = max(0.5, float(np.abs(differences).max())), 0.5
     else:
         span, limit = span_of(before, after), 1.0 if is_share(np.append(before, after)) else math.inf

@@ -12,6 +12,7 @@ Scores = NDArray[np.float64]
 
 LEVEL = 0.95
 _RESAMPLES = 4999
+_FEWEST_WINS = 6
 
 
 def paired_interval(differences: Scores, span: float, level: float = LEVEL) -> tuple[float, float]:
@@ -26,6 +27,23 @@ def paired_interval(differences: Scores, span: float, level: float = LEVEL) -> t
     if (low > 0 or high < 0) and not _is_significant(differences):
         return min(low, 0.0), max(high, 0.0)
     return low, high
+
+
+def mean_interval(scores: Sequence[float]) -> list[float]:
+    """Of one model's mean score."""
+    values, lowest, highest = np.array(scores, float), min(*scores, 0), max(*scores, 1)
+    return [lowest - _upper_bound(lowest - values, 0, LEVEL), _upper_bound(values, highest, LEVEL)]
+
+
+def detectable_gains(examples: int) -> tuple[float, float]:
+    """Of a score that is 0 or 1: the least that can be called better, and one that is four times in five.
+
+    The second supposes that training also breaks one example in twenty.
+    """
+    likely = 0.5
+    for _ in range(20):  # the normal approximation, with a little more for the width of Gaffke's bound
+        likely = (2.8 * math.sqrt(examples * max(likely + 0.1 - likely**2, 0)) + 2) / examples
+    return _FEWEST_WINS / examples, min(max(likely, _FEWEST_WINS / examples), 1.0)
 
 
 def span_of(before: Sequence[float], after: Sequence[float]) -> float:
@@ -46,7 +64,7 @@ def _upper_bound(values: Scores, highest: float, level: float) -> float:
     values, count = np.append(values, highest), len(values) + 1
     centred = values - values.mean()
     deviation = math.sqrt(np.mean(centred**2) / (count + 1))
-    if deviation <= 1e-12 * highest:
+    if deviation <= 1e-12 * abs(highest):
         return highest
     skew = 2 * np.mean(centred**3) / ((count + 1) * (count + 2)) / deviation**3
     return min(float(values.mean() + deviation * pearson3.ppf((1 + level) / 2, skew)), highest)

@@ -19,16 +19,29 @@ _KEPT_FIELDS = ("subject", "task", "start", "reward")
 
 
 def against_leader(ranked: Sequence[Summary]) -> Standings:
-    """The leader was picked after the scores were seen, so the level is shared among all pairs."""
     scored = [summary for summary in ranked if summary.result and summary.result["after"] is not None]
     if len(scored) < 2:
         return {}
     leader, *others = scored
-    level = 1 - (1 - LEVEL) / (len(scored) * len(others) / 2)
+    level = level_among(len(scored))
     standings = {other.run.name: _standing(leader, other, level) for other in others}
     found = {entry["standing"] for entry in standings.values()}
     own = "best" if found == {"behind"} else "tie" if "tie" in found else "first"
     return {} if found == {"not comparable"} else {leader.run.name: {"standing": own}} | standings
+
+
+def level_among(count: int) -> float:
+    """The leader was picked after the scores were seen, so the level is shared among all pairs."""
+    return 1 - (1 - LEVEL) / (count * (count - 1) / 2)
+
+
+def standing_of(from_leader: Record) -> Record:
+    standing = {"worse": "behind", "better": "ahead"}.get(from_leader["verdict"], "tie")
+    return {
+        "standing": standing,
+        "difference": from_leader["difference"],
+        "interval": from_leader["interval"],
+    }
 
 
 def conclusion(standings: Standings) -> str | None:
@@ -44,15 +57,15 @@ def _standing(leader: Summary, other: Summary, level: float) -> Record:
     if len(pairs) < 2 or _measure(leader) != _measure(other):
         return {"standing": "not comparable"}
     # An accuracy starts at a half only against a run's own start.
-    found = difference(pairs, "loss" if score == "loss" else "reward", level)
-    standing = {"worse": "behind", "better": "ahead"}.get(found["verdict"], "tie")
-    return {"standing": standing, "difference": found["difference"], "interval": found["interval"]}
+    return standing_of(difference(pairs, "loss" if score == "loss" else "reward", level))
 
 
 def _measure(summary: Summary) -> object:
     job, env = summary.job, summary.job.get("env", {})
     scoring = [env.get(key) for key in ("use", "score", "score_field", "penalty")]
-    return summary.result and summary.result["score"], job.get("rewards"), scoring
+    result = summary.result or {}
+    rewards = job.get("eval", {}).get("rewards") or job.get("rewards")
+    return result.get("score"), "answers" in result, rewards, scoring
 
 
 def _pairs(first: Summary, second: Summary) -> Pairs:

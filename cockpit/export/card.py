@@ -6,14 +6,19 @@ from itertools import takewhile
 from pathlib import Path
 
 from cockpit.config.steerable import is_steered
+from cockpit.data.formats.chats import QUESTIONS
+from cockpit.data.rows import conversation
 from cockpit.export.outcome import Outcome
 from cockpit.export.privacy import base_name, public_name
 from cockpit.export.request import Form
 from cockpit.export.source import Source
+from cockpit.files import read_json
 from cockpit.models.loading import model_class
 from cockpit.runs.earlier_results import result_at
 from cockpit.runs.events import caption
 from cockpit.runs.records import Records
+from cockpit.runs.result import result_lines
+from cockpit.runs.result_tables import aligned, counts_line, result_tables
 from cockpit.runs.weights import start_of
 from cockpit.text import number, one_line, plain
 
@@ -37,12 +42,14 @@ def write_card(folder: Path, source: Source, form: Form, outcome: Outcome) -> No
             if source.chat.system
             else []
         ),
+        *_how_to_ask(source),
         f"A reply ends at {' or '.join(map(_code, source.stop_tokens))}.",
         *(
             ["Its code is its base model's: pass `trust_remote_code=True`."]
             if source.chat.trusts_code
             else []
         ),
+        *_scores(source),
         "## Training",
         "\n".join(f"- {name}: {_code(str(value))}" for name, value in _facts(source).items()),
         "`metrics.jsonl` holds the metrics of every step.",
@@ -91,6 +98,33 @@ def _usage(source: Source, form: Form) -> str:
         ]
     name = reader.removeprefix("Auto").lower()
     return _block("\n".join([imports, "", *loading, f'{name} = {reader}.from_pretrained(".")']), "python")
+
+
+def _how_to_ask(source: Source) -> list[str]:
+    """With no row of the data, but with the names of its columns and classes."""
+    job, chat = source.run.job_values(), source.chat
+    mappings = (data.get("columns", {}).items() for data in job.get("data", []))
+    layouts = [theirs for mapping in mappings for ours, theirs in mapping if ours in (*QUESTIONS, "text")]
+    layouts = [layout if "{" in layout else f"{{{layout}}}" for layout in dict.fromkeys(layouts)]
+    prompt = chat.render(
+        conversation(layouts[0] if layouts else "{your message}", chat.system), tools=chat.tools
+    )
+    blocks = [f"A user's message is laid out as {' or '.join(map(_code, layouts))}."] * bool(layouts)
+    blocks += ["The chat template turns a message into this prompt:", _block(prompt)]
+    if classes := (read_json(source.run.folder / "data" / "split.json") or {}).get("classes"):
+        blocks.append(
+            f"It answers with one of these labels: {', '.join(map(_code, classes))}. Decode greedily."
+        )
+    return blocks
+
+
+def _scores(source: Source) -> list[str]:
+    result = result_at(source.run, source.step)
+    if not result or (source.base_has_changed and source.weights.adapter):
+        return []
+    tables = ["\n".join(aligned(table)) for table in result_tables(result)]
+    text = "\n".join(filter(None, [*result_lines(result), counts_line(result)]))
+    return ["## Held-out scores", _block("\n\n".join([text, *tables]))]
 
 
 def _facts(source: Source) -> dict[str, object]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from secrets import randbits
 from typing import Any
@@ -15,6 +16,7 @@ from cockpit.generation.continuous import can_batch_continuously
 from cockpit.generation.engine import Engine, EngineOptions
 from cockpit.generation.generator import Completion, Request, Sampling
 from cockpit.generation.in_process import InProcessGenerator, complete
+from cockpit.generation.policy import ModelPolicy, PolicySettings
 from cockpit.models.chat_format import ChatFormat
 from cockpit.models.download import fetch
 from cockpit.models.images import encode_with_images
@@ -22,13 +24,18 @@ from cockpit.models.loading import load_model
 from cockpit.models.precision import DTYPES, choose_precision, device
 from cockpit.runs.weights import Weights, start_of
 
+_LONGEST_UNLESS_STATED, _MOST_REQUESTS = 8192, 64
+
 
 class ChatModel:
     def __init__(self, weights: Weights, base_folder: Path) -> None:
         self.chat = ChatFormat.load(base_folder, weights.adapter, weights.trusts_code)
-        self._weights = weights
-        self._tuned = self._load(base_folder, weights.adapter)
+        self._weights, self._folder = weights, base_folder
         self._start: Any = None
+
+    @cached_property
+    def tuned(self) -> Any:
+        return self._load(self._folder, self._weights.adapter)
 
     @property
     def has_base(self) -> bool:
@@ -61,31 +68,44 @@ class ChatModel:
         return self.complete(side, request).ids[-1] in sampling.stop_ids
 
     def complete(self, side: str, request: Request) -> Completion:
-        with self._model(side) as model:
+        with self.model(side) as model:
             longest = len(request.prompt) + request.sampling.max_new_tokens
             options = EngineOptions(is_continuous=can_batch_continuously(model.config, longest))
             return complete(InProcessGenerator(Engine(model, options)), [request])[0]
 
     @contextmanager
-    def _model(self, side: str) -> Iterator[Any]:
+    def policy(self, side: str, length: int, temperature: float) -> Iterator[ModelPolicy]:
+        """It samples while this thread waits for it."""
+        longest, stop_ids = self.chat.context or _LONGEST_UNLESS_STATED, tuple(self.chat.stop_ids)
+        settings = PolicySettings(
+            longest, lambda greedy: Sampling(length, 0 if greedy else temperature, stop_ids)
+        )
+        with self.model(side) as model:
+            is_continuous = can_batch_continuously(model.config, longest)
+            engine = Engine(model, EngineOptions(is_continuous=is_continuous, most_requests=_MOST_REQUESTS))
+            with (generator := InProcessGenerator(engine)).serving(0):
+                yield ModelPolicy(model, self.chat, generator, settings)
+
+    @contextmanager
+    def model(self, side: str) -> Iterator[Any]:
         run = self._weights.run
         start = start_of(run) if run else Weights(self._weights.base)
         if side == "tuned":
-            yield self._tuned
+            yield self.tuned
         elif not self._weights.adapter:
             self._start = self._start or self._load(fetch(start, lambda _: None), start.adapter)
             yield self._start
         elif start.adapter:
-            if "start" not in self._tuned.peft_config:
-                self._tuned.load_adapter(start.adapter, "start")
-            self._tuned.set_adapter("start")
+            if "start" not in self.tuned.peft_config:
+                self.tuned.load_adapter(start.adapter, "start")
+            self.tuned.set_adapter("start")
             try:
-                yield self._tuned.eval()
+                yield self.tuned.eval()
             finally:
-                self._tuned.set_adapter("default")
+                self.tuned.set_adapter("default")
         else:
-            with self._tuned.disable_adapter():
-                yield self._tuned
+            with self.tuned.disable_adapter():
+                yield self.tuned
 
     def _load(self, folder: Path, adapter: Path | None) -> Any:
         if device().type == "cpu":

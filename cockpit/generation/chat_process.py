@@ -34,6 +34,7 @@ class Server:
                 from cockpit.generation.chat_model import ChatModel
 
             chat_model = ChatModel(weights, folder)
+            chat_model.tuned.eval()  # loads it before the first question
             self._say(
                 "ready",
                 system=chat_model.chat.system,

@@ -12,7 +12,8 @@ from cockpit.errors import NotFinite
 
 @dataclass(frozen=True)
 class Sampling:
-    max_new_tokens: int
+    max_new_tokens: int = field(compare=False)
+    """Requests that differ only in it draw their tokens together."""
     temperature: float
     """0 is greedy."""
     stop_ids: tuple[int, ...]
@@ -63,6 +64,6 @@ class Generator(Protocol):
         """Samples from the model's weights as they are now. They may change only outside this block."""
 
     def cancel(self) -> None:
-        """Outside `serving`: fails every unfinished request with CancelledError."""
+        """Outside `serving`, or after a failure within it: cancels every unfinished request."""
 
     def close(self) -> None: ...

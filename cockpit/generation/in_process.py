@@ -67,6 +67,8 @@ class InProcessGenerator:
             futures, self._futures, self._queued = self._futures, {}, {}
         for future in futures.values():
             future.set_exception(CancelledError())
+        if threading.current_thread() is self._owner:
+            self._engine.release()
 
     def close(self) -> None:
         self.cancel()

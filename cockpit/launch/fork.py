@@ -64,7 +64,7 @@ def start_fork(parent: Run, step: int, job: Job, name: str | None, now: bool, ag
             shutil.copyfile(parent.environment_file, run.environment_file)
         # Otherwise the start is scored again, under the new settings.
         if step and all(map(is_steered, changed)):
-            for moment in ("before", "judge"):
+            for moment in ("before", "judge", "rivals", "general-before"):
                 if parent.evaluation_file(moment).exists():
                     shutil.copyfile(parent.evaluation_file(moment), run.evaluation_file(moment))
         events.record(run, step, "fork", parent=parent.name)

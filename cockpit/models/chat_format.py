@@ -179,7 +179,7 @@ class ChatFormat:
         if split_reasoning(start)[1] is None:
             opened = opened or self.template.syntax
         reasoning, answer = split_reasoning(completion, opened)
-        return reasoning or "", self.template.without_reserved(answer or "")
+        return reasoning or "", answer or ""
 
     def stop_after(self, message: Message) -> str:
         """Where the template writes no end token: the next header, if that stops a reply, as in GLM."""

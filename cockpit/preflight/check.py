@@ -188,8 +188,9 @@ def _check_data(plan: Plan) -> set[str] | None:
 
 
 def _check_rewards(plan: Plan, columns: set[str] | None) -> None:
-    for index, reward in enumerate(plan.job.rewards):
-        with plan.checking(f"rewards.{index}"):
+    tables = {"rewards": plan.job.rewards, "eval.rewards": plan.job.eval.rewards}
+    for key, reward in ((f"{name}.{n}", one) for name, some in tables.items() for n, one in enumerate(some)):
+        with plan.checking(key):
             builtin = check_reward(reward)
             if builtin is None:
                 plan.code.append(reward.use)
@@ -200,7 +201,7 @@ def _check_rewards(plan: Plan, columns: set[str] | None) -> None:
 def _builtins(job: Job) -> tuple[str, ...]:
     """The built-in rewards, as JSON. One whose options are wrong is reported with the rewards."""
     found = []
-    for reward in job.rewards:
+    for reward in job.all_rewards:
         with suppress(InputError):
             found += [reward.model_dump_json()] * bool(check_reward(reward))
     return tuple(found)
@@ -214,7 +215,7 @@ def _survey(
     needs = needs_of([Reward.model_validate_json(reward) for reward in rewards])
     for _, row in islice(read_rows(table.model_validate_json(data_json), kind, None, needs), _SURVEYED_ROWS):
         count += 1
-        columns |= row.keys()
+        columns |= row.keys() if kind is Kind.PROMPTS else {"answer", *row.get("columns", ())}
     return count, frozenset(columns - {"prompt"})
 
 

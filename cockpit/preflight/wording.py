@@ -7,9 +7,16 @@ from rich.text import Text
 
 from cockpit.config.devices import GIB
 from cockpit.preflight.env_report import findings_table
-from cockpit.text import duration, plain
+from cockpit.text import duration, one_line, plain
 
 _BINS, _BAR, _LONGEST_PIECE = 6, 30, 600
+_MOST_CLASSES = 20
+_ANSWERS = {
+    "labels": ", by class",
+    "values": ", of short values",
+    "json": ", by field",
+    "calls": ", of tool calls",
+}
 
 
 def findings_text(found: dict[str, Any]) -> Text:
@@ -26,6 +33,7 @@ def findings_text(found: dict[str, Any]) -> Text:
     if "kept" in found:
         counts = "{kept:,} kept, of which {cut:,} cut and {held_out:,} held out; {dropped:,} dropped"
         facts += [["rows", counts.format(**found)], *(["note", note] for note in found["notes"])]
+        facts += _scoring_facts(found) if found["held_out"] else []
     if "memory" in found:
         facts.append(["steps", f"{found['steps']:,}" if found["steps"] else "known once the data is read"])
         facts.append(["device", found["memory"]["device"]])
@@ -34,6 +42,8 @@ def findings_text(found: dict[str, Any]) -> Text:
             facts.append([name, f"about {needed:.1f} GiB; {free:.1f} GiB is free"])
     facts += _signal_facts(found["signal"]) if "signal" in found else []
     blocks.append(_lines(Text.assemble((f"{name:<10}", "bold"), plain(value)) for name, value in facts))
+    if classes := found.get("classes"):
+        blocks.append(_lines([Text(f"{'Classes':<26}  train  held out", "bold"), *_class_lines(classes)]))
     if "lengths" in found:
         blocks.append(_lines([Text("Tokens per row", "bold"), *_histogram(found["lengths"])]))
         is_marked = any(is_trained for row in found["rows"] for is_trained, _ in row)
@@ -44,6 +54,27 @@ def findings_text(found: dict[str, Any]) -> Text:
     for message in found.get("environment", {}).get("prompt", []):
         blocks.append(Text.assemble((f"{message['role']}\n", "bold"), plain(message["content"])))
     return Text("\n\n").join(block for block in blocks if block)
+
+
+def _scoring_facts(found: dict[str, Any]) -> list[list[str]]:
+    score = found["score"] + _ANSWERS.get(found["answers"], "")
+    more = f"; {found['selection']:,} more rows choose the best checkpoint" * bool(found["selection"])
+    facts = [["score", score + more]]
+    if (smallest := found["smallest_gain"]) is not None:
+        gains = f"the smallest detectable is {smallest:.1%}; {found['likely_gain']:.0%} would likely be seen"
+        gains = gains if smallest <= 1 else "none can show, with so few held out"
+        facts.append(["gain", gains + ", if each score is 0 or 1" * (found["score"] == "reward")])
+    return facts
+
+
+def _class_lines(classes: dict[str, dict[str, int]]) -> list[Text]:
+    lines = [
+        Text(f"{one_line(name, 26):<26}{counts['train']:>7,}{counts['held_out']:>10,}")
+        for name, counts in classes.items()
+    ]
+    if len(lines) > _MOST_CLASSES:  # the rarest matter most
+        lines[_MOST_CLASSES // 2 : -_MOST_CLASSES // 2] = [Text(f"… {len(lines) - _MOST_CLASSES} more")]
+    return lines
 
 
 def _signal_facts(signal: dict[str, Any]) -> list[list[str]]:

@@ -28,7 +28,9 @@ def needs_of(rewards: Sequence[Reward]) -> RewardNeeds:
         return [f"the reward that needs the column {column}, which is empty" for column in columns]
 
     return RewardNeeds(
-        lambda column: column.lower() in words or (bool(files) and not column.isidentifier()), check
+        lambda column: column.lower() in words or (bool(files) and not column.isidentifier()),
+        check,
+        bool(rewards),
     )
 
 

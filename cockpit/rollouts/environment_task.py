@@ -27,6 +27,8 @@ DEFAULT_EPISODES, DEFAULT_ROWS = 16, 32
 
 
 class EnvironmentTask:
+    has_selection = False
+
     def __init__(
         self, job: Job, env_pool: EnvPool, collector: RolloutCollector, past_steps: Iterable[dict[str, Any]]
     ) -> None:
@@ -84,8 +86,14 @@ class EnvironmentTask:
         self._curriculum.total_steps = self._job.train.steps or step  # it may have been steered
         self._curriculum.record(step, int(metrics.get("stage", 1)) - 1, metrics["reward"])
 
-    def evaluate(self, policy: Policy, progress: Progress, trainer_state: Any) -> list[Episode]:
-        return self._held_out(_actor(policy, None), progress)
+    def evaluate(
+        self, policy: Policy, progress: Progress, trainer_state: Any, selecting: bool = False
+    ) -> list[Episode]:
+        return self.held_out(policy, None, progress)
+
+    def held_out(self, policy: Policy, seed: int | None, progress: Progress) -> list[Episode]:
+        """Without a seed it is greedy."""
+        return self._held_out(_actor(policy, seed), progress)
 
     def trivial(
         self, after: list[Episode], progress: Progress, trainer_state: Any

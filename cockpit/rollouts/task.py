@@ -42,6 +42,14 @@ def results(policy: Policy, futures: Sequence[Future[Result]]) -> list[Result]:
     return [future.result() for future in futures]
 
 
+def in_order(policy: Policy, futures: Sequence[Future[Result]], progress: Progress) -> list[Result]:
+    found: list[Result] = []
+    for future in futures:
+        progress(len(found) / len(futures))
+        found += results(policy, [future])
+    return found
+
+
 @dataclass
 class Draw:
     """What a step is to play: a row or an environment's start for each group."""
@@ -64,6 +72,7 @@ class Batch:
 class Task(Protocol):
     notes: dict[str, str]
     total_steps: int
+    has_selection: bool
 
     def draw(self, step: int) -> Draw:
         """Steps count from 1."""
@@ -77,8 +86,13 @@ class Task(Protocol):
     def record(self, step: int, metrics: dict[str, float]) -> None:
         """Of each step, in order."""
 
-    def evaluate(self, policy: Policy, progress: Progress, trainer_state: Any) -> list[Episode]:
-        """Greedy episodes on what training never sees, in the same order each time. May be empty."""
+    def evaluate(
+        self, policy: Policy, progress: Progress, trainer_state: Any, selecting: bool = False
+    ) -> list[Episode]:
+        """Greedy episodes on what training never sees, in the same order each time. May be empty.
+
+        `selecting` asks for those on which the best checkpoint is chosen, if it has others for that.
+        """
 
     def trivial(
         self, after: list[Episode], progress: Progress, trainer_state: Any

@@ -108,6 +108,12 @@ def held_out(run: Run, moment: str) -> Episodes:
     episodes = [e | {"step": step, "held_out": moment} for e in read_json(run.evaluation_file(moment)) or []]
     if "rl" in job or not episodes:
         return episodes
+    if any(episode["turns"][0].get("tokens") for episode in episodes):
+        details = {"score": "reward" if job["eval"].get("rewards") else "accuracy", "is_answered": True}
+        return [
+            e | details | {"extra": e.get("extra", {}) | {IN_THE_DATA: e.get("expected", "")}}
+            for e in episodes
+        ]
     # The file has the row's own answer as the completion. The model answered only the sampled prompts.
     samples = {
         (e["subject"], e.get("extra", {}).get(IN_THE_DATA)): e["turns"] for e in episodes_at(run, step)

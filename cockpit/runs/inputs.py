@@ -134,7 +134,7 @@ def change_notes(changes: Changes) -> list[str]:
 
 def code_files(job: Job) -> list[Path]:
     """Those that the job names to score episodes."""
-    rewards = [found[0] for reward in job.rewards if (found := split_function(reward.use))]
+    rewards = [found[0] for reward in job.all_rewards if (found := split_function(reward.use))]
     return [file for file in [*rewards, job.env and code_of(job.env)] if file]
 
 
@@ -179,7 +179,7 @@ def model_digests(run: Run, progress: Callable[[float], None] = lambda _: None) 
     is_local = Path(start.base).is_absolute() and not Path(start.base).is_relative_to(run.folder)
     for prefix, folder in (("", Path(start.base) if is_local else None), (f"{_ADAPTER}/", start.adapter)):
         if folder and folder.is_dir():
-            found = file_digests(_model_files(folder, start.trusts_code), str(folder), progress)
+            found = file_digests(model_files(folder, start.trusts_code), str(folder), progress)
             digests |= {prefix + Path(file).name: digest for file, digest in found.items()}
     return digests
 
@@ -246,7 +246,7 @@ def _is_path(image: object) -> bool:
     return isinstance(image, str) and image.startswith("/")
 
 
-def _model_files(folder: Path, trusts_code: bool) -> list[str]:
+def model_files(folder: Path, trusts_code: bool) -> list[str]:
     """Those that loading reads. A README or an optimizer's state beside them is no part of the model."""
     patterns = (*_MODEL_FILES, *["*.py"] * trusts_code)
     names = {file.name for file in folder.iterdir() if any(fnmatch(file.name, p) for p in patterns)}

@@ -2,6 +2,11 @@
 
 from typing import Any
 
+from cockpit.text import listed, one_line
+
+CONSTANT, FEW_SHOT = "the commonest training answer", "the starting model, few-shot"
+_RIVALS = {CONSTANT: "a constant", FEW_SHOT: "a few-shot prompt"}
+_NO_LEAD = 0.1
 _VERDICTS = {
     "better": "The model is better than before",
     "worse": "The model is worse than before",
@@ -28,22 +33,51 @@ def interval(result: dict[str, Any]) -> str:
 
 
 def verdict(result: dict[str, Any]) -> str:
+    """A sentence on the score and its rivals, and one for each further reason not to ship."""
     sentence, is_better = _VERDICTS[result["verdict"]], result["verdict"] == "better"
     low, high = map(float, result["interval"])
     if result["verdict"] == "cannot tell" and result["score"] == "loss" and low * high > 0:
         sentence = "The model has hardly changed"
-    if rival := best_rival(result):
-        joint = "but" if is_better else "and"
-        return f"{sentence}, {joint} {rival} does as well ({result['trivial'][rival]['score']:.2f})."
-    if result["trivial"] and is_better:
+    if unbeaten := _unbeaten(result):
+        sentence += f", {'but' if is_better else 'and'} {', and '.join(unbeaten)}"
+    elif result["trivial"] and is_better:
         best = max(rival["score"] for rival in result["trivial"].values())
-        return f"{sentence}, and beats trivial policies ({best:.2f})."
-    return f"{sentence}."
+        rivals = "a constant and a few-shot prompt" if FEW_SHOT in result["trivial"] else "trivial policies"
+        sentence += f", and beats {rivals} ({best:.2f})"
+    return " ".join([f"{sentence}.", *_flaws(result)])
 
 
-def best_rival(result: dict[str, Any]) -> str | None:
-    """The trivial policy with the highest score among those that the model does not clearly beat."""
-    unbeaten = {
-        name: rival["score"] for name, rival in result.get("trivial", {}).items() if not rival["beaten"]
-    }
-    return max(unbeaten, key=unbeaten.__getitem__, default=None)
+def is_fit(result: dict[str, Any]) -> bool:
+    """Whether the verdict has no reservation."""
+    return result["verdict"] == "better" and not (_unbeaten(result) or _flaws(result))
+
+
+def forgetting(general: dict[str, Any] | None) -> str | None:
+    if not (general and general["losses"]):
+        return None
+    return f"It has forgotten how to answer general prompts: it {', and '.join(general['losses'])}."
+
+
+def _unbeaten(result: dict[str, Any]) -> list[str]:
+    """A clause for each rival that the model does not clearly beat. In RL, only for the best of them."""
+    scores = {name: rival["score"] for name, rival in result["trivial"].items() if not rival["beaten"]}
+    clauses = []
+    for name in scores if CONSTANT in result["trivial"] else sorted(scores, key=scores.__getitem__)[-1:]:
+        rival, score = _RIVALS.get(name, name), f"({scores[name]:.2f})"
+        if name in _RIVALS and float(result["after"]) - scores[name] > _NO_LEAD:
+            clauses.append(f"its lead over {rival} {score} may be chance")
+        elif name == CONSTANT:
+            clauses.append(f"it does no better than {rival} {score}")
+        else:
+            is_ahead = name == FEW_SHOT and float(result["trivial"][name]["interval"][1]) < 0
+            clauses.append(f"{rival} does {'better' if is_ahead else 'as well'} {score}")
+    return clauses
+
+
+def _flaws(result: dict[str, Any]) -> list[str]:
+    flaws = []
+    if never := result.get("answers", {}).get("never_given"):
+        flaws.append(f"It never answers {listed([one_line(name, 30) for name in never])}.")
+    if CONSTANT in result["trivial"] and 2 * result["clipped"] > result["examples"]:
+        flaws.append("Most of its answers were cut short, at eval.max_new_tokens.")
+    return [*flaws, *filter(None, [forgetting(result.get("general"))])]

@@ -89,7 +89,7 @@ def changed_job(values: Values, assignments: Sequence[str], require_allowed: Cal
     for key, value in map(parse_assignment, assignments):
         if key == "lr":  # as the charts call it
             raise InputError("Unknown key lr.", "Did you mean train.learning_rate?")
-        if key not in FIELDS and not key.startswith(("rewards.", "data.")):
+        if key not in FIELDS and not key.startswith(("rewards.", "data.", "eval.rewards.")):
             set_value(values, key, value)
             validate(Job, values)  # names the nearest key, if this one is misspelt
         require_allowed(key)

@@ -21,6 +21,7 @@ from cockpit.config.table import validate
 from cockpit.generation.engine import Engine
 from cockpit.generation.generator import Generator, Request, Sampling
 from cockpit.generation.in_process import InProcessGenerator, complete
+from cockpit.generation.policy import ModelPolicy
 from cockpit.models.chat_format import ChatFormat
 from cockpit.models.logprobs import LogprobModel
 from cockpit.models.masking import Tokens
@@ -41,8 +42,7 @@ from cockpit.selftest.fixtures import (
 )
 from cockpit.training.arguments import on_one_device
 from cockpit.training.model import shape_of
-from cockpit.training.policy import ModelPolicy
-from cockpit.training.sampler import engine_options
+from cockpit.training.sampler import engine_options, policy_settings
 from cockpit.training.vllm_policy import vllm_generator
 
 _ROWS, _PROMPT, _ANSWER, _SAMPLED, _STEPS = 16, 256, 64, 128, 4
@@ -90,7 +90,9 @@ def _generator(sampler: str, model: Any, precision: str, fixtures: Fixtures) -> 
     job = resolved(validate(Job, fixtures.job("grpo", [], train, rl=rl, rewards=[{"use": "length"}])))
     chat = ChatFormat.load(fixtures.large)
     options = engine_options(job, model, shape_of(job, chat, fixtures.large, job.train.max_length))
-    policy = ModelPolicy(model, chat, job, InProcessGenerator(Engine(model, options, fail_on_note)))
+    policy = ModelPolicy(
+        model, chat, InProcessGenerator(Engine(model, options, fail_on_note)), policy_settings(job, chat)
+    )
     if not job.rl.vllm:
         return policy.generator
     gpus = os.environ["CUDA_VISIBLE_DEVICES"].split(",")

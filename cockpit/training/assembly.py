@@ -15,6 +15,7 @@ from cockpit.config.memory import Shape, micro_batch_tokens, unshared_parts
 from cockpit.config.trl_options import acting_options
 from cockpit.errors import InputError
 from cockpit.generation.in_process import InProcessGenerator
+from cockpit.generation.policy import ModelPolicy
 from cockpit.models.chat_format import ChatFormat
 from cockpit.models.precision import choose_precision, device, total_memory
 from cockpit.models.prefix_sharing import SHARING_ARCHITECTURES, PrefixSharing, why_not_shared
@@ -23,9 +24,8 @@ from cockpit.runs.weights import Weights
 from cockpit.training.arguments import trl_config
 from cockpit.training.micro_batches import MicroBatcher
 from cockpit.training.model import shape_of, starting_model
-from cockpit.training.policy import ModelPolicy
 from cockpit.training.rl import GrpoTrainer, RlooTrainer
-from cockpit.training.sampler import Sampler, engine_options
+from cockpit.training.sampler import Sampler, engine_options, policy_settings
 from cockpit.training.supervised import DpoTrainer, KtoTrainer, SftTrainer
 from cockpit.training.trainer import BaseTrainer, Setup
 
@@ -79,7 +79,7 @@ def build_trainer(
     with torch.random.fork_rng(devices=[]):
         shape = shape_of(job, chat, base, chat.max_tokens(job.train.max_length))
     sampler = Sampler(model, job, engine_options(job, model, shape), note)
-    policy = ModelPolicy(model, chat, job, InProcessGenerator(sampler))
+    policy = ModelPolicy(model, chat, InProcessGenerator(sampler), policy_settings(job, chat))
     batcher = _micro_batcher(job, shape, checkpoints, shares_prefixes=not reason)
     config = trl_config(job, steps, checkpoints.drafts, **_sft_loss(job, model))
     setup = Setup(job, policy, sampler, batcher, lambda: load(True), continues_adapter, note)

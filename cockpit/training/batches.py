@@ -1,22 +1,27 @@
 """What rank 0 draws each step's batch from, and scores the model on: episodes of a task, or rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, takewhile
 from pathlib import Path
+from statistics import fmean
 from typing import Any, Protocol
 
 from datasets import Dataset
 from trl import pack_dataset
 
+from cockpit.config.algorithms import ALGORITHMS
 from cockpit.config.job import Job
+from cockpit.data.answers import AnswerKind
 from cockpit.data.row_set import RowSet, slots_of
 from cockpit.data.rows import conversation
 from cockpit.errors import InputError
 from cockpit.models.examples import Encoder, Example
 from cockpit.models.masking import Tokens
 from cockpit.rollouts.episode import Episode, Turn
+from cockpit.rollouts.scorer import Scorer
 from cockpit.rollouts.task import Progress
 from cockpit.runs.episodes import IN_THE_DATA
+from cockpit.training.answering import answering
 from cockpit.training.trainer import BaseTrainer, Metrics
 
 _ROWS_AT_ONCE = 256
@@ -27,10 +32,23 @@ class BatchSource(Protocol):
     notes: dict[str, str]
     episodes: list[Episode]
     """Of the last step, to be recorded."""
+    score: str
+    """What the rewards of its held-out episodes are: reward, accuracy or loss."""
+    has_selection: bool
+    answer_kind: AnswerKind | None = None
+    classes: Sequence[str] = ()
 
     def draw(self, trainer: BaseTrainer, step: int) -> tuple[list[Any], Metrics]: ...
 
-    def evaluate(self, trainer: BaseTrainer, progress: Progress) -> list[Episode]: ...
+    def evaluate(self, trainer: BaseTrainer, progress: Progress, selecting: bool) -> list[Episode]: ...
+
+    def other_metrics(self, trainer: BaseTrainer) -> Metrics:
+        """To be charted beside the held-out score."""
+        return {}
+
+    def rivals(self, trainer: BaseTrainer, progress: Progress) -> dict[str, list[Episode]]:
+        """Those that are scored before training."""
+        return {}
 
     def trivial(
         self, trainer: BaseTrainer, after: list[Episode], progress: Progress
@@ -49,12 +67,19 @@ class BatchSource(Protocol):
 
 
 class RowSource(BatchSource):
-    def __init__(self, job: Job, rows: RowSet, encoder: Encoder) -> None:
+    def __init__(self, job: Job, rows: RowSet, encoder: Encoder, scorer: Scorer | None) -> None:
         self._job, self._size, self._rows, self._encoder = job, job.train.batch_size, rows, encoder
         self.total_steps, self.notes = job.steps_for(len(rows)), rows.notes
         self.episodes: list[Episode] = []
         # At once, so that every score sees the images as they were when this trainer started.
-        self._held_out = [encoder.encode(row) for row in rows.held_out()]
+        self._held_out = self._selection = [encoder.encode(row) for row in rows.held_out()]
+        self.has_selection, self.classes = rows.has_selection, list(rows.account.get("classes", ()))
+        if rows.has_selection:
+            self._selection = [encoder.encode(row) for row in rows.selection()]
+        self.score = ALGORITHMS[job.algorithm].score
+        self._answering = answering(job, rows, encoder, scorer)
+        if self._answering:
+            self.score, self.answer_kind = self._answering.scorer.score, self._answering.scorer.kind
 
     def draw(self, trainer: BaseTrainer, step: int) -> tuple[list[Any], Metrics]:
         examples = [self._encoder.encode(row) for row in self._rows.for_step(step, self._size)]
@@ -63,17 +88,27 @@ class RowSource(BatchSource):
     def all_examples(self, progress: Progress) -> Iterator[list[Example]]:
         """Those held out and those of one epoch, some at a time."""
         yield self._held_out
+        yield self._selection if self.has_selection else []
         yield from self._epoch(progress)
 
-    def evaluate(self, trainer: BaseTrainer, progress: Progress) -> list[Episode]:
+    def evaluate(self, trainer: BaseTrainer, progress: Progress, selecting: bool) -> list[Episode]:
         """Each row as an episode, whose reward is its score."""
-        trainer.on_progress = progress
-        scores, scored = trainer.score(self._held_out), list[Episode]()
+        if answers := self._answering:
+            return answers.answer(trainer, answers.selection if selecting else answers.held_out, progress)
+        examples, trainer.on_progress = self._selection if selecting else self._held_out, progress
+        scores, scored = trainer.score(examples), list[Episode]()
         trainer.on_progress = lambda _: None
-        for example, score in zip(self._held_out, scores, strict=True):
+        for example, score in zip(examples, scores, strict=True):
             turn = Turn.written(example.sequences[0].prompt, self._encoder.spans(example)[0])
             scored.append(Episode(len(scored), example.subject, [turn], score))
         return scored
+
+    def other_metrics(self, trainer: BaseTrainer) -> Metrics:
+        name = "eval_loss" if self._job.algorithm == "sft" else "eval_preference"
+        return {name: fmean(trainer.score(self._selection))} if self._answering else {}
+
+    def rivals(self, trainer: BaseTrainer, progress: Progress) -> dict[str, list[Episode]]:
+        return self._answering.rivals(trainer, progress) if self._answering else {}
 
     def samples(self, trainer: BaseTrainer) -> list[Episode]:
         count = 0 if self._job.eval.examples == 0 else self._job.eval.samples
@@ -81,7 +116,8 @@ class RowSource(BatchSource):
         rows = [row for row in rows if not row.get("images")][:count]
         examples, episodes = [self._encoder.encode(row) for row in rows], list[Episode]()
         starts = [_opening(example.sequences[0]) for example in examples]
-        turns = trainer.policy.continue_greedily(starts, trainer.state.global_step) if rows else []
+        length = self._answering.length if self._answering else None
+        turns = trainer.policy.continue_greedily(starts, trainer.state.global_step, length) if rows else []
         for row, example, turn in zip(rows, examples, turns, strict=True):
             if asked := row.get("prompt") or row.get("messages"):
                 whole = conversation(asked, self._job.system)
@@ -110,8 +146,10 @@ class PackedSource(RowSource):
     A pack only chooses which rows go together. They are kept apart like any others, so none sees another.
     """
 
-    def __init__(self, job: Job, rows: RowSet, encoder: Encoder, cache: Path, progress: Progress) -> None:
-        super().__init__(job, rows, encoder)
+    def __init__(
+        self, job: Job, rows: RowSet, encoder: Encoder, scorer: Scorer | None, cache: Path, progress: Progress
+    ) -> None:
+        super().__init__(job, rows, encoder, scorer)
 
         def sequences() -> Iterator[dict[str, Any]]:
             for tokens in (

@@ -13,13 +13,15 @@ from cockpit.rollouts.prefetching import Collect, Prefetcher
 from cockpit.rollouts.resampling import Resampler
 from cockpit.rollouts.task import Progress, Task
 from cockpit.runs.weights import RESAMPLING_FILE
+from cockpit.training.batches import BatchSource
 from cockpit.training.trainer import BaseTrainer, Metrics
 
 
-class EpisodeSource:
+class EpisodeSource(BatchSource):
     def __init__(self, job: Job, task: Task, checkpoint: Path | None) -> None:
         self._job, self._task, self.total_steps, self.notes = job, task, task.total_steps, task.notes
         self.episodes: list[Episode] = []
+        self.score, self.has_selection = "reward", task.has_selection
         self._resampler = Resampler(job, task, (checkpoint and read_json(checkpoint / RESAMPLING_FILE)) or {})
         self._prefetcher = Prefetcher(job.rl.lag)
         self._settings: object = None
@@ -44,10 +46,10 @@ class EpisodeSource:
             batch.metrics["policy_lag"] = step - 1 - fmean(versions)
         return batch.episodes, batch.metrics
 
-    def evaluate(self, trainer: BaseTrainer, progress: Progress) -> list[Episode]:
+    def evaluate(self, trainer: BaseTrainer, progress: Progress, selecting: bool) -> list[Episode]:
         with trainer.policy.generator.serving(trainer.state.global_step):
             self._prefetcher.finish(trainer.policy)
-            return self._task.evaluate(trainer.policy, progress, trainer.state)
+            return self._task.evaluate(trainer.policy, progress, trainer.state, selecting)
 
     def trivial(
         self, trainer: BaseTrainer, after: list[Episode], progress: Progress

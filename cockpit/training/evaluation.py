@@ -1,6 +1,7 @@
 """Scoring the held-out set before, during and after training."""
 
 import math
+import time
 from collections.abc import Callable
 from functools import cached_property
 from statistics import fmean
@@ -9,24 +10,25 @@ from typing import Any
 from transformers import set_seed
 
 from cockpit.alerts.window import MetricWindow
-from cockpit.config.algorithms import ALGORITHMS
 from cockpit.config.job import Job
 from cockpit.data.seeds import derived_seed, digest
-from cockpit.evaluation.comparison import compare
+from cockpit.evaluation.run_result import general_result, result_of
 from cockpit.files import read_json, write_json
 from cockpit.launch.starting import RESUME_KEYS
 from cockpit.rollouts.episode import Episode
 from cockpit.rollouts.task import Progress
 from cockpit.runs.inputs import code_files
-from cockpit.runs.records import jsonable
-from cockpit.runs.result import result_lines
+from cockpit.runs.records import Record, jsonable
+from cockpit.runs.result import forgetting, result_lines
 from cockpit.runs.state import Phase
 from cockpit.training.batches import BatchSource
+from cockpit.training.general_check import general_replies
 from cockpit.training.run_logger import RunLogger
 from cockpit.training.step_logging import record_episodes
 from cockpit.training.trainer import BaseTrainer
 
 _SCORES_PER_RUN, _FEWEST_STEPS_BETWEEN = 5, 5
+_SHARE_OF_TIME, _SECONDS_ALWAYS_ALLOWED = 0.05, 30
 
 
 class Evaluator:
@@ -40,8 +42,10 @@ class Evaluator:
     ) -> None:
         self._source, self._inputs_version = source, inputs_version
         self._logger, self._run, self._job, self._trainer = logger, logger.run, job, trainer
-        self._score = ALGORITHMS[job.algorithm].score
-        self._latest: tuple[int | None, list[Episode]] = None, []
+        self._score = source.score
+        self._latest: tuple[tuple[int, bool] | None, list[Episode]] = None, []
+        self._seconds_spent = self._seconds_last = 0.0
+        self._first_step = self._run.checkpoints.last_step()
         usual = max(source.total_steps // _SCORES_PER_RUN, _FEWEST_STEPS_BETWEEN)
         self._every = (0 if job.env else usual) if job.eval.every is None else job.eval.every
 
@@ -61,11 +65,18 @@ class Evaluator:
         self._store(scores)
 
     def during(self, step: int) -> dict[str, float]:
-        if not self._every or step % self._every:
+        if not self._every or step % self._every or not self._has_time(step):
             return {}
         self._logger.update(activity="(scoring)")
+        began = time.monotonic()
         self.sample(step)
-        return {f"eval_{self._score}": mean} if (mean := _mean(self._at(step))) is not None else {}
+        mean = _mean(self._at(step, selecting=True))
+        metrics = (
+            {} if mean is None else {f"eval_{self._score}": mean} | self._source.other_metrics(self._trainer)
+        )
+        self._seconds_last = time.monotonic() - began
+        self._seconds_spent += self._seconds_last
+        return metrics
 
     def sample(self, step: int) -> None:
         if not (self._job.is_rl or self._run.rollouts.at(step)):
@@ -90,7 +101,7 @@ class Evaluator:
         )
 
     def score_end(self) -> None:
-        self._store(self._end_scores())
+        self._store(self._end_scores(read_json(self._run.evaluation_file("general-before"))))
         if result := read_json(self._run.result_file):
             self._logger.log(" ".join(result_lines(result)))
 
@@ -98,40 +109,68 @@ class Evaluator:
         """Nothing is written until both ends are scored, so a failure leaves the earlier result whole."""
         start = self._start_scores()
         restore_checkpoint()
-        self._store(start | self._end_scores())
+        self._store(start | self._end_scores(start["general-before"]))
 
     def forget_end(self) -> None:
         self._store({})
 
     def _start_scores(self) -> dict[str, Any]:
         self._logger.enter(Phase.EVALUATING, "before training", 0.0)
-        return {"before": _records(self._at(0, self._logger.progress)), "judge": self._scorer_digest}
+        scores = {"before": _records(self._at(0, self._logger.progress))}
+        if self._score != "loss" and not self._job.is_rl:
+            self._logger.enter(Phase.EVALUATING, "the rivals", 0.0)
+        rivals = self._source.rivals(self._trainer, self._logger.progress)
+        scores["rivals"] = {name: _records(episodes, with_prompts=False) for name, episodes in rivals.items()}
+        return scores | {"general-before": self._general(None), "judge": self._scorer_digest}
 
-    def _end_scores(self) -> dict[str, Any]:
+    def _end_scores(self, general_start: list[Record] | None) -> dict[str, Any]:
         step, source = self._trainer.state.global_step, self._source
         self._logger.enter(Phase.EVALUATING, "after training", 0.0)
+        selection_score = (
+            _mean(self._at(step, self._logger.progress, selecting=True)) if self._every else None
+        )
         episodes = self._at(step, self._logger.progress)
         self.sample(step)
         trivial = source.trivial(self._trainer, episodes, self._logger.progress) if episodes else {}
         if episodes and self._every:
-            self._run.checkpoints.amend(step, merit=self._held_out_metric(_mean(episodes)))
-        return {"after": _records(episodes), "trivial": {name: _records(e) for name, e in trivial.items()}}
+            self._run.checkpoints.amend(step, merit=self._held_out_metric(selection_score))
+        return {
+            "after": _records(episodes),
+            "trivial": {name: _records(some) for name, some in trivial.items()},
+            "general-after": self._general(general_start) if general_start else [],
+        }
+
+    def _general(self, start: list[Record] | None) -> list[Record]:
+        is_wanted = self._job.eval.general and self._job.eval.examples != 0
+        return general_replies(self._trainer, start) if is_wanted else []
+
+    def _has_time(self, step: int) -> bool:
+        """By default, scores in mid-run get a share of the time, spread evenly over the run."""
+        steps, pace = step - self._first_step, self._logger.state.seconds_per_step or 0
+        allowed = max(_SHARE_OF_TIME * steps * pace, _SECONDS_ALWAYS_ALLOWED)
+        if self._job.eval.every is not None or self._seconds_spent + self._seconds_last <= allowed:
+            return True
+        self._logger.note(
+            "scoring", "Some scores in mid-run were skipped, to save time. eval.every sets them."
+        )
+        return False
 
     def _store(self, scores: dict[str, Any]) -> None:
         """By moment. Any earlier scores of the end go."""
         with self._logger.lock:  # a request to pause must not end the process half-way through
-            for moment in ("after", "trivial"):
+            for moment in ("after", "trivial", "general-after"):
                 self._run.evaluation_file(moment).unlink(missing_ok=True)
             for moment, records in scores.items():
                 write_json(self._run.evaluation_file(moment), records)
             self._write_result()
 
-    def _at(self, step: int, progress: Progress | None = None) -> list[Episode]:
+    def _at(self, step: int, progress: Progress | None = None, selecting: bool = False) -> list[Episode]:
         """The last step may have been scored in passing."""
-        if self._latest[0] != step:
+        selecting = selecting and self._source.has_selection
+        if self._latest[0] != (step, selecting):
             set_seed(derived_seed(self._job.seed, "evaluation"))
             progress = progress or (lambda _: self._logger.update())
-            self._latest = step, self._source.evaluate(self._trainer, progress)
+            self._latest = (step, selecting), self._source.evaluate(self._trainer, progress, selecting)
         return self._latest[1]
 
     def _held_out_metric(self, score: float | None) -> tuple[str, float] | None:
@@ -145,7 +184,7 @@ class Evaluator:
     def _reweigh_start(self) -> None:
         """The reward weights may have been steered, and both ends must be scored by the same."""
         file, weights = self._run.evaluation_file("before"), [reward.weight for reward in self._job.rewards]
-        if weights and (records := read_json(file)):
+        if weights and not self._job.eval.rewards and (records := read_json(file)):
             for record in records:
                 parts = zip(weights, record["rewards"].values(), strict=True)
                 scores = [weight * part for weight, part in parts if part is not None]
@@ -154,11 +193,11 @@ class Evaluator:
 
     def _write_result(self) -> None:
         self._reweigh_start()
-        before, after, trivial = (
-            read_json(self._run.evaluation_file(m)) for m in ("before", "after", "trivial")
-        )
-        result = compare(before, after or None, trivial or {}, self._score)
-        if before and result is None:
+        source = self._source
+        result = result_of(self._run, self._score, source.answer_kind, source.classes)
+        if result is None and (loss := forgetting(general_result(self._run, source.classes))):
+            self._logger.note("forgetting", loss)
+        if result is None and read_json(self._run.evaluation_file("before")):
             self._logger.note(
                 "evaluation", "Evaluation is skipped: fewer than two held-out examples have a score."
             )
@@ -169,7 +208,8 @@ class Evaluator:
         job = self._job.as_values()
         env = {key: value for key, value in job.get("env", {}).items() if f"env.{key}" not in RESUME_KEYS}
         lengths = self._job.eval.max_new_tokens or self._job.rl.max_new_tokens, self._job.eval.max_turns
-        return f"{digest(self._scorer_digest, job.get('rewards'), env, lengths, job['seed']):x}"
+        rewards = job["eval"].get("rewards") or job.get("rewards") or self._source.answer_kind
+        return f"{digest(self._scorer_digest, rewards, env, lengths, job['seed']):x}"
 
     @cached_property
     def _scorer_digest(self) -> str:
@@ -194,5 +234,8 @@ def _scored_otherwise(earlier: list[Any], now: list[Any]) -> bool:
     )
 
 
-def _records(episodes: list[Episode]) -> Any:
-    return jsonable([episode.as_record() for episode in episodes])
+def _records(episodes: list[Episode], with_prompts: bool = True) -> Any:
+    records = [episode.as_record(with_messages=with_prompts) for episode in episodes]
+    for record in () if with_prompts else records[1:]:  # one shows the examples that all of them repeat
+        record["turns"][0]["prompt"] = ""
+    return jsonable(records)

@@ -6,17 +6,20 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from cockpit.config.algorithms import ALGORITHMS
 from cockpit.config.job import Job
 from cockpit.data.row_set import RowSet
 from cockpit.data.rows import Message, Row, Unfit
 from cockpit.data.sources import has_card
 from cockpit.data.split import write_split
+from cockpit.evaluation.intervals import detectable_gains
 from cockpit.models.chat_format import ChatFormat
 from cockpit.models.download import fetch, has_weights
 from cockpit.models.examples import Encoder
 from cockpit.rewards.needs import needs_of
 from cockpit.rollouts.reward_functions import RewardFunctions
 from cockpit.runs.parent import weights_to_check
+from cockpit.training.answering import answering
 from cockpit.training.assembly import load_chat
 from cockpit.training.load_check import check_loading
 from cockpit.training.model import shape_of
@@ -71,8 +74,8 @@ def _longest_turn(job: Job, chat: ChatFormat, first_prompt: list[Message]) -> in
 
 def _data(job: Job, chat: ChatFormat, folder: Path) -> dict[str, Any]:
     encoder, (sampled, remote) = Encoder.of(job, chat), with_sampled_hub_data(job)
-    rewards = RewardFunctions(job.rewards)
-    write_split(sampled, folder, encoder.measure, rewards=needs_of(job.rewards))
+    rewards = RewardFunctions(job.all_rewards)
+    write_split(sampled, folder, encoder.measure, rewards=needs_of(job.all_rewards))
     rows = RowSet(folder, job.seed)
     rows.fits = lambda row, _: _fits(encoder, row)
     rewards.require_columns(rows.columns)
@@ -93,9 +96,26 @@ def _data(job: Job, chat: ChatFormat, folder: Path) -> dict[str, Any]:
         size = math.ceil(size * mean / chat.max_tokens(job.train.max_length))
     return {key: rows.account[key] for key in ("kept", "cut", "dropped", "lost", "lengths", "shares")} | {
         "held_out": len(rows.account["held_out"]),
+        "selection": len(rows.account["selection"]),
+        "classes": rows.account["classes"],
+        **_scoring(job, rows, encoder),
         "steps": job.steps_for(size) if is_size_known else None,
         "notes": list(notes.values()),
         "rows": [encoder.pieces(tokens) for example in examples for tokens in example.sequences[:2]],
+    }
+
+
+def _scoring(job: Job, rows: RowSet, encoder: Encoder) -> dict[str, Any]:
+    """The gains are those of a score that is 0 or 1."""
+    answers = None if job.all_rewards else answering(job, rows, encoder, None)
+    score = "reward" if job.all_rewards else "accuracy" if answers else ALGORITHMS[job.algorithm].score
+    count = len(answers.held_out if answers else rows.account["held_out"])
+    gains = detectable_gains(count) if count and (answers or job.all_rewards) else (None, None)
+    return {
+        "score": score,
+        "answers": answers and answers.scorer.kind,
+        "smallest_gain": gains[0],
+        "likely_gain": gains[1],
     }
 
 

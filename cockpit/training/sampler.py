@@ -1,4 +1,4 @@
-"""In-process sampling for a job: its engine's options, and the division of requests among the ranks."""
+"""In-process sampling for a job: its settings, and the division of requests among the ranks."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -10,12 +10,31 @@ from cockpit.config.job import Job
 from cockpit.config.memory import Shape, sampler_memory
 from cockpit.generation.continuous import can_batch_continuously
 from cockpit.generation.engine import Engine, EngineOptions
-from cockpit.generation.generator import Completion, Request
+from cockpit.generation.generator import Completion, Request, Sampling
 from cockpit.generation.merged import merged_bytes
+from cockpit.generation.policy import PolicySettings
+from cockpit.models.chat_format import ChatFormat
 from cockpit.models.loading import backbone_of
 from cockpit.models.precision import DTYPES, autocast, device, total_memory
 from cockpit.training import distributed, fsdp
 from cockpit.training.distributed import on_all_ranks
+
+
+def policy_settings(job: Job, chat: ChatFormat) -> PolicySettings:
+    def sampling(is_greedy: bool) -> Sampling:
+        if is_greedy:
+            return Sampling(job.eval.max_new_tokens or job.rl.max_new_tokens, 0, tuple(chat.stop_ids))
+        filters: dict[str, Any] = {name: job.trl.get(name) for name in ("top_k", "top_p", "min_p")}
+        return Sampling(job.rl.max_new_tokens, job.rl.temperature, tuple(chat.stop_ids), **filters)
+
+    # Under a constraint, a token's weight would shrink to the chance of keeping to it unaided.
+    is_constrained = job.rl.vllm and job.trl.get("vllm_structured_outputs_regex")
+    return PolicySettings(
+        chat.max_tokens(job.train.max_length),
+        sampling,
+        is_repeatable=device().type == "cpu" and not job.rl.vllm,
+        keeps_logprobs=not (job.trains_with_noise or is_constrained),
+    )
 
 
 def engine_options(job: Job, model: Any, shape: Shape) -> EngineOptions:

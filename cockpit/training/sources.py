@@ -54,22 +54,25 @@ def batch_source(
             logger.update(activity=f"the data ({count:,} rows)")
 
     scorer = stack.enter_context(closing(Scorer(job.rewards, is_lagging=job.rl.lag > 0)))
+    eval_scorer = stack.enter_context(closing(Scorer(job.eval.rewards))) if job.eval.rewards else None
     encoder, folder = Encoder.of(job, chat), run.folder / "data"
     if not folder.exists():
         snapshot = Snapshot(run.snapshot_folder)
-        write_split(job, folder, encoder.measure, count_rows, needs_of(job.rewards), snapshot.open)
+        write_split(job, folder, encoder.measure, count_rows, needs_of(job.all_rewards), snapshot.open)
         _require_as_queued(job, run, snapshot)
         snapshot.discard()
     rows = RowSet(folder, job.seed)
     rows.fits = _checking_as_drawn(encoder, logger)
     scorer.require_columns(rows.columns)
+    if eval_scorer:
+        eval_scorer.require_columns(rows.columns)
     follow_data(chat, rows)
     if job.is_rl:
-        return EpisodeSource(job, PromptTask(job, rows, scorer), checkpoint)
+        return EpisodeSource(job, PromptTask(job, rows, scorer, eval_scorer), checkpoint)
     if job.trl.get("packing"):
         shutil.rmtree(cache := run.folder / ".packs", ignore_errors=True)
-        return PackedSource(job, rows, encoder, cache, logger.progress)
-    return RowSource(job, rows, encoder)
+        return PackedSource(job, rows, encoder, eval_scorer, cache, logger.progress)
+    return RowSource(job, rows, encoder, eval_scorer)
 
 
 def follow_data(chat: ChatFormat, rows: RowSet) -> None:

@@ -22,6 +22,7 @@ from trl.trainer.utils import use_adapter
 from cockpit.config.job import Job
 from cockpit.config.steerable import steer_job
 from cockpit.data.seeds import derived_seed
+from cockpit.generation.policy import ModelPolicy
 from cockpit.models.failures import is_out_of_memory
 from cockpit.models.logprobs import SHORTEST, LogprobModel
 from cockpit.models.masking import Tokens
@@ -30,7 +31,6 @@ from cockpit.rollouts.task import Progress
 from cockpit.training import checkpointing, distributed, fsdp
 from cockpit.training.distributed import on_all_ranks
 from cockpit.training.micro_batches import Item, MicroBatcher
-from cockpit.training.policy import ModelPolicy
 from cockpit.training.sampler import Sampler
 
 Result = TypeVar("Result")
@@ -221,6 +221,10 @@ class BaseTrainer(Trainer):
     @on_all_ranks
     def score(self, examples: list[Any]) -> list[float]:
         return self.held_out_scores(examples) if examples else []
+
+    @on_all_ranks
+    def logprobs_of(self, sequences: list[Tokens]) -> list[float]:
+        return self.sequence_logprobs(sequences)
 
     @on_all_ranks
     def steer(self, settings: dict[str, float]) -> None:

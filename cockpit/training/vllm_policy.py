@@ -19,6 +19,7 @@ from cockpit.config.vllm import server_url, shares_a_device, vllm_program
 from cockpit.errors import CockpitError, InputError, Paused
 from cockpit.generation.generator import Completion, Request, Sampling
 from cockpit.generation.merged import merged_weight
+from cockpit.generation.policy import ModelPolicy
 from cockpit.generation.vllm_client import VllmClient
 from cockpit.generation.vllm_generator import VllmGenerator
 from cockpit.generation.vllm_server import VllmServer
@@ -27,7 +28,6 @@ from cockpit.models.precision import DTYPES, autocast, device, total_memory
 from cockpit.runs.folder import Run
 from cockpit.text import number
 from cockpit.training.model import shape_of
-from cockpit.training.policy import ModelPolicy
 
 _RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 _LARGEST_GAP = 0.25

@@ -84,7 +84,7 @@ def test_clipped_completions(tiny):
 @pytest.mark.parametrize("algorithm", ["grpo", "rloo"])
 def test_completions_that_are_all_masked_as_truncated(tiny, algorithm, monkeypatch):
     never_stopping = partial(Sampling, banned_ids=tuple(range(7)))
-    monkeypatch.setattr("cockpit.training.policy.Sampling", never_stopping)
+    monkeypatch.setattr("cockpit.training.sampler.Sampling", never_stopping)
     settings = [f"algorithm={algorithm}", "trl.mask_truncated_completions=true", "train.batch_size=8"]
     run = rewarded_by(tiny, "list(range(len(completions)))", "train.steps=7", *settings)
     [alert] = alerts(run).values()

@@ -34,10 +34,10 @@ def unspawned():
 
 def train_here(job, *assignments, name=None, status="finished"):
     """All that a trainer process does. `job` is a file or a dict."""
+    job = validate(Job, job) if isinstance(job, dict) else load_job(str(job), assignments)
+    job.eval.general = "general" in job.eval.model_fields_set and job.eval.general  # it would take longest
     with unspawned():
-        run = check_and_start(
-            validate(Job, job) if isinstance(job, dict) else load_job(str(job), assignments), name, "job"
-        )
+        run = check_and_start(job, name, "job")
     return conducted(run, status)
 
 

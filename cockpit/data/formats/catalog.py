@@ -70,7 +70,7 @@ def recognise(row: Row, folder: Path | None, mapped: dict[str, str]) -> Row:
         found[start] = _instructions(row, found[start]) + found[start]
         if offered := tools(row.get("tools") or row.get("functions")):
             found["tools"] = offered
-        if options := _template_options(row):
+        if options := template_options(row):
             found["chat_template_kwargs"] = options
         return _checked(place_images(found, row.get("images") or row.get("image"), folder))
     except (KeyError, TypeError, AttributeError, ValueError, IndexError, RecursionError) as error:
@@ -96,7 +96,7 @@ def _instructions(row: Row, messages: list[Message]) -> list[Message]:
     ]
 
 
-def _template_options(row: Row) -> dict[str, Any]:
+def template_options(row: Row) -> dict[str, Any]:
     options = parsed(row.get("chat_template_kwargs"), "chat_template_kwargs") or {}
     for name in (name for name in options if name in _NOT_TEMPLATE_OPTIONS or name.startswith("return_")):
         raise BadRow(f"chat_template_kwargs cannot set {name}.")

@@ -11,7 +11,7 @@ from cockpit.runs.episodes import held_out
 from cockpit.runs.events import caption, rescaling_steps
 from cockpit.runs.folder import Run
 from cockpit.runs.records import Record
-from cockpit.runs.result import change, interval
+from cockpit.runs.result import change
 from cockpit.runs.summary import Summary, summarize
 
 ALL_TASKS = "all"
@@ -97,10 +97,3 @@ class Evidence:
             for task, row in self.tasks.items()
         ]
         return [["task", "n", "before", "after", "change", "verdict"], *rows] if rows else []
-
-    def trivial_table(self) -> list[list[str]]:
-        rows = [
-            [name, f"{rival['score']:.2f}", interval(rival)]
-            for name, rival in (self.summary.result or {}).get("trivial", {}).items()
-        ]
-        return [["trivial policy", "score", "the model's lead (95%)"], *rows] if rows else []

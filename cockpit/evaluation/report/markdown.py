@@ -4,9 +4,13 @@ import re
 
 from cockpit.evaluation.report.evidence import Evidence
 from cockpit.runs.episodes import IN_THE_DATA, rank_of
+from cockpit.runs.examples import example_lists
 from cockpit.runs.records import Record
 from cockpit.runs.result import result_lines
+from cockpit.runs.result_tables import counts_line, result_tables
 from cockpit.text import number, one_line, plain
+
+_MOST_EXAMPLES = 50
 
 
 def summary_page(evidence: Evidence, charts: list[str]) -> str:
@@ -30,14 +34,16 @@ def summary_page(evidence: Evidence, charts: list[str]) -> str:
         "learning rate": number(job["train"]["learning_rate"]),
         "seed": str(job["seed"]),
     }
-    verdict = result_lines(summary.result) if summary.result else ["There is no held-out result."]
+    result = summary.result or {}
+    is_scored = result.get("after") is not None
+    verdict = result_lines(result) if result else ["There is no held-out result."]
     blocks = [
         f"# {_inline(summary.run.name)}",
         f"**{_inline(verdict[0])}**",
         *map(_inline, [*verdict[1:], *state.notes.values(), state.error or ""]),
         *(_inline(f"An earlier result. {line}") for line in summary.earlier_lines),
         _table(evidence.task_table()),
-        _table(evidence.trivial_table()),
+        *([_inline(counts_line(result) or ""), *map(_table, result_tables(result))] if is_scored else []),
         *(f"![{name.removesuffix('.png')}]({name})" for name in charts),
         _table([["setting", "value"], *([name, value] for name, value in settings.items() if value)]),
         "See also [sample episodes](episodes.md) and [the log](log.txt).",
@@ -57,7 +63,20 @@ def episodes_page(evidence: Evidence, last_step: list[Record]) -> str:
                 where = f" of {_inline(task)}" if task else ""
                 score = f"{episode.get('score', '')} {number(float(episode['reward']))}".strip()
                 blocks += [f"### {label}{where}: {score}", _fenced(_transcript(episode))]
+    for name, examples in example_lists(evidence.summary.run).items():
+        rows = [_example_row(example.as_json()) for example in examples[:_MOST_EXAMPLES]]
+        heading = f"## {name.capitalize()}: {len(rows)} of {len(examples)}"
+        blocks += [heading, _table([["prompt", "expected", "before", "after"], *rows])] if rows else []
     return "\n\n".join(blocks) + "\n"
+
+
+def _example_row(example: Record) -> list[str]:
+    return [
+        example["subject"],
+        example["expected"] or "",
+        example["before"]["answer"],
+        example["after"]["answer"],
+    ]
 
 
 def _transcript(episode: Record) -> str:

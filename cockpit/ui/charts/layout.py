@@ -39,11 +39,13 @@ def remember_layout(kind: str, slots: list[Slot] | None) -> None:
 def default_layout(kind: str, known: Collection[str]) -> list[Slot]:
     if not (algorithm := ALGORITHMS.get(kind)):
         return _guessed_layout(known)
-    slots, held_out = [Slot((name,)) for name in algorithm.charts], f"eval_{algorithm.score}"
+    slots = [Slot((name,)) for name in algorithm.charts]
+    own = "eval_preference" if "eval_preference" in known else f"eval_{algorithm.score}"
     if algorithm.score in algorithm.charts[0].replace("accuracies", "accuracy"):
-        slots[0] = Slot((algorithm.charts[0], held_out))
-    elif held_out in known:
-        slots.append(Slot((held_out,)))
+        slots[0] = Slot((algorithm.charts[0], own))
+    elif own in known:
+        slots.append(Slot((own,)))
+    slots[1:1] = [Slot((name,)) for name in ("eval_accuracy", "eval_reward") if name in known and name != own]
     return slots + [Slot((REWARD_PARTS,))] * (len(reward_parts(known)) > 1)
 
 

@@ -8,7 +8,7 @@ from textual.keys import format_key
 
 from cockpit.runs.events import LOSS_NEAR_ZERO, Alert, caption
 from cockpit.runs.records import Record
-from cockpit.runs.result import best_rival, result_lines
+from cockpit.runs.result import is_fit, result_lines
 from cockpit.runs.series import History
 from cockpit.runs.state import Phase, Status
 from cockpit.runs.summary import Summary
@@ -52,7 +52,7 @@ def status_line(summary: Summary, width: int) -> Content:
 def verdict_style(result: Record) -> str:
     if result["verdict"] == "worse":
         return "$error"
-    return "$success" if result["verdict"] == "better" and not best_rival(result) else "$warning"
+    return "$success" if is_fit(result) else "$warning"
 
 
 def remedies(summary: Summary) -> list[tuple[Alert, "RemedyAction"]]:

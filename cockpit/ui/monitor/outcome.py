@@ -1,4 +1,4 @@
-"""The report's figures and charts, on screen."""
+"""A run's result as a page: the verdict and its figures, and the examples behind them."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -13,35 +13,47 @@ from textual.widgets import Static
 
 from cockpit.errors import CockpitError
 from cockpit.evaluation.report.evidence import Evidence
+from cockpit.runs.examples import Example, example_lists
 from cockpit.runs.folder import Run
 from cockpit.runs.result import interval, result_lines
+from cockpit.runs.result_tables import Table, aligned, answer_tables, counts_line, general_table
 from cockpit.runs.series import Series
 from cockpit.text import number, one_line
 from cockpit.ui.charts.chart import Chart, Mark, Picture
 from cockpit.ui.charts.plot import Line
 from cockpit.ui.charts.view import View
-from cockpit.ui.dialogs import Dialog
+from cockpit.ui.dialogs import Dialog, Notice
+from cockpit.ui.monitor.examples import ExampleList, in_full
 from cockpit.ui.monitor.lines import verdict_style
-from cockpit.ui.pane import MUTED, styled
+from cockpit.ui.pane import MUTED, put, styled
 from cockpit.ui.themes import palette_of
 
 _LEVELS = " ▁▂▃▄▅▆▇█"
 _BINS, _BAR = 16, 12
+_SUMMARY = "summary"
 
 
 class Outcome(Dialog[None]):
-    BINDINGS = [Binding("w", "write"), Binding("o,q", "dismiss(None)")]
+    BINDINGS = [
+        Binding("right,tab", "turn(1)", priority=True),
+        Binding("left,shift+tab", "turn(-1)", priority=True),
+        Binding("enter", "read"),
+        Binding("w", "write"),
+        Binding("o,q", "dismiss(None)"),
+    ]
 
     def __init__(self, run: Run) -> None:
-        super().__init__(f"Outcome of {run.name}", "w write report  ↑↓ scroll  esc close")
-        self._run = run
+        super().__init__(f"Result of {run.name}", "←→ page  ↑↓ move  enter read  w write report  esc close")
+        self._run, self._page = run, _SUMMARY
+        self._lists: dict[str, list[Example]] = {}
 
     def compose(self) -> ComposeResult:
-        yield self.box(VerticalScroll(Static(styled(("Reading…", MUTED))), Chart()))
+        summary = VerticalScroll(Static(styled(("Reading…", MUTED)), id="figures"), Chart())
+        yield self.box(Static(id="pages"), summary, ExampleList())
 
     @work(thread=True)
     def on_mount(self) -> None:
-        self.call_later(self._show, Evidence.of(self._run))
+        self.call_later(self._show, Evidence.of(self._run), example_lists(self._run))
 
     @work(thread=True, exclusive=True)
     def action_write(self) -> None:
@@ -52,20 +64,45 @@ class Outcome(Dialog[None]):
         except (CockpitError, OSError) as error:
             self.notify(one_line(str(error)), severity="error", markup=False)
 
-    def _show(self, evidence: Evidence) -> None:
+    def action_turn(self, by: int) -> None:
+        pages, listing = [_SUMMARY, *self._lists], self.query_one(ExampleList)
+        self._page = pages[(pages.index(self._page) + by) % len(pages)]
+        tabs = [
+            (f" {page} {len(self._lists[page])} " if page in self._lists else f" {page} ", page == self._page)
+            for page in pages
+        ]
+        line = styled(*((tab, "bold reverse $primary" if is_current else MUTED) for tab, is_current in tabs))
+        put(self.query_one("#pages", Static), line if self._lists else Content(), resizes=True)
+        listing.display = self._page != _SUMMARY
+        self.query_one(VerticalScroll).display = not listing.display
+        listing.show(self._lists.get(self._page, []))
+        (listing.rows if listing.display else self.query_one(VerticalScroll)).focus()
+
+    def action_read(self) -> None:
+        if example := self.query_one(ExampleList).chosen:
+            self.app.push_screen(Notice(one_line(example.after["subject"], 60), in_full(example)))
+
+    def _show(self, evidence: Evidence, lists: dict[str, list[Example]]) -> None:
+        self._lists = lists
+        self.action_turn(0)
         result, blocks = evidence.summary.result, []
         if result and result["after"] is not None:
             verdict, figures = result_lines(result)
+            figures = "\n".join(filter(None, [figures, counts_line(result)]))
+            tables = [*answer_tables(result.get("answers", {})), general_table(result.get("general"))]
             blocks += [
                 styled((verdict, f"bold {verdict_style(result)}"), "\n", (figures, MUTED)),
                 *([_tasks(evidence)] if evidence.tasks else []),
+                *(_table(table) for table in tables if table[1:]),
             ]
         else:
             blocks.append(styled(("There is no held-out result yet.", MUTED)))
         blocks += [styled((f"Earlier. {line}", MUTED)) for line in evidence.summary.earlier_lines]
         scores = {f"held out, {moment}": evidence.scores(moment) for moment in ("before", "after")}
         spreads = [*_histograms(scores), *_histograms({"turns in training": evidence.step_rewards})]
-        self.query_one(Static).update(Content("\n\n").join([*blocks, Content("\n").join(spreads)]))
+        self.query_one("#figures", Static).update(
+            Content("\n\n").join([*blocks, Content("\n").join(spreads)])
+        )
         palette, chart = palette_of(self), self.query_one(Chart)
         lines = (
             [Line(evidence.curve, Series(evidence.steps, evidence.values), palette.charts[0])]
@@ -98,8 +135,14 @@ def _tasks(evidence: Evidence) -> Content:
                 interval(row),
             )
         )
-    lines += [styled((f"{name:<39}{bar(rival['score'])}", "$warning")) for name, rival in trivial.items()]
+    for name, rival in trivial.items():
+        lines.append(styled((f"{name:<39}{bar(rival['score'])}", "$warning"), (interval(rival), MUTED)))
     return Content("\n").join(lines)
+
+
+def _table(table: Table) -> Content:
+    heading, *rows = aligned(table)
+    return Content("\n").join([styled((heading, MUTED)), *map(styled, rows)])
 
 
 def _histograms(samples: Mapping[str, Sequence[float]]) -> list[Content]:

@@ -1,0 +1,149 @@
+"""Commands that score models and rollouts."""
+
+import re
+from typing import Annotated, Any
+
+import typer
+
+from cockpit.cli.options import AsJson, Assignments, Detach, Length, Now, RunName, System, Yes
+from cockpit.cli.output import say, say_json, say_table
+from cockpit.cli.progress import listening
+from cockpit.cli.training import asking_about_changes, follow_unless
+from cockpit.errors import InputError
+from cockpit.runs.result import interval
+from cockpit.runs.result_tables import aligned, answer_tables
+from cockpit.runs.store import find_run
+from cockpit.text import counted, listed, number, one_line
+
+commands = typer.Typer()
+
+_ASSIGNMENT = re.compile(r"[\w.]+=")
+_SHOWN_FLIPS = 5
+
+
+@commands.command("eval")
+def evaluate(
+    models: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="MODEL... [KEY=VALUE]...",
+            help="Runs, RUN@STEP, RUN@0 for its start, folders, Hub ids, or URL and URL#NAME.",
+        ),
+    ],
+    data: Annotated[str | None, typer.Option(help="Default: the first run's held-out set.")] = None,
+    reward: Annotated[list[str] | None, typer.Option(help="Default: the first run's, or accuracy.")] = None,
+    env: Annotated[str | None, typer.Option(help="An environment's name, folder or URL.")] = None,
+    tasks: Annotated[str, typer.Option(help="lm-eval's, such as gsm8k,ifeval, or YAML files.")] = "",
+    task_folder: Annotated[str | None, typer.Option("--include-path", help="Your own lm-eval tasks.")] = None,
+    examples: Annotated[int | None, typer.Option(min=2, help="At most this many.")] = None,
+    samples: Annotated[int | None, typer.Option(min=1, help="Sample K answers, for pass@K.")] = None,
+    temperature: Annotated[float | None, typer.Option(help="With --samples. Default: 0.7.")] = None,
+    length: Length = None,
+    system: System = None,
+    key_env: Annotated[
+        list[str] | None, typer.Option(metavar="[URL=]VARIABLE", help="The variable that holds a URL's key.")
+    ] = None,
+    to: Annotated[str | None, typer.Option(metavar="FILE", help="Also write every answer here.")] = None,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Use no answer that was kept.")] = False,
+    as_json: AsJson = False,
+    detach: Detach = False,
+    now: Now = False,
+    yes: Yes = False,
+) -> None:
+    """Compare models on the same examples. Given only a run, score its start and its end again."""
+    assignments = [word for word in models if _ASSIGNMENT.match(word)]
+    models = [word for word in models if word not in assignments]
+    options: dict[str, Any] = {"data": data, "rewards": reward, "env": env, "examples": examples, "to": to}
+    options |= {"samples": samples, "temperature": temperature, "length": length, "system": system}
+    options |= {
+        "tasks": [task.strip() for task in tasks.split(",") if task.strip()],
+        "task_folder": task_folder,
+    }
+    options |= {"keys": _keys(key_env or [], models), "fresh": fresh}
+    options = {name: value for name, value in options.items() if value not in (None, [], {}, False)}
+    if len(models) == 1 and not (options or assignments or as_json or "@" in models[0]):
+        from cockpit.launch.starting import score_again
+
+        score_again(run := find_run(models[0]), now)
+        follow_unless(detach, run)
+        return
+    if detach or now:
+        raise InputError("--detach and --now are only for scoring a run again: cockpit eval RUN")
+    if temperature is not None and not samples:
+        raise InputError("--temperature needs --samples. Without it, answers are greedy.")
+    from cockpit import api
+
+    def attempt(agreed: bool) -> list[dict[str, Any]]:
+        with listening() as listener:
+            return api.evaluate(models, assignments, yes=agreed, listener=listener, **options)
+
+    items = asking_about_changes(attempt, yes)
+    say_json(items, indent=2) if as_json else _say_scores(items)
+
+
+@commands.command()
+def rescore(
+    run: RunName,
+    assignments: Assignments = None,
+    steps: Annotated[int | None, typer.Option(min=1, help="Only the last so many. Default: all.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Apply the rewards as they are now to the stored rollouts. Loads no model, and changes nothing."""
+    from cockpit import api
+
+    with listening() as listener:
+        found = api.rescore(run, assignments or [], steps=steps, listener=listener)
+    if as_json:
+        say_json(found, indent=2)
+        return
+    means = {"total": found} | found["rewards"]
+    say_table([["reward", "stored", "now"], *([name, *_ends(ends)] for name, ends in means.items())])
+    say(f"\n{found['changed']:,} of {counted(found['episodes'], 'episode')} are scored otherwise.")
+    say(
+        f"The ranking changes in {found['reordered_groups']:,} of {counted(found['groups'], 'group')}, "
+        f"and flips in {found['flipped_groups']:,}."
+    )
+    say("Groups whose rewards are all equal: {:,} → {:,}.".format(*found["equal_groups"]))
+    for flip in found["flips"][:_SHOWN_FLIPS]:
+        say(f"\nstep {flip['step']}: {one_line(flip['subject'], 70)}")
+        for side in ("better", "worse"):
+            one = flip[f"now_{side}"]
+            say(f"  now {side:<6}  {' → '.join(_ends(one))}  {one_line(one['completion'], 200)!r}")
+
+
+def _keys(given: list[str], models: list[str]) -> dict[str, str]:
+    urls = {model.partition("#")[0] for model in models if "://" in model}
+    if len(urls) != 1 and not all("://" in one for one in given):
+        raise InputError("Say which URL a key is for.", "Write --key-env URL=VARIABLE.")
+    pairs = (one.rpartition("=")[::2] if "://" in one else (min(urls), one) for one in given)
+    return dict(pairs)
+
+
+def _ends(scores: dict[str, Any]) -> list[str]:
+    return ["-" if scores[end] is None else number(scores[end]) for end in ("before", "after")]
+
+
+def _say_scores(items: list[dict[str, Any]]) -> None:
+    def cells(item: dict[str, Any]) -> dict[str, str]:
+        against = item["against_leader"] or {}
+        return {
+            "task": f"{item['task']} ({item['score']})" if "task" in item else "",
+            "model": item["model"],
+            "score" if "task" in item else item["score"]: f"{float(item['mean']):.3f}",
+            "95% interval": "{:.2f} to {:.2f}".format(*item["interval"]) if item["interval"] else "",
+            "n": f"{item['examples'] or 0:,}",
+            f"pass@{item.get('samples')}": f"{item['pass_at_k']:.3f}" if "pass_at_k" in item else "",
+            "standing": against.get("standing", ""),
+            "from the leader": f"{against['difference']:+.2f} ({interval(against)})"
+            if "interval" in against
+            else "",
+        }
+
+    rows = list(map(cells, items))
+    names = [name for name in rows[0] if any(row[name] for row in rows)]
+    say_table([names, *([row[name] for name in names] for row in rows)])
+    tied = [row["model"] for row in rows if row["standing"] == "tie" and not row["task"]]
+    if tied:
+        say(f"\nA tie: the differences between {listed(tied, 10)} may be chance.")
+    for table in answer_tables(items[0].get("answers", {})) if len(items) == 1 else ():
+        say("\n" + "\n".join(aligned(table)))

@@ -1,0 +1,141 @@
+"""Writing rows in the format that a new file's name asks for. No cell becomes a formula."""
+
+import csv
+import io
+import json
+import os
+import re
+import uuid
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+import fsspec
+from fsspec.utils import infer_compression
+
+from cockpit.data.formats.values import as_json_text
+from cockpit.data.readers.file import suffix_of
+from cockpit.data.rows import Row
+from cockpit.errors import InputError
+
+_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
+_NUMBER = re.compile(r"[-+]?\d*[.,]?\d+(?:[eE][-+]?\d+)?%?")
+_CELL_CHARACTERS, _SHEET_ROWS = 32_767, 1_048_575
+
+
+def check_target(target: Path) -> None:
+    if suffix_of(target.name) not in _WRITERS:
+        raise InputError(f"Cannot write {target}.", f"End its name in one of {', '.join(_WRITERS)}.")
+    if os.path.lexists(target):
+        raise InputError(f"{target} exists.", "Choose a new name.")
+    if not os.access(target.absolute().parent, os.W_OK):
+        raise InputError(f"Cannot write {target}: its folder is missing, or not yours to write in.")
+
+
+def write_rows(target: Path, rows: Sequence[Row]) -> None:
+    """It appears whole, and never in the place of another file."""
+    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}")
+    try:
+        with fsspec.filesystem("file").open(
+            str(draft), "wb", compression=infer_compression(target.name)
+        ) as file:
+            _WRITERS[suffix_of(target.name)](file, rows)
+        target.touch(exist_ok=False)
+        draft.replace(target)
+    except FileExistsError as error:
+        raise InputError(f"{target} exists.", "Choose a new name.") from error
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _columns(rows: Sequence[Row]) -> list[str]:
+    return list(dict.fromkeys(name for row in rows for name in row))
+
+
+def _table(delimiter: str) -> Callable[[IO[bytes], Sequence[Row]], None]:
+    def cell(value: Any) -> str:
+        text = as_json_text(value)
+        return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+
+    def write(file: IO[bytes], rows: Sequence[Row]) -> None:
+        with io.TextIOWrapper(file, "utf-8", "replace", newline="") as text:
+            writer, columns = csv.writer(text, delimiter=delimiter), _columns(rows)
+            writer.writerow(map(cell, columns))
+            writer.writerows([cell(row.get(name)) for name in columns] for row in rows)
+
+    return write
+
+
+def _workbook(file: IO[bytes], rows: Sequence[Row]) -> None:
+    import openpyxl
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+
+    def cell(value: Any) -> Any:
+        text = ILLEGAL_CHARACTERS_RE.sub("", as_json_text(value))
+        if len(text) > _CELL_CHARACTERS or len(rows) > _SHEET_ROWS:
+            raise InputError(
+                "A workbook cannot hold so long a text, or so many rows.", "Write CSV or JSON Lines."
+            )
+        # Only a number that would be shown as it is written: 007 stays text.
+        if re.fullmatch(r"-?(0|[1-9]\d{0,10})(\.\d{0,3}[1-9])?", text):
+            return float(text)
+        written = WriteOnlyCell(sheet, text or None)
+        written.data_type = "s"
+        return written
+
+    book, columns = openpyxl.Workbook(write_only=True), _columns(rows)
+    sheet = book.create_sheet()
+    sheet.append(list(map(cell, columns)))
+    for row in rows:
+        sheet.append([cell(row.get(name)) for name in columns])
+    book.save(file)
+
+
+def _json_lines(file: IO[bytes], rows: Sequence[Row]) -> None:
+    file.writelines(_json(row) + b"\n" for row in rows)
+
+
+def _json_array(file: IO[bytes], rows: Sequence[Row]) -> None:
+    file.write(b"[\n" + b",\n".join(map(_json, rows)) + b"\n]\n")
+
+
+def _json(row: Row) -> bytes:
+    return json.dumps(row, ensure_ascii=False).encode(errors="backslashreplace")
+
+
+def _arrow_table(rows: Sequence[Row]) -> Any:
+    """A column whose values have no one type is JSON text."""
+    import pyarrow
+
+    def column(values: list[Any]) -> Any:
+        try:
+            return pyarrow.array(values)
+        except (pyarrow.ArrowException, OverflowError):
+            return pyarrow.array([None if value is None else as_json_text(value) for value in values])
+
+    return pyarrow.table({name: column([row.get(name) for row in rows]) for name in _columns(rows)})
+
+
+def _parquet(file: IO[bytes], rows: Sequence[Row]) -> None:
+    import pyarrow.parquet
+
+    pyarrow.parquet.write_table(_arrow_table(rows), file)
+
+
+def _arrow(file: IO[bytes], rows: Sequence[Row]) -> None:
+    import pyarrow.feather
+
+    pyarrow.feather.write_feather(_arrow_table(rows), file)
+
+
+_WRITERS: dict[str, Callable[[IO[bytes], Sequence[Row]], None]] = {
+    ".csv": _table(","),
+    ".tsv": _table("\t"),
+    ".xlsx": _workbook,
+    ".jsonl": _json_lines,
+    ".ndjson": _json_lines,
+    ".json": _json_array,
+    ".parquet": _parquet,
+    ".arrow": _arrow,
+    ".feather": _arrow,
+}

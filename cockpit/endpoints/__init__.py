@@ -1,0 +1,1 @@
+"""OpenAI's chat API, from both ends."""

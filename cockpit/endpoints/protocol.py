@@ -1,0 +1,172 @@
+"""Requests and replies in OpenAI's form, and in ours."""
+
+import json
+import mimetypes
+from base64 import b64encode
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from secrets import token_hex
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from cockpit.data.formats.catalog import template_options
+from cockpit.data.formats.messages import messages
+from cockpit.data.formats.tools import calls, tools
+from cockpit.data.rows import BadRow, Message, Row
+from cockpit.errors import InputError
+from cockpit.files import is_too_deep
+
+# Ignoring one of these would give another answer than the one asked for.
+_UNSUPPORTED = ("logprobs", "logit_bias", "frequency_penalty", "presence_penalty", "functions", "audio")
+
+
+class ChatRequest(BaseModel):
+    model_config = ConfigDict(extra="allow", allow_inf_nan=False)
+
+    messages: list[Message] = Field(min_length=1)
+    model: str = ""
+    tools: list[dict[str, Any]] | None = None
+    tool_choice: Literal["none", "auto", "required"] | dict[str, Any] | None = None
+    temperature: float | None = Field(None, ge=0, le=2)
+    top_p: float | None = Field(None, gt=0, le=1)
+    max_tokens: int | None = Field(None, gt=0)
+    max_completion_tokens: int | None = Field(None, gt=0)
+    n: int | None = Field(None, gt=0, le=16)
+    seed: int | None = None
+    stop: str | list[str] | None = None
+    stream: bool | None = None
+    stream_options: dict[str, Any] | None = None
+    response_format: dict[str, Any] | None = None
+    chat_template_kwargs: dict[str, Any] | None = None
+
+    @property
+    def stops(self) -> list[str]:
+        return [stop for stop in ([self.stop] if isinstance(self.stop, str) else self.stop or []) if stop]
+
+    @property
+    def unsupported(self) -> list[str]:
+        is_constrained = (self.response_format or {}).get("type", "text") != "text"
+        extra = self.model_extra or {}
+        return [name for name in _UNSUPPORTED if extra.get(name)] + ["response_format"] * is_constrained
+
+
+@dataclass
+class Reply:
+    content: str = ""
+    reasoning: str = ""
+    tool_calls: list[dict[str, Any]] = field(default_factory=list)
+    is_clipped: bool = False
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+
+    @property
+    def finish_reason(self) -> str:
+        return "length" if self.is_clipped else "tool_calls" if self.tool_calls else "stop"
+
+    def as_message(self) -> Message:
+        message = {"role": "assistant", "content": self.content or (None if self.tool_calls else "")}
+        more = {"reasoning_content": self.reasoning, "tool_calls": list(map(_wire_call, self.tool_calls))}
+        return message | {key: value for key, value in more.items() if value}
+
+
+def parse_request(body: bytes) -> tuple[ChatRequest, Row]:
+    """Its messages are then in our form, and the row has what the chat template needs beside them."""
+    try:
+        request = ChatRequest.model_validate_json(body)
+        if is_too_deep(request.model_dump()):
+            raise BadRow("it is nested too deeply.")
+        request.messages = messages(request.messages)
+        row = {"chat_template_kwargs": template_options(request.model_dump(include={"chat_template_kwargs"}))}
+        row |= {"images": _take_images(request.messages), "tools": _offered(request)}  # type: ignore[dict-item]
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise InputError(f"{'.'.join(map(str, problem['loc'])) or 'The body'}: {problem['msg']}.") from error
+    except (BadRow, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"The request cannot be read: {error}") from error
+    return request, row
+
+
+def wire_messages(conversation: Sequence[Message], images: Sequence[str] = ()) -> list[Message]:
+    """Servers want an id on every call and on its result, which our data may lack."""
+    addresses, unanswered, wire = map(_data_url, images), list[str](), list[Message]()
+    for message in conversation:
+        content = message["content"]
+        if isinstance(content, list):
+            content = [
+                {"type": "image_url", "image_url": {"url": next(addresses)}}
+                if part["type"] == "image"
+                else part
+                for part in content
+            ]
+        wire.append({"role": message["role"], "content": content})
+        if message.get("tool_calls"):
+            numbered = enumerate(message["tool_calls"])
+            wire[-1]["tool_calls"] = [
+                _wire_call({"id": f"call{len(wire):03}{n:02}"} | c) for n, c in numbered
+            ]
+            unanswered = [call["id"] for call in wire[-1]["tool_calls"]]
+        elif message["role"] == "tool":
+            wire[-1]["tool_call_id"] = message.get("tool_call_id") or (
+                unanswered.pop(0) if unanswered else ""
+            )
+    return wire
+
+
+def parse_reply(body: Any) -> Reply:
+    """Raises ValueError for one that is no answer."""
+    try:
+        choice, usage = body["choices"][0], body.get("usage") or {}
+        message, ending = choice["message"], choice.get("finish_reason")
+        reply = Reply(
+            message.get("content") or message.get("refusal") or "",
+            message.get("reasoning_content") or message.get("reasoning") or "",
+            is_clipped=ending == "length",
+            prompt_tokens=int(usage.get("prompt_tokens") or 0),
+            completion_tokens=int(usage.get("completion_tokens") or 0),
+        )
+    except (LookupError, TypeError, AttributeError) as error:
+        raise ValueError("its reply holds no message") from error
+    if (
+        ending in ("error", "abort")
+        or not isinstance(reply.content, str)
+        or not isinstance(reply.reasoning, str)
+    ):
+        raise ValueError("its reply holds no finished message")
+    try:
+        reply.tool_calls = calls(message.get("tool_calls"))
+    except (BadRow, AttributeError):  # the model's fault, and so an answer
+        reply.content += json.dumps(message["tool_calls"])
+    return reply
+
+
+def _offered(request: ChatRequest) -> list[dict[str, Any]] | None:
+    """None where the request says nothing of tools."""
+    if request.tool_choice == "none":
+        return []
+    offered = None if request.tools is None else tools(request.tools)
+    if offered and isinstance(request.tool_choice, dict):
+        name = request.tool_choice["function"]["name"]
+        return [tool for tool in offered if tool["function"]["name"] == name]
+    return offered
+
+
+def _take_images(conversation: list[Message]) -> list[str]:
+    parts = (part for m in conversation if isinstance(m["content"], list) for part in m["content"])
+    images = [part.pop("image", "") for part in parts if part["type"] == "image"]
+    if not all(isinstance(image, str) and image.startswith("data:") for image in images):
+        raise BadRow("an image must be a data: URL. No file is read, and no address is fetched.")
+    return images
+
+
+def _wire_call(call: dict[str, Any]) -> dict[str, Any]:
+    function = call["function"] | {"arguments": json.dumps(call["function"]["arguments"], ensure_ascii=False)}
+    return {"id": call.get("id") or token_hex(5)[:9], "type": "function", "function": function}
+
+
+def _data_url(image: str) -> str:
+    if image.startswith("data:"):
+        return image.replace("data:image;", "data:image/png;", 1)
+    kind = mimetypes.guess_type(image)[0] or "image/png"
+    return f"data:{kind};base64,{b64encode(Path(image).read_bytes()).decode()}"

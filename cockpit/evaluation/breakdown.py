@@ -1,0 +1,76 @@
+"""Where a model's answers are right and wrong: by class, by field, or by a call's name and arguments."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+
+from cockpit.data.answers import AnswerKind, accuracy, calls_of, fields_of, label_of, right_fields
+from cockpit.runs.records import Record
+from cockpit.runs.result_tables import NO_CLASS
+
+Answers = list[tuple[str, str]]
+"""Each as expected, and as given."""
+
+
+def breakdown(kind: AnswerKind, records: Sequence[Record], classes: Sequence[str] = ()) -> Record:
+    """`classes` are spelt and ordered as they are to be shown."""
+    answers = [(record["expected"], record["given"]) for record in records if record.get("expected")]
+    if not answers or kind is AnswerKind.VALUES:
+        return {"kind": kind}
+    if kind is AnswerKind.LABELS:
+        return {"kind": kind} | _by_class(answers, classes)
+    return {"kind": kind, "parts": _by_field(answers) if kind is AnswerKind.JSON else _by_call(answers)}
+
+
+def _by_class(answers: Answers, classes: Sequence[str]) -> Record:
+    names: dict[str, str] = {}
+    for name in (*classes, *(expected for expected, _ in answers)):
+        names.setdefault(label_of(name), name)
+    pairs = Counter((names[label_of(a)], names.get(label_of(b), NO_CLASS)) for a, b in answers)
+    matrix = {
+        name: {other: pairs[name, other] for other in (*names.values(), NO_CLASS)} for name in names.values()
+    }
+    figures = {}
+    for name, row in matrix.items():
+        examples, given = sum(row.values()), sum(other[name] for other in matrix.values())
+        figures[name] = {
+            "examples": examples,
+            "given": given,
+            "recall": row[name] / examples if examples else None,
+            "precision": row[name] / given if given else None,
+            "f1": 2 * row[name] / (examples + given) if examples + given else None,
+        }
+    return {
+        "classes": figures,
+        "macro_f1": fmean(one["f1"] or 0 for one in figures.values() if one["examples"]),
+        "matrix": {name: {other: n for other, n in row.items() if n} for name, row in matrix.items()},
+        "never_given": [name for name, one in figures.items() if one["examples"] and not one["given"]],
+    }
+
+
+def _by_field(answers: Answers) -> dict[str, Record]:
+    parts = defaultdict[str, list[float]](list)
+    for expected, given in answers:
+        parts["valid JSON"].append(fields_of(given) is not None)
+        parts["all fields"].append(accuracy(AnswerKind.JSON, expected, given) == 1)
+        wanted = fields_of(expected) or {}
+        for name, is_right in right_fields(expected, given).items():
+            if name in wanted:
+                parts[f"field {name}"].append(is_right)
+    return _means(parts)
+
+
+def _by_call(answers: Answers) -> dict[str, Record]:
+    parts = defaultdict[str, list[float]](list, names=[], arguments=[])
+    for expected, given in answers:
+        wanted, found = (sorted(str(call["name"]) for call in calls_of(text)) for text in (expected, given))
+        is_right = accuracy(AnswerKind.CALLS, expected, given)
+        parts["names"].append(wanted == found)
+        parts["arguments"] += [is_right] * bool(wanted and wanted == found)  # of calls that are named rightly
+        for part in [f"calls of {name}" for name in dict.fromkeys(wanted)] or ["no call"]:
+            parts[part].append(is_right)
+    return _means(parts)
+
+
+def _means(parts: dict[str, list[float]]) -> dict[str, Record]:
+    return {name: {"examples": len(some), "accuracy": fmean(some)} for name, some in parts.items() if some}

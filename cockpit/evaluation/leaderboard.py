@@ -1,0 +1,46 @@
+"""Several models' scores on the same examples, each paired with the leader's."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+from cockpit.errors import CockpitError
+from cockpit.evaluation.comparison import difference
+from cockpit.evaluation.intervals import mean_interval
+from cockpit.evaluation.ranking import level_among, standing_of
+from cockpit.runs.records import Record
+
+Samples = Sequence[Sequence[Record]]
+"""Of one model: for each sample, an episode of each example."""
+
+
+def leaderboard(
+    models: Sequence[str], samples: Sequence[Samples], score: str, full_marks: float | None = None
+) -> list[Record]:
+    """In the order given, on the examples that all have a score for. With `full_marks`, also pass@k."""
+    by_example = [list(zip(*own, strict=True)) for own in samples]
+    shared = [
+        index
+        for index in range(len(by_example[0]))
+        if all(episode["reward"] is not None for own in by_example for episode in own[index])
+    ]
+    if len(shared) < 2:
+        raise CockpitError("Fewer than two examples have a score from every model.")
+    items, means = list[Record](), list[list[Record]]()
+    for model, own in zip(models, by_example, strict=True):
+        tries = [own[index] for index in shared]
+        means.append([some[0] | {"reward": fmean(e["reward"] for e in some)} for some in tries])
+        scores = [episode["reward"] for episode in means[-1]]
+        clipped = sum(turn["clipped"] for some in tries for e in some for turn in e.get("turns", [])[-1:])
+        item = {"model": model, "score": score, "mean": fmean(scores), "interval": mean_interval(scores)}
+        items.append(item | {"examples": len(shared), "clipped": clipped})
+        if full_marks is not None:
+            passed = [float(any(e["reward"] >= full_marks - 1e-9 for e in some)) for some in tries]
+            items[-1] |= {"samples": len(tries[0]), "pass_at_k": fmean(passed)}
+    leader = max(range(len(items)), key=lambda index: items[index]["mean"])
+    for index in (index for index in range(len(items)) if index != leader):
+        pairs = list(zip(means[leader], means[index], strict=True))
+        items[index]["against_leader"] = standing_of(difference(pairs, "reward", level_among(len(items))))
+    standings = {item["against_leader"]["standing"] for item in items if "against_leader" in item}
+    own_standing = {"standing": "best" if standings == {"behind"} else "tie"} if standings else None
+    items[leader]["against_leader"] = own_standing
+    return items

@@ -1,0 +1,33 @@
+"""A run's whole result, from the scores in its folder."""
+
+from collections.abc import Sequence
+
+from cockpit.data.answers import AnswerKind
+from cockpit.evaluation.breakdown import breakdown
+from cockpit.evaluation.comparison import compare, scored_pairs
+from cockpit.evaluation.forgetting import compare_general
+from cockpit.evaluation.intervals import mean_interval
+from cockpit.files import read_json
+from cockpit.runs.examples import LISTS, examples_of
+from cockpit.runs.folder import Run
+from cockpit.runs.records import Record
+
+
+def result_of(run: Run, score: str, kind: AnswerKind | None, classes: Sequence[str]) -> Record | None:
+    before, after, trivial, rivals = (
+        read_json(run.evaluation_file(name)) for name in ("before", "after", "trivial", "rivals")
+    )
+    result = compare(before, after or None, (trivial or {}) | (rivals or {}), score)
+    if result is None or not after:
+        return result
+    result["general"] = general_result(run, classes)
+    if score == "reward" or kind:
+        result["after_interval"] = mean_interval([new["reward"] for _, new in scored_pairs(before, after)])
+        result |= {name: len(some) for name, some in examples_of(before, after).items() if name in LISTS}
+        result["clipped"] = sum(record["turns"][-1]["clipped"] for record in after)
+    return result | ({"answers": breakdown(kind, after, classes)} if kind else {})
+
+
+def general_result(run: Run, classes: Sequence[str]) -> Record | None:
+    before, after = (read_json(run.evaluation_file(f"general-{end}")) or [] for end in ("before", "after"))
+    return compare_general(before, after, classes)

@@ -1,0 +1,1 @@
+"""Using a model outside a run: scoring it, serving it, and answering a file."""

@@ -1,0 +1,179 @@
+"""Scoring several models on the same examples."""
+
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from types import SimpleNamespace
+
+from cockpit.config.job import Job, Reward
+from cockpit.config.presets import resolve
+from cockpit.data.answers import AnswerKind, AnswerSurvey
+from cockpit.data.questions import Question
+from cockpit.data.rows import BadRow, Unfit
+from cockpit.data.seeds import digest
+from cockpit.data.writers import write_rows
+from cockpit.envs.opening import open_pool
+from cockpit.errors import CockpitError, InputError
+from cockpit.evaluation.breakdown import breakdown
+from cockpit.evaluation.leaderboard import leaderboard
+from cockpit.inference.named_model import NamedModel, Status
+from cockpit.inference.questions import contamination, held_out_questions, job_of, questions_in, sampled
+from cockpit.inference.request import DEFAULT_LENGTH, EvalRequest
+from cockpit.rewards.needs import needs_of
+from cockpit.rollouts.answer_scorer import AnswerScorer
+from cockpit.rollouts.collector import RolloutCollector
+from cockpit.rollouts.environment_task import EnvironmentTask
+from cockpit.rollouts.episode import Episode, Turn
+from cockpit.rollouts.scorer import Scorer
+from cockpit.rollouts.task import Policy
+from cockpit.runs.examples import answer_of
+from cockpit.runs.records import Record, jsonable
+from cockpit.text import counted
+
+_BATCH_SIZE = 16
+_STATE = SimpleNamespace(global_step=0, max_steps=1, epoch=0.0)
+
+Note = Callable[[str], None]
+
+
+@dataclass
+class Exam:
+    play: Callable[[NamedModel, Policy, int | None], list[Episode]]
+    """Scored episodes, the same examples in the same order each time. Without a seed they are greedy."""
+    score: str
+    length: int
+    kind: AnswerKind | None = None
+    classes: Sequence[str] = ()
+    full_marks: float = 1.0
+
+
+def evaluate(request: EvalRequest, status: Status, note: Note) -> list[Record]:
+    run = request.first_run
+    job = job_of(run)
+    with ExitStack() as stack:
+        if request.env or (job and job.env and not request.data):
+            exam = _environment(request, None if request.env else job, stack, status)
+        else:
+            exam = _questions(request, job, stack, note)
+        models = [
+            NamedModel(name, status, request.key_variable(name), request.patience) for name in request.models
+        ]
+        systems = {model.name: model.settings.get("system") for model in models if model.weights}
+        if request.data and request.system is None and len(set(systems.values())) > 1:
+            note(
+                "Each model is asked with the system prompt of its own training. --system gives all the same."
+            )
+        samples = [list(_samples(request, exam, model, note)) for model in models]
+    if request.to:
+        write_rows(Path(request.to), _answer_rows(request.models, samples))
+    items = leaderboard(request.models, samples, exam.score, exam.full_marks if request.samples else None)
+    for item, records in zip(items, samples, strict=True):
+        if exam.kind:
+            item["answers"] = breakdown(
+                exam.kind, [r for some in records for r in some if r["reward"] is not None], exam.classes
+            )
+        if 10 * item["clipped"] > item["examples"] * len(records):
+            note(f"{item['model']} was cut at --length {exam.length} in {item['clipped']:,} answers.")
+    return jsonable(items)
+
+
+def _samples(request: EvalRequest, exam: Exam, model: NamedModel, note: Note) -> Iterator[list[Record]]:
+    seeds = [digest(request.seed, n) if request.samples else None for n in range(request.samples or 1)]
+    with model.policy(exam.length, request.temperature if request.samples else 0, request.fresh) as policy:
+        for seed in seeds:
+            yield [episode.as_record(with_messages=False) for episode in exam.play(model, policy, seed)]
+        if policy.reused and model.endpoint:
+            note(f"Reused {counted(policy.reused, 'answer')} of {model.name}. --fresh asks again.")
+
+
+def _questions(request: EvalRequest, job: Job | None, stack: ExitStack, note: Note) -> Exam:
+    run, system, rewards, length = request.first_run, request.system, request.rewards, DEFAULT_LENGTH
+    if request.data:
+        questions = [question for data in request.data for question in questions_in(data, job, note)]
+    else:
+        assert run and job
+        questions, system = held_out_questions(run, job), job.system if system is None else system
+        length = job.eval.max_new_tokens or (job.rl.max_new_tokens if job.is_rl else length)
+    rewards = rewards or (job.eval.rewards or job.rewards if job else [])
+    survey = AnswerSurvey(questions)
+    kind, questions = survey.kind(), sampled(questions, request.examples, request.seed)
+    if not (rewards or kind):
+        cause = "The examples have no labels, short values, JSON or tool calls to compare with."
+        raise InputError(cause, "Name a --reward.")
+    columns = sorted({column for question in questions for column in question.row} - {"prompt"})
+    scorer = stack.enter_context(closing(_scorer(rewards, questions, columns))) if rewards else None
+    answers = AnswerScorer(kind, scorer, columns, _BATCH_SIZE, request.seed)
+    questions = list(filter(answers.can_score, questions))
+    for other in dict.fromkeys(request.runs):
+        if request.data and (warning := contamination(other, questions)):
+            note(warning)
+
+    def play(model: NamedModel, policy: Policy, seed: int | None) -> list[Episode]:
+        seeds = None if seed is None else [digest(seed, index) for index in range(len(questions))]
+        turns = list(model.answers(policy, [question.row for question in questions], system, seeds))
+        answered = {index: turn for index, turn in enumerate(turns) if isinstance(turn, Turn)}
+        if refusals := [turn for turn in turns if isinstance(turn, Unfit)]:
+            if not answered:
+                raise CockpitError(f"{model.name} took none of the prompts: {refusals[0]}.")
+            note(
+                f"Left out {counted(len(refusals), 'example')} that {model.name} did not take: {refusals[0]}."
+            )
+        scored = answers.episodes([questions[index] for index in answered], [*answered.values()], _STATE)
+        by_index = dict(zip(answered, scored, strict=True))
+        return [
+            by_index.get(index) or Episode(index, "", [Turn.written("", "")]) for index in range(len(turns))
+        ]
+
+    full_marks = sum(max(reward.weight, 0) for reward in rewards) or 1.0
+    return Exam(play, answers.score, request.length or length, kind, [*survey.classes().values()], full_marks)
+
+
+def _scorer(rewards: list[Reward], questions: list[Question], columns: list[str]) -> Scorer:
+    check = needs_of(rewards).check
+    for number, question in enumerate(questions, 1):
+        try:
+            check(question.row)
+        except BadRow as error:
+            raise InputError(f"Example {number}: {error}") from error
+    scorer = Scorer(rewards)
+    scorer.require_columns(columns)
+    return scorer
+
+
+def _environment(request: EvalRequest, job: Job | None, stack: ExitStack, status: Status) -> Exam:
+    """Without a `job` of a run's, on the episodes that a new run with this seed would hold out."""
+    scratch, run = Path(stack.enter_context(tempfile.TemporaryDirectory())), request.first_run
+    length = (job.eval.max_new_tokens or job.rl.max_new_tokens) if job else DEFAULT_LENGTH
+    if job and run and run.environment_file.exists():
+        shutil.copyfile(run.environment_file, scratch / "environment.json")
+    job = job or resolve(Job(model="-", algorithm="grpo", env=request.env, seed=request.seed), None)
+    assert job.env
+    job.eval.examples = request.examples or job.eval.examples or None
+    job.env.system = job.env.system if request.system is None else request.system
+    status("opening the environment", None)
+    env_pool = stack.enter_context(open_pool(job.env, scratch / "server.log", scratch / "environment.json"))
+    task = EnvironmentTask(
+        job, env_pool, RolloutCollector(env_pool, lambda seconds, _: time.sleep(seconds)), []
+    )
+
+    def play(model: NamedModel, policy: Policy, seed: int | None) -> list[Episode]:
+        try:
+            return task.held_out(policy, seed, lambda share: status(f"playing with {model.name}", share))
+        except Unfit as reason:
+            raise CockpitError(f"{model.name} did not take a prompt: {reason}.") from reason
+
+    return Exam(play, "reward", request.length or length)
+
+
+def _answer_rows(models: list[str], samples: list[list[list[Record]]]) -> list[Record]:
+    return [
+        {"model": model, "example": number, "sample": sample, "prompt": record["subject"]}
+        | {"expected": record.get("expected"), "answer": answer_of(record), "score": record["reward"]}
+        for model, some in zip(models, samples, strict=True)
+        for sample, records in enumerate(some, 1)
+        for number, record in enumerate(records, 1)
+    ]

@@ -1,0 +1,85 @@
+"""Adding a model's answer to every row of a file."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from cockpit.config.job import Data, Job
+from cockpit.data.account import Account
+from cockpit.data.questions import question_in
+from cockpit.data.rows import BadRow, Row, Unfit
+from cockpit.data.sources import Found, every_row
+from cockpit.data.writers import write_rows
+from cockpit.errors import InputError
+from cockpit.inference.named_model import NamedModel, Status
+from cockpit.inference.questions import has_columns, job_of, trained_columns
+from cockpit.inference.request import DEFAULT_LENGTH, weights_of
+from cockpit.text import counted, one_line
+
+
+def predict(request: dict[str, Any], status: Status, note: Callable[[str], None]) -> dict[str, Any]:
+    job, target = job_of(weights_of(request["model"]).run), Path(request["to"])
+    found, columns = _read(Data.model_validate(request["data"]), job, note)
+    rows = [_as_row(place, raw) for place, raw, _ in found]
+    column = _free_column(request["column"], rows)
+    asked, unanswered = dict[int, Row](), dict[int, str]()
+    for index, (_, raw, folder) in enumerate(found):
+        try:
+            asked[index] = question_in(raw, folder, columns, bool(job and job.is_rl)).row
+        except BadRow as error:
+            unanswered[index] = str(error)
+    if not asked:
+        raise InputError(f"{found[0][0]}: {unanswered[0]}")
+    model, clipped = NamedModel(request["model"], status), 0
+    length = request["length"] or max(DEFAULT_LENGTH, job.longest_reply if job else 0)
+    with model.policy(length, 0) as policy:
+        for index, turn in zip(
+            asked, model.answers(policy, [*asked.values()], request["system"]), strict=True
+        ):
+            if isinstance(turn, Unfit):
+                unanswered[index] = f"{turn}."
+            else:
+                rows[index][column], clipped = turn.given, clipped + turn.clipped
+    for index in unanswered:
+        rows[index][column] = None
+    write_rows(target, rows)
+    if unanswered:
+        first = min(unanswered)
+        example = one_line(f"{found[first][0]}: {unanswered[first]}").rstrip(".")
+        note(f"Left {counted(len(unanswered), 'row')} without an answer (first: {example}).")
+    if clipped:
+        note(f"Cut {counted(clipped, 'answer')} short, at {length:,} tokens. See --length.")
+    return {"rows": len(rows), "answered": len(rows) - len(unanswered), "column": column}
+
+
+def _read(data: Data, job: Job | None, note: Callable[[str], None]) -> tuple[list[Found], dict[str, str]]:
+    """With the columns of training, unless others are given or the file has none of those."""
+    mappings = [data.columns] if data.columns or not job else trained_columns(job)
+    for columns in [*mappings, {}]:
+        data.columns, account = columns, Account()
+        found = list(every_row(data, account))
+        if not found:
+            raise InputError(f"{data.source} holds no rows.")
+        if any(has_columns(raw, columns) for _, raw, _ in found[:100]):
+            break
+    if mappings and mappings[0] and not columns:
+        wanted = ", ".join(f'{ours} = "{theirs}"' for ours, theirs in mappings[0].items())
+        note(f"The file lacks the columns of {wanted}, so its rows are read as they are.")
+    for line in account.lines().values():
+        note(line)
+    return found, columns
+
+
+def _as_row(place: str, raw: Any) -> Row:
+    if isinstance(raw, BadRow):
+        raise InputError(f"{place}: {raw}")
+    return dict(raw) if isinstance(raw, dict) else {"messages" if isinstance(raw, list) else "text": raw}
+
+
+def _free_column(wanted: str | None, rows: list[Row]) -> str:
+    taken, name = {name.strip().lower() for row in rows for name in row}, wanted or "answer"
+    if wanted and wanted.strip().lower() in taken:
+        raise InputError(f"The file has a column {wanted} already.", "Choose another --column.")
+    while name.lower() in taken:
+        name = f"model_{name}"
+    return name

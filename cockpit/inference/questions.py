@@ -1,0 +1,88 @@
+"""The questions on which models are compared, and those of a file that is to be answered."""
+
+import random
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import chain, islice
+
+from cockpit.config.job import Data, HeldOutData, Job
+from cockpit.config.table import validate
+from cockpit.data.account import Account
+from cockpit.data.formats.columns import MISSING, lookup, names_in
+from cockpit.data.questions import ANSWER_COLUMNS, Question, question_in, question_of, rl_question
+from cockpit.data.row_set import RowSet
+from cockpit.data.rows import BadRow, Row, conversation
+from cockpit.data.seeds import digest
+from cockpit.data.sources import open_source
+from cockpit.errors import InputError
+from cockpit.runs.folder import Run
+
+_TRAINING_ROWS_SEARCHED = 50_000
+
+
+def job_of(run: Run | None) -> Job | None:
+    return validate(Job, run.job_values()) if run else None
+
+
+def held_out_questions(run: Run, job: Job) -> list[Question]:
+    rows = RowSet(run.folder / "data", job.seed).held_out()
+    if not (questions := list(_questions(rows, job))):
+        raise InputError(f"{run.name} holds out no prompts.", "Give --data.")
+    return questions
+
+
+def questions_in(data: Data, job: Job | None, note: Callable[[str], None]) -> list[Question]:
+    """Of a source's validation or test split, if it has one. Its columns default to those of `job`."""
+    held_out, account = HeldOutData(**data.model_dump()), Account()
+    for columns in [data.columns] if data.columns or not job else [*trained_columns(job), {}]:
+        held_out.columns, account = columns, Account()
+        rows = chain.from_iterable(open_source(held_out, account).parts.values())
+        top = list(islice(rows, 1))
+        if not top or has_columns(top[0][1], columns):
+            break
+    questions = []
+    for place, raw, folder in islice(chain(top, rows), data.rows if data.stream else None):
+        try:
+            questions.append(question_in(raw, folder, columns, bool(job and job.is_rl)))
+        except BadRow as error:
+            if not data.skip_bad_rows:
+                raise InputError(f"{place}: {error}") from error
+            account.drop("unreadable", f"{place}: {error}".rstrip("."))
+    for line in account.lines().values():
+        note(line)
+    return sampled(questions, data.rows, 0)
+
+
+def trained_columns(job: Job) -> list[dict[str, str]]:
+    return [data.columns for data in job.data if data.columns]
+
+
+def has_columns(raw: object, columns: dict[str, str]) -> bool:
+    """Those that make the prompt. A file that is to be answered has none for the answer."""
+    names = (
+        name for ours, theirs in columns.items() if ours not in ANSWER_COLUMNS for name in names_in(theirs)
+    )
+    return all(lookup(raw, name) is not MISSING for name in names)
+
+
+def sampled(questions: list[Question], count: int | None, seed: int) -> list[Question]:
+    places = random.Random(seed).sample(range(len(questions)), min(count or len(questions), len(questions)))
+    return [questions[place] for place in sorted(places)]
+
+
+def contamination(run: Run, questions: list[Question]) -> str | None:
+    def key(question: Question) -> int:
+        asked = conversation(question.row["prompt"], None)
+        return digest([m["content"] for m in asked if m["role"] != "system"], question.row.get("images"))
+
+    with suppress(FileNotFoundError):  # an environment's run has no rows
+        job = validate(Job, run.job_values())
+        rows = RowSet(run.folder / "data", job.seed).sample(_TRAINING_ROWS_SEARCHED)
+        trained = set(map(key, _questions(rows, job)))
+        if count := sum(key(question) in trained for question in questions):
+            return f"{run.name} was trained on {count:,} of these {len(questions):,}, which flatters it."
+    return None
+
+
+def _questions(rows: list[Row], job: Job) -> Iterator[Question]:
+    return filter(None, map(rl_question if job.is_rl else question_of, rows))

@@ -1,0 +1,84 @@
+"""What `cockpit eval` is asked to do, checked before anything loads."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+from pydantic import Field
+
+from cockpit.config.env import Env
+from cockpit.config.job import Data, Reward
+from cockpit.config.table import Table
+from cockpit.data.writers import check_target
+from cockpit.endpoints.client import base_url, is_url, key_in
+from cockpit.errors import InputError, suggest
+from cockpit.rewards.catalog import check_reward
+from cockpit.runs.folder import Run
+from cockpit.runs.inputs import check_weights
+from cockpit.runs.store import all_runs
+from cockpit.runs.weights import Weights, find_weights
+
+DEFAULT_LENGTH = 512
+START = "@0"
+
+
+class EvalRequest(Table):
+    models: list[str] = Field(min_length=1)
+    data: list[Data] = []
+    rewards: list[Reward] = []
+    env: Env | None = None
+    tasks: list[str] = []
+    task_folder: str | None = None
+    examples: int | None = Field(default=None, ge=2)
+    samples: int | None = Field(default=None, ge=1, le=1024)
+    temperature: float = Field(default=0.7, gt=0)
+    length: int | None = Field(default=None, gt=0)
+    system: str | None = None
+    seed: int = Field(default=42, ge=0, lt=2**32)
+    keys: dict[str, str] = {}
+    """By URL, the variable that holds its key."""
+    patience: float = Field(default=60, ge=0)
+    fresh: bool = False
+    to: str | None = None
+
+    @property
+    def runs(self) -> list[Run]:
+        return list(filter(None, (weights_of(name).run for name in self.models if not is_url(name))))
+
+    @property
+    def first_run(self) -> Run | None:
+        return next(iter(self.runs), None)
+
+    def key_variable(self, model: str) -> str | None:
+        named = (
+            name for url, name in self.keys.items() if is_url(model) and base_url(url) == base_url(model)
+        )
+        return next(named, None)
+
+    def check(self, agreed: bool) -> None:
+        urls = [base_url(name) for name in self.models if is_url(name)]
+        for name in self.models:
+            key_in(self.key_variable(name)) if is_url(name) else check_weights(weights_of(name), agreed)
+        for url in (url for url in self.keys if base_url(url) not in urls):
+            raise InputError(f"A key is named for {url}, which is not among the models.")
+        for reward in self.rewards:
+            check_reward(reward)
+        if self.to:
+            check_target(Path(self.to))
+        if sum(map(bool, (self.data, self.env, self.tasks))) > 1:
+            raise InputError("Give one of --data, --env and --tasks.")
+        if (self.env or self.tasks) and self.rewards:
+            raise InputError("An environment or a task does its own scoring.", "Leave --reward out.")
+        if not (self.data or self.env or self.tasks or self.first_run):
+            known = suggest(self.models[0], [run.name for run in all_runs()])
+            raise InputError(
+                "None of these is a run, so there are no examples.", f"Give --data or --env. {known}"
+            )
+        if self.tasks and (urls or self.samples or self.to):
+            raise InputError("--tasks takes local models, and neither --samples nor --to.")
+        if self.tasks and not find_spec("lm_eval"):
+            raise InputError("lm-eval is not installed.", "In cockpit's folder: pip install -e '.[eval]'")
+
+
+def weights_of(name: str) -> Weights:
+    """RUN@0 is a run's starting model, which is asked in the run's chat format."""
+    return find_weights(name.removesuffix(START))

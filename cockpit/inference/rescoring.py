@@ -1,0 +1,162 @@
+"""A run's stored rollouts under its rewards as they are now: which rankings within groups change."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from itertools import combinations, groupby
+from pathlib import Path
+from statistics import fmean
+from types import SimpleNamespace
+from typing import Any
+
+from cockpit.config.job import Job
+from cockpit.data.reasoning import open_syntax, split_reasoning
+from cockpit.data.row_set import RowSet
+from cockpit.data.rows import Row, conversation
+from cockpit.data.seeds import digest
+from cockpit.errors import InputError
+from cockpit.inference.named_model import Status
+from cockpit.rollouts.episode import Episode, Turn
+from cockpit.rollouts.prompt_task import row_key
+from cockpit.rollouts.scorer import Scorer
+from cockpit.runs.episodes import is_whole
+from cockpit.runs.folder import Run
+from cockpit.runs.inputs import code_files, last_checkpoint
+from cockpit.runs.records import Record
+from cockpit.text import counted
+
+_TIE = 1e-9
+
+Group = list[tuple[Record, Episode]]
+"""Each as it was stored, and as it is scored now."""
+
+
+def rescore(request: dict[str, Any], status: Status, note: Callable[[str], None]) -> Record:
+    run, job = Run(Path(request["folder"])), Job.model_validate(request["job"])
+    first = run.state().step - request["steps"] + 1 if request["steps"] else 0
+    stored = [list(some) for _, some in groupby(filter(is_whole, run.rollouts.read(first)), _group_of)]
+    if not stored:
+        raise InputError(f"{run.name} has no rollouts yet.")
+    rows, ids_of = _rows(run, job, stored), _tokenizer(run, job, note)
+    if lost := sum(_key(group) not in rows for group in stored):
+        note(f"Left out {counted(lost, 'group')} whose row cannot be told from others with its prompt.")
+    columns, groups = RowSet(run.folder / "data", job.seed).columns, list[Group]()
+    with closing(Scorer(job.rewards)) as scorer:
+        scorer.require_columns(columns)
+        for step, some in groupby((g for g in stored if _key(g) in rows), lambda group: group[0]["step"]):
+            status("scoring", len(groups) / len(stored))
+            played = [[(record, _episode(record, ids_of)) for record in group] for group in some]
+            episodes = [episode for group in played for _, episode in group]
+            own = [rows[_key([group[0][0]])] for group in played for _ in group]
+            state = SimpleNamespace(global_step=step - 1, max_steps=run.state().total_steps, epoch=0.0)
+            scorer.score(episodes, own, columns, state, digest(job.seed, "rollouts", step))
+            groups += played
+    return _findings(groups)
+
+
+def _group_of(record: Record) -> tuple[int, int]:
+    return record["step"], record["group"]
+
+
+def _key(group: list[Record]) -> object:
+    """Earlier runs name no row, and are known by their messages."""
+    return group[0].get("row") or digest(group[0].get("messages"))
+
+
+def _rows(run: Run, job: Job, stored: list[list[Record]]) -> dict[object, Row]:
+    wanted, found = set(map(_key, stored)), defaultdict[object, dict[str, Row]](dict)
+    with (run.folder / "data" / "rows.jsonl").open("rb") as file:
+        for row in map(json.loads, file):
+            for key in wanted & {row_key(row), digest(conversation(row["prompt"], job.system))}:
+                found[key][row_key(row)] = row
+    return {key: next(iter(alike.values())) for key, alike in found.items() if len(alike) == 1}
+
+
+def _tokenizer(run: Run, job: Job, note: Callable[[str], None]) -> Callable[[str], list[int]]:
+    """Token ids are not stored, so a reward that reads them gets those of the text."""
+    if not any(b"completion_ids" in file.read_bytes() for file in code_files(job)):
+        return lambda _: []
+    from tokenizers import Tokenizer
+
+    if not (checkpoint := last_checkpoint(run)):
+        raise InputError(f"A reward reads completion_ids, and {run.name} has not saved its tokenizer yet.")
+    note("completion_ids come from the stored text, and may differ from those that were sampled.")
+    tokenizer = Tokenizer.from_file(str(checkpoint / "tokenizer.json"))
+    return lambda text: tokenizer.encode(text, add_special_tokens=False).ids
+
+
+def _episode(record: Record, ids_of: Callable[[str], list[int]]) -> Episode:
+    stored = record["turns"][0]
+    ids = (ids_of(stored["completion"]) + [0] * stored["tokens"])[: stored["tokens"]]
+    turn = Turn(stored["prompt"], stored["completion"], [], ids, stored["clipped"])
+    turn.reasoning, answer = (
+        part or "" for part in split_reasoning(turn.completion, open_syntax(turn.prompt))
+    )
+    turn.answer = stored.get("answer", answer)
+    return Episode(record["group"], record["subject"], [turn])
+
+
+def _findings(groups: list[Group]) -> Record:
+    pairs = [(record, episode) for group in groups for record, episode in group]
+    parts = {
+        name: {
+            "before": _mean([record["rewards"].get(name) for record, _ in pairs]),
+            "after": _mean([episode.rewards.get(name) for _, episode in pairs]),
+        }
+        for name in dict.fromkeys(name for old, new in pairs for name in (*old["rewards"], *new.rewards))
+    }
+    signs = [[(_sign(a, b, 0), _sign(a, b, 1)) for a, b in combinations(group, 2)] for group in groups]
+    flips = sorted((flip for group in groups for flip in _flip(group)), key=lambda flip: -flip["margin"])
+    return {
+        "episodes": len(pairs),
+        "changed": sum(_differs(record["reward"], episode.reward) for record, episode in pairs),
+        "before": _mean([record["reward"] for record, _ in pairs]),
+        "after": _mean([episode.reward for _, episode in pairs]),
+        "rewards": parts,
+        "groups": len(groups),
+        "flipped_groups": len(flips),
+        "reordered_groups": sum(any(old != new for old, new in some) for some in signs),
+        "equal_groups": [sum(not any(pair[end] for pair in some) for some in signs) for end in (0, 1)],
+        "flips": flips,
+    }
+
+
+def _flip(group: Group) -> Iterator[Record]:
+    """The clearest pair that has changed places, if there is one."""
+    flipped = [(a, b) for a in group for b in group if _sign(a, b, 0) > 0 > _sign(a, b, 1)]
+    if flipped:
+        (old, fallen), (other, risen) = max(
+            flipped, key=lambda pair: _reward(pair[1], 1) - _reward(pair[0], 1)
+        )
+        yield {key: old[key] for key in ("step", "group", "subject")} | {
+            "margin": (risen.reward or 0) - (fallen.reward or 0),
+            "now_better": {
+                "completion": risen.turns[0].completion,
+                "before": other["reward"],
+                "after": risen.reward,
+            },
+            "now_worse": {
+                "completion": fallen.turns[0].completion,
+                "before": old["reward"],
+                "after": fallen.reward,
+            },
+        }
+
+
+def _reward(scored: tuple[Record, Episode], end: int) -> Any:
+    return scored[1].reward if end else scored[0]["reward"]
+
+
+def _sign(first: tuple[Record, Episode], second: tuple[Record, Episode], end: int) -> int:
+    one, other = _reward(first, end), _reward(second, end)
+    return 0 if None in (one, other) or abs(one - other) <= _TIE else 1 if one > other else -1
+
+
+def _differs(old: float | None, new: float | None) -> bool:
+    return old is not new if old is None or new is None else abs(old - new) > _TIE
+
+
+def _mean(values: list[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None

@@ -1,0 +1,41 @@
+"""Scoring one reply to each question: by rewards, or else by its accuracy."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from cockpit.data.answers import AnswerKind, accuracy
+from cockpit.data.questions import Question
+from cockpit.data.rows import conversation, subject_of
+from cockpit.data.seeds import digest
+from cockpit.rollouts.episode import Episode, Turn
+from cockpit.rollouts.scorer import Scorer
+
+
+class AnswerScorer:
+    def __init__(
+        self, kind: AnswerKind | None, scorer: Scorer | None, columns: list[str], batch_size: int, seed: int
+    ) -> None:
+        """Rewards get batches of `batch_size`, as they do in training."""
+        self.kind, self.score = kind, "reward" if scorer else "accuracy"
+        self._scorer, self._columns, self._size, self._seed = scorer, columns, batch_size, seed
+
+    def can_score(self, question: Question) -> bool:
+        return bool(self._scorer or question.expected)
+
+    def episodes(self, questions: Sequence[Question], turns: Sequence[Turn], state: Any) -> list[Episode]:
+        episodes = [
+            Episode(
+                n, subject_of(conversation(question.row["prompt"], None)), [turn], expected=question.expected
+            )
+            for n, (question, turn) in enumerate(zip(questions, turns, strict=True))
+        ]
+        if self._scorer:
+            rows = [question.row for question in questions]
+            for start in range(0, len(rows), self._size):
+                some, seed = slice(start, start + self._size), digest(self._seed, "held out", start)
+                self._scorer.score(episodes[some], rows[some], self._columns, state, seed)
+            return episodes
+        assert self.kind
+        for episode in (episode for episode in episodes if episode.expected):
+            episode.reward = accuracy(self.kind, episode.expected or "", episode.turns[0].given)
+        return episodes

@@ -1,0 +1,55 @@
+"""A run's held-out examples with the answers of both ends: those that are wrong, fixed or broken."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cockpit.files import read_json
+from cockpit.runs.folder import Run
+from cockpit.runs.records import Record
+
+LISTS = ("wrong", "fixed", "broken")
+GENERAL = "general"
+
+
+class Example(NamedTuple):
+    before: Record
+    after: Record
+
+    def as_json(self) -> Record:
+        ends = {"before": self.before, "after": self.after}
+        return {"subject": self.after["subject"], "expected": self.after.get("expected")} | {
+            name: {"answer": answer_of(end), "score": end["reward"]} for name, end in ends.items()
+        }
+
+
+def answer_of(episode: Record) -> str:
+    """Where reasoning never ended there is no answer, and the reasoning is all there is to read."""
+    return episode.get("given") or " → ".join(turn["completion"] for turn in episode["turns"])
+
+
+def examples_of(before: Sequence[Record], after: Sequence[Record]) -> dict[str, list[Example]]:
+    """Wrong is short of full marks: 1, or the best that any example earned, if that is more."""
+    scored = [
+        Example(old, new)
+        for old, new in zip(before, after, strict=False)
+        if all(isinstance(end["reward"], int | float) for end in (old, new))
+    ]
+    full = max([1, *(end["reward"] for example in scored for end in example)])
+    return {
+        "wrong": sorted((e for e in scored if e.after["reward"] < full), key=lambda e: e.after["reward"]),
+        "fixed": [e for e in scored if e.after["reward"] > e.before["reward"]],
+        "broken": [e for e in scored if e.after["reward"] < e.before["reward"]],
+    }
+
+
+def example_lists(run: Run) -> dict[str, list[Example]]:
+    """Those that the run has. Of the general prompts, the broken ones come first."""
+
+    def ends(prefix: str) -> list[list[Record]]:
+        return [read_json(run.evaluation_file(prefix + end)) or [] for end in ("before", "after")]
+
+    result = read_json(run.result_file) or {}
+    has_answers = result.get("after") is not None and (result["score"] == "reward" or "answers" in result)
+    lists = examples_of(*ends("")) if has_answers else {}
+    general = sorted(map(Example, *ends(f"{GENERAL}-")), key=lambda e: e.after["reward"] - e.before["reward"])
+    return lists | ({GENERAL: general} if general else {})

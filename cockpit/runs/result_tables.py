@@ -1,0 +1,109 @@
+"""The figures behind a verdict as tables of text, the same in the shell, the app and the report."""
+
+from cockpit.runs.records import Record
+from cockpit.runs.result import interval
+from cockpit.text import one_line
+
+NO_CLASS = "(no class)"
+_WIDEST_MATRIX, _MOST_ROWS = 12, 20
+_NAMED_COLUMNS = 40
+
+Table = list[list[str]]
+"""The heading first."""
+
+
+def result_tables(result: Record) -> list[Table]:
+    """Those that a result with both ends has."""
+    answers = result.get("answers", {})
+    tables = [rivals_table(result), *answer_tables(answers), general_table(result.get("general"))]
+    return [table for table in tables if table[1:]]
+
+
+def rivals_table(result: Record) -> Table:
+    rows = [[name, f"{rival['score']:.2f}", interval(rival)] for name, rival in result["trivial"].items()]
+    return [["rival", result["score"], "the model's lead (95%)"], *rows]
+
+
+def counts_line(result: Record) -> str | None:
+    if "after_interval" not in result:
+        return None
+    low, high = map(float, result["after_interval"])
+    score = (
+        f"{result['score'].capitalize()} {float(result['after']):.2f} (95% interval {low:.2f} to {high:.2f})"
+    )
+    return f"{score}: {result['wrong']} wrong, {result['fixed']} fixed, {result['broken']} broken."
+
+
+def answer_tables(answers: Record) -> list[Table]:
+    if "parts" in answers:
+        parts = list(answers["parts"].items())
+        parts = parts[:2] + sorted(parts[2:], key=lambda part: part[1]["accuracy"])[:_MOST_ROWS]
+        rows = [[one_line(name, 40), str(one["examples"]), _share(one["accuracy"])] for name, one in parts]
+        return [[["part", "rows", "right"], *rows]]
+    if "matrix" not in answers:
+        return []
+    classes = {name: one for name, one in answers["classes"].items() if one["examples"] or one["given"]}
+    if len(classes) <= _WIDEST_MATRIX:
+        return [_matrix(answers["matrix"], classes)]
+    worst = sorted(classes.items(), key=lambda item: item[1]["f1"])[:_MOST_ROWS]
+    confusions = [(n, a, b) for a, row in answers["matrix"].items() for b, n in row.items() if a != b]
+    return [
+        [
+            ["the worst classes", "rows", "recall", "precision"],
+            *([one_line(name, 40), str(one["examples"]), *_figures(one)] for name, one in worst),
+        ],
+        [
+            ["expected", "given", "rows"],
+            *(
+                [one_line(a, 32), one_line(b, 32), str(n)]
+                for n, a, b in sorted(confusions)[::-1][:_MOST_ROWS]
+            ),
+        ],
+    ]
+
+
+def general_table(general: Record | None) -> Table:
+    if not general:
+        return []
+    counts = {f"{skill} right": ends for skill, ends in general["skills"].items()} | {
+        "stops": general["stops"]
+    }
+    return [
+        [f"{general['prompts']} general prompts", "before", "after"],
+        *([name, *map(str, ends)] for name, ends in counts.items()),
+        ["replies changed", "", str(general["changed"])],
+        ["drift, nats a token", "", f"{float(general['drift']):.2f}"],
+    ]
+
+
+def aligned(table: Table) -> list[str]:
+    """The first column to the left and figures to the right."""
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return [
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in table
+    ]
+
+
+def _matrix(matrix: dict[str, dict[str, int]], classes: dict[str, Record]) -> Table:
+    """Columns are numbered where their names would not fit a narrow screen."""
+    names = [one_line(name, 18) for name in classes]
+    is_named = sum(len(name) + 2 for name in names) <= _NAMED_COLUMNS
+    heads = names if is_named else [str(number) for number in range(1, len(names) + 1)]
+    strays = [NO_CLASS] * any(NO_CLASS in row for row in matrix.values())
+    rows = [
+        [
+            shown if is_named else f"{head} {shown}",
+            *(str(matrix[name].get(other, "·")) for other in (*classes, *strays)),
+            *_figures(classes[name]),
+        ]
+        for name, shown, head in zip(classes, names, heads, strict=True)
+    ]
+    return [["expected↓ given→", *heads, *["none"] * len(strays), "recall", "precision"], *rows]
+
+
+def _figures(one_class: Record) -> list[str]:
+    return [_share(one_class["recall"]), _share(one_class["precision"])]
+
+
+def _share(value: float | None) -> str:
+    return "-" if value is None else f"{value:.2f}"

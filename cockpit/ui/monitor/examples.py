@@ -1,0 +1,70 @@
+"""A list of held-out examples, and the chosen one in full: the model's answers beside the expected one."""
+
+from textual.app import ComposeResult
+from textual.containers import Vertical
+from textual.content import Content
+from textual.widgets import Static
+
+from cockpit.runs.episodes import prompt_of
+from cockpit.runs.examples import Example, answer_of
+from cockpit.text import number, one_line
+from cockpit.ui.pane import MUTED, put, styled
+from cockpit.ui.rows import Rows, cell
+
+_LONGEST = 2000
+
+
+class ExampleList(Vertical):
+    def __init__(self) -> None:
+        super().__init__()
+        self.rows, self._detail, self._examples = Rows(), Static(id="example"), list[Example]()
+
+    def compose(self) -> ComposeResult:
+        yield from (self.rows, self._detail)
+
+    @property
+    def chosen(self) -> Example | None:
+        return self._examples[self.rows.cursor] if self._examples else None
+
+    def show(self, examples: list[Example]) -> None:
+        """Without expected answers, the start's take their place."""
+        self._examples, has_expected = examples, any("expected" in example.after for example in examples)
+        others = [e.after.get("expected", "") if has_expected else answer_of(e.before) for e in examples]
+        given = [answer_of(example.after) for example in examples]
+        most = max(self.app.size.width // 4, 12)
+        left, right = (min(max([8, *map(len, texts)]), most) for texts in (others, given))
+
+        def row(index: int) -> Content:
+            return styled(
+                cell(others[index][:_LONGEST], left),
+                (cell(given[index][:_LONGEST] or "(nothing)", right), _tone(examples[index].after["reward"])),
+                (one_line(examples[index].after["subject"]), MUTED),
+            )
+
+        heading = cell("expected" if has_expected else "before", left) + cell("given", right) + "prompt"
+        self.rows.fill(heading if examples else "There are none.", len(examples), row)
+
+    def on_rows_highlighted(self) -> None:
+        put(self._detail, in_full(self.chosen, 300) if self.chosen else Content())
+
+
+def in_full(example: Example, longest: int = 100_000) -> Content:
+    """The answers first, since a small screen cuts off what comes last."""
+
+    def line(label: str, text: str, style: str = "", remark: str = "") -> Content:
+        shown = text if len(text) <= longest and longest > _LONGEST else one_line(text[:_LONGEST], longest)
+        return styled((f"{label:<10}", MUTED), (shown or "(nothing)", style), (remark, MUTED))
+
+    after, lines = example.after, []
+    if "expected" in after:
+        lines.append(line("expected", after["expected"]))
+    for label, end in (("given", after), ("before", example.before)):
+        remark = f"  ({number(end['reward'])}{', cut short' * end['turns'][-1]['clipped']})"
+        lines.append(line(label, answer_of(end), _tone(end["reward"]), remark))
+    return Content("\n").join(
+        [*lines, line("prompt", prompt_of(after) if longest > _LONGEST else after["subject"])]
+    )
+
+
+def _tone(score: float) -> str:
+    return "$success" if score >= 1 else "$error" if score <= 0 else "$warning"

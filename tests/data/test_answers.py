@@ -1,0 +1,141 @@
+"""Which answers can be checked without a reward, and which rows are held out to check them."""
+
+import json
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from cockpit.config.algorithms import Kind
+from cockpit.config.job import Job
+from cockpit.data.answers import AnswerKind, AnswerSurvey, accuracy
+from cockpit.data.copying import Measured
+from cockpit.data.kinds import rows_for
+from cockpit.data.questions import question_in, question_of
+from cockpit.data.row_set import RowSet
+from cockpit.data.split import write_split
+
+PROSE = "This answer goes on and on in so many words that no two people would write it alike, number {}."
+
+
+def calling(name, **arguments):
+    return {"role": "assistant", "tool_calls": [{"function": {"name": name, "arguments": arguments}}]}
+
+
+def question(answer):
+    said = answer if isinstance(answer, dict) else {"role": "assistant", "content": answer}
+    [row] = rows_for(Kind.DEMONSTRATIONS, {"messages": [{"role": "user", "content": "?"}, said]}, None, {})
+    return question_of(row)
+
+
+@pytest.mark.parametrize(
+    ("answer", "kind"),
+    [
+        (lambda n: ["Billing", "billing.", "Lost parcel"][n % 3], "labels"),
+        (lambda n: f"<think>{PROSE.format(n)}</think>{'ab'[n % 2]}", "labels"),
+        (lambda n: str(n % 5), "labels"),
+        (lambda n: str(n % 20), "values"),
+        (lambda n: f"Town {n}", "values"),
+        (lambda n: json.dumps({"id": n, "why": PROSE}), "json"),
+        (lambda n: calling("look_up", id=n) if n % 4 else PROSE, "calls"),
+        (lambda n: calling("run", code=PROSE), None),
+        (lambda n: json.dumps({"essay": PROSE}), None),
+        (PROSE.format, None),
+        (lambda n: "这个回答很长很长而且没有任何空格所以不是标签" + str(n), None),
+        (lambda n: "yes", None),
+    ],
+)
+def test_the_kind_of_answer_is_told_from_the_data(answer, kind):
+    assert AnswerSurvey(question(answer(n)) for n in range(90)).kind() == kind
+
+
+@pytest.mark.parametrize(
+    ("kind", "expected", "given", "score"),
+    [
+        ("labels", "Billing", " billing. ", 1),
+        ("labels", "Billing", "The queue is billing.", 0),
+        ("labels", "C", "C++", 0),
+        ("values", "NaCl", "nacl", 0),
+        ("json", '{"a": 1, "b": {"c": "x"}}', '```json\n{"b": {"c": "y"}, "a": 1.0}\n```', 0.5),
+        ("json", '{"a": 1}', '{"a": 1, "invented": 2}', 0.5),
+        ("json", json.dumps({"a": 1, "why": PROSE}), '{"a": 1, "why": "other words"}', 1),
+        ("json", json.dumps({"a": 1, "why": PROSE}), '{"a": 1}', 0.5),
+        ("json", '{"a": null}', "null", 0),
+        ("json", '{"a": 1}', "[" * 100_000, 0),
+        (
+            "calls",
+            '[{"name": "f", "arguments": {"x": 1}}, {"name": "g"}]',
+            '[{"name": "g"}, {"arguments": {"x": 1}, "name": "f"}]',
+            1,
+        ),
+        ("calls", '[{"name": "f", "arguments": {"x": 1}}]', '[{"name": "f", "arguments": {"x": "1"}}]', 0),
+        ("calls", "No tool fits.", "I cannot.", 1),
+        ("calls", "No tool fits.", '[{"name": "f"}]', 0),
+    ],
+    ids=lambda value: str(value)[:12],
+)
+def test_accuracy(kind, expected, given, score):
+    assert accuracy(AnswerKind(kind), expected, given) == score
+
+
+def test_a_conversation_is_asked_for_its_first_call_and_a_bad_answer_is_not_expected():
+    user, result = {"role": "user", "content": "?"}, {"role": "tool", "content": "4"}
+    chat = [user, calling("add"), result, {"role": "assistant", "content": "Four."}]
+    [row] = rows_for(Kind.DEMONSTRATIONS, {"messages": chat}, None, {})
+    assert question_of(row).row["prompt"] == "?"
+    assert question_of(row).expected == '[{"name": "add", "arguments": {}}]'
+    [bad] = rows_for(Kind.LABELLED, {"prompt": "?", "completion": "no", "label": False}, None, {})
+    assert question_of(bad).expected is None
+
+
+@pytest.mark.parametrize(
+    ("row", "answer", "columns"),
+    [
+        ({"text": "late", "system": "Sort."}, "label", {}),
+        ({"prompt": "Why?", "context": "A parcel."}, "response", {}),
+        ({"instruction": "Sort.", "input": "late"}, "output", {}),
+        (
+            {"Summary": "late", "question": "unused"},
+            "Queue",
+            {"prompt": "On {Summary}", "completion": "Queue"},
+        ),
+    ],
+)
+def test_a_row_without_its_answer_is_asked_as_it_was_trained(row, answer, columns):
+    [trained] = rows_for(Kind.DEMONSTRATIONS, row | {answer: "ship"}, None, columns)
+    for asked, expected in ((row, None), (row | {answer: ""}, None), (row | {answer: "ship"}, "ship")):
+        found = question_in(asked, None, columns, is_rl=False)
+        assert (found.row["prompt"], found.expected) == (question_of(trained).row["prompt"], expected)
+
+
+def split(labels, name="data", **more):
+    rows = ({"prompt": f"ticket {n}", "completion": label} for n, label in enumerate(labels))
+    Path("rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    job = Job.model_validate({"model": "m", "algorithm": "sft", "data": [{"source": "rows.jsonl"}]} | more)
+    write_split(job, Path(name), lambda row: [Measured(row, 1)])
+    return RowSet(Path(name), 42)
+
+
+def prompts(rows):
+    return {question_of(row).row["prompt"] for row in rows}
+
+
+def test_every_class_is_held_out_in_its_share_unless_it_has_one_row():
+    rows = split(["a"] * 240 + ["b"] * 57 + ["c"] * 2 + ["single"])
+    assert Counter(question_of(row).expected for row in rows.held_out()) == {"a": 48, "b": 11, "c": 1}
+    assert rows.account["classes"]["c"] == {"train": 1, "held_out": 1}
+    assert "single" in rows.notes["classes"]
+    many = split([f"class {n % 50}" for n in range(200)], "many")
+    assert len({question_of(row).expected for row in many.held_out()}) == 50
+
+
+@pytest.mark.parametrize(("count", "verdict", "selection"), [(100, 20, 0), (300, 60, 0), (2500, 200, 100)])
+def test_the_held_out_set_grows_with_the_data_and_follows_from_it_and_the_seed(count, verdict, selection):
+    labels = ["ab"[n % 2] for n in range(count)]
+    rows = split(labels)
+    held_out, trained = prompts(rows.held_out()), prompts(rows.sample(count))
+    chosen_on = prompts(rows.selection()) if rows.has_selection else set()
+    assert (len(held_out), len(chosen_on), len(held_out | chosen_on | trained)) == (verdict, selection, count)
+    assert len(trained) == count - verdict - selection
+    assert prompts(split(labels, "longer", train={"steps": 9999}).held_out()) == held_out
+    assert prompts(split(labels, "other", seed=1).held_out()) != held_out

@@ -1,0 +1,195 @@
+"""The server, as the official client sees it."""
+
+import json
+import subprocess
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import cycle
+from pathlib import Path
+from unittest.mock import patch
+
+import httpx
+import openai
+import psutil
+import pytest
+from support.inference import here
+from support.shell import command, wait_for
+from support.templates import chat_format
+from support.tiny import random_model
+
+from cockpit import api
+from cockpit.endpoints import server
+from cockpit.generation.chat_model import ChatModel
+from cockpit.generation.continuous import ContinuousBatch
+from cockpit.generation.sampling import RunningRequest
+from cockpit.inference.serving import ModelBackend, sample_until
+from cockpit.runs.weights import find_weights
+
+TOOLS = [
+    {"type": "function", "function": {"name": "add", "parameters": {"type": "object", "properties": {}}}}
+]
+
+
+def asking(text):
+    return {"model": "any", "messages": [{"role": "user", "content": text}]}
+
+
+def loaded(name):
+    weights = find_weights(name)
+    return ChatModel(weights, Path(weights.base))
+
+
+@contextmanager
+def served(name):
+    end, started = Future(), Future()
+
+    def run():
+        with loaded(name).policy("tuned", 4000, 0.7) as policy:
+            started.set_result(ModelBackend(policy, name, ""))
+            sample_until(end, policy)
+
+    (thread := threading.Thread(target=run, daemon=True)).start()
+    with (
+        server.listen("127.0.0.1", 0) as listener,
+        server.serving(listener, {"key": started.result(60)}.get) as url,
+    ):
+        yield openai.OpenAI(base_url=url, api_key="key", max_retries=0)
+    end.set_result(None)
+    thread.join()
+
+
+@contextmanager
+def writing(tokens):
+    """The model runs, and writes these in place of its own. Yields the tokens that it has written so far."""
+    usual, written = RunningRequest.append, []
+
+    def append(running, _, logprob):
+        written.append(tokens[len(running.completion.ids) % len(tokens)])
+        usual(running, written[-1], logprob)
+
+    with patch.object(RunningRequest, "append", append):
+        yield written
+
+
+def test_the_command_serves_chats_greedy_answers_to_eval_and_ends_with_its_owner(
+    classifier, tiny, monkeypatch
+):
+    with psutil.Popen(
+        command("serve", "triage", "--port", "0"), stdout=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            url, key = (process.stdout.readline().strip().partition("=")[2] for _ in range(2))
+            [child] = process.children()
+            assert [c.laddr.ip for c in child.net_connections() if c.status == "LISTEN"] == ["127.0.0.1"]
+            client, chat_model = openai.OpenAI(base_url=url, api_key=key), loaded("triage")
+            assert [model.id for model in client.models.list()] == ["triage"]
+            for text in ("t001 parcel", "what is this?"):
+                pieces, messages = [], [{"role": "system", "content": "sort it"}, *asking(text)["messages"]]
+                chat_model.answer("tuned", messages, 0, 20, pieces.append)
+                reply = client.chat.completions.create(**asking(text), temperature=0, max_tokens=20)
+                assert reply.choices[0].message.content == pieces[-1]
+            monkeypatch.setenv("SERVED", key)
+            items, _ = here(api.evaluate, ["triage", url, str(tiny)], keys={url: "SERVED"}, length=8)
+        finally:
+            process.kill()
+    assert items[0]["answers"] == items[1]["answers"]
+    assert [item["against_leader"]["standing"] for item in items] == ["tie", "tie", "behind"]
+    assert wait_for(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE, 20)
+
+
+def test_concurrent_requests_share_a_batch_and_get_what_they_would_alone(tiny):
+    usual, sizes = ContinuousBatch.decode, []
+
+    def decode(batch):
+        sizes.append(len(batch.requests))
+        usual(batch)
+
+    def ask(seed):
+        return client.chat.completions.create(**asking(f"q{seed}"), seed=seed, max_tokens=60).choices[0]
+
+    with served(str(tiny)) as client, patch.object(ContinuousBatch, "decode", decode):
+        together = list(ThreadPoolExecutor(16).map(ask, range(16)))
+        assert max(sizes) > 2
+        assert together[:3] == list(map(ask, range(3)))
+
+
+@pytest.mark.parametrize("streams", [True, False])
+def test_a_client_that_hangs_up_stops_its_generation(tiny, streams):
+    with writing([10]) as written, served(str(tiny)) as client:
+        if streams:
+            with client.chat.completions.create(**asking("a"), stream=True) as stream:
+                next(iter(stream))
+        else:
+            with pytest.raises(openai.APITimeoutError):
+                client.chat.completions.create(**asking("a"), timeout=0.2)
+    assert 0 < len(written) < 1000  # leaving the block has waited for every request, and the limit is 2,044
+
+
+@pytest.mark.parametrize(
+    ("family", "written"),
+    [
+        (
+            "qwen3",
+            "<think>\nHm é.\n</think>\n\nOne moment é.\n<tool_call>"
+            '\n{"name": "add", "arguments": {"a": 1}}\n</tool_call>',
+        ),
+        ("gemma4", "<|channel>thought\nHm é.\n<channel|>One moment é.<|tool_call>call:add{a:1}<tool_call|>"),
+    ],
+    ids=["qwen3", "gemma4"],
+)
+def test_reasoning_text_and_calls_come_apart_the_same_whether_streamed_or_not(
+    family, written, tmp_path, monkeypatch
+):
+    chat = chat_format(family, tmp_path / "model")
+    random_model(vocab_size=len(chat.tokenizer), eos_token_id=chat.stop_ids).save_pretrained(
+        tmp_path / "model"
+    )
+    monkeypatch.setattr(server, "_SECONDS_BETWEEN_LOOKS", 0)
+    with writing([*chat.encode(written), chat.stop_ids[0]]), served(str(tmp_path / "model")) as client:
+        whole = client.chat.completions.create(**asking("1+1?"), tools=TOOLS)
+        with client.chat.completions.stream(**asking("1+1?"), tools=TOOLS) as stream:
+            pieces = [event.delta for event in stream if event.type == "content.delta"]
+            streamed = stream.get_final_completion()
+        for [choice] in (whole.choices, streamed.choices):
+            message, [call] = choice.message, choice.message.tool_calls
+            assert (message.reasoning_content, message.content) == ("Hm é.", "One moment é.")
+            assert (choice.finish_reason, call.function.name) == ("tool_calls", "add")
+            assert json.loads(call.function.arguments) == {"a": 1}
+        assert len(pieces) > 1
+        [cut] = client.chat.completions.create(
+            **asking("1+1?"), tools=TOOLS, max_tokens=len(chat.encode(written)) - 2
+        ).choices
+        assert (cut.finish_reason, cut.message.tool_calls) == ("length", None)
+        history = [
+            *asking("1+1?")["messages"],
+            message,
+            {"role": "tool", "tool_call_id": call.id, "content": "2"},
+        ]
+        stopped = client.chat.completions.create(
+            model="any", messages=history, tools=TOOLS, stop=["ent"], n=2
+        )
+        assert [(c.message.content, c.finish_reason) for c in stopped.choices] == [("One mom", "stop")] * 2
+        assert stopped.usage.prompt_tokens > whole.usage.prompt_tokens
+
+
+def test_bad_requests_are_refused_and_a_failure_ends_only_its_own(tiny):
+    def status(body, key="key"):
+        content = body if not isinstance(body, dict) else json.dumps(body)
+        headers = {"Authorization": f"Bearer {key}"}
+        return httpx.post(f"{client.base_url}chat/completions", content=content, headers=headers).status_code
+
+    image = {"type": "image_url", "image_url": {"url": str(tiny / "config.json")}}
+    with served(str(tiny)) as client:
+        assert [status(asking("a"), "wrong"), httpx.get(f"{client.base_url}models").status_code] == [401, 401]
+        endless = (b" " * 2**16 for _ in zip(range(80), cycle([0]), strict=False))
+        assert [status(asking("a" * 2**22)), status(endless)] == [413, 413]
+        bad = [b"{", b"[" * 9999, {"messages": []}, {"messages": [{"role": "king"}]}, asking([image])]
+        bad += [asking("a" * 3000), asking("a" * 3000) | {"stream": True}]
+        bad += [
+            asking("a") | more for more in ({"max_tokens": 0}, {"response_format": {"type": "json_object"}})
+        ]
+        assert list(map(status, bad)) == [400] * len(bad)
+        with patch.object(ContinuousBatch, "decode", side_effect=RuntimeError("device lost")):
+            assert status(asking("a")) == 500
+        assert status(asking("a") | {"max_tokens": 3}) == 200
