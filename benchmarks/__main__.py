@@ -8,7 +8,7 @@ from contextlib import chdir
 from pathlib import Path
 
 import cockpit
-from benchmarks import app, rollouts, training
+from benchmarks import app, inference, rollouts, training
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
@@ -25,6 +25,8 @@ BENCHMARKS = {
         rollouts.waiting_episodes,
         rollouts.lag,
         rollouts.resample,
+        inference.serve,
+        inference.evaluation_share,
         app.opening,
         app.millions,
         app.keys,

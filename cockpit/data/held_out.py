@@ -50,8 +50,10 @@ def choose_held_out(job: Job, copier: Copier, given: list[Copied], to_divide: li
     """`given` are validation splits or `eval.source`."""
     asked, overlaps = job.eval.examples, copier.overlaps
     groups, prompts = overlaps.groups(), np.frombuffer(overlaps.prompts, np.uint64)
-    has_classes = copier.answers.kind() is AnswerKind.LABELS
-    labels = [label if has_classes else None for label in copier.answers.labels]
+    labels = copier.answers.labels
+    # An answer that only the rows of one conversation share is no class.
+    is_shared = len(set(zip(labels, groups, strict=True))) >= 2 * len(set(labels))
+    labels = labels if copier.answers.kind() is AnswerKind.LABELS and is_shared else [None] * len(labels)
     own = _Candidates(given, prompts, prompts, np.ones(len(prompts), bool), labels, spares=0)
     # Holding out a group that is much of the data would leave little to train on.
     sizes = np.bincount(groups)

@@ -6,7 +6,7 @@ from cockpit.text import one_line
 
 NO_CLASS = "(no class)"
 _WIDEST_MATRIX, _MOST_ROWS = 12, 20
-_NAMED_COLUMNS = 40
+_NARROW_SCREEN = 74
 
 Table = list[list[str]]
 """The heading first."""
@@ -44,7 +44,9 @@ def answer_tables(answers: Record) -> list[Table]:
         return []
     classes = {name: one for name, one in answers["classes"].items() if one["examples"] or one["given"]}
     if len(classes) <= _WIDEST_MATRIX:
-        return [_matrix(answers["matrix"], classes)]
+        named = _matrix(answers["matrix"], classes, is_named=True)
+        fits = len(aligned(named)[0]) <= _NARROW_SCREEN
+        return [named if fits else _matrix(answers["matrix"], classes, is_named=False)]
     worst = sorted(classes.items(), key=lambda item: item[1]["f1"])[:_MOST_ROWS]
     confusions = [(n, a, b) for a, row in answers["matrix"].items() for b, n in row.items() if a != b]
     return [
@@ -84,10 +86,9 @@ def aligned(table: Table) -> list[str]:
     ]
 
 
-def _matrix(matrix: dict[str, dict[str, int]], classes: dict[str, Record]) -> Table:
-    """Columns are numbered where their names would not fit a narrow screen."""
+def _matrix(matrix: dict[str, dict[str, int]], classes: dict[str, Record], is_named: bool) -> Table:
+    """Columns have the classes' names, or else numbers."""
     names = [one_line(name, 18) for name in classes]
-    is_named = sum(len(name) + 2 for name in names) <= _NAMED_COLUMNS
     heads = names if is_named else [str(number) for number in range(1, len(names) + 1)]
     strays = [NO_CLASS] * any(NO_CLASS in row for row in matrix.values())
     rows = [
@@ -98,7 +99,7 @@ def _matrix(matrix: dict[str, dict[str, int]], classes: dict[str, Record]) -> Ta
         ]
         for name, shown, head in zip(classes, names, heads, strict=True)
     ]
-    return [["expected↓ given→", *heads, *["none"] * len(strays), "recall", "precision"], *rows]
+    return [["true↓ given→", *heads, *["none"] * len(strays), "recall", "prec."], *rows]
 
 
 def _figures(one_class: Record) -> list[str]:

@@ -70,10 +70,7 @@ class Evaluator:
         self._logger.update(activity="(scoring)")
         began = time.monotonic()
         self.sample(step)
-        mean = _mean(self._at(step, selecting=True))
-        metrics = (
-            {} if mean is None else {f"eval_{self._score}": mean} | self._source.other_metrics(self._trainer)
-        )
+        metrics = self._selection_metrics(step)
         self._seconds_last = time.monotonic() - began
         self._seconds_spent += self._seconds_last
         return metrics
@@ -85,7 +82,7 @@ class Evaluator:
     def best_metric(self, window: MetricWindow) -> tuple[str, float] | None:
         """Of the latest step, for choosing the best checkpoint: a measure, and a value to maximise."""
         if self._every and read_json(self._run.evaluation_file("before")):
-            return self._held_out_metric(window.latest.get(f"eval_{self._score}"))
+            return self._held_out_metric(window.latest)
         name, sign = ("reward", 1) if self._job.is_rl else ("loss", -1)
         values = window.recent(name, 5)
         return (
@@ -126,14 +123,12 @@ class Evaluator:
     def _end_scores(self, general_start: list[Record] | None) -> dict[str, Any]:
         step, source = self._trainer.state.global_step, self._source
         self._logger.enter(Phase.EVALUATING, "after training", 0.0)
-        selection_score = (
-            _mean(self._at(step, self._logger.progress, selecting=True)) if self._every else None
-        )
+        metrics = self._selection_metrics(step, self._logger.progress) if self._every else {}
         episodes = self._at(step, self._logger.progress)
         self.sample(step)
         trivial = source.trivial(self._trainer, episodes, self._logger.progress) if episodes else {}
         if episodes and self._every:
-            self._run.checkpoints.amend(step, merit=self._held_out_metric(selection_score))
+            self._run.checkpoints.amend(step, merit=self._held_out_metric(metrics))
         return {
             "after": _records(episodes),
             "trivial": {name: _records(some) for name, some in trivial.items()},
@@ -148,7 +143,8 @@ class Evaluator:
         """By default, scores in mid-run get a share of the time, spread evenly over the run."""
         steps, pace = step - self._first_step, self._logger.state.seconds_per_step or 0
         allowed = max(_SHARE_OF_TIME * steps * pace, _SECONDS_ALWAYS_ALLOWED)
-        if self._job.eval.every is not None or self._seconds_spent + self._seconds_last <= allowed:
+        is_wanted = self._job.eval.every is not None or step == self._trainer.args.max_steps
+        if is_wanted or self._seconds_spent + self._seconds_last <= allowed:
             return True
         self._logger.note(
             "scoring", "Some scores in mid-run were skipped, to save time. eval.every sets them."
@@ -173,13 +169,17 @@ class Evaluator:
             self._latest = (step, selecting), self._source.evaluate(self._trainer, progress, selecting)
         return self._latest[1]
 
-    def _held_out_metric(self, score: float | None) -> tuple[str, float] | None:
-        sign = -1 if self._score == "loss" else 1
+    def _selection_metrics(self, step: int, progress: Progress | None = None) -> dict[str, float]:
+        mean = _mean(self._at(step, progress, selecting=True))
         return (
-            None
-            if score is None or not math.isfinite(score)
-            else (f"held out {self._metric_digest()}", sign * score)
+            {} if mean is None else {f"eval_{self._score}": mean} | self._source.other_metrics(self._trainer)
         )
+
+    def _held_out_metric(self, metrics: dict[str, float]) -> tuple[str, float] | None:
+        """Of two equal accuracies, that with the lower loss is better."""
+        score = metrics.get(f"eval_{self._score}", math.nan)
+        value = -score if self._score == "loss" else score - 1e-9 * metrics.get("eval_loss", 0)
+        return (f"held out {self._metric_digest()}", value) if math.isfinite(value) else None
 
     def _reweigh_start(self) -> None:
         """The reward weights may have been steered, and both ends must be scored by the same."""

@@ -182,4 +182,4 @@ def test_a_shared_instruction_or_answer_does_not_tie_rows_together():
         }
         for n in range(300)
     )
-    assert (len(rows.held_out()), len(rows)) == (32, 268)
+    assert (len(rows.held_out()), len(rows)) == (60, 240)

@@ -151,3 +151,12 @@ def test_prompts_are_the_runs_own_where_it_has_any(unbroken):
     assert len(played & set(sample_prompts(unbroken, str))) == 8
     unbroken.rollouts.path.unlink()
     assert sample_prompts(unbroken, json.dumps) == list(map(json.dumps, QUESTIONS))
+
+
+def test_a_classifiers_card_says_how_to_ask_it_and_how_well_it_does(classifier, export):
+    export("triage", "adapter")
+    card = (OUT / "README.md").read_text()
+    assert "<system>sort it<end><user>{Subject} {Message}<end><assistant>" in card
+    assert "one of these labels: `bill`, `ship`, `user`, `rare`" in card
+    assert "Held-out accuracy (60): 0.00 → 0.97" in card and "It never answers rare." in card
+    assert "refund" not in card

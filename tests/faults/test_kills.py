@@ -74,6 +74,7 @@ def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(scenario, tiny, re
     if not wanted:
         pytest.skip("only in the long form")
     job = [*scenario(tiny), f"train.steps={STEPS}", "train.save_every=3", "train.keep_checkpoints=1"]
+    job.append("eval.general=true")
     unbroken, chance, phases, runs = (
         train_here(*job, name="unbroken"),
         random.Random(scenario.__name__),

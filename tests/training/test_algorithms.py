@@ -87,7 +87,8 @@ def test_a_vision_model_learns_from_rows_with_and_without_images(tiny_vision, al
                 {"prompt": "<image>?", "chosen": name, "rejected": other, "image": f"{name}{shade}.png"}
             )
     steps = 15 if algorithm == "dpo" else 30
-    run = train_here(job(tiny_vision, algorithm, rows, steps, 0.01, eval={"examples": 6, "every": 0}))
+    scoring = {"examples": 6, "every": 0, "score": "auto" if algorithm == "sft" else "preference"}
+    run = train_here(job(tiny_vision, algorithm, rows, steps, 0.01, eval=scoring))
     if algorithm == "sft":
         looks = [[{"type": "image", "image": f"{name}3.png"}, {"type": "text", "text": "?"}] for name in "rb"]
         assert [reply(run, content) for content in (*looks, "say 1")] == [(answer, True) for answer in "rbt"]

@@ -26,8 +26,9 @@ JOBS = {
     "grpo": [*STEADY, "train.batch_size=24", "train.micro_batch=5"],
 }
 # The whole grid takes five minutes, so by default only a few of its cells run.
-USUAL = [("sft", False, 2), ("grpo", True, 2), ("dpo", True, 1)]
+USUAL = [("dpo", False, 1), ("grpo", True, 2)]
 GRID = [(job, fsdp, nodes) for job in ("sft", "grpo") for fsdp in (False, True) for nodes in (1, 2)]
+GRID += [("dpo", True, 1)]
 
 
 def pytest_generate_tests(metafunc):

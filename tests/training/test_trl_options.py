@@ -127,6 +127,7 @@ def test_a_precomputed_reference_gives_the_same_run_with_no_second_model(train, 
     settings = (
         f"algorithm=dpo {ON_PAIRS} eval.examples=4 train.learning_rate=0.003 {more} train.schedule=constant"
     )
+    settings += " eval.score=preference"
     plain = train(f"{settings} train.steps=4")
     run = resume_here(train(f"{settings} train.steps=2 trl.precompute_ref_log_probs=true"), "train.steps=4")
     assert curves(run) == pytest.approx(curves(plain), rel=1e-3)

@@ -47,12 +47,17 @@ def column_at_end(run, name):
     return run.metrics.last()[name]
 
 
-def test_a_model_that_answers_everything_with_a_label_has_forgotten(classifier):
-    general = read_json(classifier.result_file)["general"]
+def test_a_model_that_answers_everything_with_a_label_has_forgotten(tiny):
+    rows = [row | {"Queue": row["Queue"][0]} for row in tickets.rows(100)]
+    result = read_json(train_here(tickets.job(tiny, rows, eval={"general": True})).result_file)
+    general = result["general"]
     assert (general["prompts"], general["changed"], general["drift"] > 1) == (24, 24, True)
+    assert "It has forgotten how to answer general prompts: it answers" in verdict(result)
+
+
+def test_the_command_prints_the_matrix_and_the_wrong_rows(classifier):
     shown = cockpit("result", "triage").stdout
-    assert "It has forgotten how to answer general prompts: it answers" in shown
-    assert "expected↓ given→  bill  ship  user  rare  recall  precision" in shown
+    assert "true↓ given→  bill  ship  user  rare  recall  prec." in shown
     first = json.loads(cockpit("result", "triage", "--list", "wrong").stdout.splitlines()[0])
     assert (first["expected"], first["after"]) == ("rare", {"answer": "bill", "score": 0})
 

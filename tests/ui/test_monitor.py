@@ -182,3 +182,14 @@ async def test_misspellings_in_the_config_file_are_named(home):
         told = " ".join(notification.message for notification in pilot.app._notifications)
     assert "Did you mean light?" in told
     assert "Did you mean webhook?" in told
+
+
+async def test_a_classifiers_result_has_the_matrix_and_its_wrong_rows(classifier):
+    async with opened(Cockpit(classifier)) as pilot:
+        await see(pilot, "loss", 5)
+        await pilot.press("o")
+        await see(pilot, "It never answers rare.", 5)
+        await see(pilot, "the starting model, few-shot", 5)
+        await pilot.press("right")
+        await see(pilot, "expected", 5)
+        assert any(re.search(r"rare +bill .* refund", line) for line in screen_text(pilot.app).splitlines())
