@@ -15,7 +15,9 @@ from cockpit.runs import store
 _CLASSIFIER = f"""
 model = "{workloads.MODEL}"
 algorithm = "sft"
-data = [{{ source = "tickets.xlsx", columns = {{ prompt = "{{Subject}}: {{Message}}", completion = "Queue" }} }}]
+[[data]]
+source = "tickets.xlsx"
+columns = {{ prompt = "{{Subject}}: {{Message}}", completion = "Queue" }}
 """
 
 

@@ -12,6 +12,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from cockpit.config.algorithms import learns_from_rewards
 from cockpit.config.job import Data, Job
 from cockpit.config.jobfile import find_job, load_job
 from cockpit.config.paths import anchor_paths
@@ -19,10 +20,11 @@ from cockpit.config.profiles import env_key
 from cockpit.config.table import validate
 from cockpit.config.values import Values, override, parse_assignment
 from cockpit.errors import CockpitError, InputError
+from cockpit.home import content
 from cockpit.inference.client import Listener, work
-from cockpit.preflight.check import check_and_start, plan_job
+from cockpit.preflight.check import check_and_start, checked, plan_job
 from cockpit.runs.inputs import check_weights
-from cockpit.runs.store import find_run
+from cockpit.runs.store import find_run, run_named
 from cockpit.runs.summary import summarize
 
 __all__ = [
@@ -30,6 +32,7 @@ __all__ = [
     "InputError",
     "Listener",
     "check",
+    "collect",
     "evaluate",
     "export",
     "predict",
@@ -152,6 +155,40 @@ def rescore(
     for reward in job.rewards:
         check_reward(reward)
     return work("rescore", {"folder": str(found.folder), "job": job.as_values(), "steps": steps}, listener)
+
+
+def collect(
+    source: JobSource,
+    to: Pathname,
+    assignments: Sequence[str] = (),
+    *,
+    teacher: str | None = None,
+    listener: Listener = _SILENT,
+    **options: Any,
+) -> dict[str, Any]:
+    """Of a job with a `teacher`, or else of a run. `options` are the command's, such as samples and pairs."""
+    from cockpit.inference.request import CollectRequest
+
+    run = None if isinstance(source, Mapping) else run_named(str(source))
+    values: Values = {name: value for name, value in options.items() if value is not None} | {"to": str(to)}
+    if teacher:
+        is_run = run and not (Path(str(source)).is_file() or source in content("jobs"))
+        job = checked(_job(run.job_values() if run and is_run else source, assignments))
+        if teacher == "scripted":
+            teacher = f"{Path((job.env and job.env.use) or '', 'teacher.py')}:teach"
+            if not Path(teacher.rpartition(":")[0]).is_file():
+                raise InputError("This job's environment has no teacher.py.", "Name another --teacher.")
+        values |= {"job": job.as_values()} | _assigned({"teacher": teacher}, ())
+    elif run and not assignments:
+        run.require_own_trainer()
+        values["run"] = str(run.folder)
+    else:
+        raise InputError("A job needs a --teacher.", "Only a run's rollouts can be collected as they are.")
+    if not learns_from_rewards(settings := run.job_values() if run and not teacher else values["job"]):
+        raise InputError("Only grpo and rloo have episodes with rewards to collect.")
+    request = validate(CollectRequest, values)
+    request.check()
+    return work("collect", request.model_dump(), listener) | {"model": settings["model"]}
 
 
 def export(

@@ -19,7 +19,8 @@ from cockpit.runs.state import Phase, State, Status
 from cockpit.text import one_line
 from cockpit.training.alert_monitor import AlertMonitor
 from cockpit.training.run_logger import RunLogger
-from cockpit.training.step_logging import record_step
+from cockpit.training.step_logging import record_episodes, record_step
+from cockpit.training.trl_completions import TrlCompletions
 
 _RL_SETTINGS = {"beta": "beta", "temperature": "temperature", "generations": "num_generations"}
 
@@ -49,6 +50,7 @@ class CockpitCallback(TrainerCallback):
         self._alerts = AlertMonitor(self._logger)
         self._open.enter_context(self._alerts.watching())
         self._began = time.monotonic(), state.global_step
+        self._completions = TrlCompletions.of_caller()
         atexit.register(self._exiting)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -56,6 +58,8 @@ class CockpitCallback(TrainerCallback):
         if self._open:
             self._logger.update(step=state.global_step, progress=state.global_step / state.max_steps)
             controls.clear(self._logger.run, *requests)
+            if self._completions:
+                record_episodes(self._logger.run, state.global_step, self._completions.take())
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             torch.distributed.broadcast_object_list(shared := [requests])  # all must stop, or none
             requests = shared[0]
@@ -66,6 +70,10 @@ class CockpitCallback(TrainerCallback):
     def on_prediction_step(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self._open:
             self._logger.update()  # a long evaluation is no stall
+
+    def on_evaluate(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self._open and self._completions:
+            self._completions.take()  # they are no step's
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
         if self._open and "train_runtime" not in logs:

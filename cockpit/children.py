@@ -22,7 +22,7 @@ class Child:
 
     def __init__(self, module: str, *arguments: str, environment: dict[str, str], log: IO[str]) -> None:
         # A temporary log has a descriptor for a name.
-        self._log_name = log.name if isinstance(log.name, str) else "the log"
+        self._log_name = log.name if str(log.name).startswith("/") else "the log"
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", module, *arguments],
             env=environment,

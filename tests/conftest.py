@@ -9,7 +9,7 @@ from hypothesis import settings
 from support import tickets
 from support.servers import custom, hand_written, in_thread
 from support.shell import cockpit, write_job
-from support.tiny import build_tiny_model, build_tiny_vision_model
+from support.tiny import build_tiny_caller, build_tiny_model, build_tiny_vision_model
 from support.trainer import train_here
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
@@ -57,6 +57,11 @@ def home(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     return build_tiny_model(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def caller(tmp_path_factory):
+    return build_tiny_caller(tmp_path_factory.mktemp("caller"))
 
 
 @pytest.fixture(scope="session")

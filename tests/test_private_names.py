@@ -13,6 +13,7 @@ ALLOWED = {
     "_exit": "Python's documented way to end without waiting for threads",
     "_run_exitfuncs": "Python has no public way to run exit handlers before _exit",
     "_dynamo": "torch's documented way to mark a size as dynamic, or an address as static",
+    "_logs": "TRL's trainers tell their callbacks nothing of their completions",
     "_replace": "a named tuple's public method",
 }
 

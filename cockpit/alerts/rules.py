@@ -26,6 +26,7 @@ def diagnose(window: MetricWindow) -> list[Alert]:
         sampler_mismatch,
         length_growth,
         invalid_actions,
+        failing_agent,
         cut_episodes,
         stalling,
         unmatched_starts,
@@ -197,16 +198,27 @@ def invalid_actions(window: MetricWindow) -> Alert | None:
     )
 
 
+def failing_agent(window: MetricWindow) -> Alert | None:
+    if not (shares := window.persists("error_ratio", 0.2)):
+        return None
+    return Alert(
+        "failing_agent",
+        f"{fmean(shares):.0%} of episodes in the last {len(shares)} steps ended in an error, and teach "
+        "nothing. Where the model is at fault, catch the error in the agent and return a low reward.",
+    )
+
+
 def cut_episodes(window: MetricWindow) -> Alert | None:
     if not (shares := window.persists("cut_ratio", 0.3)):
         return None
     # More turns do not help a model that spends them on refused actions.
     is_mostly_refused = fmean(window.recent("invalid_ratio") or [0]) >= 0.5
+    key = "env.max_turns" if window.setting("env.max_turns") else "rl.max_turns"
     return Alert(
         "cut_episodes",
-        f"{fmean(shares):.0%} of episodes were cut at env.max_turns ({window.setting('env.max_turns')}) "
+        f"{fmean(shares):.0%} of episodes were cut at {key} ({window.setting(key)}) "
         f"in the last {len(shares)} steps, so whatever the environment pays at the end is missed.",
-        [] if is_mostly_refused else window.scaled("env.max_turns", 2, least=50),
+        [] if is_mostly_refused else window.scaled(key, 2, least=50),
     )
 
 

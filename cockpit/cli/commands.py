@@ -4,7 +4,20 @@ from typing import Annotated
 
 import typer
 
-from cockpit.cli import changes, chat, checks, doctor, env, export, many, runs, scoring, training, using
+from cockpit.cli import (
+    changes,
+    chat,
+    checks,
+    collect,
+    doctor,
+    env,
+    export,
+    many,
+    runs,
+    scoring,
+    training,
+    using,
+)
 from cockpit.cli.app import open_app
 from cockpit.cli.options import Assignments
 from cockpit.cli.output import has_terminal, say
@@ -15,7 +28,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (training, changes, checks, runs, many, scoring, chat, using, export, doctor):
+for module in (training, changes, checks, runs, many, scoring, collect, chat, using, export, doctor):
     app.add_typer(module.commands)
 app.add_typer(env.commands, name="env")
 

@@ -10,6 +10,7 @@ import typer
 
 from cockpit.cli.options import AsJson, RunName, Yes
 from cockpit.cli.output import say, say_figures, say_json, say_table, tell
+from cockpit.config.algorithms import learns_from_rewards
 from cockpit.errors import InputError
 from cockpit.runs import episodes, store
 from cockpit.runs.events import LOSS_NEAR_ZERO, caption
@@ -63,7 +64,7 @@ def show(run: RunName, as_json: AsJson = False) -> None:
         ],
         ["folder", str(summary.run.folder)],
         *(["note", note] for note in state.notes.values()),
-        ["note", LOSS_NEAR_ZERO if "rl" in job and state.step else ""],
+        ["note", LOSS_NEAR_ZERO if learns_from_rewards(job) and state.step else ""],
         ["error", state.error or ""],
     ]
     say_table([row for row in rows if row[1]])

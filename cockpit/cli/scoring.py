@@ -33,6 +33,8 @@ def evaluate(
     data: Annotated[str | None, typer.Option(help="Default: the first run's held-out set.")] = None,
     reward: Annotated[list[str] | None, typer.Option(help="Default: the first run's, or accuracy.")] = None,
     env: Annotated[str | None, typer.Option(help="An environment's name, folder or URL.")] = None,
+    agent: Annotated[str | None, typer.Option(help="FILE.py:FUNCTION. Default: the first run's.")] = None,
+    tools: Annotated[str | None, typer.Option(help="With commas, or none. Default: the first run's.")] = None,
     tasks: Annotated[str, typer.Option(help="lm-eval's, such as gsm8k,ifeval, or YAML files.")] = "",
     task_folder: Annotated[str | None, typer.Option("--include-path", help="Your own lm-eval tasks.")] = None,
     examples: Annotated[int | None, typer.Option(min=2, help="At most this many.")] = None,
@@ -59,8 +61,10 @@ def evaluate(
         "tasks": [task.strip() for task in tasks.split(",") if task.strip()],
         "task_folder": task_folder,
     }
-    options |= {"keys": _keys(key_env or [], models), "fresh": fresh}
+    options |= {"keys": _keys(key_env or [], models), "fresh": fresh, "agent": agent}
     options = {name: value for name, value in options.items() if value not in (None, [], {}, False)}
+    if tools is not None:
+        options["tools"] = [tool.strip() for tool in tools.split(",") if tool.strip() not in ("", "none")]
     if len(models) == 1 and not (options or assignments or as_json or "@" in models[0]):
         from cockpit.launch.starting import score_again
 

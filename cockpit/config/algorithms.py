@@ -1,7 +1,9 @@
 """What the parts that load no torch know of each algorithm."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import Any
 
 
 class Kind(Enum):
@@ -30,4 +32,18 @@ ALGORITHMS = {
     "sft": Algorithm(Kind.DEMONSTRATIONS, 2e-4, 2e-5, ("loss", "mean_token_accuracy", "grad_norm"), "loss"),
     "dpo": Algorithm(Kind.PAIRS, 5e-5, 1e-6, ("rewards/accuracies", "loss", "rewards/margins"), "accuracy"),
     "kto": Algorithm(Kind.LABELLED, 5e-5, 1e-6, ("loss", "rewards/margins", "kl"), "accuracy"),
+    "distill": Algorithm(
+        Kind.PROMPTS, 2e-4, 1e-5, ("loss", "entropy", "completions/mean_length"), "divergence"
+    ),
 }
+LOSSES = ("loss", "divergence")
+"""The scores that are better when lower."""
+
+
+def trl_name(algorithm: str) -> str:
+    return "Distillation" if algorithm == "distill" else algorithm.upper()
+
+
+def learns_from_rewards(job: Mapping[str, Any]) -> bool:
+    """Of a run's stored job, which may be a script's."""
+    return "rl" in job and job.get("algorithm") != "distill"

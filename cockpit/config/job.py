@@ -7,12 +7,17 @@ from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from cockpit.config.algorithms import ALGORITHMS, Kind
 from cockpit.config.env import Env
+from cockpit.config.paths import split_function
 from cockpit.config.table import AnyCase, KeyProblem, Table
+from cockpit.config.tool_classes import defines_class, tool_class_in
 
 if TYPE_CHECKING:
     _AlgorithmName = str
 else:
     _AlgorithmName = Literal[*ALGORITHMS]
+
+ONLY_WITH_REWARDS = ("generations", "beta", "iterations", "resample", "max_turns", "timeout", "concurrency")
+"""The keys of [rl] that distill does not have."""
 
 
 class Data(Table):
@@ -70,7 +75,9 @@ class Reward(Table):
 
     model_config = ConfigDict(extra="allow")
 
-    use: str = Field(min_length=1, description="A built-in reward, or FILE.py:FUNCTION.")
+    use: str = Field(
+        min_length=1, description="A built-in reward, judge, a reward model, or FILE.py:FUNCTION."
+    )
     weight: float = Field(
         default=1.0, description="Multiplies this reward in the total. Negative for a penalty."
     )
@@ -148,6 +155,11 @@ class Rl(Table):
     iterations: int = Field(default=1, gt=0, le=100, description="Updates on each step's completions.")
     lag: int = Field(default=0, ge=0, le=16, description="Steps that rollouts may run ahead of the update.")
     resample: bool = Field(default=False, description="Replace groups whose rewards are all equal.")
+    max_turns: int = Field(default=20, gt=0, description="With an agent or tools: most replies an episode.")
+    timeout: float = Field(default=600, gt=0, description="Seconds for an agent's episode, or a tool's call.")
+    concurrency: int = Field(
+        default=32, gt=0, le=1024, description="Most agents, or calls of tools, at once."
+    )
     compile: bool | None = Field(default=None, description="Compile the sampler's step. Default: on a GPU.")
     vllm: Literal["colocate", "server"] | None = Field(
         default=None, description="Sample through vLLM: colocate starts one, server uses a running one."
@@ -212,7 +224,7 @@ class Job(Table):
     description: str | None = Field(default=None, description="One line, shown in the list of ready jobs.")
     model: str = Field(min_length=1, description="A Hub id, a folder, an earlier run, RUN@STEP or RUN@best.")
     algorithm: Annotated[_AlgorithmName, AnyCase] = Field(
-        description="sft: examples. dpo, kto: preferences. grpo, rloo: rewards."
+        description="sft: examples. dpo, kto: preferences. grpo, rloo: rewards. distill: a teacher."
     )
     tuning: Annotated[Literal["lora", "qlora", "full"], AnyCase] = Field(
         default="lora", description="An adapter; an adapter on a 4-bit model; or every weight."
@@ -239,6 +251,15 @@ class Job(Table):
         default=[], description="What makes a completion good. The total is a weighted sum."
     )
     env: Env | None = Field(default=None, description="An environment, in place of data and rewards.")
+    agent: str | None = Field(
+        default=None, description="FILE.py:FUNCTION that plays each row through an OpenAI client."
+    )
+    tools: list[str] = Field(
+        default=[], description="What the model may call: FILE.py:FUNCTION or FILE.py:CLASS."
+    )
+    teacher: str | None = Field(
+        default=None, description="In distill: a model or run with the same vocabulary."
+    )
     train: Train = Field(default_factory=Train)
     lora: Lora = Field(default_factory=Lora)
     rl: Rl = Field(default_factory=Rl)
@@ -260,6 +281,20 @@ class Job(Table):
     @property
     def is_rl(self) -> bool:
         return self.kind is Kind.PROMPTS
+
+    @property
+    def is_distill(self) -> bool:
+        """It samples as RL does, but has no rewards and no groups."""
+        return self.algorithm == "distill"
+
+    @property
+    def takes_whole_rows(self) -> bool:
+        """Whether the user's code gets each row, which then needs no prompt."""
+        return bool(self.agent) or any(map(defines_class, self.tools))
+
+    @property
+    def group_size(self) -> int:
+        return 1 if self.is_distill else self.rl.generations
 
     @property
     def per_node(self) -> int:
@@ -284,7 +319,7 @@ class Job(Table):
 
     @property
     def groups_per_step(self) -> int:
-        return self.train.batch_size // self.rl.generations
+        return self.train.batch_size // self.group_size
 
     @property
     def eval_data(self) -> Data:
@@ -308,7 +343,32 @@ class Job(Table):
         values = self.model_dump(exclude_none=True, exclude=set(foreign_tables(self.algorithm)))
         if not self.eval.rewards:
             del values["eval"]["rewards"]
+        for key in ONLY_WITH_REWARDS if self.is_distill else ():
+            del values["rl"][key]
         return values
+
+    @model_validator(mode="before")
+    @classmethod
+    def _takes_an_environment_of_tools(cls, values: Any) -> Any:
+        """A class in TRL's form means the same under `env.use` as in `tools`."""
+        env = values.get("env") if isinstance(values, dict) else None
+        if not (isinstance(env, dict) and (found := tool_class_in(str(env.get("use", ""))))):
+            return values
+        limits = {key: env[key] for key in ("max_turns", "timeout", "concurrency") if key in env}
+        for key in env.keys() - {"use", "system", *limits}:
+            raise KeyProblem(f"env.{key}", "this has no meaning for a class of tools.")
+        if not (isinstance(values.get("tools", []), list) and isinstance(values.get("rl", {}), dict)):
+            return values
+        moved = {"tools": [*values.get("tools", []), found], "rl": values.get("rl", {}) | limits, "env": None}
+        return values | moved | ({"system": env["system"]} if "system" in env else {})
+
+    @field_validator("agent", "tools")
+    @classmethod
+    def _names_code(cls, value: str | list[str] | None) -> str | list[str] | None:
+        for reference in [value] if isinstance(value, str) else value or []:
+            if not split_function(reference):
+                raise ValueError(f"{reference} is not of the form FILE.py:FUNCTION.")
+        return value
 
     @model_validator(mode="after")
     def _has_only_its_own_tables(self) -> Self:
@@ -320,6 +380,12 @@ class Job(Table):
                     else ""
                 )
                 raise KeyProblem(table, f"this has no meaning for {self.algorithm}.{hint}")
+        for key in self.rl.model_fields_set.intersection(ONLY_WITH_REWARDS) if self.is_distill else ():
+            raise KeyProblem(f"rl.{key}", "this has no meaning for distill.")
+        if self.is_distill and not self.teacher:
+            raise KeyProblem("teacher", "distill needs one: a model or a run with the same vocabulary.")
+        if self.is_distill and (self.fsdp or self.backend == "unsloth"):
+            raise KeyProblem("fsdp" if self.fsdp else "backend", "distill does not work with it.")
         if self.kind is Kind.LABELLED and self.train.batch_size < 2:
             raise KeyProblem("train.batch_size", "kto compares rows, so it needs at least 2.")
         if self.fsdp and (self.tuning == "qlora" or self.world_size == 1):
@@ -351,7 +417,7 @@ class Job(Table):
     def _can_learn(self) -> Self:
         if not self.is_rl:
             return self
-        batch, generations = self.train.batch_size, self.rl.generations
+        batch, generations = self.train.batch_size, self.group_size
         if batch % generations:
             below = batch // generations * generations
             sizes = " or ".join(str(size) for size in (below, below + generations) if size)
@@ -371,32 +437,37 @@ class Job(Table):
         return self
 
     @model_validator(mode="after")
-    def _has_one_teacher(self) -> Self:
+    def _has_one_task(self) -> Self:
         if self.env is not None:
             others: dict[str, Any] = {
                 "data": self.data,
                 "rewards": self.rewards,
                 "eval.source": self.eval.source,
+                "agent": self.agent,
+                "tools": self.tools,
             }
             others |= {"eval.rewards": self.eval.rewards, "train.epochs": self.train.epochs}
             for key in (key for key, value in others.items() if value):
                 raise KeyProblem(key, "this has no meaning with an environment. Remove one or the other.")
             return self
-        if not self.data:
+        for key in (key for key in ("tools", "system") if self.agent and getattr(self, key)):
+            raise KeyProblem(key, "an agent writes its own prompts, and offers its own tools.")
+        if not self.data and (self.agent or not self.takes_whole_rows):
             raise KeyProblem("data", "nothing to train on. Give a source, some prompts or an environment.")
         for index, data in enumerate(self.data):
             if data.stream and not (data.rows or self.train.examples):
                 raise KeyProblem(
                     f"data.{index}.stream", "a stream needs an end. Set train.examples, or its rows."
                 )
-        if self.is_rl and not any(reward.weight for reward in self.rewards):
+        needs_reward = self.is_rl and not (self.is_distill or self.takes_whole_rows)
+        if needs_reward and not any(reward.weight for reward in self.rewards):
             raise KeyProblem("rewards", "at least one reward with a weight other than 0 is needed.")
         return self
 
 
 def foreign_tables(algorithm: str) -> tuple[str, ...]:
-    """The tables that `algorithm` makes no use of."""
-    kind, rl_only = ALGORITHMS[algorithm].kind, ("rl", "rewards", "env")
+    """The tables and keys that `algorithm` makes no use of."""
+    kind, rewarded = ALGORITHMS[algorithm].kind, ("rewards", "env", "agent", "tools")
     if kind is Kind.PROMPTS:
-        return ("preference",)
-    return (*rl_only, "preference") if kind is Kind.DEMONSTRATIONS else rl_only
+        return ("preference", *rewarded) if algorithm == "distill" else ("preference", "teacher")
+    return ("rl", *rewarded, "teacher", *["preference"] * (kind is Kind.DEMONSTRATIONS))

@@ -31,6 +31,8 @@ class Shape:
     longest: int
     """The longest sequence, in tokens."""
     can_share_prefixes: bool = False
+    other_parameters: int = 0
+    """Of the models that share its device: a teacher, local judges and reward models."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,12 @@ def memory_needed(job: Job, shape: Shape, on_gpu: bool, device_memory: int) -> i
     train = job.train
     together = 2 if job.kind is Kind.PAIRS else 1
     step = shape.longest * train.batch_size * together
-    if job.is_rl and not job.env and train.share_prefixes and shape.can_share_prefixes:
+    if (
+        job.is_rl
+        and not (job.env or job.agent or job.tools)
+        and train.share_prefixes
+        and shape.can_share_prefixes
+    ):
         step = job.groups_per_step * shape.longest + train.batch_size * job.rl.max_new_tokens
     budget = (train.micro_batch or 0) * shape.longest or train.micro_batch_tokens
     budget = budget or micro_batch_tokens(job, shape, on_gpu, device_memory)
@@ -80,7 +87,8 @@ def vllm_memory(job: Job, shape: Shape, on_gpu: bool) -> tuple[int, int]:
 
 def always_held(job: Job, shape: Shape, on_gpu: bool) -> float:
     """By the trainer, whether it samples or updates."""
-    return _PROCESS[on_gpu] + _resident(job, shape, on_gpu)
+    others = _bytes_per_number(job, on_gpu) * shape.other_parameters
+    return _PROCESS[on_gpu] + _resident(job, shape, on_gpu) + others
 
 
 def micro_batch_tokens(job: Job, shape: Shape, on_gpu: bool, device_memory: int) -> int:
@@ -127,7 +135,8 @@ def _cache_bytes(job: Job, shape: Shape, on_gpu: bool) -> int:
 
 
 def _most_requests(job: Job) -> int:
-    return min(max(-(-job.train.batch_size * (job.rl.lag + 1) // job.world_size), 32), 512)
+    fewest = 32 if job.is_rl else 128  # outside RL, a held-out set is all that is sampled
+    return min(max(-(-job.train.batch_size * (job.rl.lag + 1) // job.world_size), fewest), 512)
 
 
 def _resident(job: Job, shape: Shape, on_gpu: bool) -> float:
@@ -137,7 +146,9 @@ def _resident(job: Job, shape: Shape, on_gpu: bool) -> float:
     weights: float = 4 * shape.parameters if is_full else size * shape.parameters + 4 * trained
     if job.tuning == "qlora" or shape.is_quantized:
         weights -= (size - 0.55) * (shape.parameters - shape.unquantized_parameters)
-    has_reference = job.rl.beta > 0 if job.is_rl else job.kind is not Kind.DEMONSTRATIONS
+    has_reference = (
+        job.rl.beta > 0 and not job.is_distill if job.is_rl else job.kind is not Kind.DEMONSTRATIONS
+    )
     has_copy = is_full and has_reference and not job.trl.get("precompute_ref_log_probs")
     whole = weights * (1 + has_copy) + 12 * trained
     if not job.fsdp:

@@ -6,10 +6,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from cockpit.config.values import Values, get_value
+Values = dict[str, Any]
 
 # A plain name is a folder only if one of these is in it.
-_MARKERS = {"model": ("config.json", "adapter_config.json", "run.json"), "use": ("env.toml", "env.py")}
+_MODEL_FILES = ("config.json", "adapter_config.json", "run.json")
+_MARKERS: dict[str | int, tuple[str, ...]] = {
+    "model": _MODEL_FILES,
+    "teacher": _MODEL_FILES,
+    "use": ("env.toml", "env.py", "config.json"),
+}
 
 
 def split_function(reference: str) -> tuple[Path, str] | None:
@@ -54,17 +59,25 @@ def shorten_paths(values: Values, folder: Path) -> None:
             )
 
 
-def _path_keys(values: Any) -> Iterator[tuple[Values, str]]:
+def _path_keys(values: Any) -> Iterator[tuple[Any, str | int]]:
     if not isinstance(values, dict):
         return
     places = [(values, "model"), (values.get("eval"), "source"), (values.get("rl"), "vllm_program")]
+    places += [(values, "agent"), (values, "teacher")]
     places += [(values.get("env"), key) for key in ("use", "directory")]
-    for name, key in (("data", "source"), ("rewards", "use"), ("eval.rewards", "use")):
-        if isinstance(tables := get_value(values, name), list):
-            places += [(table, key) for table in tables]
+    places += [(table, "source") for table in _list_in(values, "data")]
+    for reward in _list_in(values, "rewards") + _list_in(values.get("eval"), "rewards"):
+        # A server's name for a model is no path.
+        places += [(reward, "use"), *[(reward, "model")] * (isinstance(reward, dict) and "url" not in reward)]
+    tools = _list_in(values, "tools")
+    yield from ((tools, index) for index, tool in enumerate(tools) if isinstance(tool, str))
     for table, key in places:
         if isinstance(table, dict) and isinstance(table.get(key), str) and table[key]:
             yield table, key
     if isinstance(values.get("presets"), dict):
         for preset in values["presets"].values():
             yield from _path_keys(preset)
+
+
+def _list_in(table: Any, key: str) -> list[Any]:
+    return table[key] if isinstance(table, dict) and isinstance(table.get(key), list) else []

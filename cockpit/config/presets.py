@@ -8,13 +8,13 @@ from pydantic import Field
 
 from cockpit.config.algorithms import ALGORITHMS
 from cockpit.config.devices import GIB, Gpu, choose_gpu
-from cockpit.config.job import Job
+from cockpit.config.job import Data, Job
 from cockpit.config.profiles import resolve_env
 from cockpit.config.table import Table, validate
 from cockpit.config.values import leaves, set_value
 from cockpit.errors import InputError, suggest
 from cockpit.files import read_toml
-from cockpit.home import content
+from cockpit.home import SHIPPED, content
 
 CPU = "cpu"
 DEFAULT_STEPS = 100
@@ -89,6 +89,8 @@ def resolve(job: Job, gpu: Gpu | None) -> Job:
     resolved.env = resolve_env(resolved.env) if resolved.env else None
     if resolved.env and resolved.system is not None:
         resolved.env.system = resolved.system
+    if not (resolved.data or resolved.env):  # a class of tools makes its own tasks
+        resolved.data = [Data(source=f"{SHIPPED / 'jobs/examples/seeds.py'}:rows")]
     train, algorithm = resolved.train, ALGORITHMS[resolved.algorithm]
     train.micro_batch = train.micro_batch or (None if train.micro_batch_tokens else preset.micro_batch)
     train.learning_rate = train.learning_rate or (

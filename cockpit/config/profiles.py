@@ -1,6 +1,7 @@
 """Environment folders, and a job's [env] table completed from one."""
 
 import os
+from importlib.util import find_spec
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from cockpit.files import read_toml
 from cockpit.home import SHIPPED, home
 
 PROFILE, CODE = "env.toml", "env.py"
+_LIBRARIES = {"reasoning-gym": "reasoning_gym", "textarena": "textarena"}
+"""Their tasks are named as LIBRARY:NAME."""
 
 
 def environment_folders() -> dict[str, Path]:
@@ -51,6 +54,8 @@ def resolve_env(env: Env) -> Env:
         for name in set(env.tasks) - set(known):
             raise InputError(f"There is no task {name}.", suggest(name, known), key="env.tasks")
         own["tasks"] = {name: known[name] for name in env.tasks}
+    elif isinstance(env.tasks, dict) and (env.use or "").partition(":")[0] in _LIBRARIES:
+        own["tasks"] = {name: {"name": name} | settings for name, settings in env.tasks.items()}
     if "tasks" in own:
         values.pop("curriculum", None)
     resolved = validate(Env, values | own | ({"use": values["use"]} if env.use else {}))
@@ -63,7 +68,13 @@ def resolve_env(env: Env) -> Env:
 
 
 def _profile(use: str) -> dict[str, Any]:
-    known = environment_folders()
+    known, (library, _, names) = environment_folders(), use.partition(":")
+    if library in _LIBRARIES:
+        if not find_spec(_LIBRARIES[library]):
+            remedy = f"In cockpit's folder: pip install -e '.[{library}]'"
+            raise InputError(f"{library} is not installed.", remedy, key="env.use")
+        tasks = {name.strip(): {"name": name.strip()} for name in names.split(",") if name.strip()}
+        return _profile(str(known[library])) | ({"tasks": tasks} if tasks else {})
     folder = (
         Path(use).absolute() if "/" in use or (use not in known and Path(use).is_dir()) else known.get(use)
     )
@@ -100,4 +111,5 @@ def _check(env: Env) -> None:
 
 def env_key(target: str) -> str:
     """The key that a name, a folder or a URL belongs under."""
-    return "url" if ":" in target and not Path(target).is_dir() else "use"
+    is_name = Path(target).is_dir() or target.partition(":")[0] in _LIBRARIES
+    return "url" if ":" in target and not is_name else "use"

@@ -34,8 +34,10 @@ _OWN = {
         off_policy_mask_threshold use_bias_correction_kl cast_lm_head_to_fp32
     """,
     "rloo": f"{_RL} {_VLLM} normalize_advantages reward_clip_range",
+    "distill": f"top_k top_p min_p beta {_VLLM}",
 }
 ACTING = {algorithm: frozenset(f"{_EVERY_ALGORITHM} {own}".split()) for algorithm, own in _OWN.items()}
+ACTING["distill"] -= {"router_aux_loss_coef"}
 
 # By how a key begins. The first that matches gives the reason.
 _REFUSALS = {
@@ -68,7 +70,8 @@ _REFUSALS = {
     "Use [hub].": "push_to_hub hub_",
     "Use trust_remote_code.": "trust_remote_code",
     "Use each reward's weight.": "reward_weights multi_objective_aggregation",
-    "Use env.max_turns.": "max_tool_calling_iterations",
+    "Use rl.max_turns.": "max_tool_calling_iterations",
+    "Use teacher.": "teacher_model_",
     "Use seed.": "seed data_seed",
     'Use preset = "cpu".': "use_cpu",
     "Use devices, nodes and fsdp.": (
@@ -118,7 +121,7 @@ def why_refused(name: str, algorithm: str) -> str | None:
     """None for a key that acts, and for one that TRL does not have."""
     if name in ACTING[algorithm]:
         return None
-    if others := [other for other, names in ACTING.items() if name in names]:
+    if others := [other for other, names in ACTING.items() if name in names - {"beta"}]:
         return f"It applies only to {', '.join(others)}."
     return next((why for why, starts in _REFUSALS.items() if name.startswith(tuple(starts.split()))), None)
 

@@ -31,6 +31,8 @@ def parse_value(key: str, text: str) -> Any:
         except ValueError:
             value = text
     takes_list = field and str(next(iter(get_args(field.annotation)), "")).startswith("list")
+    if key == "tools" and isinstance(value, str):
+        return [tool.strip() for tool in value.split(",")]
     return [value] if takes_list and not isinstance(value, list) else value
 
 

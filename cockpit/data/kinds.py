@@ -9,8 +9,10 @@ from cockpit.data.formats import chats
 from cockpit.data.formats.catalog import recognise
 from cockpit.data.formats.columns import MISSING, lookup, named
 from cockpit.data.formats.messages import are_messages
-from cockpit.data.rows import BadRow, Row, text_of
+from cockpit.data.formats.values import as_json_text
+from cockpit.data.rows import WRITTEN, BadRow, Row, text_of
 from cockpit.data.transcripts import prompt_turns
+from cockpit.text import one_line
 
 REWARD_ARGUMENTS = {"prompts", "completions", "completion_ids", "trainer_state", "log_metric", "log_extra"}
 FOR_THE_TEMPLATE = ("tools", "chat_template_kwargs")
@@ -28,6 +30,32 @@ def rows_for(kind: Kind | None, raw: Any, folder: Path | None, columns: dict[str
         for name in (name for name in chats.ANSWERS + chats.ANSWERS_TO_TEXT if source.get(name, "") is None):
             raise BadRow(f"an answer is empty: its {name} is null.")
     return _ADAPTERS[kind](row) if kind else [row]
+
+
+def whole_row(raw: Any, folder: Path | None, columns: dict[str, str]) -> Row:
+    """For the user's code, which gets it as written. Without a prompt, its JSON stands for one."""
+    source = source_row(raw, columns, "prompt")
+    written = {
+        key: value for key, value in source.items() if not isinstance(raw, dict) or key in (*raw, *columns)
+    }
+    try:
+        row = _prompt(source, folder, columns)
+    except BadRow:
+        others = source.keys() - {*REWARD_ARGUMENTS, *FOR_THE_TEMPLATE, "images"}
+        row = {key: source[key] for key in source if key in others} | {"prompt": _stand_in(written)}
+    return row | {WRITTEN: written}
+
+
+def as_written(row: Row) -> Row:
+    return row.get(WRITTEN, row)
+
+
+def has_prompt(row: Row) -> bool:
+    return WRITTEN not in row or row["prompt"] != _stand_in(row[WRITTEN])
+
+
+def _stand_in(written: Row) -> str:
+    return one_line(as_json_text(written), 200)
 
 
 def source_row(raw: Any, columns: dict[str, str], text_column: str) -> Row:

@@ -19,7 +19,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cockpit.config.job import Job
-from cockpit.data.rows import Message, Row, conversation, image_count, text_of
+from cockpit.data.kinds import has_prompt
+from cockpit.data.rows import WRITTEN, Message, Row, conversation, image_count, text_of
 from cockpit.data.seeds import digest
 
 _PASSAGE_WORDS, _PASSAGES_PER_ROW = 13, 32
@@ -52,6 +53,10 @@ class Matching(NamedTuple):
 
     def digests(self, row: Row) -> tuple[int, Iterator[_Piece]]:
         """Of its prompt, and of its pieces."""
+        if WRITTEN in row:  # many may have one prompt, and differ in what the user's code makes of them
+            own, pieces = digest(self.seed, row[WRITTEN]), self.digests({"prompt": row["prompt"]})[1]
+            shared = (piece._replace(ends_the_row=False) for piece in pieces if has_prompt(row))
+            return own, chain([_Piece(own, 0, 0, False)], shared)
         # An image counts by its content, so that moving the folder does not change the split.
         given = row.get("images", [])
         files = (i.encode() if i.startswith("data:") else Path(i).read_bytes() for i in given)

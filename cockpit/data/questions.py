@@ -9,7 +9,14 @@ from cockpit.data.formats import chats
 from cockpit.data.formats.catalog import recognise
 from cockpit.data.formats.columns import MISSING, lookup
 from cockpit.data.formats.values import as_json_text
-from cockpit.data.kinds import FOR_THE_TEMPLATE, GOLD_ANSWERS, REWARD_ARGUMENTS, rows_for, source_row
+from cockpit.data.kinds import (
+    FOR_THE_TEMPLATE,
+    GOLD_ANSWERS,
+    REWARD_ARGUMENTS,
+    rows_for,
+    source_row,
+    whole_row,
+)
 from cockpit.data.reasoning import split_reasoning
 from cockpit.data.rows import BadRow, Message, Row, conversation, image_count, text_of
 from cockpit.data.transcripts import without_end_tokens
@@ -78,8 +85,12 @@ def reward_columns(raw: Any, columns: dict[str, str]) -> Row:
     return gold | own | {"prompt": not isinstance(written, str)}
 
 
-def question_in(raw: Any, folder: Path | None, columns: dict[str, str], is_rl: bool) -> Question:
+def question_in(
+    raw: Any, folder: Path | None, columns: dict[str, str], is_rl: bool, is_whole: bool = False
+) -> Question:
     """Of a row in a file, which need have no answer. Its prompt is the one that training would make."""
+    if is_whole:
+        return rl_question(whole_row(raw, folder, columns))
     answerless = {ours: theirs for ours, theirs in columns.items() if ours not in ANSWER_COLUMNS}
     answered = None
     with suppress(BadRow):

@@ -10,7 +10,7 @@ from cockpit.config.algorithms import Kind
 from cockpit.config.job import Data
 from cockpit.data.account import Account
 from cockpit.data.formats.chats import is_plain_chat
-from cockpit.data.kinds import rows_for
+from cockpit.data.kinds import rows_for, whole_row
 from cockpit.data.questions import question_of, reward_columns
 from cockpit.data.rows import BadRow, Row
 from cockpit.data.sources import Found, Source, open_source
@@ -30,6 +30,7 @@ class RewardNeeds:
     """Raises BadRow, or returns what the row will be trained without."""
     has_rewards: bool = False
     """In sft, dpo and kto, a row then keeps what they read under `columns`."""
+    takes_whole_rows: bool = False
 
 
 @dataclass
@@ -59,7 +60,12 @@ class Reader:
                 yield place, raw
                 continue
             try:
-                rows = rows_for(kind, raw, folder, data.columns)
+                is_whole = self.rewards.takes_whole_rows
+                rows = (
+                    [whole_row(raw, folder, data.columns)]
+                    if is_whole
+                    else rows_for(kind, raw, folder, data.columns)
+                )
                 if keeps_columns:
                     rows = [row | {"columns": self._read_by_rewards(raw)} for row in rows]
                 asked = [q.row for q in map(question_of, rows) if q and q.answer] if keeps_columns else rows
@@ -71,7 +77,7 @@ class Reader:
                 continue
             for what in lacking:
                 account.lose(what, place)
-            for name in self._unused.of(raw, partial(self._trained, folder)):
+            for name in () if is_whole else self._unused.of(raw, partial(self._trained, folder)):
                 is_read = (kind is Kind.PROMPTS or keeps_columns) and self.rewards.reads(name)
                 if name.lower() != "split" and not is_read:
                     account.leave_unused(data.label, f"the column {name}")

@@ -14,6 +14,8 @@ Row = dict[str, Any]
 Message = dict[str, Any]
 
 MESSAGE_KEYS = ("messages", "prompt", "chosen", "rejected", "completion")
+WRITTEN = "as written"
+"""Holds the source's own row, where an agent or a class of tools is to get it."""
 
 
 class BadRow(Exception):

@@ -17,6 +17,7 @@ from cockpit.data.copying import UNCHECKED, Copied, Copier, Measure
 from cockpit.data.held_out import Mask, choose_held_out, class_counts, most_held_out, rows_from_validation
 from cockpit.data.mixing import quotas
 from cockpit.data.reading import Reader, RewardNeeds
+from cockpit.data.rows import WRITTEN
 from cockpit.data.sources import Source, open_source
 from cockpit.errors import InputError
 from cockpit.files import write_json
@@ -66,7 +67,7 @@ def write_split(
         "selection": list(held_out.selection),
         "answers": (kind := copier.answers.kind()),
         "classes": class_counts(copier, held_out, sources) if kind is AnswerKind.LABELS else {},
-        "columns": sorted(copier.columns - {"prompt"}),
+        "columns": sorted(copier.columns - {"prompt", WRITTEN}),
         "uses_tools": copier.uses_tools,
         "added_tokens": sorted(copier.added_tokens),
         "common": copier.common,

@@ -1,6 +1,7 @@
 """The user's own Python, named as FILE.py:FUNCTION."""
 
 import ast
+import inspect
 import traceback
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,14 @@ def load_function(file: Path, name: str) -> Any:
         return getattr(import_file(file), name)
     except (Exception, SystemExit) as error:
         raise InputError(f"Loading {file} raised {describe(error, file)}.", "Fix the file.") from error
+
+
+def accepted(function: Any, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Those that it names, or all if it takes any."""
+    parameters = inspect.signature(function).parameters
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return arguments
+    return {name: value for name, value in arguments.items() if name in parameters}
 
 
 def describe(error: BaseException, file: Path | None) -> str:

@@ -19,7 +19,7 @@ Result = TypeVar("Result")
 
 CONCURRENCY = 16
 _TIMEOUT = httpx.Timeout(600, connect=10)
-_LONGEST_WAIT = 15
+_LONGEST_WAIT, _WHEN_ASKED_AGAIN = 15, 0.7
 
 
 def is_url(name: str) -> bool:
@@ -62,9 +62,10 @@ class Endpoint:
         key_variable: str | None,
         patience: float,
         wait: Callable[[float, str], None] = lambda seconds, _: time.sleep(seconds),
+        key: str | None = None,
     ) -> None:
         """`wait` sleeps through a back-off, given its length and its reason."""
-        self.url, self._key = base_url(url), key_in(key_variable)
+        self.url, self._key = base_url(url), key or key_in(key_variable)
         self._wanted, self._patience, self._wait = model or urlsplit(url).fragment, patience, wait
         self._model: dict[str, Any] = {}
         self._length_key = "max_tokens"
@@ -102,11 +103,17 @@ class Endpoint:
             if response.status_code == 400 and "max_completion_tokens" in response.text:
                 self._length_key = "max_completion_tokens"
                 response = self._send("POST", "/chat/completions", json=body | {self._length_key: length})
+            if response.status_code == 400 and "temperature" in response.text:  # reasoning models take none
+                body.pop("temperature", None)
+                response = self._send("POST", "/chat/completions", json=body | {self._length_key: length})
             if response.status_code in (400, 413, 422):
                 raise Unfit(self._told(response))
             if not response.is_success:
                 raise InputError(f"{self.url} {self._told(response)}.", "Check the URL and the model's name.")
-            return read(parse_reply(response.json()))
+            reply = parse_reply(response.json())
+            if body.get("temperature") == 0:
+                body["temperature"] = _WHEN_ASKED_AGAIN  # if `read` refuses it, greedy would say the same
+            return read(reply)
 
         return self._retrying(attempt)
 

@@ -1,4 +1,4 @@
-"""The routes of chat completions and models. Whatever writes the replies is a `Backend`."""
+"""The routes of chat completions, responses and models. Whatever writes the replies is a `Backend`."""
 
 import asyncio
 import json
@@ -22,6 +22,7 @@ from starlette.routing import Route
 
 from cockpit.data.rows import Row, Unfit
 from cockpit.endpoints.protocol import ChatRequest, Reply, parse_request
+from cockpit.endpoints.responses import as_chat_request, as_events, as_response
 from cockpit.errors import CockpitError, InputError
 
 MOST_BYTES, MOST_BYTES_WITH_IMAGES = 2**22, 2**25
@@ -99,6 +100,14 @@ def _app(backend_of: Callable[[str], Backend | None]) -> Starlette:
     async def completions(request: Request) -> Response:
         return await _complete(request, backend(request))
 
+    async def responses(request: Request) -> Response:
+        asked, generations, head = await _start(request, backend(request), as_chat_request)
+        replies = [reply async for _, reply, is_last in _replies(request, asked, generations) if is_last]
+        response = as_response(head, replies[0] if replies else Reply(), bool(asked.max_tokens))
+        return (
+            Response(as_events(response), media_type="text/event-stream") if asked.stream else _json(response)
+        )
+
     async def refused(_: Request, error: Any) -> Response:
         return _json(_error(error.detail, error.status_code), error.status_code)
 
@@ -106,20 +115,28 @@ def _app(backend_of: Callable[[str], Backend | None]) -> Starlette:
         Route("/v1/models", models),
         Route("/v1/models/{name:path}", models),
         Route("/v1/chat/completions", completions, methods=["POST"]),
+        Route("/v1/responses", responses, methods=["POST"]),
     ]
     return Starlette(routes=routes, exception_handlers={HTTPException: refused})
 
 
-async def _complete(request: Request, backend: Backend) -> Response:
+async def _start(
+    request: Request, backend: Backend, convert: Callable[[bytes], bytes] = bytes
+) -> tuple[ChatRequest, Sequence[Generation], dict[str, Any]]:
     body = await _body(request, backend.most_bytes)
     try:
-        asked, row = await run_in_threadpool(parse_request, body)
+        asked, row = await run_in_threadpool(lambda: parse_request(convert(body)))
         generations = await run_in_threadpool(backend.start, asked, row)
     except CockpitError as error:
         raise HTTPException(400, str(error)) from error
     for generation in (generation for generation in generations if generation.done.done()):
         _read(generation, [])  # a prompt that is too long has failed already, before any header is sent
     head = {"id": f"chatcmpl-{token_hex(12)}", "created": int(time.time()), "model": backend.model["id"]}
+    return asked, generations, head
+
+
+async def _complete(request: Request, backend: Backend) -> Response:
+    asked, generations, head = await _start(request, backend)
     if asked.stream:
         events = _events(_replies(request, asked, generations), asked, head)
         return StreamingResponse(events, media_type="text/event-stream")

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from cockpit.config.algorithms import LOSSES
 from cockpit.evaluation.intervals import LEVEL, is_share, paired_interval, span_of
 from cockpit.runs.records import Record, jsonable
 
@@ -62,9 +63,9 @@ def difference(pairs: Pairs, score: str, level: float = LEVEL) -> dict[str, Any]
     if math.isfinite(change):
         low, high = _interval(pairs, before, after, score, level)
         is_sure = (low > 0 or high < 0) and (
-            score != "loss" or abs(change) >= LEAST_CHANGE_IN_LOSS * means[0]
+            score not in LOSSES or abs(change) >= LEAST_CHANGE_IN_LOSS * means[0]
         )
-        verdict = ("better" if (change < 0) == (score == "loss") else "worse") if is_sure else "cannot tell"
+        verdict = ("better" if (change < 0) == (score in LOSSES) else "worse") if is_sure else "cannot tell"
     else:  # a model whose loss has become NaN is broken
         low, high, verdict = math.nan, math.nan, "worse" if math.isfinite(means[0]) else "cannot tell"
     return jsonable(
@@ -105,14 +106,14 @@ def _play_alike(pairs: Pairs, indices: list[int]) -> bool:
 
 def _interval(pairs: Pairs, before: Any, after: Any, score: str, level: float) -> tuple[float, float]:
     differences, change = (after - before)[_distinct(pairs)], float((after - before).mean())
-    if score == "loss":
+    if score in LOSSES:
         span, limit = 0.0, math.inf
     elif score == "accuracy" and (before == 0.5).all():  # as that of preferences does
         span, limit = max(0.5, float(np.abs(differences).max())), 0.5
     else:
         span, limit = span_of(before, after), 1.0 if is_share(np.append(before, after)) else math.inf
     low, high = paired_interval(differences, span, level) if len(differences) > 1 else (-span, span)
-    if low == high or (score == "loss" and not differences.any()):
+    if low == high or (score in LOSSES and not differences.any()):
         least = LEAST_CHANGE_IN_LOSS * abs(float(before.mean())) or LEAST_CHANGE_IN_LOSS
         low, high = low - least, high + least
     return min(max(low, -limit), change), max(min(high, limit), change)

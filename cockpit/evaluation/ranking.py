@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 
+from cockpit.config.algorithms import LOSSES
 from cockpit.evaluation.comparison import Pairs, difference, scored_pairs
 from cockpit.evaluation.intervals import LEVEL
 from cockpit.files import read_json
@@ -57,7 +58,7 @@ def _standing(leader: Summary, other: Summary, level: float) -> Record:
     if len(pairs) < 2 or _measure(leader) != _measure(other):
         return {"standing": "not comparable"}
     # An accuracy starts at a half only against a run's own start.
-    return standing_of(difference(pairs, "loss" if score == "loss" else "reward", level))
+    return standing_of(difference(pairs, "loss" if score in LOSSES else "reward", level))
 
 
 def _measure(summary: Summary) -> object:

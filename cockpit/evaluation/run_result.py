@@ -20,6 +20,8 @@ def result_of(run: Run, score: str, kind: AnswerKind | None, classes: Sequence[s
     result = compare(before, after or None, (trivial or {}) | (rivals or {}), score)
     if result is None or not after:
         return result
+    if any(errors := [sum("error" in record for record in end) for end in (before, after)]):
+        result["errors"] = {"before": errors[0], "after": errors[1], "episodes": len(after)}
     result["general"] = general_result(run, classes)
     if score == "reward" or kind:
         result["after_interval"] = mean_interval([new["reward"] for _, new in scored_pairs(before, after)])

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from os.path import commonprefix
 
+from cockpit.config.algorithms import LOSSES, learns_from_rewards
 from cockpit.config.values import flattened
 from cockpit.evaluation.ranking import Standings
 from cockpit.files import read_json
@@ -57,7 +58,7 @@ def ranked(summaries: Sequence[Summary]) -> list[Summary]:
                 return 2, _VERDICTS.index(result["verdict"])
             after = float(result["after"])
             return (
-                (2, after * (-1 if result["score"] == "loss" else 1)) if math.isfinite(after) else (-1, 0.0)
+                (2, after * (-1 if result["score"] in LOSSES else 1)) if math.isfinite(after) else (-1, 0.0)
             )
         name, value = _training_score(summary)
         return (0, 0.0) if value is None else (1, value * (-1 if name == "loss" else 1))
@@ -109,7 +110,7 @@ def _mixes_scores(summaries: Sequence[Summary]) -> bool:
 
 
 def _training_score(summary: Summary) -> tuple[str, float | None]:
-    name = "reward" if "rl" in summary.job else "loss"
+    name = "reward" if learns_from_rewards(summary.job) else "loss"
     step = summary.state.step
     records = list(summary.run.metrics.read(max(step - 9, last_rescaling(summary.events, step))))
     values = [float(r[name]) for r in records if name in r and r.get("stage") == records[-1].get("stage")]

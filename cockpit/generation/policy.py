@@ -96,8 +96,7 @@ class ModelPolicy:
 
     def _read(self, messages: list[Message], row: Row, text: str, request: Request, said: Completion) -> Turn:
         with self._tokenizing:
-            turn = self._turn(text, request, said)
-            turn.messages = messages
+            turn = self._turn(text, request, said).asked(messages, row)
             turn.reasoning, answer = self.chat.reasoning_and_answer(messages, text, turn.completion)
             turn.answer = turn.content = self.chat.template.without_reserved(answer)
             if not turn.clipped:  # half a call might pass for one with fewer arguments

@@ -1,4 +1,4 @@
-"""The process behind eval, predict, rescore and serve: `python -m cockpit.inference WORK`."""
+"""The process behind eval, collect, predict, rescore and serve: `python -m cockpit.inference WORK`."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from typing import Any
 from cockpit.children import as_message, end_with_owner, exit_process, private_output
 from cockpit.imports import importing
 from cockpit.inference.named_model import Status
-from cockpit.inference.request import EvalRequest
+from cockpit.inference.request import CollectRequest, EvalRequest
 from cockpit.models.failures import explain
 
 _SECONDS_BETWEEN_NEWS = 0.1
@@ -35,6 +35,10 @@ def work(name: str, request: dict[str, Any], status: Status, say: Callable[[str,
         from cockpit.inference.rescoring import rescore
 
         return rescore(request, status, note)
+    if name == "collect":
+        from cockpit.inference.collecting import collect
+
+        return collect(CollectRequest.model_validate(request), status, note)
     if request["tasks"]:
         with importing():
             from cockpit.inference.standard_tasks import run_tasks

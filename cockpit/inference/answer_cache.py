@@ -1,48 +1,40 @@
 """Every answer that a model has given outside a run, so that none is generated twice."""
 
-import json
-import sqlite3
-import threading
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
 from typing import Any
 
 from cockpit.data.rows import Message, Row
-from cockpit.home import home
 from cockpit.rollouts.episode import Turn
 from cockpit.rollouts.task import Policy
-from cockpit.runs.digests import combined, file_digests
+from cockpit.runs.digests import file_digests
+from cockpit.runs.kept_answers import KeptAnswers
 
 _FIELDS = ("completion", "completion_ids", "clipped", "reasoning", "answer", "content", "tool_calls")
 
 
 class CachedPolicy:
-    """The model is loaded only once an answer is missing. Prompts are stored as digests."""
+    """The model is loaded only once an answer is missing."""
 
     def __init__(
         self, identity: object, sampling: object, load: Callable[[], Policy], is_fresh: bool
     ) -> None:
-        folder = home() / "answers"
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        file = folder / f"{combined([json.dumps(identity, sort_keys=True)])}.sqlite"
-        self._database = sqlite3.connect(file, timeout=60, isolation_level=None, check_same_thread=False)
-        self._database.execute("PRAGMA synchronous = OFF")
-        self._database.execute("CREATE TABLE IF NOT EXISTS turns (key TEXT PRIMARY KEY, turn TEXT)")
+        self._answers = KeptAnswers(identity)
         self._sampling, self._load, self._is_fresh = sampling, load, is_fresh
         self._policy: Policy | None = None
-        self._lock, self.is_repeatable = threading.Lock(), False
+        self.is_repeatable = False
         self.reused = 0
 
     def submit(
         self, conversations: Sequence[list[Message]], seeds: Sequence[int] | None, rows: Sequence[Row] = ()
     ) -> list[Future[Turn]]:
         rows, turns = rows or [{}] * len(conversations), [Future[Turn]() for _ in conversations]
-        missing: dict[int, str] = {}
+        missing: dict[int, object] = {}
         for index, (messages, row) in enumerate(zip(conversations, rows, strict=True)):
             key = self._key(messages, row, seeds[index] if seeds else None)
             if turn := self._kept(key, messages):
-                turns[index].set_result(turn)
+                turns[index].set_result(turn.asked(messages, row))
                 self.reused += 1
             else:
                 missing[index] = key
@@ -65,11 +57,10 @@ class CachedPolicy:
         return self._policy
 
     def close(self) -> None:
-        with self._lock:
-            self._database.close()
+        self._answers.close()
         self._policy = None
 
-    def _key(self, messages: list[Message], row: Row, seed: int | None) -> str:
+    def _key(self, messages: list[Message], row: Row, seed: int | None) -> object:
         images = row.get("images") or []
         digests = (
             file_digests([image for image in images if image.startswith("/")], "images") if images else {}
@@ -80,23 +71,19 @@ class CachedPolicy:
             row.get("chat_template_kwargs"),
             [digests.get(i, i) for i in images],
         ]
-        return combined([json.dumps([asked, seed, self._sampling])])
+        return [asked, seed, self._sampling]
 
-    def _kept(self, key: str, messages: list[Message]) -> Turn | None:
-        with self._lock:
-            found = self._database.execute("SELECT turn FROM turns WHERE key = ?", [key]).fetchone()
-        if self._is_fresh or not found:
+    def _kept(self, key: object, messages: list[Message]) -> Turn | None:
+        if self._is_fresh or not (found := self._answers.get(key)):
             return None
         turn = Turn.of_parts(messages, "", "", [])
-        vars(turn).update(json.loads(found[0]))
+        vars(turn).update(found)
         return turn
 
-    def _keep(self, key: str, to: Future[Turn], done: Future[Turn]) -> None:
+    def _keep(self, key: object, to: Future[Turn], done: Future[Turn]) -> None:
         try:
             turn = done.result()
-            text = json.dumps({name: getattr(turn, name) for name in _FIELDS})
-            with self._lock:
-                self._database.execute("REPLACE INTO turns VALUES (?, ?)", [key, text])
+            self._answers.put(key, {name: getattr(turn, name) for name in _FIELDS})
         except Exception as error:
             to.set_exception(error)
         else:

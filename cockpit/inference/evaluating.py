@@ -9,25 +9,29 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
 
-from cockpit.config.job import Job, Reward
+from cockpit.config.job import Job, Reward, Rl
 from cockpit.config.presets import resolve
+from cockpit.config.tool_classes import defines_class
 from cockpit.data.answers import AnswerKind, AnswerSurvey
 from cockpit.data.questions import Question
-from cockpit.data.rows import BadRow, Unfit
+from cockpit.data.rows import WRITTEN, BadRow, Unfit
 from cockpit.data.seeds import digest
 from cockpit.data.writers import write_rows
 from cockpit.envs.opening import open_pool
 from cockpit.errors import CockpitError, InputError
 from cockpit.evaluation.breakdown import breakdown
 from cockpit.evaluation.leaderboard import leaderboard
+from cockpit.inference.answer_cache import CachedPolicy
 from cockpit.inference.named_model import NamedModel, Status
 from cockpit.inference.questions import contamination, held_out_questions, job_of, questions_in, sampled
 from cockpit.inference.request import DEFAULT_LENGTH, EvalRequest
 from cockpit.rewards.needs import needs_of
 from cockpit.rollouts.answer_scorer import AnswerScorer
+from cockpit.rollouts.choose_player import open_player
 from cockpit.rollouts.collector import RolloutCollector
 from cockpit.rollouts.environment_task import EnvironmentTask
 from cockpit.rollouts.episode import Episode, Turn
+from cockpit.rollouts.players import Problem
 from cockpit.rollouts.scorer import Scorer
 from cockpit.rollouts.task import Policy
 from cockpit.runs.examples import answer_of
@@ -42,7 +46,7 @@ Note = Callable[[str], None]
 
 @dataclass
 class Exam:
-    play: Callable[[NamedModel, Policy, int | None], list[Episode]]
+    play: Callable[[NamedModel, CachedPolicy, int | None], list[Episode]]
     """Scored episodes, the same examples in the same order each time. Without a seed they are greedy."""
     score: str
     length: int
@@ -92,8 +96,13 @@ def _samples(request: EvalRequest, exam: Exam, model: NamedModel, note: Note) ->
 
 def _questions(request: EvalRequest, job: Job | None, stack: ExitStack, note: Note) -> Exam:
     run, system, rewards, length = request.first_run, request.system, request.rewards, DEFAULT_LENGTH
+    agent = job.agent if job and request.agent is None and not request.tools else request.agent
+    tools = (job.tools if job and not agent else []) if request.tools is None else request.tools
     if request.data:
-        questions = [question for data in request.data for question in questions_in(data, job, note)]
+        is_whole = bool(agent) or any(map(defines_class, tools))
+        questions = [
+            question for data in request.data for question in questions_in(data, job, note, is_whole)
+        ]
     else:
         assert run and job
         questions, system = held_out_questions(run, job), job.system if system is None else system
@@ -101,20 +110,28 @@ def _questions(request: EvalRequest, job: Job | None, stack: ExitStack, note: No
     rewards = rewards or (job.eval.rewards or job.rewards if job else [])
     survey = AnswerSurvey(questions)
     kind, questions = survey.kind(), sampled(questions, request.examples, request.seed)
-    if not (rewards or kind):
+    player = stack.enter_context(
+        closing(open_player(agent, tools, job.rl if job else Rl(), bool(rewards or kind)))
+    )
+    if not (rewards or kind or player.has_reward):
         cause = "The examples have no labels, short values, JSON or tool calls to compare with."
         raise InputError(cause, "Name a --reward.")
-    columns = sorted({column for question in questions for column in question.row} - {"prompt"})
+    columns = sorted({column for question in questions for column in question.row} - {"prompt", WRITTEN})
+    columns += player.columns
     scorer = stack.enter_context(closing(_scorer(rewards, questions, columns))) if rewards else None
     answers = AnswerScorer(kind, scorer, columns, _BATCH_SIZE, request.seed)
-    questions = list(filter(answers.can_score, questions))
+    questions = questions if player.has_reward else list(filter(answers.can_score, questions))
     for other in dict.fromkeys(request.runs):
         if request.data and (warning := contamination(other, questions)):
             note(warning)
 
     def play(model: NamedModel, policy: Policy, seed: int | None) -> list[Episode]:
         seeds = None if seed is None else [digest(seed, index) for index in range(len(questions))]
-        turns = list(model.answers(policy, [question.row for question in questions], system, seeds))
+        turns = list(
+            model.answers(
+                policy, [question.row for question in questions], system, seeds, request.tools != []
+            )
+        )
         answered = {index: turn for index, turn in enumerate(turns) if isinstance(turn, Turn)}
         if refusals := [turn for turn in turns if isinstance(turn, Unfit)]:
             if not answered:
@@ -128,7 +145,36 @@ def _questions(request: EvalRequest, job: Job | None, stack: ExitStack, note: No
             by_index.get(index) or Episode(index, "", [Turn.written("", "")]) for index in range(len(turns))
         ]
 
+    def play_episodes(model: NamedModel, policy: CachedPolicy, seed: int | None) -> list[Episode]:
+        policy.loaded()  # on this thread, which then does the sampling
+        own, start = (
+            model.settings.get("system") if system is None else system,
+            job.seed if job else request.seed,
+        )
+        problems = [
+            Problem(
+                question.row, own, None if seed is None else digest(seed, n), digest(start, "held out", n)
+            )
+            for n, question in enumerate(questions)
+        ]
+        episodes = player.play(
+            policy, problems, lambda share: model.status(f"playing with {model.name}", share)
+        )
+        if errors := [episode.error for episode in episodes if episode.error]:
+            told = f"With {model.name}, {len(errors):,} of {len(episodes):,} have no score. {errors[0]}"
+            if len(errors) == len(episodes):
+                raise CockpitError(told)
+            note(told)
+        return answers.scored(questions, episodes, _STATE)
+
     full_marks = sum(max(reward.weight, 0) for reward in rewards) or 1.0
+    if agent or tools:
+        return Exam(
+            play_episodes,
+            "reward" if player.has_reward else answers.score,
+            request.length or length,
+            full_marks=full_marks,
+        )
     return Exam(play, answers.score, request.length or length, kind, [*survey.classes().values()], full_marks)
 
 

@@ -36,7 +36,7 @@ class NamedModel:
     def __init__(
         self, name: str, status: Status, key_variable: str | None = None, patience: float = 60
     ) -> None:
-        self.name, self._status = name, status
+        self.name, self.status = name, status
         self.side = "base" if name.endswith(START) else "tuned"
         self.endpoint = Endpoint(name, None, key_variable, patience, self._back_off) if is_url(name) else None
         self.weights = None if self.endpoint else weights_of(name)
@@ -54,7 +54,7 @@ class NamedModel:
 
     def load(self) -> "ChatModel":
         assert self.weights
-        self._status(f"loading {self.name}", None)
+        self.status(f"loading {self.name}", None)
         with importing():
             from cockpit.generation.chat_model import ChatModel
 
@@ -76,22 +76,26 @@ class NamedModel:
         free_memory()
 
     def answers(
-        self, policy: Policy, rows: Sequence[Row], system: str | None, seeds: Sequence[int] | None = None
+        self,
+        policy: Policy,
+        rows: Sequence[Row],
+        system: str | None,
+        seeds: Sequence[int] | None = None,
+        with_tools: bool = True,
     ) -> Iterator[Turn | Unfit]:
         """In order. A row's own system prompt and tools win, and `system` wins over that of training."""
         system = self.settings.get("system") if system is None else system
+        tools = self.settings.get("tools") if with_tools else None
         for start in range(0, len(rows), _ROWS_AT_ONCE):
-            some: list[Row] = [
-                {"tools": self.settings.get("tools")} | row for row in rows[start : start + _ROWS_AT_ONCE]
-            ]
+            some: list[Row] = [{"tools": tools} | row for row in rows[start : start + _ROWS_AT_ONCE]]
             asked = [conversation(row["prompt"], system) for row in some]
             futures = policy.submit(asked, seeds and seeds[start : start + _ROWS_AT_ONCE], some)
             for count, future in enumerate(futures, start):
-                self._status(f"asking {self.name}", count / len(rows))
+                self.status(f"asking {self.name}", count / len(rows))
                 yield _outcome(policy, future)
 
     def _fetch(self, weights: Weights) -> Path:
-        return fetch(weights, lambda share: self._status(f"downloading {weights.base}", share))
+        return fetch(weights, lambda share: self.status(f"downloading {weights.base}", share))
 
     def _digest(self, weights: Weights) -> str:
         """A Hub model's folder is named by its revision."""
@@ -102,7 +106,7 @@ class NamedModel:
         return combined([revision, *(digest for some in digests for _, digest in sorted(some.items()))])
 
     def _back_off(self, seconds: float, reason: str) -> None:
-        self._status(f"{reason} Trying again", None)
+        self.status(f"{reason} Trying again", None)
         time.sleep(seconds)
 
 

@@ -31,7 +31,7 @@ def held_out_questions(run: Run, job: Job) -> list[Question]:
     return questions
 
 
-def questions_in(data: Data, job: Job | None, note: Callable[[str], None]) -> list[Question]:
+def questions_in(data: Data, job: Job | None, note: Callable[[str], None], is_whole: bool) -> list[Question]:
     """Of a source's validation or test split, if it has one. Its columns default to those of `job`."""
     held_out, account = HeldOutData(**data.model_dump()), Account()
     for columns in [data.columns] if data.columns or not job else [*trained_columns(job), {}]:
@@ -43,7 +43,7 @@ def questions_in(data: Data, job: Job | None, note: Callable[[str], None]) -> li
     questions = []
     for place, raw, folder in islice(chain(top, rows), data.rows if data.stream else None):
         try:
-            questions.append(question_in(raw, folder, columns, bool(job and job.is_rl)))
+            questions.append(question_in(raw, folder, columns, bool(job and job.is_rl), is_whole))
         except BadRow as error:
             if not data.skip_bad_rows:
                 raise InputError(f"{place}: {error}") from error

@@ -1,13 +1,16 @@
-"""What `cockpit eval` is asked to do, checked before anything loads."""
+"""What `cockpit eval` and `cockpit collect` are asked to do, checked before anything loads."""
 
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from pydantic import Field
 
 from cockpit.config.env import Env
 from cockpit.config.job import Data, Reward
+from cockpit.config.paths import split_function
 from cockpit.config.table import Table
+from cockpit.data.user_code import check_defined
 from cockpit.data.writers import check_target
 from cockpit.endpoints.client import base_url, is_url, key_in
 from cockpit.errors import InputError, suggest
@@ -26,6 +29,9 @@ class EvalRequest(Table):
     data: list[Data] = []
     rewards: list[Reward] = []
     env: Env | None = None
+    agent: str | None = None
+    tools: list[str] | None = None
+    """Both default to the first run's."""
     tasks: list[str] = []
     task_folder: str | None = None
     examples: int | None = Field(default=None, ge=2)
@@ -62,6 +68,12 @@ class EvalRequest(Table):
             raise InputError(f"A key is named for {url}, which is not among the models.")
         for reward in self.rewards:
             check_reward(reward)
+        for reference in filter(None, [self.agent, *(self.tools or ())]):
+            if not (function := split_function(reference)) or self.env or self.tasks:
+                raise InputError(
+                    "An agent or a tool is FILE.py:FUNCTION, and goes with --data or a run's rows."
+                )
+            check_defined(*function)
         if self.to:
             check_target(Path(self.to))
         if sum(map(bool, (self.data, self.env, self.tasks))) > 1:
@@ -77,6 +89,38 @@ class EvalRequest(Table):
             raise InputError("--tasks takes local models, and neither --samples nor --to.")
         if self.tasks and not find_spec("lm_eval"):
             raise InputError("lm-eval is not installed.", "In cockpit's folder: pip install -e '.[eval]'")
+
+
+class CollectRequest(Table):
+    job: dict[str, Any] | None = None
+    run: str | None = None
+    """Its folder, in place of a job and a teacher."""
+    to: str
+    teacher: str | None = None
+    key_env: str | None = None
+    examples: int | None = Field(default=None, gt=0)
+    samples: int | None = Field(default=None, gt=0, le=1024)
+    temperature: float | None = Field(default=None, ge=0)
+    length: int | None = Field(default=None, gt=0)
+    min_reward: float | None = None
+    pairs: bool = False
+
+    @property
+    def tries(self) -> int:
+        return self.samples or (4 if self.pairs else 1)
+
+    def check(self) -> None:
+        check_target(Path(self.to))
+        if self.run and (self.examples or self.samples or self.length or self.temperature is not None):
+            raise InputError("A run's rollouts are played already. Only --min-reward and --pairs apply.")
+        if self.pairs and (self.tries < 2 or self.min_reward is not None):
+            raise InputError("--pairs takes two --samples or more, and no --min-reward.")
+        if function := split_function(self.teacher or ""):
+            check_defined(*function)
+        elif self.teacher:
+            (base_url(self.teacher), key_in(self.key_env)) if is_url(self.teacher) else weights_of(
+                self.teacher
+            )
 
 
 def weights_of(name: str) -> Weights:

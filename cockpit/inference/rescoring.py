@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import closing
 from itertools import combinations, groupby
 from pathlib import Path
@@ -11,16 +11,16 @@ from types import SimpleNamespace
 from typing import Any
 
 from cockpit.config.job import Job
-from cockpit.data.reasoning import open_syntax, split_reasoning
 from cockpit.data.row_set import RowSet
 from cockpit.data.rows import Row, conversation
 from cockpit.data.seeds import digest
 from cockpit.errors import InputError
 from cockpit.inference.named_model import Status
-from cockpit.rollouts.episode import Episode, Turn
+from cockpit.rewards.catalog import chart_names
+from cockpit.rollouts.episode import Episode
 from cockpit.rollouts.prompt_task import row_key
 from cockpit.rollouts.scorer import Scorer
-from cockpit.runs.episodes import is_whole
+from cockpit.rollouts.stored import stored_groups
 from cockpit.runs.folder import Run
 from cockpit.runs.inputs import code_files, last_checkpoint
 from cockpit.runs.records import Record
@@ -35,7 +35,8 @@ Group = list[tuple[Record, Episode]]
 def rescore(request: dict[str, Any], status: Status, note: Callable[[str], None]) -> Record:
     run, job = Run(Path(request["folder"])), Job.model_validate(request["job"])
     first = run.state().step - request["steps"] + 1 if request["steps"] else 0
-    stored = [list(some) for _, some in groupby(filter(is_whole, run.rollouts.read(first)), _group_of)]
+    stored = list(stored_groups(run.rollouts.read(first)))
+    trained_with = chart_names(Job.model_validate(run.job_values()).rewards)
     if not stored:
         raise InputError(f"{run.name} has no rollouts yet.")
     rows, ids_of = _rows(run, job, stored), _tokenizer(run, job, note)
@@ -44,27 +45,25 @@ def rescore(request: dict[str, Any], status: Status, note: Callable[[str], None]
     columns, groups = RowSet(run.folder / "data", job.seed).columns, list[Group]()
     with closing(Scorer(job.rewards)) as scorer:
         scorer.require_columns(columns)
-        for step, some in groupby((g for g in stored if _key(g) in rows), lambda group: group[0]["step"]):
+        for step, some in groupby((g for g in stored if _key(g) in rows), lambda group: group[0][0]["step"]):
             status("scoring", len(groups) / len(stored))
-            played = [[(record, _episode(record, ids_of)) for record in group] for group in some]
+            played = [
+                [(record, _unscored(one, trained_with, ids_of)) for record, one in group] for group in some
+            ]
             episodes = [episode for group in played for _, episode in group]
-            own = [rows[_key([group[0][0]])] for group in played for _ in group]
+            own = [rows[_key(group)] for group in played for _ in group]
             state = SimpleNamespace(global_step=step - 1, max_steps=run.state().total_steps, epoch=0.0)
             scorer.score(episodes, own, columns, state, digest(job.seed, "rollouts", step))
             groups += played
     return _findings(groups)
 
 
-def _group_of(record: Record) -> tuple[int, int]:
-    return record["step"], record["group"]
-
-
-def _key(group: list[Record]) -> object:
+def _key(group: Group) -> object:
     """Earlier runs name no row, and are known by their messages."""
-    return group[0].get("row") or digest(group[0].get("messages"))
+    return group[0][0].get("row") or digest(group[0][0].get("messages"))
 
 
-def _rows(run: Run, job: Job, stored: list[list[Record]]) -> dict[object, Row]:
+def _rows(run: Run, job: Job, stored: list[Group]) -> dict[object, Row]:
     wanted, found = set(map(_key, stored)), defaultdict[object, dict[str, Row]](dict)
     with (run.folder / "data" / "rows.jsonl").open("rb") as file:
         for row in map(json.loads, file):
@@ -86,15 +85,18 @@ def _tokenizer(run: Run, job: Job, note: Callable[[str], None]) -> Callable[[str
     return lambda text: tokenizer.encode(text, add_special_tokens=False).ids
 
 
-def _episode(record: Record, ids_of: Callable[[str], list[int]]) -> Episode:
-    stored = record["turns"][0]
-    ids = (ids_of(stored["completion"]) + [0] * stored["tokens"])[: stored["tokens"]]
-    turn = Turn(stored["prompt"], stored["completion"], [], ids, stored["clipped"])
-    turn.reasoning, answer = (
-        part or "" for part in split_reasoning(turn.completion, open_syntax(turn.prompt))
-    )
-    turn.answer = stored.get("answer", answer)
-    return Episode(record["group"], record["subject"], [turn])
+def _unscored(episode: Episode, job_rewards: Collection[str], ids_of: Callable[[str], list[int]]) -> Episode:
+    """What an agent or a class of tools has scored itself stays."""
+    final = episode.final
+    final.completion_ids = (ids_of(final.completion) + final.completion_ids)[: len(final.completion_ids)]
+    if episode.reply and episode.turns[-1].settings.get("tools"):
+        final.transcript = [
+            *episode.turns[-1].messages[len(episode.turns[0].messages) :],
+            episode.turns[-1].as_message(),
+        ]
+    own = {name: part for name, part in episode.rewards.items() if episode.reply and name not in job_rewards}
+    episode.rewards, episode.reward = own, sum(part or 0 for part in own.values()) if own else None
+    return episode
 
 
 def _findings(groups: list[Group]) -> Record:
@@ -132,12 +134,12 @@ def _flip(group: Group) -> Iterator[Record]:
         yield {key: old[key] for key in ("step", "group", "subject")} | {
             "margin": (risen.reward or 0) - (fallen.reward or 0),
             "now_better": {
-                "completion": risen.turns[0].completion,
+                "completion": risen.final.completion,
                 "before": other["reward"],
                 "after": risen.reward,
             },
             "now_worse": {
-                "completion": fallen.turns[0].completion,
+                "completion": fallen.final.completion,
                 "before": old["reward"],
                 "after": fallen.reward,
             },

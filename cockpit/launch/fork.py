@@ -23,7 +23,7 @@ from cockpit.runs.steering import changed_job
 _FIXED = (
     *("model", "algorithm", "tuning", "fsdp", "backend", "preset", "presets", "processor", "system", "data"),
     *("lora.rank", "lora.alpha", "lora.modules", "trl.optim", "train.examples", "train.max_length"),
-    *("eval.source", "eval.examples", "env.use", "env.curriculum"),
+    *("eval.source", "eval.examples", "env.use", "env.curriculum", "agent", "tools"),
 )
 _CHOOSE_TASKS = ("env.tasks", "env.match_starts")
 

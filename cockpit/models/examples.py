@@ -1,7 +1,7 @@
 """A row as the token sequences that a job's algorithm trains on, and what of it they lack."""
 
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 from cockpit.config.job import Job
 from cockpit.data.copying import Measured
@@ -38,10 +38,15 @@ class Encoder:
     max_length: int
     reply_length: int | None = None
     """In RL, where a row is only a prompt: the room to leave for the reply."""
+    tools: list[dict[str, Any]] | None = None
+    """The job's own, in place of a row's."""
+    is_for_agent: bool = False
+    """Then no row is too long, as the agent writes the prompts."""
 
     @classmethod
-    def of(cls, job: Job, chat: ChatFormat) -> Self:
-        return cls(chat, job.system, job.train.max_length, job.longest_reply if job.is_rl else None)
+    def of(cls, job: Job, chat: ChatFormat, tools: list[dict[str, Any]] | None = None) -> Self:
+        room = job.longest_reply if job.is_rl else None
+        return cls(chat, job.system, job.train.max_length, room, tools, bool(job.agent))
 
     def measure(self, row: Row) -> list[Measured]:
         example = self.encode(row)
@@ -88,9 +93,10 @@ class Encoder:
         prompt = conversation(row.get("prompt") or row["messages"], self.system)
         subject = subject_of(prompt)
         if self.reply_length is not None or not row.keys() & {"messages", "completion", "chosen"}:
+            row = row | {"tools": self.tools} if self.tools else row
             text = self.chat.render(prompt, tools=row.get("tools"), options=row.get("chat_template_kwargs"))
             ids, _ = encode_with_images(self.chat, text, row.get("images", []))
-            if len(ids) + (self.reply_length or 0) > max_tokens:
+            if len(ids) + (self.reply_length or 0) > max_tokens and not self.is_for_agent:
                 raise Unfit(_TOO_LONG)
             untrained = [_untrained(message) for message in prompt]
             return Example(

@@ -21,15 +21,18 @@ from cockpit.data.reading import read_rows
 from cockpit.data.row_set import RowSet
 from cockpit.data.sources import has_card
 from cockpit.data.user_code import check_defined
+from cockpit.endpoints.client import is_url, key_in
 from cockpit.errors import InputError
 from cockpit.launch import queue, starting
 from cockpit.launch.fork import forked_job, start_fork
 from cockpit.preflight.env_settings import check_settings
 from cockpit.rewards.catalog import check_reward
+from cockpit.rewards.judge import Judge
 from cockpit.rewards.needs import needs_of, require_column
 from cockpit.runs import store
 from cockpit.runs.folder import Run
 from cockpit.runs.parent import live_parent, weights_to_check
+from cockpit.runs.weights import find_weights
 
 _SURVEYED_ROWS = 20_000  # the trainer reads the rest, before any weights
 
@@ -139,6 +142,14 @@ def _check_fork_fits(job: Job, parent: Run, step: int) -> None:
 
 
 def _check_settings(plan: Plan) -> None:
+    for key, reference in [("agent", plan.job.agent), *(("tools", tool) for tool in plan.job.tools)]:
+        with plan.checking(key):
+            if function := split_function(reference or ""):
+                check_defined(*function)
+                plan.code.append(str(reference))
+    if teacher := plan.job.teacher:
+        with plan.checking("teacher"):
+            _check_teacher(teacher)
     if plan.job.env and not plan.problems:
         with plan.checking(""):
             plan.code += check_settings(plan.job.env)
@@ -150,6 +161,16 @@ def _check_settings(plan: Plan) -> None:
     for name in plan.job.trl:
         with plan.checking(""):
             check_trl_key(plan.job, name)
+
+
+def _check_teacher(teacher: str) -> None:
+    if is_url(teacher) or split_function(teacher):
+        raise InputError(
+            "distill needs the teacher's weights.", "For a URL or a function, use cockpit collect."
+        )
+    if live_parent(teacher):
+        raise InputError(f"{teacher} is still training.", "Name a checkpoint, as RUN@STEP.")
+    find_weights(teacher)
 
 
 def _check_unsloth(plan: Plan) -> None:
@@ -176,7 +197,12 @@ def _check_data(plan: Plan) -> set[str] | None:
                 plan.rows = None
                 continue
             count, found = _survey(
-                type(data), data.model_dump_json(), plan.job.kind, _builtins(plan.job), _version(data)
+                type(data),
+                data.model_dump_json(),
+                plan.job.kind,
+                _builtins(plan.job),
+                plan.job.takes_whole_rows,
+                _version(data),
             )
             if count == _SURVEYED_ROWS:
                 plan.rows = None
@@ -194,6 +220,8 @@ def _check_rewards(plan: Plan, columns: set[str] | None) -> None:
             builtin = check_reward(reward)
             if builtin is None:
                 plan.code.append(reward.use)
+            if isinstance(builtin, Judge):
+                key_in(builtin.key_env)
             if columns is not None:
                 require_column(reward.use, builtin, columns)
 
@@ -209,10 +237,10 @@ def _builtins(job: Job) -> tuple[str, ...]:
 
 @lru_cache(maxsize=16)  # the form checks the job again at every key press
 def _survey(
-    table: type[Data], data_json: str, kind: Kind, rewards: tuple[str, ...], version: object
+    table: type[Data], data_json: str, kind: Kind, rewards: tuple[str, ...], whole_rows: bool, version: object
 ) -> tuple[int, frozenset[str]]:
     count, columns = 0, set[str]()
-    needs = needs_of([Reward.model_validate_json(reward) for reward in rewards])
+    needs = needs_of([Reward.model_validate_json(reward) for reward in rewards], whole_rows)
     for _, row in islice(read_rows(table.model_validate_json(data_json), kind, None, needs), _SURVEYED_ROWS):
         count += 1
         columns |= row.keys() if kind is Kind.PROMPTS else {"answer", *row.get("columns", ())}

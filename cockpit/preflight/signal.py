@@ -13,7 +13,7 @@ from cockpit.text import number, one_line
 
 
 def can_sample(plan: Plan, found: dict[str, Any]) -> bool:
-    return plan.job.is_rl and not found["problems"]
+    return plan.job.is_rl and not plan.job.is_distill and not found["problems"]
 
 
 def with_signal(
@@ -45,11 +45,12 @@ def _no_signal(job: Job, signal: dict[str, Any]) -> dict[str, str]:
         *[f"raise rl.max_new_tokens from {job.rl.max_new_tokens}, as most are cut short"]
         * (signal["clipped"] > 0.5),
         *["show the form of an action in the system prompt, as most are refused"] * (signal["refused"] > 0.5),
-        "give partial credit, use easier tasks, or teach the format with sft first",
+        "give partial credit, or use easier tasks",
+        "warm the model up with sft on a teacher's episodes: cockpit collect JOB --teacher MODEL --to FILE",
     ]
     reward = "none" if signal["commonest_reward"] is None else number(signal["commonest_reward"])
     return {
-        "key": "env" if job.env else "rewards",
+        "key": "env" if job.env else "agent" if job.agent else "rewards",
         "message": f"All {signal['groups']} sampled groups had equal rewards (most often {reward}), "
         f"so nothing would be learned. One completion: {one_line(signal['example'], 80)!r}. "
         f"Try this: {'; or '.join(advice)}.",

@@ -34,6 +34,11 @@ def findings_text(found: dict[str, Any]) -> Text:
         counts = "{kept:,} kept, of which {cut:,} cut and {held_out:,} held out; {dropped:,} dropped"
         facts += [["rows", counts.format(**found)], *(["note", note] for note in found["notes"])]
         facts += _scoring_facts(found) if found["held_out"] else []
+        facts += [["tools", ", ".join(found["tools"])]] * bool(found["tools"])
+        for cost in found["judges"]:
+            facts.append(
+                [cost["name"], "up to {calls:,} calls, of about {tokens:,} tokens in all".format(**cost)]
+            )
     if "memory" in found:
         facts.append(["steps", f"{found['steps']:,}" if found["steps"] else "known once the data is read"])
         facts.append(["device", found["memory"]["device"]])
@@ -88,8 +93,19 @@ def _signal_facts(signal: dict[str, Any]) -> list[list[str]]:
             f"{idle} of {groups} sampled groups ({idle / groups:.0%}) would teach nothing: equal rewards",
         ],
         ["clipped", f"{signal['clipped']:.0%} of completions"],
+        *[["errors", f"{signal['errors']:.0%} of episodes cannot be scored. {signal['error']}"]]
+        * bool(signal["error"]),
+        *([probe["name"], _probe_line(probe)] for probe in signal["judges"]),
         ["duration", f"{whole}{signal['seconds_per_step']:.1f} s a step, without loading and scoring"],
     ]
+
+
+def _probe_line(probe: dict[str, Any]) -> str:
+    scores = ", ".join(f"{kind} {score:.2f}" for kind, score in probe["scores"].items())
+    if not probe["winners"]:
+        return f"no worthless reply wins ({scores})"
+    winners = " or ".join(kind if " " in kind else f"is {kind}" for kind in probe["winners"])
+    return f"⚠ a reply that {winners} wins ({scores}). Training would learn that: tighten the rubric."
 
 
 def row_text(pieces: list[tuple[bool, str]]) -> Text:

@@ -1,4 +1,4 @@
-"""What a built-in reward is: a table of options that can score one completion."""
+"""What a built-in reward is: a table of options. Most can score one completion by themselves."""
 
 import re
 from abc import abstractmethod
@@ -25,11 +25,15 @@ class Builtin(Table):
     def reads_reasoning(self) -> bool:
         return self.include_reasoning
 
+
+class Rule(Builtin):
+    """One that needs no model."""
+
     @abstractmethod
     def score(self, completion: str, row: Row) -> float | None: ...
 
 
-class AgainstColumn(Builtin):
+class AgainstColumn(Rule):
     """A reward that needs a right answer. It does not apply to rows without one."""
 
     column: str = Field("answer", description="The column that holds the right answer, or a list of them.")

@@ -8,7 +8,9 @@ from cockpit.config.table import validate
 from cockpit.data.user_code import check_defined
 from cockpit.errors import InputError, suggest
 from cockpit.rewards.builtin import Builtin
+from cockpit.rewards.judge import Judge
 from cockpit.rewards.math_answer import MathAnswer
+from cockpit.rewards.reward_model import RewardModel
 from cockpit.rewards.text_checks import Diversity, ExactMatch, Length, Regex, ValidJson
 
 BUILTINS: dict[str, type[Builtin]] = {
@@ -18,6 +20,7 @@ BUILTINS: dict[str, type[Builtin]] = {
     "math": MathAnswer,
     "length": Length,
     "diversity": Diversity,
+    "judge": Judge,
 }
 
 
@@ -25,10 +28,11 @@ def check_reward(reward: Reward) -> Builtin | None:
     """The built-in with its options, or None for the user's function, which is checked but not run."""
     options = reward.model_extra or {}
     function = split_function(reward.use)
-    if not function and reward.use.lower() not in BUILTINS:
+    is_model = "/" in reward.use and not reward.use.endswith(".py")
+    if not (function or is_model) and reward.use.lower() not in BUILTINS:
         remedy = f"{suggest(reward.use, BUILTINS)} Your own is written FILE.py:FUNCTION."
         raise InputError(f"There is no built-in reward {reward.use}.", remedy)
-    kind = None if function else BUILTINS[reward.use.lower()]
+    kind = None if function else RewardModel if is_model else BUILTINS[reward.use.lower()]
     known = [*Reward.model_fields, *(kind.model_fields if kind else ())]
     if unknown := [key for key in options if key not in known]:
         raise InputError(f"Unknown key {unknown[0]} for the reward {reward.use}.", suggest(unknown[0], known))
@@ -44,7 +48,7 @@ def chart_names(rewards: Sequence[Reward]) -> list[str]:
     """A different name for each, or two would share a curve."""
     names: list[str] = []
     for reward in rewards:
-        stem = name = reward.name or reward.use.rpartition(":")[2]
+        stem = name = reward.name or reward.use.rpartition(":")[2].rpartition("/")[2]
         while name in names:
             name = f"{stem}-{len(names) + 1}" if name == stem else f"{name}'"
         names.append(name)

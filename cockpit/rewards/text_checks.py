@@ -8,7 +8,7 @@ from pydantic import Field, field_validator
 
 from cockpit.data.reasoning import SYNTAXES
 from cockpit.data.rows import Row
-from cockpit.rewards.builtin import AgainstColumn, Builtin, tagged_answer
+from cockpit.rewards.builtin import AgainstColumn, Rule, tagged_answer
 
 
 class ExactMatch(AgainstColumn):
@@ -26,7 +26,7 @@ class ExactMatch(AgainstColumn):
         return (text.casefold() if self.ignore_case else text).split()
 
 
-class Regex(Builtin):
+class Regex(Rule):
     """1 if a regular expression is found in the completion."""
 
     pattern: str = Field(min_length=1, description="A Python regular expression. Anchor it with ^ and $.")
@@ -50,7 +50,7 @@ class Regex(Builtin):
         return float(re.search(self.pattern, completion.strip()) is not None)
 
 
-class ValidJson(Builtin):
+class ValidJson(Rule):
     """1 if the whole completion is a JSON object or array."""
 
     keys: list[str] = Field([], description='Keys that the object must have, such as ["name", "age"].')
@@ -70,7 +70,7 @@ def _refuse(constant: str) -> NoReturn:
     raise ValueError(f"{constant} is not JSON")
 
 
-class Length(Builtin):
+class Length(Rule):
     """Rises from 0 to 1 with the number of words."""
 
     words: int = Field(50, gt=0, description="The number of words that earns 1.")
@@ -79,7 +79,7 @@ class Length(Builtin):
         return min(len(completion.split()) / self.words, 1.0)
 
 
-class Diversity(Builtin):
+class Diversity(Rule):
     """Rises from 0 to 1 with the number of distinct lower-case words."""
 
     words: int = Field(20, gt=0, description="The number of distinct words that earns 1.")

@@ -24,18 +24,22 @@ class AnswerScorer:
 
     def episodes(self, questions: Sequence[Question], turns: Sequence[Turn], state: Any) -> list[Episode]:
         episodes = [
-            Episode(
-                n, subject_of(conversation(question.row["prompt"], None)), [turn], expected=question.expected
-            )
+            Episode(n, subject_of(conversation(question.row["prompt"], None)), [turn])
             for n, (question, turn) in enumerate(zip(questions, turns, strict=True))
         ]
+        return self.scored(questions, episodes, state)
+
+    def scored(self, questions: Sequence[Question], episodes: list[Episode], state: Any) -> list[Episode]:
+        """An agent's own score is added to the rewards, and takes the place of an accuracy."""
+        for question, episode in zip(questions, episodes, strict=True):
+            episode.expected = question.expected
         if self._scorer:
             rows = [question.row for question in questions]
             for start in range(0, len(rows), self._size):
                 some, seed = slice(start, start + self._size), digest(self._seed, "held out", start)
                 self._scorer.score(episodes[some], rows[some], self._columns, state, seed)
             return episodes
-        assert self.kind
-        for episode in (episode for episode in episodes if episode.expected):
-            episode.reward = accuracy(self.kind, episode.expected or "", episode.turns[0].given)
+        for episode in episodes:
+            if self.kind and episode.expected and episode.reward is None and not episode.error:
+                episode.reward = accuracy(self.kind, episode.expected, episode.final.given)
         return episodes

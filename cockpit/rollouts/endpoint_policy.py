@@ -39,4 +39,5 @@ class EndpointPolicy:
             {"temperature": 0} if seed is None else {"temperature": self._temperature, "seed": seed % 2**31}
         )
         reply: Reply = self._endpoint.chat(messages, row, lambda reply: reply, self._length, **sampling)
-        return Turn.of_parts(messages, reply.reasoning, reply.content, reply.tool_calls, reply.is_clipped)
+        turn = Turn.of_parts(messages, reply.reasoning, reply.content, reply.tool_calls, reply.is_clipped)
+        return turn.asked(messages, row)

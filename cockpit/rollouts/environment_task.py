@@ -175,7 +175,8 @@ def _actor(policy: Policy, seed: int | None) -> Actor:
     def reply(played: Sequence[LiveEpisode]) -> list[Future[Turn]]:
         overflow = partial(policy.overflow, greedy=seed is None)
         seeds = None if seed is None else [digest(seed, live.number, len(live.turns)) for live in played]
-        return policy.submit([fitted(live.messages(), overflow) for live in played], seeds)
+        rows = [{"observation": live.seen.observation} for live in played]  # for a scripted teacher
+        return policy.submit([fitted(live.messages(), overflow) for live in played], seeds, rows)
 
     return Actor(reply, policy.wait, policy.is_repeatable)
 

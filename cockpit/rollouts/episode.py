@@ -1,12 +1,16 @@
 """The one record of what a policy did. A single completion is an episode of one turn."""
 
+from copy import copy
 from dataclasses import asdict, dataclass, field
+from itertools import takewhile
+from operator import eq
 from typing import Any, Self
 
 from cockpit.data.formats.values import as_json_text
+from cockpit.data.kinds import FOR_THE_TEMPLATE
 from cockpit.data.questions import final_text
 from cockpit.data.reasoning import THINK, split_reasoning
-from cockpit.data.rows import Message, text_of
+from cockpit.data.rows import Message, Row, text_of
 from cockpit.endpoints.protocol import Reply
 
 
@@ -42,6 +46,10 @@ class Turn:
     content: str = field(init=False)
     """The answer without its tool calls."""
     tool_calls: list[dict[str, Any]] = field(default_factory=list)
+    settings: Row = field(default_factory=dict)
+    """What else `prompt` was rendered from: tools, images and the template's options."""
+    transcript: list[Message] = field(default_factory=list)
+    """Where it stands for an episode with tools: every reply, and every result."""
 
     def __post_init__(self) -> None:
         self.reasoning, self.answer = (part or "" for part in split_reasoning(self.completion))
@@ -73,6 +81,22 @@ class Turn:
         turn.content = content if calls else turn.answer
         return turn
 
+    def asked(self, messages: list[Message], row: Row) -> Self:
+        self.messages = messages
+        self.settings = {key: row[key] for key in (*FOR_THE_TEMPLATE, "images") if row.get(key)}
+        return self
+
+    def saying(self, answer: str) -> "Turn":
+        """For rewards to score in its place."""
+        if answer == self.answer:
+            return copy(self)
+        return Turn(self.prompt, answer, self.prompt_ids, self.completion_ids, self.clipped)
+
+    def as_message(self) -> Message:
+        more = {"reasoning_content": self.reasoning, "tool_calls": self.tool_calls}
+        message = {"role": "assistant", "content": self.content if self.tool_calls else self.answer}
+        return message | {key: value for key, value in more.items() if value}
+
     def as_reply(self, with_calls: bool) -> Reply:
         """Where there is nothing to take apart, it has all that the model wrote, as chat does."""
         is_plain = not self.reasoning and split_reasoning(self.completion) == (None, self.completion)
@@ -89,6 +113,7 @@ class Turn:
             "tokens": len(self.completion_ids),
             "clipped": self.clipped,
             **({} if self.answer == self.completion else {"answer": self.answer}),
+            **({"content": self.content, "tool_calls": self.tool_calls} if self.tool_calls else {}),
             **({} if self.version is None else {"version": self.version}),
             **(asdict(self.outcome) if self.outcome else {}),
         }
@@ -113,18 +138,48 @@ class Episode:
     expected: str | None = None
     """Of a held-out row: the data's answer."""
 
-    def as_record(self, with_messages: bool = True) -> dict[str, Any]:
-        messages = self.turns[0].messages if with_messages else None
+    reply: Turn | None = None
+    """What rewards score, where that is not simply its one turn."""
+    error: str | None = None
+    """Why it cannot be scored."""
+    columns: Row = field(default_factory=dict)
+    """For rewards, beside those of its row."""
+    metrics: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def final(self) -> Turn:
+        return self.reply or self.turns[-1]
+
+    def as_record(self, with_messages: bool = True, first: "Episode | None" = None) -> dict[str, Any]:
+        """Messages are stored as they differ from the turn before, or from the `first` of its group."""
+        turns, opening = [turn.as_record() for turn in self.turns], self.turns[0]
+        is_first = first is None or first is self
+        before = Turn.written("", "").asked(opening.messages, {}) if is_first or not first else first.turns[0]
+        for record, turn, earlier in zip(turns, self.turns, [before, *self.turns], strict=False):
+            record |= _changes(earlier, turn) if with_messages else {}
+        messages = opening.messages if with_messages and is_first else None
         return {
             "group": self.group,
             "subject": self.subject,
             "reward": self.reward,
             "advantage": self.advantage,
             "rewards": self.rewards,
-            "turns": [turn.as_record() for turn in self.turns],
+            "turns": turns,
+            **({"reply": self.reply.answer} if self.reply else {}),
+            **({"error": self.error} if self.error else {}),
             **({"task": self.task, "start": self.start} if self.task else {}),
             **({"row": self.row} if self.row else {}),
-            **({"expected": self.expected, "given": self.turns[0].given} if self.expected else {}),
+            **({"expected": self.expected, "given": self.final.given} if self.expected else {}),
             **({"messages": messages} if messages else {}),
             **({"extra": self.extra} if self.extra else {}),
         }
+
+
+def _changes(earlier: Turn, turn: Turn) -> dict[str, Any]:
+    """An image that is no file would be stored again and again, so its turn's messages are left out."""
+    if any(image.startswith("data:") for image in turn.settings.get("images", ())):
+        return {"asked": None}
+    kept = len(list(takewhile(bool, map(eq, earlier.messages, turn.messages))))
+    changes = {} if turn.messages == earlier.messages else {"kept": kept, "added": turn.messages[kept:]}
+    changes |= {} if turn.settings == earlier.settings else {"settings": turn.settings}
+    return {"asked": changes} if changes or turn.outcome else {}

@@ -2,7 +2,8 @@
 
 import threading
 from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import Future, InvalidStateError, wait
+from contextlib import suppress
 from typing import Any
 
 from cockpit.data.rows import Message, Row
@@ -56,7 +57,7 @@ class _Step:
         self, conversations: Sequence[list[Message]], seeds: Sequence[int] | None, rows: Sequence[Row] = ()
     ) -> list[Future[Turn]]:
         turns = self._policy.submit(conversations, seeds, rows)
-        if not self.has_asked.done():
+        with suppress(InvalidStateError):  # it has asked before
             self.has_asked.set_result(None)
         return turns
 

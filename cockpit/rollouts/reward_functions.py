@@ -15,8 +15,9 @@ from cockpit.config.paths import split_function
 from cockpit.data.formats.columns import MISSING, lookup
 from cockpit.data.global_random import GlobalRandom
 from cockpit.data.rows import Row
-from cockpit.data.user_code import describe, load_function
+from cockpit.data.user_code import accepted, describe, load_function
 from cockpit.errors import CockpitError, InputError
+from cockpit.rewards.builtin import Rule
 from cockpit.rewards.catalog import chart_names, check_reward
 from cockpit.rewards.needs import require_column
 from cockpit.rollouts.episode import Turn
@@ -75,7 +76,7 @@ class RewardFunctions:
             offered = _arguments([Turn.written("", "")], [{"prompt": ""}], columns)
             offered = _one_of(offered, 0, Turn.written("", ""), {}) if _takes_one(function) else offered
             try:
-                inspect.signature(function).bind(**_accepted(function, offered | dict.fromkeys(_HOOKS)))
+                inspect.signature(function).bind(**accepted(function, offered | dict.fromkeys(_HOOKS)))
             except TypeError as error:
                 remedy = f"It can take these: {', '.join([*offered, *_HOOKS])}."
                 raise InputError(
@@ -99,6 +100,7 @@ class RewardFunctions:
     def _call(self, name: str, given: Completions, scores: Scores) -> list[Any]:
         """What each call of it has returned."""
         if builtin := self._builtins[name]:
+            assert isinstance(builtin, Rule)
             texts = (turn.completion if builtin.reads_reasoning else turn.answer for turn in given.turns)
             return [list(map(builtin.score, texts, given.rows))]
 
@@ -115,11 +117,11 @@ class RewardFunctions:
         function, arguments = self._functions[name], _arguments(given.turns, given.rows, given.columns)
         with self._blaming(name, given):
             if not _takes_one(function):
-                result = function(**_accepted(function, arguments | hooks(scores.extras)))
+                result = function(**accepted(function, arguments | hooks(scores.extras)))
                 return [list(result) if inspect.isgenerator(result) else result]
             each = enumerate(zip(given.turns, given.rows, scores.extras, strict=True))
             calls = (_one_of(arguments, i, turn, row) | hooks([extra]) for i, (turn, row, extra) in each)
-            return [function(**_accepted(function, call)) for call in calls]
+            return [function(**accepted(function, call)) for call in calls]
 
     async def _awaited(self, names: list[str], calls: dict[str, list[Any]], given: Completions) -> list[Any]:
         async def results(name: str) -> list[Any]:
@@ -154,7 +156,9 @@ def _arguments(turns: list[Turn], rows: list[Row], columns: list[str]) -> dict[s
     return {
         "prompts": [deepcopy(row["prompt"]) for row in rows],
         "completions": [
-            turn.completion if isinstance(row["prompt"], str) else [message(turn)]
+            turn.completion
+            if isinstance(row["prompt"], str)
+            else deepcopy(turn.transcript) or [message(turn)]
             for turn, row in zip(turns, rows, strict=True)
         ],
         "completion_ids": [list(turn.completion_ids) for turn in turns],
@@ -188,13 +192,6 @@ def _score_in(result: Any, extra: dict[str, Any]) -> Any:
         return result
     extra |= {name: value for name, value in result.items() if name != "score"}
     return result["score"]
-
-
-def _accepted(function: Any, arguments: dict[str, Any]) -> dict[str, Any]:
-    parameters = inspect.signature(function).parameters
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-        return arguments
-    return {name: value for name, value in arguments.items() if name in parameters}
 
 
 def _hint(error: BaseException, is_text: bool) -> str:

@@ -13,7 +13,11 @@ from cockpit.config.paths import split_function
 from cockpit.data.rows import Row
 from cockpit.data.seeds import digest
 from cockpit.data.user_processes import UserProcesses
+from cockpit.rewards.catalog import check_reward
+from cockpit.rewards.judge import Judge
+from cockpit.rewards.reward_model import RewardModel
 from cockpit.rollouts.episode import Episode, Turn
+from cockpit.rollouts.model_rewards import ClassifierReward, Hooks, JudgeReward
 from cockpit.rollouts.reward_functions import Completions, RewardFunctions, Scores
 
 _WORKERS = 32
@@ -22,7 +26,9 @@ _WORKERS = 32
 class Scorer:
     """A function of one completion runs in workers. Those of a whole batch run here, as they would in TRL."""
 
-    def __init__(self, rewards: Sequence[Reward], is_lagging: bool = False) -> None:
+    def __init__(
+        self, rewards: Sequence[Reward], is_lagging: bool = False, hooks: Hooks | None = None
+    ) -> None:
         """With a lag, the others get a worker too: the trainer is using this process's main thread."""
         self._processes = UserProcesses(
             lambda: RewardFunctions(rewards),
@@ -31,7 +37,13 @@ class Scorer:
         )
         self._rewards, self._is_lagging = self._processes.code.by_name, is_lagging
         self._singles = self._processes.code.one_at_a_time
-        self._others = [name for name in self._rewards if name not in self._singles]
+        self._models: dict[str, JudgeReward | ClassifierReward] = {}
+        for name, reward in self._rewards.items():
+            if isinstance(options := check_reward(reward), Judge):
+                self._models[name] = JudgeReward(name, options, hooks or Hooks())
+            elif isinstance(options, RewardModel):
+                self._models[name] = ClassifierReward(name, reward.use, options)
+        self._others = [name for name in self._rewards if name not in (*self._singles, *self._models)]
         self._threads, self._has_scored = ThreadPoolExecutor(_WORKERS), False
 
     @property
@@ -45,8 +57,14 @@ class Scorer:
     def score(
         self, episodes: list[Episode], rows: list[Row], columns: list[str], trainer_state: Any, seed: int = 0
     ) -> dict[str, float]:
-        """Set each episode's rewards. Returns the metrics that the functions logged."""
-        turns = [_without_images(episode.turns[0]) for episode in episodes]
+        """Add to each episode's rewards, unless it has an error. Returns the metrics that were logged."""
+        rows = [
+            row | episode.columns for row, episode in zip(rows, episodes, strict=True) if not episode.error
+        ]
+        if not (episodes := [episode for episode in episodes if not episode.error]):
+            return {}
+        turns, groups = [_without_images(e.final) for e in episodes], [episode.group for episode in episodes]
+        asking = [self._threads.submit(model.score, turns, rows, groups) for model in self._models.values()]
         whole = Completions(turns, rows, columns, trainer_state, seed)
         each = [
             replace(whole, turns=[turn], rows=[row], seed=digest(seed, index))
@@ -72,12 +90,14 @@ class Scorer:
         else:
             score_singles(rest)
             waiting = []
-        together = self._score_together(whole)
+        together = self._score_together(whole) + [future.result() for future in asking]
         for future in waiting:
             future.result()
         return self._assign(episodes, together, [singles[index] for index in sorted(singles)])
 
     def close(self) -> None:
+        for model in self._models.values():
+            model.close()
         self._processes.close()
 
     def _score_together(self, whole: Completions) -> list[Scores]:
@@ -98,6 +118,10 @@ class Scorer:
                 (one, 0) for one in singles[index : index + 1]
             ]
             found = {name: values[at] for scores, at in sources for name, values in scores.by_reward.items()}
+            episode.rewards = {
+                "agent/" * (name in found) + name: part for name, part in episode.rewards.items()
+            }
+            episode.columns = {}
             for name, reward in self._rewards.items():
                 episode.rewards[name] = score = found[name]
                 if score is not None:

@@ -59,6 +59,10 @@ def _suspects(job: dict[str, Any]) -> dict[tuple[Path, str], str]:
             file, _, function = entry.get(key, "").rpartition(":")
             if file.endswith(".py"):
                 suspects[Path(file), function] = f"The {noun} {Path(file).name}:{function}"
+    for noun, reference in (("agent", job.get("agent")), *(("tool", tool) for tool in job.get("tools", []))):
+        if reference:
+            file, _, function = reference.rpartition(":")
+            suspects[Path(file), function] = f"The {noun} {Path(file).name}:{function}"
     if folder := job.get("env", {}).get("use"):
         suspects[Path(folder, "env.py"), ""] = f"The environment {Path(folder).name}"
     return suspects

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
-from cockpit.config.algorithms import ALGORITHMS
+from cockpit.config.algorithms import ALGORITHMS, LOSSES, learns_from_rewards
 from cockpit.files import read_json
 from cockpit.runs.events import last_rescaling
 from cockpit.runs.folder import Run
@@ -50,7 +50,7 @@ def reward_of(episode: Record) -> float:
 def rank_of(episode: Record) -> float:
     """Higher is better, also where the score is a loss."""
     score = reward_of(episode)
-    return -score if episode.get("score") == "loss" and math.isfinite(score) else score
+    return -score if episode.get("score") in LOSSES and math.isfinite(score) else score
 
 
 def tokens_of(episode: Record) -> int:
@@ -58,7 +58,7 @@ def tokens_of(episode: Record) -> int:
 
 
 def is_invalid(episode: Record) -> bool:
-    return any(turn.get("refusal") is not None for turn in episode["turns"])
+    return "error" in episode or any(turn.get("refusal") is not None for turn in episode["turns"])
 
 
 def is_clipped(episode: Record) -> bool:
@@ -106,10 +106,11 @@ def held_out(run: Run, moment: str) -> Episodes:
     """Outside RL, `score` names what the reward is, and `is_answered` says whether the model was asked."""
     step, job = run.state().step if moment == "after" else 0, run.job_values()
     episodes = [e | {"step": step, "held_out": moment} for e in read_json(run.evaluation_file(moment)) or []]
-    if "rl" in job or not episodes:
+    if learns_from_rewards(job) or not episodes:
         return episodes
     if any(episode["turns"][0].get("tokens") for episode in episodes):
-        details = {"score": "reward" if job["eval"].get("rewards") else "accuracy", "is_answered": True}
+        own = "divergence" if job["algorithm"] == "distill" else "accuracy"
+        details = {"score": "reward" if job["eval"].get("rewards") else own, "is_answered": True}
         return [
             e | details | {"extra": e.get("extra", {}) | {IN_THE_DATA: e.get("expected", "")}}
             for e in episodes
@@ -132,7 +133,7 @@ def held_out(run: Run, moment: str) -> Episodes:
 
 def every_episode(run: Run) -> Iterator[Record]:
     """In order of time. Outside RL, held-out rows are scores and not episodes."""
-    is_rl = "rl" in run.job_values()
+    is_rl = learns_from_rewards(run.job_values())
     yield from held_out(run, "before") if is_rl else ()
     yield from filter(is_whole, run.rollouts.read())
     yield from held_out(run, "after") if is_rl else ()

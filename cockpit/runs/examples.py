@@ -24,7 +24,8 @@ class Example(NamedTuple):
 
 def answer_of(episode: Record) -> str:
     """Where reasoning never ended there is no answer, and the reasoning is all there is to read."""
-    return episode.get("given") or " → ".join(turn["completion"] for turn in episode["turns"])
+    said = episode.get("given") or episode.get("reply")
+    return said or " → ".join(turn["completion"] for turn in episode["turns"])
 
 
 def examples_of(before: Sequence[Record], after: Sequence[Record]) -> dict[str, list[Example]]:

@@ -133,9 +133,10 @@ def change_notes(changes: Changes) -> list[str]:
 
 
 def code_files(job: Job) -> list[Path]:
-    """Those that the job names to score episodes."""
-    rewards = [found[0] for reward in job.all_rewards if (found := split_function(reward.use))]
-    return [file for file in [*rewards, job.env and code_of(job.env)] if file]
+    """Those that the job names to play and score episodes."""
+    references = [*(reward.use for reward in job.all_rewards), job.agent or "", *job.tools]
+    named = [found[0] for found in map(split_function, references) if found]
+    return [file for file in [*named, job.env and code_of(job.env)] if file]
 
 
 def code_reach(job: Job, seen: Iterable[str] | None = None) -> Reach:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from cockpit.config.algorithms import LOSSES
 from cockpit.text import listed, one_line
 
 CONSTANT, FEW_SHOT = "the commonest training answer", "the starting model, few-shot"
@@ -36,7 +37,7 @@ def verdict(result: dict[str, Any]) -> str:
     """A sentence on the score and its rivals, and one for each further reason not to ship."""
     sentence, is_better = _VERDICTS[result["verdict"]], result["verdict"] == "better"
     low, high = map(float, result["interval"])
-    if result["verdict"] == "cannot tell" and result["score"] == "loss" and low * high > 0:
+    if result["verdict"] == "cannot tell" and result["score"] in LOSSES and low * high > 0:
         sentence = "The model has hardly changed"
     if unbeaten := _unbeaten(result):
         sentence += f", {'but' if is_better else 'and'} {', and '.join(unbeaten)}"
@@ -78,6 +79,10 @@ def _flaws(result: dict[str, Any]) -> list[str]:
     flaws = []
     if never := result.get("answers", {}).get("never_given"):
         flaws.append(f"It never answers {listed([one_line(name, 30) for name in never])}.")
+    if errors := result.get("errors"):
+        flaws.append(
+            "{before} of {episodes} episodes had an error before and {after} after.".format(**errors)
+        )
     if CONSTANT in result["trivial"] and 2 * result["clipped"] > result["examples"]:
         flaws.append("Most of its answers were cut short, at eval.max_new_tokens.")
     return [*flaws, *filter(None, [forgetting(result.get("general"))])]

@@ -77,7 +77,7 @@ class Answering:
         runs = (run for example in examples for tokens in example.sequences for run in tokens.runs())
         longest = max((len(ids) for is_trained, ids in runs if is_trained), default=0)
         may_reason = self._job.algorithm != "sft" and encoder.chat.template.knows_reasoning
-        return max(longest * 3 // 2 + 8, 16 if self.scorer.kind else 64) + _ROOM_TO_REASON * may_reason
+        return max(longest * 3 // 2 + 8, 12 if self.scorer.kind else 64) + _ROOM_TO_REASON * may_reason
 
     def _commonest(self, trained: list[Question]) -> Turn:
         keys = [label_of(question.expected or "") for question in trained]

@@ -5,6 +5,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from cockpit.config.algorithms import trl_name
 from cockpit.config.job import Job
 from cockpit.config.trl_options import acting_options
 from cockpit.errors import InputError
@@ -13,7 +14,8 @@ from cockpit.text import one_line
 
 
 def config_class(algorithm: str) -> Any:
-    return getattr(import_module(f"trl.trainer.{algorithm}_config"), f"{algorithm.upper()}Config")
+    name = trl_name(algorithm)
+    return getattr(import_module(f"trl.trainer.{name.lower()}_config"), f"{name}Config")
 
 
 def on_one_device(kind: Any) -> Any:
@@ -51,6 +53,8 @@ def trl_config(job: Job, steps: int, output: Path, **more: Any) -> Any:
         "max_completion_length": job.rl.max_new_tokens,
         "temperature": job.rl.temperature,
     }
+    if job.is_distill:
+        del options["beta"]  # there it chooses the divergence
     # Packing and dropout have been dealt with. TRL's way with dropout would also undo lora.dropout.
     options |= more | acting_options(job) | {"packing": False, "disable_dropout": False}
     known = {field.name for field in fields(kind)}

@@ -22,8 +22,10 @@ from cockpit.models.prefix_sharing import SHARING_ARCHITECTURES, PrefixSharing, 
 from cockpit.runs.checkpoints import Checkpoints
 from cockpit.runs.weights import Weights
 from cockpit.training.arguments import trl_config
+from cockpit.training.distillation import DistillTrainer
 from cockpit.training.micro_batches import MicroBatcher
 from cockpit.training.model import shape_of, starting_model
+from cockpit.training.other_models import check_other_models, load_teacher
 from cockpit.training.rl import GrpoTrainer, RlooTrainer
 from cockpit.training.sampler import Sampler, engine_options, policy_settings
 from cockpit.training.supervised import DpoTrainer, KtoTrainer, SftTrainer
@@ -37,6 +39,7 @@ TRAINERS: dict[str, Callable[[Setup, Any], BaseTrainer]] = {
     "kto": KtoTrainer,
     "grpo": GrpoTrainer,
     "rloo": RlooTrainer,
+    "distill": DistillTrainer,
 }
 
 
@@ -55,6 +58,7 @@ def build_trainer(
     if job.fsdp and job.train.precision == "fp16":  # its loss scaler does not work on sharded weights
         job.train.precision = "fp32"
     require_rows_kept_apart(job, chat)
+    check_other_models(job, chat)
     if idle := job.trl.keys() - acting_options(job).keys():  # a stored run may have some
         note(
             "trl",
@@ -69,6 +73,11 @@ def build_trainer(
             PrefixSharing(model, packs=not _why_not_shared(job, model.config, chat))
         return model.requires_grad_(False).eval() if is_reference else model
 
+    def teacher() -> Any:
+        model = load_teacher(job, chat)
+        PrefixSharing(model, packs=not _why_not_shared(job, model.config, chat))
+        return model
+
     set_seed(job.seed)  # every rank starts a new adapter from the same numbers
     model = load()
     reason = _why_not_shared(job, model.config, chat)
@@ -82,7 +91,7 @@ def build_trainer(
     policy = ModelPolicy(model, chat, InProcessGenerator(sampler), policy_settings(job, chat))
     batcher = _micro_batcher(job, shape, checkpoints, shares_prefixes=not reason)
     config = trl_config(job, steps, checkpoints.drafts, **_sft_loss(job, model))
-    setup = Setup(job, policy, sampler, batcher, lambda: load(True), continues_adapter, note)
+    setup = Setup(job, policy, sampler, batcher, lambda: load(True), continues_adapter, note, teacher)
     return TRAINERS[job.algorithm](setup, config)
 
 

@@ -19,7 +19,7 @@ from cockpit.training.trainer import BaseTrainer, Metrics
 
 class EpisodeSource(BatchSource):
     def __init__(self, job: Job, task: Task, checkpoint: Path | None) -> None:
-        self._job, self._task, self.total_steps, self.notes = job, task, task.total_steps, task.notes
+        self._job, self.task, self.total_steps, self.notes = job, task, task.total_steps, task.notes
         self.episodes: list[Episode] = []
         self.score, self.has_selection = "reward", task.has_selection
         self._resampler = Resampler(job, task, (checkpoint and read_json(checkpoint / RESAMPLING_FILE)) or {})
@@ -30,7 +30,7 @@ class EpisodeSource(BatchSource):
         def plan(ahead: int) -> Collect:
             state = copy(trainer.state) if self._job.rl.lag else trainer.state
             state.global_step = ahead - 1
-            return partial(self._resampler.collect, self._task.draw(ahead), trainer_state=state)
+            return partial(self._resampler.collect, self.task.draw(ahead), trainer_state=state)
 
         settings = self._job.rl.temperature, [reward.weight for reward in self._job.rewards]
         if settings != self._settings:  # steering holds from its step on, so what ran ahead is played again
@@ -39,7 +39,7 @@ class EpisodeSource(BatchSource):
         with trainer.policy.generator.serving(step - 1):
             batch = self._prefetcher.batch(trainer.policy, step, trainer.args.max_steps, plan)
         self._resampler.record(batch)
-        self._task.record(step, batch.metrics)
+        self.task.record(step, batch.metrics)
         self.episodes = batch.episodes
         if self._job.rl.lag:
             versions = (turn.version or 0 for episode in batch.episodes for turn in episode.turns)
@@ -49,12 +49,12 @@ class EpisodeSource(BatchSource):
     def evaluate(self, trainer: BaseTrainer, progress: Progress, selecting: bool) -> list[Episode]:
         with trainer.policy.generator.serving(trainer.state.global_step):
             self._prefetcher.finish(trainer.policy)
-            return self._task.evaluate(trainer.policy, progress, trainer.state, selecting)
+            return self.task.evaluate(trainer.policy, progress, trainer.state, selecting)
 
     def trivial(
         self, trainer: BaseTrainer, after: list[Episode], progress: Progress
     ) -> dict[str, list[Episode]]:
-        return self._task.trivial(after, progress, trainer.state)
+        return self.task.trivial(after, progress, trainer.state)
 
     def samples(self, trainer: BaseTrainer) -> list[Episode]:
         return []
@@ -65,3 +65,27 @@ class EpisodeSource(BatchSource):
 
     def stop(self, trainer: BaseTrainer) -> None:
         self._prefetcher.discard(trainer.policy.generator.cancel)
+
+
+class DistillSource(EpisodeSource):
+    """Its episodes have no rewards. Unless `eval.rewards` scores them, held-out ones get their divergence."""
+
+    def __init__(self, job: Job, task: Task, checkpoint: Path | None) -> None:
+        super().__init__(job, task, checkpoint)
+        self.score = "reward" if job.eval.rewards else "divergence"
+
+    def draw(self, trainer: BaseTrainer, step: int) -> tuple[list[Any], Metrics]:
+        episodes, metrics = super().draw(trainer, step)
+        return episodes, {name: value for name, value in metrics.items() if "reward" not in name}
+
+    def evaluate(self, trainer: BaseTrainer, progress: Progress, selecting: bool) -> list[Episode]:
+        episodes = super().evaluate(trainer, progress, selecting)
+        if self.score == "divergence":
+            for episode, divergence in zip(episodes, trainer.score(episodes), strict=True):
+                episode.reward = divergence
+        return episodes
+
+    def trivial(
+        self, trainer: BaseTrainer, after: list[Episode], progress: Progress
+    ) -> dict[str, list[Episode]]:
+        return super().trivial(trainer, after, progress) if self.score == "reward" else {}

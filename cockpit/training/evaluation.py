@@ -10,11 +10,15 @@ from typing import Any
 from transformers import set_seed
 
 from cockpit.alerts.window import MetricWindow
+from cockpit.config.algorithms import LOSSES
 from cockpit.config.job import Job
+from cockpit.config.paths import split_function
 from cockpit.data.seeds import derived_seed, digest
 from cockpit.evaluation.run_result import general_result, result_of
 from cockpit.files import read_json, write_json
 from cockpit.launch.starting import RESUME_KEYS
+from cockpit.rewards.builtin import Rule
+from cockpit.rewards.catalog import chart_names, check_reward
 from cockpit.rollouts.episode import Episode
 from cockpit.rollouts.task import Progress
 from cockpit.runs.inputs import code_files
@@ -55,7 +59,7 @@ class Evaluator:
         No checkpoint has been loaded yet, so the model is still the one that the run started from.
         """
         scorer_digest, earlier = (read_json(self._run.evaluation_file(name)) for name in ("judge", "before"))
-        if scorer_digest == self._scorer_digest and not (self._job.env or code_files(self._job)):
+        if scorer_digest == self._scorer_digest and not self._may_score_otherwise:
             return
         scores = self._start_scores()
         if scorer_digest and (
@@ -83,7 +87,7 @@ class Evaluator:
         """Of the latest step, for choosing the best checkpoint: a measure, and a value to maximise."""
         if self._every and read_json(self._run.evaluation_file("before")):
             return self._held_out_metric(window.latest)
-        name, sign = ("reward", 1) if self._job.is_rl else ("loss", -1)
+        name, sign = ("reward", 1) if self._job.is_rl and not self._job.is_distill else ("loss", -1)
         values = window.recent(name, 5)
         return (
             (f"{name} {self._metric_digest()} {window.latest.get('stage')}", sign * fmean(values))
@@ -178,16 +182,17 @@ class Evaluator:
     def _held_out_metric(self, metrics: dict[str, float]) -> tuple[str, float] | None:
         """Of two equal accuracies, that with the lower loss is better."""
         score = metrics.get(f"eval_{self._score}", math.nan)
-        value = -score if self._score == "loss" else score - 1e-9 * metrics.get("eval_loss", 0)
+        value = -score if self._score in LOSSES else score - 1e-9 * metrics.get("eval_loss", 0)
         return (f"held out {self._metric_digest()}", value) if math.isfinite(value) else None
 
     def _reweigh_start(self) -> None:
         """The reward weights may have been steered, and both ends must be scored by the same."""
-        file, weights = self._run.evaluation_file("before"), [reward.weight for reward in self._job.rewards]
+        file, rewards = self._run.evaluation_file("before"), self._job.rewards
+        weights = {name: reward.weight for name, reward in zip(chart_names(rewards), rewards, strict=True)}
         if weights and not self._job.eval.rewards and (records := read_json(file)):
             for record in records:
-                parts = zip(weights, record["rewards"].values(), strict=True)
-                scores = [weight * part for weight, part in parts if part is not None]
+                parts = record["rewards"].items()
+                scores = [weights.get(name, 1) * part for name, part in parts if part is not None]
                 record["reward"] = sum(scores) if scores else None
             write_json(file, records)
 
@@ -210,6 +215,14 @@ class Evaluator:
         lengths = self._job.eval.max_new_tokens or self._job.rl.max_new_tokens, self._job.eval.max_turns
         rewards = job["eval"].get("rewards") or job.get("rewards") or self._source.answer_kind
         return f"{digest(self._scorer_digest, rewards, env, lengths, job['seed']):x}"
+
+    @property
+    def _may_score_otherwise(self) -> bool:
+        job = self._job
+        has_models = job.teacher or not all(
+            isinstance(check_reward(one), Rule) for one in job.all_rewards if not split_function(one.use)
+        )
+        return bool(job.env or code_files(job) or has_models)
 
     @cached_property
     def _scorer_digest(self) -> str:

@@ -18,6 +18,7 @@ from cockpit.text import one_line
 from cockpit.training.arguments import trl_config
 from cockpit.training.assembly import require_rows_kept_apart
 from cockpit.training.model import require_trainable
+from cockpit.training.other_models import check_other_models
 from cockpit.training.vllm_policy import require_sendable
 
 
@@ -26,6 +27,7 @@ def check_loading(job: Job, start: Weights, base: Path, chat: ChatFormat, scratc
     _require_packages(config)
     require_trainable(job, start, base)
     require_rows_kept_apart(job, chat)
+    check_other_models(job, chat)
     if Path(start.base).is_absolute():
         require_loadable(base)
     else:

@@ -22,6 +22,7 @@ from cockpit.models.precision import DTYPES, device
 from cockpit.models.prefix_sharing import why_not_shared
 from cockpit.runs.weights import Weights
 from cockpit.training import distributed
+from cockpit.training.other_models import other_parameters
 from cockpit.training.unsloth_backend import unsloth_model
 
 _LINEAR = (torch.nn.Linear, Conv1D)
@@ -150,6 +151,7 @@ def shape_of(job: Job, chat: ChatFormat, base: Path, longest: int) -> Shape:
         is_quantized=is_quantized(base),
         longest=longest,
         can_share_prefixes=why_not_shared(model.config, longest) is None,
+        other_parameters=other_parameters(job),
     )
 
 

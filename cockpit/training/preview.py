@@ -2,6 +2,7 @@
 
 import math
 import tempfile
+from contextlib import closing
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -16,11 +17,13 @@ from cockpit.evaluation.intervals import detectable_gains
 from cockpit.models.chat_format import ChatFormat
 from cockpit.models.download import fetch, has_weights
 from cockpit.models.examples import Encoder
-from cockpit.rewards.needs import needs_of
+from cockpit.rewards.needs import needs_of_job
+from cockpit.rollouts.choose_player import open_player
 from cockpit.rollouts.reward_functions import RewardFunctions
 from cockpit.runs.parent import weights_to_check
 from cockpit.training.answering import answering
 from cockpit.training.assembly import load_chat
+from cockpit.training.judge_check import judge_costs
 from cockpit.training.load_check import check_loading
 from cockpit.training.model import shape_of
 from cockpit.training.sources import follow_data
@@ -38,11 +41,14 @@ def preview(job: Job, first_prompt: list[Message] | None) -> dict[str, Any]:
         data: dict[str, Any] = (
             _data(job, chat, Path(scratch, "data")) if job.data else {"steps": job.train.steps}
         )
-    longest = (
-        data["lengths"][-1][0] + job.longest_reply * job.is_rl
-        if job.data
-        else _longest_turn(job, chat, first_prompt or [])
-    )
+    if job.env:
+        longest = _longest_turn(job, chat, first_prompt or [])
+    elif job.agent or job.tools:
+        longest = chat.max_tokens(job.train.max_length)
+    else:
+        longest = data["lengths"][-1][0] + job.longest_reply * job.is_rl
+    if job.takes_whole_rows:  # the user's code writes the prompts
+        del data["lengths"], data["rows"]
     return data | {"shape": asdict(shape_of(job, chat, base, longest)), "is_downloaded": has_weights(base)}
 
 
@@ -73,13 +79,14 @@ def _longest_turn(job: Job, chat: ChatFormat, first_prompt: list[Message]) -> in
 
 
 def _data(job: Job, chat: ChatFormat, folder: Path) -> dict[str, Any]:
-    encoder, (sampled, remote) = Encoder.of(job, chat), with_sampled_hub_data(job)
+    with closing(open_player(job.agent, job.tools, job.rl, bool(job.rewards))) as player:
+        encoder, (sampled, remote) = Encoder.of(job, chat, player.tools), with_sampled_hub_data(job)
     rewards = RewardFunctions(job.all_rewards)
-    write_split(sampled, folder, encoder.measure, rewards=needs_of(job.all_rewards))
+    write_split(sampled, folder, encoder.measure, rewards=needs_of_job(job))
     rows = RowSet(folder, job.seed)
     rows.fits = lambda row, _: _fits(encoder, row)
-    rewards.require_columns(rows.columns)
-    follow_data(chat, rows)
+    rewards.require_columns([*rows.columns, *player.columns])
+    follow_data(job, chat, rows, player.tools)
     examples = [encoder.encode(row) for row in rows.for_step(1, min(_SHOWN_ROWS, len(rows)))]
     notes = {
         topic: note for topic, note in rows.notes.items() if not (remote and topic.startswith("repeats"))
@@ -100,17 +107,19 @@ def _data(job: Job, chat: ChatFormat, folder: Path) -> dict[str, Any]:
         "classes": rows.account["classes"],
         **_scoring(job, rows, encoder),
         "steps": job.steps_for(size) if is_size_known else None,
-        "notes": list(notes.values()),
+        "notes": [*notes.values(), *player.notes.values()],
+        "tools": [schema["function"]["name"] for schema in player.tools or ()],
+        "judges": judge_costs(job, rows, chat, job.steps_for(size)),
         "rows": [encoder.pieces(tokens) for example in examples for tokens in example.sequences[:2]],
     }
 
 
 def _scoring(job: Job, rows: RowSet, encoder: Encoder) -> dict[str, Any]:
     """The gains are those of a score that is 0 or 1."""
-    answers = None if job.all_rewards else answering(job, rows, encoder, None)
+    answers = None if job.all_rewards or job.is_rl else answering(job, rows, encoder, None)
     score = "reward" if job.all_rewards else "accuracy" if answers else ALGORITHMS[job.algorithm].score
     count = len(answers.held_out if answers else rows.account["held_out"])
-    gains = detectable_gains(count) if count and (answers or job.all_rewards) else (None, None)
+    gains = detectable_gains(count) if count and (answers or score == "reward") else (None, None)
     return {
         "score": score,
         "answers": answers and answers.scorer.kind,

@@ -28,7 +28,7 @@ def wait_unless_ended(logger: RunLogger, seconds: float, reason: str) -> None:
     logger.update(activity="(waiting for the server)")
     while time.monotonic() < deadline:
         if requested_end(controls.pending(logger.run)):
-            raise Paused(f"The environment was down: {reason}")
+            raise Paused(f"A server was down: {reason}")
         time.sleep(0.1)
     logger.update(activity=activity)
 

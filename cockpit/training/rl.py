@@ -38,7 +38,7 @@ class Sample:
         prompt = Tokens(turn.prompt_ids, [False] * len(turn.prompt_ids), extras=turn.image_inputs)
         tokens = prompt.with_answer(turn.completion_ids)
         sampled = torch.tensor(turn.sampled_logprobs or [math.nan] * len(turn.completion_ids))
-        return cls(tokens, episode, masks_truncated and turn.clipped, sampled)
+        return cls(tokens, episode, (masks_truncated and turn.clipped) or bool(episode.error), sampled)
 
     @property
     def mask(self) -> Tensor:
@@ -65,7 +65,8 @@ class RlTrainer(BaseTrainer):
         raise NotImplementedError
 
     def update(self, batch: list[Episode]) -> float:
-        samples = [Sample.of(t, e, self.args.mask_truncated_completions) for e in batch for t in e.turns]
+        masks = self.args.mask_truncated_completions
+        samples = [Sample.of(t, e, masks) for e in batch for t in e.turns if t.completion_ids]
         if self.job.rl.beta > 0:
             reference = self.token_logprobs(samples, of_reference=True)
             for sample, (logprobs, _) in zip(samples, reference, strict=True):

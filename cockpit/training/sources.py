@@ -16,18 +16,21 @@ from cockpit.data.snapshot import Snapshot
 from cockpit.data.split import write_split
 from cockpit.envs.pool import EnvPool
 from cockpit.errors import Paused
+from cockpit.files import read_json, write_json
 from cockpit.models.chat_format import ChatFormat
 from cockpit.models.examples import Encoder
-from cockpit.rewards.needs import needs_of
+from cockpit.rewards.needs import needs_of_job
+from cockpit.rollouts.choose_player import open_player
 from cockpit.rollouts.collector import RolloutCollector
 from cockpit.rollouts.environment_task import EnvironmentTask
+from cockpit.rollouts.model_rewards import Hooks
 from cockpit.rollouts.prompt_task import PromptTask
 from cockpit.rollouts.scorer import Scorer
 from cockpit.runs.folder import Run
 from cockpit.runs.inputs import changes_since, image_files, inputs_of
-from cockpit.text import listed
+from cockpit.text import counted, listed
 from cockpit.training.batches import BatchSource, PackedSource, RowSource
-from cockpit.training.episode_source import EpisodeSource
+from cockpit.training.episode_source import DistillSource, EpisodeSource
 from cockpit.training.requests import wait_unless_ended
 from cockpit.training.run_logger import RunLogger
 
@@ -53,36 +56,51 @@ def batch_source(
             told = time.monotonic()
             logger.update(activity=f"the data ({count:,} rows)")
 
-    scorer = stack.enter_context(closing(Scorer(job.rewards, is_lagging=job.rl.lag > 0)))
-    eval_scorer = stack.enter_context(closing(Scorer(job.eval.rewards))) if job.eval.rewards else None
-    encoder, folder = Encoder.of(job, chat), run.folder / "data"
+    player = stack.enter_context(closing(open_player(job.agent, job.tools, job.rl, bool(job.rewards))))
+    hooks = Hooks(partial(wait_unless_ended, logger), partial(_count_usage, logger))
+    scorer = stack.enter_context(closing(Scorer(job.rewards, job.rl.lag > 0, hooks)))
+    eval_scorer = (
+        stack.enter_context(closing(Scorer(job.eval.rewards, False, hooks))) if job.eval.rewards else None
+    )
+    encoder, folder = Encoder.of(job, chat, player.tools), run.folder / "data"
     if not folder.exists():
         snapshot = Snapshot(run.snapshot_folder)
-        write_split(job, folder, encoder.measure, count_rows, needs_of(job.all_rewards), snapshot.open)
+        write_split(job, folder, encoder.measure, count_rows, needs_of_job(job), snapshot.open)
         _require_as_queued(job, run, snapshot)
         snapshot.discard()
     rows = RowSet(folder, job.seed)
     rows.fits = _checking_as_drawn(encoder, logger)
-    scorer.require_columns(rows.columns)
-    if eval_scorer:
-        eval_scorer.require_columns(rows.columns)
-    follow_data(chat, rows)
+    for one in filter(None, (scorer, eval_scorer)):
+        one.require_columns([*rows.columns, *player.columns])
+    follow_data(job, chat, rows, player.tools)
     if job.is_rl:
-        return EpisodeSource(job, PromptTask(job, rows, scorer, eval_scorer), checkpoint)
+        task = PromptTask(job, rows, player, scorer, eval_scorer, logger.note)
+        return (DistillSource if job.is_distill else EpisodeSource)(job, task, checkpoint)
     if job.trl.get("packing"):
         shutil.rmtree(cache := run.folder / ".packs", ignore_errors=True)
         return PackedSource(job, rows, encoder, eval_scorer, cache, logger.progress)
     return RowSource(job, rows, encoder, eval_scorer)
 
 
-def follow_data(chat: ChatFormat, rows: RowSet) -> None:
+def follow_data(job: Job, chat: ChatFormat, rows: RowSet, tools: list[Row] | None) -> None:
     """Chat then asks as training did."""
     common = rows.account["common"]
-    chat.system, chat.tools = common["system"], common["tools"]
+    chat.system, chat.tools = common["system"], tools or common["tools"]
     chat.template_options |= common.get("template_options") or {}
     chat.tokens_in_data = rows.account.get("added_tokens", [])
-    if rows.account["uses_tools"]:
+    if rows.account["uses_tools"] or tools or job.agent:
         chat.teach_tools()
+
+
+def _count_usage(logger: RunLogger, name: str, calls: int, tokens: int) -> None:
+    """Over all of a run's starts, with its held-out scores and the steps that it has repeated."""
+    with logger.lock:
+        usage = read_json(file := logger.run.folder / "usage.json") or {}
+        own = usage.setdefault(name, {"calls": 0, "tokens": 0})
+        own |= {"calls": own["calls"] + calls, "tokens": own["tokens"] + tokens}
+        write_json(file, usage)
+        told = f"The {name} has answered {counted(own['calls'], 'call')}, of {own['tokens']:,} tokens."
+        logger.update(notes=logger.state.notes | {f"usage {name}": told})
 
 
 def _require_as_queued(job: Job, run: Run, snapshot: Snapshot) -> None:

@@ -10,13 +10,22 @@ from cockpit.text import number
 from cockpit.training.alert_monitor import AlertMonitor
 from cockpit.training.run_logger import RunLogger
 
-_LOGGED = ("reward", "loss", "kl", "grad_norm", "learning_rate", "eval_reward", "eval_accuracy", "eval_loss")
+_LOGGED = (
+    "reward",
+    "loss",
+    "kl",
+    "grad_norm",
+    "learning_rate",
+    "eval_reward",
+    "eval_accuracy",
+    "eval_loss",
+    "eval_divergence",
+)
 
 
 def record_episodes(run: Run, step: int, episodes: Sequence[Episode]) -> None:
-    """A group's messages are the same for all its episodes, so only the first has them."""
     firsts = {episode.group: episode for episode in reversed(episodes)}
-    run.rollouts.append({"step": step} | e.as_record(with_messages=e is firsts[e.group]) for e in episodes)
+    run.rollouts.append({"step": step} | e.as_record(first=firsts[e.group]) for e in episodes)
 
 
 def record_step(

@@ -26,7 +26,7 @@ _LEAST_LEAD = 0.1
 """In log-odds: an answer has to become about a tenth likelier, or less likely, to have moved."""
 
 
-class _TrlTrainer(BaseTrainer):
+class TrlTrainer(BaseTrainer):
     @contextmanager
     def constructing(self, setup: Setup, args: Any, columns: dict[str, Any]) -> Iterator[dict[str, Any]]:
         """Yields the arguments of TRL's constructor. It wants a data set, but reads only its columns."""
@@ -54,7 +54,7 @@ class _TrlTrainer(BaseTrainer):
         )
 
 
-class SftTrainer(SFTTrainer, _TrlTrainer):
+class SftTrainer(SFTTrainer, TrlTrainer):
     """The mean loss over all trained tokens of a step."""
 
     def __init__(self, setup: Setup, args: Any) -> None:
@@ -87,7 +87,7 @@ class SftTrainer(SFTTrainer, _TrlTrainer):
         return {name: tensor.to(self.args.device) for name, tensor in inputs.items()}
 
 
-class _PreferenceTrainer(_TrlTrainer):
+class _PreferenceTrainer(TrlTrainer):
     def reference_for(self, setup: Setup, args: Any) -> Any:
         """None where the adapter is switched off instead, or the policy itself is scored in advance."""
         needs_copy = not (isinstance(setup.policy.model, PeftModel) or args.precompute_ref_log_probs)

@@ -49,6 +49,7 @@ class Setup:
     """A second copy of the starting model, which full tuning needs."""
     continues_adapter: bool
     note: Callable[[str, str], None]
+    load_teacher: Callable[[], Any]
 
 
 class Loss(NamedTuple):

@@ -10,12 +10,15 @@ from typing import Any
 from transformers import set_seed
 
 from cockpit.config.job import Job
+from cockpit.data.rows import Row
 from cockpit.envs.pool import EnvPool
-from cockpit.rollouts.episode import Episode
+from cockpit.rollouts.episode import Episode, Turn
 from cockpit.runs.checkpoints import Checkpoints
 from cockpit.runs.folder import Run
 from cockpit.runs.weights import Weights
 from cockpit.training.assembly import build_trainer, load_chat
+from cockpit.training.episode_source import EpisodeSource
+from cockpit.training.judge_check import probe_judges
 from cockpit.training.preview import with_sampled_hub_data
 from cockpit.training.run_logger import RunLogger
 from cockpit.training.sources import batch_source
@@ -38,6 +41,7 @@ def trial(
         trainer.model.gradient_checkpointing_enable()
     set_seed(job.seed)
     groups, seconds, update = defaultdict[tuple[int, int], list[Episode]](list), list[float](), 0.0
+    played: list[tuple[Row, Turn]] = []
     while True:
         began, step = time.monotonic(), len(seconds) + 1
         episodes, _ = source.draw(trainer, step)
@@ -45,15 +49,17 @@ def trial(
         if step == 1:
             trainer.update(episodes)
             update = (time.monotonic() - began - seconds[0]) * iterations
+        if isinstance(source, EpisodeSource) and not job.env:
+            firsts = episodes[:: job.group_size]
+            played += zip(source.task.draw(step).problems, (first.final for first in firsts), strict=True)
         for episode in episodes:
             groups[step, episode.group].append(episode)
         idle = sum(len({episode.reward for episode in group} - {None}) < 2 for group in groups.values())
         patience = _PATIENCE if idle == len(groups) else 1
         if len(groups) >= patience * _GROUPS or sum(seconds) >= patience * _SECONDS:
             pace = (fmean(seconds) + update) / job.world_size
-            return {"groups": len(groups), "idle_groups": idle, "seconds_per_step": pace} | _causes(
-                [*groups.values()]
-            )
+            found = {"groups": len(groups), "idle_groups": idle, "seconds_per_step": pace}
+            return found | _causes([*groups.values()]) | {"judges": probe_judges(job, played)}
 
 
 def _causes(groups: list[list[Episode]]) -> dict[str, Any]:
@@ -64,6 +70,8 @@ def _causes(groups: list[list[Episode]]) -> dict[str, Any]:
         "commonest_reward": Counter(episode.reward for episode in episodes).most_common(1)[0][0],
         "clipped": fmean(turn.clipped for turn in turns),
         "refused": fmean(bool(turn.outcome and turn.outcome.refusal is not None) for turn in turns),
+        "errors": fmean(bool(episode.error) for episode in episodes),
+        "error": next((episode.error for episode in episodes if episode.error), None),
         "identical": fmean(len(different) == 1 for different in replies),
         "example": turns[0].completion,
     }

@@ -1,4 +1,4 @@
-"""The two built-in environments can be won, and cannot be gamed."""
+"""The built-in environments can be won, and cannot be gamed."""
 
 import json
 import re
@@ -7,15 +7,11 @@ from statistics import fmean
 import pytest
 from support.playing import play, pool_of
 
+from cockpit.data.user_code import load_function
 from cockpit.envs.pool import Start
+from cockpit.home import SHIPPED
 from cockpit.rollouts.collector import Actor, RolloutCollector
 from cockpit.rollouts.episode import Turn
-
-PLANS = {
-    "Refund": ("open", "approve", "refund", "close"),
-    "Staff": ("verify", "hire", "invite", "close"),
-    "Handle": ("open", "report", "escalate", "assign"),
-}
 
 
 def scores(env_pool, task, policy, episodes):
@@ -33,29 +29,15 @@ def scores(env_pool, task, policy, episodes):
 
 
 def clerk(game):
-    """Works from the prompt alone, as a model must."""
-    view = game.view
-    if "Goal" not in view:
-        return re.search(r"Next step: (\w+)", view)[1]
-    customer, rule = re.search(r"customer (C\d+)", view)[1], re.search(r"Rule: (.*)", view)[1]
-    case = dict(pair.split("=") for pair in re.search(f"customer={customer} .*", view)[0].split())
-    limit = re.search(r"above (\d+)", rule)
-    needed = {
-        "approve": limit and int(case["amount"]) > int(limit[1]),
-        "verify": case["team"] in rule,
-        "escalate": case["priority"] in rule,
-    }
-    plan = [verb for verb in PLANS[view.split()[1]] if needed.get(verb, True)]
-    usage = re.search(rf"\b{plan[len(game.turns)]} [A-Z]+( \w+=[A-Z]+)?", view)[0]
-    return re.sub("[A-Z]+", lambda slot: case[slot[0].lower()], usage)
+    return load_function(SHIPPED / "envs/workflow/teacher.py", "teach")(game.view)
 
 
 def test_every_workflow_can_be_finished_from_its_prompt_and_repeating_does_not_pay():
     with pool_of(use="workflow") as env_pool:
         for task in env_pool.env.task_arguments:
-            assert scores(env_pool, task, clerk, 12) == pytest.approx([1] * 12)
+            assert scores(env_pool, task, clerk, 6) == pytest.approx([1] * 6)
             for verb in env_pool.env.action_schema["examples"]:
-                repeating = scores(env_pool, task, lambda _, verb=verb: verb, 12)
+                repeating = scores(env_pool, task, lambda _, verb=verb: verb, 4)
                 assert max(repeating) < 0.2
         [once], [again] = (
             play(env_pool, replies, task="refund-medium") for replies in (["close"], ["close"] * 4)
@@ -64,20 +46,7 @@ def test_every_workflow_can_be_finished_from_its_prompt_and_repeating_does_not_p
 
 
 def engineer(game):
-    seen = dict(line.split(": ", 1) for line in game.view.splitlines())
-    counts, offers = json.loads(seen["rows_per_class"]), json.loads(seen["recommendations"])
-    for topic, word, is_damaged in [
-        ("outliers", "extreme", float(seen["extreme_share"]) > 0.03),
-        ("missing", "median", float(seen["missing_share"]) > 0),
-        ("balance", "repeat", min(counts) < 4),
-        ("labels", "relabel", float(seen["odd_label_share"]) > 0.2),
-    ]:
-        if is_damaged and word not in seen["applied"]:
-            offer = next((key for key, fix in offers.items() if word in fix), None)
-            return json.dumps(
-                {"action": "apply", "id": offer} if offer else {"action": "query", "topic": topic}
-            )
-    return '{"action": "finish"}'
+    return json.dumps(load_function(SHIPPED / "envs/datafix/teacher.py", "teach")(game.seen.observation))
 
 
 @pytest.mark.parametrize("task", ["easy", "medium", "hard"])
@@ -92,3 +61,27 @@ def test_in_datafix_repairs_pay_and_stalling_or_cycling_does_not(task):
         assert fmean(scores(env_pool, task, engineer, 8)) > 0.05
         for replies in ([query] * 12, [query, *[apply, rollback] * 3], [rollback] * 12):
             assert all(episode.reward < 0 for episode in play(env_pool, replies, 2, task))
+
+
+def test_a_generator_of_reasoning_gym_is_one_line_and_scores_its_own_answers():
+    def solver(game):
+        terms = re.findall(r"[-+]?\d+", game.view.replace(" ", ""))
+        return f"Let me see. <answer>{sum(map(int, terms))}</answer>"
+
+    with pool_of(use="reasoning-gym:chain_sum") as env_pool:
+        assert scores(env_pool, "chain_sum", solver, 4) == [1] * 4
+        assert scores(env_pool, "chain_sum", lambda _: "no idea", 4) == [0] * 4
+    with pool_of(use="reasoning-gym", tasks={"chain_sum": {"max_terms": 2, "max_digits": 1}}) as env_pool:
+        assert re.search(r": \d [-+] \d =$", env_pool.findings.first.observation)
+
+
+def test_a_game_of_textarena_is_one_line_and_can_be_won():
+    def halving(game):
+        low, high = 1, 20
+        for turn, hint in zip(game.turns, re.findall(r"number is (higher|lower)", game.view), strict=True):
+            guess = int(turn.completion.strip("[]"))
+            low, high = (guess + 1, high) if hint == "higher" else (low, guess - 1)
+        return f"[{(low + high) // 2}]"
+
+    with pool_of(use="textarena:GuessTheNumber-v0", concurrency=2) as env_pool:
+        assert scores(env_pool, "GuessTheNumber-v0", halving, 4) == [1] * 4

@@ -7,7 +7,7 @@ from support.shell import cockpit, column, show, write_job
 from support.trainer import conducted, train_here, unspawned
 from transformers import TrainerCallback
 from transformers.integrations import TensorBoardCallback
-from trl import SFTConfig, SFTTrainer
+from trl import GRPOConfig, GRPOTrainer, SFTConfig, SFTTrainer
 
 from cockpit.callback import CockpitCallback
 from cockpit.errors import InputError
@@ -73,6 +73,31 @@ def test_a_script_appears_as_a_run_obeys_stop_and_its_folder_can_be_watched(tiny
     assert "| method | sft |" in write_report(run).read_text()
     watched = json.loads(cockpit("watch", "out").stdout)
     assert (watched["step"], watched["loss"]) == (6, losses[-1])
+
+
+def test_a_grpo_script_fills_rollouts_with_what_its_rewards_saw(tiny):
+    seen = []
+
+    def letters(completions, **_):
+        seen.extend(completions)
+        return [float(len(set(text))) for text in completions]
+
+    sizes = {
+        "per_device_train_batch_size": 4,
+        "num_generations": 2,
+        "max_completion_length": 5,
+        "num_iterations": 2,
+    }
+    config = GRPOConfig(
+        "out", max_steps=4, use_cpu=True, bf16=False, report_to="none", reward_weights=[0.5], **sizes
+    )
+    rows = Dataset.from_dict({"prompt": [f"say {n}" for n in range(8)]})
+    GRPOTrainer(str(tiny), letters, config, train_dataset=rows, callbacks=[CockpitCallback("mine")]).train()
+    episodes = list(store.find_run("mine").rollouts.read())
+    assert [(e["step"], e["group"]) for e in episodes] == [(s, g) for s in (1, 3) for g in (0, 0, 1, 1)]
+    assert [(e["turns"][0]["completion"], e["reward"]) for e in episodes] == [
+        (t, len(set(t)) / 2) for t in seen
+    ]
 
 
 def test_eval_scores_both_ends_again_with_the_reward_as_it_is_now(tiny, tmp_path):

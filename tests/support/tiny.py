@@ -51,6 +51,26 @@ def build_tiny_model(folder, template=TEMPLATE, words=(), **config):
     return folder
 
 
+def build_tiny_caller(folder):
+    """Whatever it is asked, it calls the tool `press` one time in four, and otherwise says no."""
+    import torch
+
+    call = '<tool_call>{"name": "press", "arguments": {}}</tool_call>'
+    tokenizer = tiny_tokenizer(words=[call])
+    model = random_model(vocab_size=len(tokenizer))
+    replies = [tokenizer.encode(f"<end><assistant>{said}<end>")[1:] for said in (call, "n", "o", "n") * 2]
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    for step in range(60):
+        ids = torch.cat([torch.randint(len(tokenizer), (8, 20 + 3 * step)), torch.tensor(replies)], 1)
+        logits = model(ids).logits[:, -3:-1]
+        torch.nn.functional.cross_entropy(logits.transpose(1, 2), ids[:, -2:]).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
 def build_tiny_vision_model(folder):
     """Qwen3-VL with its real template, and a tokenizer of one token per byte."""
     from importlib.resources import files

@@ -7,6 +7,7 @@ from itertools import pairwise
 from statistics import fmean
 from typing import Any, Self
 
+from cockpit.config.algorithms import learns_from_rewards
 from cockpit.runs.episodes import held_out
 from cockpit.runs.events import caption, rescaling_steps
 from cockpit.runs.folder import Run
@@ -32,7 +33,7 @@ class Evidence:
     @classmethod
     def of(cls, run: Run) -> Self:
         summary = summarize(run)
-        curve = "reward" if "rl" in summary.job else "loss"
+        curve = "reward" if learns_from_rewards(summary.job) else "loss"
         metrics = [
             {"step": record["step"], "value": record[curve], "stage": record.get("stage")}
             for record in run.metrics.read()

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from cockpit.config.algorithms import ALGORITHMS
+from cockpit.config.algorithms import ALGORITHMS, LOSSES
 from cockpit.config.settings import config_file, remember, setting
 from cockpit.errors import InputError
 
@@ -41,7 +41,7 @@ def default_layout(kind: str, known: Collection[str]) -> list[Slot]:
         return _guessed_layout(known)
     slots = [Slot((name,)) for name in algorithm.charts]
     own = "eval_preference" if "eval_preference" in known else f"eval_{algorithm.score}"
-    if algorithm.score in algorithm.charts[0].replace("accuracies", "accuracy"):
+    if algorithm.score in algorithm.charts[0].replace("accuracies", "accuracy") or algorithm.score in LOSSES:
         slots[0] = Slot((algorithm.charts[0], own))
     elif own in known:
         slots.append(Slot((own,)))

@@ -6,6 +6,7 @@ from textual.app import App
 from textual.content import Content
 from textual.keys import format_key
 
+from cockpit.config.algorithms import learns_from_rewards
 from cockpit.runs.events import LOSS_NEAR_ZERO, Alert, caption
 from cockpit.runs.records import Record
 from cockpit.runs.result import is_fit, result_lines
@@ -100,7 +101,7 @@ def history_lines(summary: Summary) -> Content:
         summary.state.error,
         *(f"An earlier result. {line}" for line in summary.earlier_lines),
         *summary.state.notes.values(),
-        LOSS_NEAR_ZERO if "rl" in summary.job else None,
+        LOSS_NEAR_ZERO if learns_from_rewards(summary.job) else None,
     ]
     blocks = [
         Content("\n").join(lines) if lines else styled("No alerts and no changes."),

@@ -7,6 +7,7 @@ from textual.containers import Horizontal
 from textual.widgets import Static
 from textual.worker import get_current_worker
 
+from cockpit.config.algorithms import learns_from_rewards
 from cockpit.runs.controls import Request
 from cockpit.runs.episodes import episodes_at
 from cockpit.runs.folder import Run
@@ -243,7 +244,7 @@ class MonitorPane(Pane):
         put(self.query_one("#status", Static), status_line(summary, self.size.width - 2))
         put(self.query_one("#notice", Static), notices, resizes=True)
         put(self.app.query_one("#machine", Static), machine_line(summary, self.history))
-        self.set_class("rl" not in summary.job or summary.is_script, "offline")
+        self.set_class(not learns_from_rewards(summary.job), "offline")
         self._draw_samples(self._episodes, None)
         empty = "Waiting for the first step." if summary.state.status.is_live else "No steps were taken."
         marks = marks_of(summary, self.history, self._news.checkpoints, self._news.best)

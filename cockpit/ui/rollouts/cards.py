@@ -110,7 +110,11 @@ def card(episode: Record) -> Content:
         return Content("\n").join([line, *_extras(episode)])
     lines = [_parts(episode)] if episode["rewards"] else []
     for count, turn in enumerate(episode["turns"], 1):
-        head = f"{count} ({_score(turn['reward'])}) " if "reward" in turn else ""
+        head = (
+            f"{count} ({_score(turn['reward'])}) "
+            if "reward" in turn
+            else f"{count} " * (len(episode["turns"]) > 1)
+        )
         lines.append(styled((head, MUTED), turn["completion"][:_LONGEST_ON_A_CARD]) + _flaws(turn))
     return Content("\n").join(lines + _extras(episode))
 
@@ -121,6 +125,8 @@ def turn_by_turn(episode: Record) -> Content:
     for count, turn in enumerate(episode["turns"], 1):
         if "reward" in turn:
             blocks.append(styled((f"turn {count}: reward {_score(turn['reward'])}", "bold")))
+        elif len(episode["turns"]) > 1:
+            blocks.append(styled((f"turn {count}", "bold")))
         new = turn["prompt"].removeprefix(shown)  # a transcript repeats all that came before
         blocks.append(styled((new, MUTED), (turn["completion"], "bold $primary")) + _flaws(turn))
         shown = turn["prompt"] + turn["completion"]
@@ -132,10 +138,14 @@ def _parts(episode: Record) -> Content:
 
 
 def _extras(episode: Record) -> list[Content]:
-    return [
-        styled((f"{name}: {str(value)[:_LONGEST_ON_A_CARD]}", MUTED))
-        for name, value in episode.get("extra", {}).items()
-    ]
+    is_other = episode.get("reply") not in (
+        None,
+        "",
+        episode["turns"][-1].get("answer", episode["turns"][-1]["completion"]),
+    )
+    shown = ({"scored": episode["reply"]} if is_other else {}) | episode.get("extra", {})
+    lines = [styled((f"{name}: {str(value)[:_LONGEST_ON_A_CARD]}", MUTED)) for name, value in shown.items()]
+    return lines + ([styled((f"Not scored. {episode['error']}", "$error"))] if "error" in episode else [])
 
 
 def _flaws(turn: Record) -> Content:

@@ -1,0 +1,158 @@
+"""A warm start: a teacher's good episodes, or a run's own, as rows for sft or dpo."""
+
+import json
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from itertools import count, groupby
+from pathlib import Path
+from statistics import fmean
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+from cockpit.config.env import Stage
+from cockpit.config.job import Job
+from cockpit.data.row_set import RowSet
+from cockpit.data.rows import Message, Unfit
+from cockpit.data.seeds import digest
+from cockpit.data.split import write_split
+from cockpit.data.writers import write_rows
+from cockpit.envs.opening import open_pool
+from cockpit.errors import CockpitError
+from cockpit.imports import importing
+from cockpit.inference.named_model import Status
+from cockpit.inference.request import DEFAULT_LENGTH, CollectRequest
+from cockpit.inference.teachers import Teacher, teacher_policy
+from cockpit.models.download import fetch
+from cockpit.rewards.needs import needs_of_job
+from cockpit.rollouts.choose_player import open_player
+from cockpit.rollouts.collector import RolloutCollector
+from cockpit.rollouts.demonstrations import Group, good_episodes, pair_rows, sft_rows
+from cockpit.rollouts.environment_task import EnvironmentTask
+from cockpit.rollouts.prompt_task import PromptTask
+from cockpit.rollouts.scorer import Scorer
+from cockpit.rollouts.stored import stored_groups
+from cockpit.rollouts.task import Task
+from cockpit.runs.events import last_rescaling
+from cockpit.runs.folder import Run
+from cockpit.runs.parent import weights_to_check
+from cockpit.text import counted, number, one_line
+
+if TYPE_CHECKING:
+    from cockpit.models.chat_format import ChatFormat
+
+_EPISODES_AT_ONCE, _STARTS, _MOST_ROWS = 64, 100, 1000
+
+Note = Callable[[str], None]
+
+
+def collect(request: CollectRequest, status: Status, note: Note) -> dict[str, Any]:
+    groups = _stored(Run(Path(request.run)), note) if request.run else _played(request, status, note)
+    episodes = [episode for group in groups for episode in group]
+    rewards = [episode.reward for episode in episodes if episode.reward is not None]
+    errors = [episode.error for episode in episodes if episode.error]
+    if not rewards:
+        raise CockpitError(f"No episode has a score. {errors[0] if errors else ''}".strip())
+    if errors:
+        note(f"Left out {counted(len(errors), 'episode')} without a score. {errors[0]}")
+    good = good_episodes(groups, request.min_reward)
+    if request.pairs:
+        rows = [row for group in groups for row in pair_rows(group)]
+    else:
+        rows = [row for episode in good for row in sft_rows(episode)]
+    rows = list({json.dumps(row): row for row in rows}.values())
+    if not rows:
+        why = "no group has a better and a worse reply" if request.pairs else "none was good and whole"
+        raise CockpitError(
+            f"Of {counted(len(rewards), 'episode')} with rewards from {number(min(rewards))} to "
+            f"{number(max(rewards))}, {why}. One reply: {one_line(episodes[0].turns[0].completion, 80)!r}.",
+            "Raise --samples."
+            if request.pairs
+            else "Try another teacher, --samples, --length or --min-reward.",
+        )
+    write_rows(Path(request.to), rows)
+    kept = {} if request.pairs else {"kept": len(good), "kept_reward": fmean(e.reward or 0 for e in good)}
+    return {"episodes": len(rewards), "reward": fmean(rewards), "rows": len(rows)} | kept
+
+
+def _stored(run: Run, note: Note) -> list[Group]:
+    """Since its reward last changed. Held-out episodes are not among its rollouts."""
+    first = last_rescaling(run.events.read(), run.state().step)
+    groups = [[episode for _, episode in group] for group in stored_groups(run.rollouts.read(first))]
+    whole = [[e for e in group if e.error or all(turn.messages for turn in e.turns)] for group in groups]
+    if lost := sum(map(len, groups)) - sum(map(len, whole)):
+        note(f"Left out {counted(lost, 'episode')} whose messages were not all stored.")
+    return list(whole)
+
+
+def _played(request: CollectRequest, status: Status, note: Note) -> list[Group]:
+    job = Job.model_validate(request.job)
+    status("reading the job", None)
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        task, chat, most = _task(job, scratch, stack)
+        wanted = min(request.examples or (_STARTS if job.env else _MOST_ROWS), most)
+        # Only now, since the held-out set must be that of the job as it is.
+        job.rl.generations = request.tries
+        job.train.batch_size = max(_EPISODES_AT_ONCE // request.tries, 1) * request.tries
+        length = request.length or max(DEFAULT_LENGTH, job.longest_reply)
+        teacher = Teacher(stack.enter_context(teacher_policy(request, length, status)), _overflow(job, chat))
+        groups, done = list[Group](), 0
+        for step in count(1):
+            if not (problems := task.draw(step).problems[: wanted - done]):
+                break
+            status("playing with the teacher", done / wanted)
+            state = SimpleNamespace(global_step=0, max_steps=task.total_steps, epoch=0.0)
+            try:
+                episodes = task.play(teacher, problems, digest(job.seed, "collect", step), state).episodes
+            except Unfit as reason:
+                raise CockpitError(f"The teacher did not take a prompt: {reason}.") from reason
+            groups += [list(some) for _, some in groupby(episodes, lambda episode: episode.group)]
+            done += len(problems)
+    lengths = [
+        len(chat.encode(t.completion)) + 1 for e in good_episodes(groups, request.min_reward) for t in e.turns
+    ]
+    if too_long := sum(length > job.rl.max_new_tokens for length in lengths):
+        note(
+            f"{too_long:,} of the teacher's {len(lengths):,} replies are longer than rl.max_new_tokens "
+            f"({job.rl.max_new_tokens}). For RL, raise it to {max(lengths)}."
+        )
+    return groups
+
+
+def _task(job: Job, scratch: Path, stack: ExitStack) -> tuple[Task, "ChatFormat", int]:
+    """As a run of the job would make it, and so with the same held-out set. Also how many problems it has."""
+    if job.env:
+        if stages := job.env.curriculum:
+            job.env.curriculum = [
+                Stage(tasks=list(dict.fromkeys(t for stage in stages for t in stage.tasks)))
+            ]
+        pool = stack.enter_context(open_pool(job.env, scratch / "server.log"))
+        collector = RolloutCollector(pool, lambda seconds, _: time.sleep(seconds))
+        return EnvironmentTask(job, pool, collector, []), _student(job), 10**9
+    player = stack.enter_context(closing(open_player(job.agent, job.tools, job.rl, bool(job.rewards))))
+    scorer, chat = stack.enter_context(closing(Scorer(job.rewards))), _student(job)
+    from cockpit.models.examples import Encoder
+
+    write_split(job, scratch / "data", Encoder.of(job, chat, player.tools).measure, rewards=needs_of_job(job))
+    rows = RowSet(scratch / "data", job.seed)
+    scorer.require_columns([*rows.columns, *player.columns])
+    return PromptTask(job, rows, player, scorer), chat, len(rows)
+
+
+def _student(job: Job) -> "ChatFormat":
+    weights = replace(weights_to_check(job.model), trusts_code=job.trust_remote_code)
+    base = fetch(weights, lambda _: None, with_weights=False)
+    with importing():
+        from cockpit.models.chat_format import ChatFormat
+
+    chat = ChatFormat.load(base, weights.adapter, job.trust_remote_code, **job.processor)
+    chat.template_options |= job.trl.get("chat_template_kwargs", {})
+    return chat
+
+
+def _overflow(job: Job, chat: "ChatFormat") -> Callable[[list[Message]], int]:
+    room = chat.max_tokens(job.train.max_length) - job.rl.max_new_tokens
+    return lambda messages: len(chat.encode(chat.render(messages))) - room

@@ -1,0 +1,185 @@
+"""Episodes of the user's agent. Each has its own key to the policy, and each call that it makes is a turn."""
+
+import json
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import count
+from secrets import token_urlsafe
+
+from cockpit.config.job import Rl
+from cockpit.config.paths import split_function
+from cockpit.data.kinds import as_written
+from cockpit.data.rows import Message, Row, Unfit, joined
+from cockpit.data.seeds import digest
+from cockpit.data.user_processes import UserProcesses
+from cockpit.endpoints import server
+from cockpit.endpoints.protocol import ChatRequest, Reply
+from cockpit.errors import InputError
+from cockpit.rollouts.agent_code import AgentCode, Returned, too_slow
+from cockpit.rollouts.episode import Episode, Turn
+from cockpit.rollouts.players import Player, Problem
+from cockpit.rollouts.task import Policy, Progress, in_order
+from cockpit.text import without_secrets
+
+_HOST = "127.0.0.1"
+_MOST_TRACEBACKS = 10
+
+
+class AgentPlayer(Player):
+    has_reward = True
+
+    def __init__(self, reference: str, rl: Rl, has_rewards: bool) -> None:
+        function = split_function(reference)
+        assert function
+        bypassed = ",".join(filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), _HOST]))
+        os.environ.update(no_proxy=bypassed, NO_PROXY=bypassed)  # or a proxy would be sent the calls
+        self._processes = UserProcesses(
+            lambda: AgentCode(*function), lambda _: rl.concurrency, {"agent": reference}
+        )
+        self._rl, self._has_rewards = rl, has_rewards
+        self._calls: dict[str, _Calls] = {}
+        self._slots, self._slot = count(), threading.local()
+        self._threads = ThreadPoolExecutor(rl.concurrency, initializer=self._take_slot)
+        self._stack, self._lock, self._turn = ExitStack(), threading.Lock(), threading.Lock()
+        self._url, self._has_run, self._logged = "", False, set[str]()
+        reason = self._processes.why_alone
+        self.notes = {"agent turns": f"The agent's episodes take turns, because {reason}."} if reason else {}
+
+    def play(self, policy: Policy, problems: Sequence[Problem], progress: Progress) -> list[Episode]:
+        with self._lock:  # not before, as other code is forked while it loads
+            self._url = self._url or self._stack.enter_context(
+                server.serving(self._stack.enter_context(server.listen(_HOST, 0)), self._calls.get)
+            )
+        everyone = [_Calls(policy, problem, self._rl.max_turns) for problem in problems]
+        futures = [self._threads.submit(self._episode, n, calls) for n, calls in enumerate(everyone)]
+        try:
+            return in_order(policy, futures, progress)
+        finally:
+            for future, calls in zip(futures, everyone, strict=True):
+                future.cancel()
+                calls.deadline = 0
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._stack.close()
+        self._processes.close()
+
+    def _take_slot(self) -> None:
+        self._slot.number = next(self._slots)
+
+    def _episode(self, number: int, calls: "_Calls") -> Episode:
+        returned = self._run(calls)
+        if calls.failure:  # the model's or the machine's, and not the agent's
+            raise calls.failure
+        subject, turns = calls.problem.subject, [turn for _, turn in sorted(calls.turns.items())]
+        episode = Episode(number, subject, turns or [Turn.written(subject, "")])
+        if error := returned.error or self._flaw(returned, turns):
+            episode.error = without_secrets(f"The agent {error}.")
+            if returned.details and error not in self._logged and len(self._logged) < _MOST_TRACEBACKS:
+                self._logged.add(error)
+                print(without_secrets(returned.details), file=sys.stderr, flush=True)
+            return episode
+        episode.rewards = dict(returned.parts)
+        episode.reward = sum(returned.parts.values()) if returned.parts else None
+        episode.reply = turns[-1].saying(turns[-1].content if returned.text is None else returned.text)
+        return episode
+
+    def _run(self, calls: "_Calls") -> Returned:
+        """The first episode runs alone, to show how much memory a copy of the agent takes."""
+        with self._turn:
+            if not (self._has_run and self._processes.is_concurrent):
+                returned = self._call(0, calls)
+                self._processes.limit_to_what_fits()
+                self._has_run = True
+                return returned
+        return self._call(self._slot.number, calls)
+
+    def _call(self, slot: int, calls: "_Calls") -> Returned:
+        key, seconds, problem = f"sk-{token_urlsafe(24)}", self._rl.timeout, calls.problem
+        self._calls[key], calls.deadline = calls, min(calls.deadline, time.monotonic() + seconds)
+        try:
+            given = as_written(problem.row), self._url, key, problem.start, seconds
+            returned = self._processes.call(slot, AgentCode.run, *given)
+        finally:
+            del self._calls[key]
+        # An agent may have caught the refusal, and scored the episode as the model's failure.
+        return Returned(error=too_slow(seconds)) if calls.was_late else returned
+
+    def _flaw(self, returned: Returned, turns: list[Turn]) -> str | None:
+        if not turns:
+            return "made no call with the base_url and api_key that it was given"
+        if not (returned.parts or self._has_rewards):
+            return f"returned {'None' if returned.text is None else 'text'}, and the job has no [[rewards]]"
+        return None
+
+
+class _Calls:
+    """Of one episode. To the server it is the model."""
+
+    model = {"id": "policy", "created": 0}
+    most_bytes = server.MOST_BYTES_WITH_IMAGES
+
+    def __init__(self, policy: Policy, problem: Problem, most: int) -> None:
+        self._policy, self.problem, self._most, self._numbers = policy, problem, most, count()
+        self.turns: dict[int, Turn] = {}
+        """Those that reached the agent, by the order in which they were asked for."""
+        self.failure: BaseException | None = None
+        self.deadline, self.was_late = float("inf"), False
+
+    def start(self, request: ChatRequest, row: Row) -> Sequence[server.Generation]:
+        """The request's sampling settings are ignored, since the loss assumes the job's."""
+        self.was_late |= time.monotonic() > self.deadline
+        if self.was_late or self.failure:
+            raise InputError("The episode has ended.")
+        numbers, seed = [next(self._numbers) for _ in range(request.n or 1)], self.problem.seed
+        if numbers[-1] >= self._most:
+            raise InputError(f"The episode has had its {self._most} calls (rl.max_turns).")
+        seeds = None if seed is None else [digest(seed, number) for number in numbers]
+        asked, row = _with_format(request), row | {"row": as_written(self.problem.row)}
+        futures = self._policy.submit([asked] * len(numbers), seeds, [row] * len(numbers))
+        for future in futures:
+            future.add_done_callback(self._note_failure)
+        return [
+            _Generation(future, bool(row["tools"]), lambda turn, n=number: self.turns.__setitem__(n, turn))
+            for number, future in zip(numbers, futures, strict=True)
+        ]
+
+    def _note_failure(self, future: Future[Turn]) -> None:
+        if not isinstance(error := future.exception(), Unfit):
+            self.failure = self.failure or error
+
+
+@dataclass
+class _Generation:
+    done: Future[Turn]
+    has_tools: bool
+    deliver: Callable[..., None]
+
+    def read(self) -> Reply:
+        """Nothing until it is done, so that a reply which the agent saw is always trained whole."""
+        if not self.done.done():
+            return Reply()
+        self.deliver(self.done.result())
+        return self.done.result().as_reply(self.has_tools)
+
+    def cancel(self) -> None:
+        """It is short, and its place in the batch is its seed's."""
+
+
+def _with_format(request: ChatRequest) -> list[Message]:
+    """Sampling is never constrained, so a JSON schema is put to the model in words."""
+    schema = ((request.response_format or {}).get("json_schema") or {}).get("schema")
+    if not schema:
+        return request.messages
+    first, *rest = request.messages
+    rule = {
+        "role": "system",
+        "content": f"Reply with only JSON that follows this schema: {json.dumps(schema)}",
+    }
+    return [joined(first, rule), *rest] if first["role"] == "system" else [rule, first, *rest]

@@ -1,0 +1,185 @@
+"""Rewards that ask another model: a judge, or a sequence classifier. A local one is a child process."""
+
+import json
+import math
+import os
+import random
+import sys
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from secrets import token_urlsafe
+from typing import Any
+
+from cockpit.children import Child
+from cockpit.data.rows import Row, Unfit, conversation, text_of
+from cockpit.data.seeds import digest
+from cockpit.endpoints.client import Endpoint
+from cockpit.endpoints.protocol import Reply
+from cockpit.errors import CockpitError, InputError, Paused
+from cockpit.rewards.judge import Grade, Judge
+from cockpit.rewards.reward_model import RewardModel
+from cockpit.rollouts.episode import Turn
+from cockpit.rollouts.reward_functions import Scores
+from cockpit.runs.kept_answers import KeptAnswers
+
+
+@dataclass
+class Hooks:
+    wait: Callable[[float, str], None] = lambda seconds, _: time.sleep(seconds)
+    """Sleeps through a back-off, given its length and its reason."""
+    spent: Callable[[str, int, int], None] = lambda name, calls, tokens: None
+
+
+class JudgeReward:
+    def __init__(self, name: str, options: Judge, hooks: Hooks) -> None:
+        self._name, self._options, self._hooks = name, options, hooks
+        self._stack, self._threads = ExitStack(), ThreadPoolExecutor(options.concurrency)
+        self._opening, self._waiting, self._given_up = threading.Lock(), threading.Lock(), threading.Event()
+        self._opened: tuple[Endpoint, KeptAnswers] | None = None
+
+    def score(self, turns: Sequence[Turn], rows: Sequence[Row], groups: Sequence[int]) -> Scores:
+        """Equal replies of a group are graded once, so they cannot differ by chance."""
+        replies = [json.dumps(self._shown(turn)) for turn in turns]
+        members, used = defaultdict[int, list[int]](list), list[int]()
+        for index, group in enumerate(groups):
+            members[group].append(index)
+        calls = []
+        for group, indices in members.items():
+            distinct = sorted({replies[index] for index in indices})
+            random.Random(digest(rows[indices[0]]["prompt"], distinct)).shuffle(distinct)
+            for some in [distinct] if self._options.mode == "group" else [[one] for one in distinct]:
+                calls.append((group, some, self._threads.submit(self._grades, rows[indices[0]], some, used)))
+        try:
+            grades = {
+                (g, one): grade
+                for g, some, call in calls
+                for one, grade in zip(some, call.result(), strict=True)
+            }
+        except (Unfit, InputError, Paused) as error:
+            self._given_up.set()
+            cause = f"The judge gave no score: {getattr(error, 'cause', f'it {error}.')}"
+            raise Paused(
+                cause, f"{getattr(error, 'remedy', '')} Resume the run once it works.".strip()
+            ) from error
+        finally:
+            self._hooks.spent(self._name, len(used), sum(used))
+        own = [grades[pair] for pair in zip(groups, replies, strict=True)]
+        scores = Scores({self._name: [grade.score for grade in own]})
+        scores.extras = [{self._name: grade.reason} if grade.reason else {} for grade in own]
+        scores.logged |= {f"{self._name}/calls": [len(used)], f"{self._name}/tokens": [sum(used)]}
+        return scores
+
+    def close(self) -> None:
+        self._given_up.set()
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._stack.close()
+
+    def _shown(self, turn: Turn) -> Any:
+        if len(turn.transcript) > 1:
+            hidden = {"tool_call_id", *["reasoning_content"] * (not self._options.reads_reasoning)}
+            return [{key: value for key, value in m.items() if key not in hidden} for m in turn.transcript]
+        return turn.completion if self._options.reads_reasoning else turn.answer
+
+    def _grades(self, row: Row, some: list[str], used: list[int]) -> list[Grade]:
+        """Adds to `used` the tokens of each call that is answered."""
+        (endpoint, kept), options, replies = self._open(), self._options, list(map(json.loads, some))
+        prompt = options.prompt(row, replies)
+
+        def read(reply: Reply) -> list[Grade]:
+            used.append(reply.prompt_tokens + reply.completion_tokens)
+            if reply.is_clipped:
+                raise ValueError(f"its answer was cut at max_tokens ({options.max_tokens})")
+            return options.grades(reply.content, replies)
+
+        if known := kept.get(prompt):
+            return [Grade(*grade) for grade in known]
+        if self._given_up.is_set():
+            raise Paused("another call has failed.")
+        try:
+            grades = endpoint.chat(prompt, {}, read, options.max_tokens, temperature=0)
+        except Unfit:  # they may be too long together
+            if len(some) == 1:
+                raise
+            return [grade for one in some for grade in self._grades(row, [one], used)]
+        kept.put(prompt, grades)
+        return grades
+
+    def _open(self) -> tuple[Endpoint, KeptAnswers]:
+        with self._opening:
+            if self._opened is None:
+                if self._given_up.is_set():
+                    raise Paused("another call has failed.")
+                options = self._options
+                url, key = (options.url, None) if options.url else self._serve()
+                name = options.model if options.url else None
+                endpoint = Endpoint(url, name, options.key_env, options.patience, self._back_off, key)
+                listed = self._stack.enter_context(closing(endpoint)).model()
+                identity = ["judge", options.url and endpoint.url, listed["id"], listed.get("fingerprint")]
+                self._opened = endpoint, self._stack.enter_context(closing(KeptAnswers(identity)))
+            return self._opened
+
+    def _serve(self) -> tuple[str, str]:
+        """On this process's own device."""
+        child, key = (
+            self._stack.enter_context(closing(_child("cockpit.inference", "serve"))),
+            token_urlsafe(24),
+        )
+        child.send(
+            {"model": self._options.model, "host": "127.0.0.1", "port": 0, "key": key, "temperature": 0}
+        )
+        for message in (message for message in child.messages() if message["event"] == "ready"):
+            return message["value"], key
+        raise CockpitError("The judge's process ended, perhaps for lack of memory.")
+
+    def _back_off(self, seconds: float, reason: str) -> None:
+        """One of the waiting calls speaks for all."""
+        if self._waiting.acquire(blocking=False):
+            try:
+                self._hooks.wait(seconds, reason)
+            finally:
+                self._waiting.release()
+        else:
+            self._given_up.wait(seconds)
+        if self._given_up.is_set():
+            raise Paused(reason)
+
+
+class ClassifierReward:
+    def __init__(self, name: str, model: str, options: RewardModel) -> None:
+        self._name, self._model, self._options, self._lock = name, model, options, threading.Lock()
+        self._child: Child | None = None
+
+    def score(self, turns: Sequence[Turn], rows: Sequence[Row], groups: Sequence[int]) -> Scores:
+        conversations = [
+            [{"role": m["role"], "content": text_of(m)} for m in conversation(row["prompt"], None)]
+            + [
+                {
+                    "role": "assistant",
+                    "content": turn.completion if self._options.reads_reasoning else turn.answer,
+                }
+            ]
+            for turn, row in zip(turns, rows, strict=True)
+        ]
+        with self._lock:
+            if self._child is None:
+                self._child = _child("cockpit.generation.reward_model")
+                self._child.send({"name": self._model, "label": self._options.label})
+            self._child.send(conversations)
+            scores = next(self._child.messages(), {}).get("scores")
+        if not (scores and all(map(math.isfinite, scores))):
+            ending = "gave a score that is not finite" if scores else "ended, perhaps for lack of memory"
+            raise CockpitError(f"The reward model {self._model} {ending}.")
+        return Scores({self._name: scores}, [{} for _ in turns])
+
+    def close(self) -> None:
+        if self._child:
+            self._child.close()
+
+
+def _child(module: str, *arguments: str) -> Child:
+    return Child(module, *arguments, environment=dict(os.environ), log=sys.stderr)

@@ -1,0 +1,121 @@
+"""Episodes in which the model calls the user's tools, until it answers without a call."""
+
+from collections.abc import Generator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import count
+from typing import Any
+
+from cockpit.config.job import Rl
+from cockpit.data.kinds import as_written, has_prompt
+from cockpit.data.rows import Message, Unfit, conversation, joined, subject_of
+from cockpit.data.seeds import digest
+from cockpit.data.user_processes import UserProcesses
+from cockpit.errors import InputError
+from cockpit.rollouts.episode import Episode, Turn
+from cockpit.rollouts.players import Player, Problem
+from cockpit.rollouts.task import Policy, Progress
+from cockpit.rollouts.toolbox import Toolbox
+from cockpit.text import counted
+
+Ask = tuple[list[Message], int | None]
+Playing = Generator[Ask | Future[Any], Future[Any], Episode]
+"""Yields a prompt with its seed, or a call of the user's code, and is sent its future once that is done."""
+
+
+class ToolPlayer(Player):
+    def __init__(self, references: Sequence[str], rl: Rl, has_rewards: bool) -> None:
+        workers = rl.concurrency if rl.concurrency > 1 else 0
+        self._processes = UserProcesses(
+            lambda: Toolbox(references, rl.timeout), lambda _: workers, {"tools": list(references)}
+        )
+        toolbox, reason = self._processes.code, self._processes.why_alone
+        self._rl, self._numbers, self._threads = rl, count(), ThreadPoolExecutor(rl.concurrency)
+        self.tools, self.has_reward = toolbox.schemas, toolbox.has_reward
+        self.columns = ["environments"] * toolbox.has_state
+        self.notes = {"tool turns": f"The tools' calls take turns, because {reason}."} if reason else {}
+        if not (has_rewards or self.has_reward):
+            self.close()
+            raise InputError("Nothing scores the episodes.", "Add [[rewards]], or get_reward.", key="rewards")
+
+    def play(self, policy: Policy, problems: Sequence[Problem], progress: Progress) -> list[Episode]:
+        playing = [self._episode(index, problem) for index, problem in enumerate(problems)]
+        episodes, asking, waiting = dict[int, Episode](), dict[int, Ask](), dict[Future[Any], int]()
+
+        def advance(index: int, done: Any) -> None:
+            try:
+                step = playing[index].send(done)
+            except StopIteration as end:
+                episodes[index] = end.value
+            else:
+                waiting.update({step: index}) if isinstance(step, Future) else asking.update({index: step})
+
+        for index in range(len(problems)):
+            advance(index, None)
+        while asking or waiting:
+            progress(len(episodes) / len(problems))
+            # Where sampling can repeat, all ask together, so that batches do not depend on timing.
+            if asking and not (policy.is_repeatable and waiting):
+                order = sorted(asking)
+                conversations, seeds = zip(*map(asking.pop, order), strict=True)
+                rows = [problems[index].row | {"tools": self.tools} for index in order]
+                turns = policy.submit(conversations, None if None in seeds else seeds, rows)
+                waiting |= zip(turns, order, strict=True)
+            policy.wait(list(waiting))
+            for future in [future for future in waiting if future.done()]:
+                advance(waiting.pop(future), future)
+        return [episodes[index] for index in range(len(problems))]
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._processes.close()
+
+    def _episode(self, index: int, problem: Problem) -> Playing:
+        number, turns, failures, cut = next(self._numbers), list[Turn](), list[bool](), None
+
+        def run(function: Any, *arguments: Any) -> Future[Any]:
+            slot = number % self._rl.concurrency
+            return self._threads.submit(self._processes.call, slot, function, number, *arguments)
+
+        begun = yield run(Toolbox.begin, as_written(problem.row), problem.start)
+        messages = opening = _opening(problem, begun.result())
+        while cut is None:
+            reply = yield messages, None if problem.seed is None else digest(problem.seed, len(turns))
+            if isinstance(reply.exception(), Unfit):
+                cut = f"out of room: {reply.exception()}"
+                break
+            turns.append(turn := reply.result())
+            for place, call in enumerate(turn.tool_calls):
+                call.setdefault("id", f"call{len(turns):03}{place:02}")
+            messages = [*messages, turn.as_message()]
+            for call in turn.tool_calls:
+                name = call["function"]["name"]
+                shown, has_failed = (yield run(Toolbox.call, name, call["function"]["arguments"])).result()
+                messages.append({"role": "tool", "name": name, "tool_call_id": call["id"], "content": shown})
+                failures.append(has_failed)
+            if not turn.tool_calls:
+                break
+            if len(turns) == self._rl.max_turns:
+                cut = f"unfinished after {counted(len(turns), 'turn')}"
+        rewards, state = (yield run(Toolbox.end)).result()
+        episode = Episode(index, subject_of(opening), turns or [Turn.written(subject_of(opening), "")])
+        if not turns:
+            episode.error = f"The prompt is {cut}."
+            return episode
+        episode.rewards, episode.reward = dict(rewards), sum(rewards.values()) if rewards else None
+        episode.reply = turns[-1].saying("" if turns[-1].tool_calls else turns[-1].content)
+        episode.reply.transcript, episode.columns = messages[len(opening) :], {"environments": state}
+        episode.reply.completion_ids = [token for turn in turns for token in turn.completion_ids]
+        episode.extra = {"cut": cut} if cut else {}
+        episode.metrics = {"tools/call_frequency": len(failures), "cut_ratio": bool(cut)}
+        episode.metrics |= {"tools/failure_frequency": sum(failures) / len(failures)} if failures else {}
+        return episode
+
+
+def _opening(problem: Problem, added: str) -> list[Message]:
+    """As in TRL, what `reset` returns goes at the end of the last message."""
+    if not has_prompt(problem.row):
+        if not added:
+            raise InputError(f"A row has no prompt, and reset returned none: {problem.subject}", key="data")
+        return conversation([{"role": "user", "content": added}], problem.system)
+    *earlier, last = conversation(problem.row["prompt"], problem.system)
+    return [*earlier, joined(last, last | {"content": added}, gap="") if added else last]

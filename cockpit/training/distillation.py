@@ -1,0 +1,61 @@
+"""On-policy distillation: TRL's trainer and loss, on completions from our own sampler."""
+
+from typing import Any
+
+from trl.trainer.distillation_trainer import DistillationTrainer
+
+from cockpit.models.logprobs import collate
+from cockpit.models.masking import Tokens
+from cockpit.rollouts.episode import Episode
+from cockpit.training.supervised import TrlTrainer
+from cockpit.training.trainer import BaseTrainer, Loss, Setup
+
+
+class DistillTrainer(DistillationTrainer, TrlTrainer):
+    """The mean divergence over all sampled tokens of a step."""
+
+    get_train_dataloader = BaseTrainer.get_train_dataloader
+
+    def __init__(self, setup: Setup, args: Any) -> None:
+        with self.constructing(setup, args, {"prompt": "a"}) as arguments:
+            super().__init__(teacher_model=setup.load_teacher(), **arguments)
+
+    def update(self, batch: list[Episode]) -> float:
+        self.temperature, sequences = self.job.rl.temperature, list(map(_tokens, batch))
+        total = sum(sum(tokens.trained) for tokens in sequences)
+
+        def loss_of(indices: list[int]) -> Loss:
+            some = [sequences[index] for index in indices]
+            count = sum(sum(tokens.trained) for tokens in some)
+            return self.trl_loss(self._inputs(some), count / total, count)
+
+        return self.accumulate_gradient([[tokens] for tokens in sequences], loss_of)
+
+    def held_out_scores(self, examples: list[Episode]) -> list[float]:
+        """In nats a token, and at a temperature of 1, since that of training can be steered."""
+        self.temperature, sequences = 1.0, list(map(_tokens, examples))
+
+        def compute(indices: list[int]) -> list[float]:
+            return [self.trl_loss(self._inputs([sequences[index]]), 1, 1).value.item() for index in indices]
+
+        return self.infer([[tokens] for tokens in sequences], compute)
+
+    def _inputs(self, sequences: list[Tokens]) -> dict[str, Any]:
+        """Padding on the left would shift positions, so prompts pass as completions without loss."""
+        batch = collate(sequences, self.args.device)
+        ids, mask, is_trained = (
+            batch.pop(name) for name in ("input_ids", "attention_mask", "completion_mask")
+        )
+        return batch | {
+            "prompt_ids": ids[:, :1],
+            "prompt_mask": mask[:, :1],
+            "completion_ids": ids[:, 1:],
+            "completion_mask": mask[:, 1:],
+            "tool_mask": is_trained[:, 1:],
+        }
+
+
+def _tokens(episode: Episode) -> Tokens:
+    [turn] = episode.turns
+    prompt = Tokens(turn.prompt_ids, [False] * len(turn.prompt_ids), extras=turn.image_inputs)
+    return prompt.with_answer(turn.completion_ids)

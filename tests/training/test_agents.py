@@ -1,0 +1,156 @@
+"""The user's own agent, written against OpenAI's client, and trained through the policy's server."""
+
+import json
+from pathlib import Path
+from unittest.mock import patch
+
+import pytest
+from support.inference import here
+from support.shell import column
+from support.trainer import train_here
+
+from cockpit import api
+from cockpit.files import read_json
+from cockpit.runs.result import verdict
+from cockpit.training.rl import RlTrainer
+from cockpit.training.sampler import Sampler
+
+TWO_CALLS = """
+from openai import OpenAI
+
+def run(row, base_url, api_key):
+    client = OpenAI(base_url=base_url, api_key=api_key)
+    asked = [{"role": "user", "content": f"first {row['Number']}"}]
+    first = client.chat.completions.create(model="gpt-4o", messages=asked, temperature=0, max_tokens=1)
+    asked = [{"role": "user", "content": "second"}]
+    stream = client.chat.completions.create(model="other", messages=asked, stream=True)
+    second = "".join(chunk.choices[0].delta.content or "" for chunk in stream)
+    return {"first": first.choices[0].message.content.count("a") / 3, "second": second.count("b") / 3}
+"""
+FRAMEWORK = """
+from agents import Agent, Runner, function_tool, set_default_openai_client, set_tracing_disabled
+from openai import AsyncOpenAI
+
+set_tracing_disabled(True)
+
+@function_tool
+def press() -> str:
+    \"\"\"see\"\"\"
+    return "seen"
+
+async def run(row, base_url, api_key):
+    set_default_openai_client(AsyncOpenAI(base_url=base_url, api_key=api_key), use_for_tracing=False)
+    agent = Agent(name="a", instructions="press it", tools=[press], tool_use_behavior="stop_on_first_tool")
+    if row["Number"] % 2:
+        result = await Runner.run(agent, "go")
+    else:
+        result = Runner.run_streamed(agent, "go")
+        async for _ in result.stream_events():
+            pass
+    return str(result.final_output)
+"""
+FLAWED = """
+import httpx, time
+
+def ask(base_url, api_key):
+    body = {"messages": [{"role": "user", "content": "go"}]}
+    headers = {"Authorization": f"Bearer {api_key}"}
+    return httpx.post(f"{base_url}/chat/completions", json=body, headers=headers)
+
+def run(row, base_url, api_key):
+    assert ask(base_url, "sk-guessed").status_code == 401
+    reply = ask(base_url, api_key).json()["choices"][0]["message"]["content"]
+    if row["Number"] % 4 == 0:
+        raise KeyError("lost")
+    if row["Number"] == 1:
+        time.sleep(60)
+    return float(len(reply))
+
+def silent(row, base_url, api_key):
+    return 1
+
+def broken(row, base_url, api_key):
+    ask(base_url, api_key)
+    return row["missing"]
+"""
+
+
+def job(model, code, function="run", steps=1, **more):
+    Path("agent.py").write_text(code)
+    Path("rows.jsonl").write_text("\n".join(json.dumps({"Number": n}) for n in range(20)))
+    return {
+        "model": str(model),
+        "algorithm": "grpo",
+        "agent": f"{Path('agent.py').absolute()}:{function}",
+        "data": [{"source": str(Path("rows.jsonl").absolute())}],
+        "train": {"steps": steps, "learning_rate": 0.02, "batch_size": 16},
+        "rl": {"max_new_tokens": 3, "beta": 0.0, "concurrency": 4},
+        "eval": {"examples": 8, "every": 0},
+    } | more
+
+
+def test_an_agent_of_two_calls_learns_on_the_ids_that_were_sampled(tiny):
+    sampled, trained, asked = [], [], {}
+    advance, accumulate = Sampler.advance, RlTrainer.accumulate_gradient
+
+    def sampling(sampler, joining):
+        asked.update(joining)
+        ended = advance(sampler, joining)
+        sampled.extend(asked[k].prompt + one.ids for k, one in ended.items() if asked[k].sampling.temperature)
+        return ended
+
+    def training(trainer, items, loss_of):
+        trained.extend(tokens.ids for [tokens] in items)
+        return accumulate(trainer, items, loss_of)
+
+    with patch.object(Sampler, "advance", sampling), patch.object(RlTrainer, "accumulate_gradient", training):
+        run = train_here(job(tiny, TWO_CALLS, steps=14), name="agent")
+    assert sorted(trained) == sorted(sampled) and len(trained) == 14 * 16 * 2
+    assert max(column(run, "sampler_mismatch")) < 1e-3
+    result, episode = read_json(run.result_file), run.rollouts.last()
+    assert (result["verdict"], result["difference"] > 0.8) == ("better", True)
+    assert [turn["prompt"].split("<user>")[1][:5] for turn in episode["turns"]] == ["first", "secon"]
+    assert episode["reward"] == sum(episode["rewards"].values())
+
+    scores, _ = here(api.evaluate, ["agent", "agent@0"])
+    assert [item["mean"] for item in scores] == pytest.approx([result["after"], result["before"]])
+    found, _ = here(api.collect, "agent", "good.jsonl")
+    rows = list(map(json.loads, Path("good.jsonl").read_text().splitlines()))
+    assert found["kept_reward"] > found["reward"]
+    assert {(len(row["messages"]), row["messages"][0]["content"][:5]) for row in rows} <= {
+        (2, "first"),
+        (2, "secon"),
+    }
+
+
+def test_an_agent_of_openai_agents_learns_to_call_its_tool(caller):
+    rewards = [{"use": "regex", "pattern": "^seen$"}]
+    settings = {
+        "rewards": rewards,
+        "rl": {"max_new_tokens": 4, "beta": 0.0, "concurrency": 4},
+    }
+    run = train_here(job(caller, FRAMEWORK, steps=5, **settings))
+    assert max(column(run, "error_ratio")) == 0
+    assert column(run, "reward")[-1] > column(run, "reward")[0] + 0.3
+
+
+def test_an_exception_and_a_timeout_are_named_and_never_scored(tiny):
+    settings = {"rl": {"generations": 2, "max_new_tokens": 3, "timeout": 1.5, "concurrency": 4}}
+    run = train_here(job(tiny, FLAWED, steps=2, **settings))
+    episodes = [*run.rollouts.read(), *read_json(run.evaluation_file("after"))]
+    for episode in episodes:
+        number = json.loads(episode["subject"])["Number"]
+        error = "raised KeyError at agent.py, line 13: 'lost'" if number % 4 == 0 else None
+        error = "took longer than rl.timeout (1.5 s)" if number == 1 else error
+        assert episode.get("error") == (error and f"The agent {error}.")
+        assert (episode["reward"] is None) == bool(error)
+    assert len({episode.get("error") for episode in episodes}) == 3
+    assert "episodes had an error" in verdict(read_json(run.result_file))
+
+
+@pytest.mark.parametrize(
+    ("function", "told"), [("silent", "made no call with the base_url"), ("broken", "KeyError at agent.py")]
+)
+def test_an_agent_that_never_works_fails_the_run_at_once(tiny, function, told):
+    run = train_here(job(tiny, FLAWED, function, steps=5, eval={"examples": 0}), status="failed")
+    assert (told in run.state().error, run.state().step) == (True, 0)
