@@ -1,4 +1,4 @@
-"""A scripted teacher for cockpit collect: ask each specialist, apply its first advice, and undo what hurts."""
+"""A scripted teacher for cockpit collect: ask each specialist, apply its first advice, undo what hurts."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""A scripted teacher for cockpit collect: it follows a plan for each workflow, with ids from the observation."""
+"""A scripted teacher for cockpit collect: a plan for each workflow, with ids from the observation."""
 
 import re
 from typing import Any
