@@ -118,7 +118,7 @@ def many_runs():
             f"{first:.2f} s; {whole:.2f} s",
         )
     with terminal(*COCKPIT) as app:
-        app.wait(lambda screen: "Not ready" in screen)
+        app.wait(lambda screen: "What do you have" in screen)
         began = time.perf_counter() - app.started
         app.press("F5")
         yield (

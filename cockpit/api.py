@@ -56,7 +56,7 @@ def check(
     if not isinstance(job, Mapping):
         find_job(str(job))
     try:
-        plan = plan_job(_job(job, assignments))
+        plan = plan_job(_job(job, assignments), may_download=True)
         found = preflight(plan)
         if quick or not can_sample(plan, found):
             return found

@@ -2,6 +2,7 @@ import gc
 import os
 import shutil
 from contextlib import suppress
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -14,6 +15,7 @@ from support.trainer import train_here
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from cockpit.errors import InputError
+from cockpit.preflight.live_preview import LivePreview
 from cockpit.runs import controls, store
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -43,9 +45,11 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(autouse=True)
-def home(tmp_path, monkeypatch):
+def home(tmp_path, monkeypatch, request):
     monkeypatch.setenv("COCKPIT_HOME", str(tmp_path / "home"))
     monkeypatch.chdir(tmp_path)
+    if "live_preview" not in request.fixturenames:  # it would start a process that loads torch
+        monkeypatch.setattr(LivePreview, "_ask", Mock(side_effect=InterruptedError))
     torch.manual_seed(0)  # so that no test depends on those before it
     yield tmp_path / "home"
     for run in store.live_runs():
@@ -100,6 +104,11 @@ def classifier(classifier_home, home):
 @pytest.fixture(scope="session")
 def tiny_vision(tmp_path_factory):
     return build_tiny_vision_model(tmp_path_factory.mktemp("vision"))
+
+
+@pytest.fixture
+def live_preview():
+    """Asking for it lets Launch show its preview."""
 
 
 @pytest.fixture

@@ -1,14 +1,20 @@
+import json
 import re
+import runpy
 import shlex
 from pathlib import Path
 
+import pandas
 import pytest
+from support import tickets
+from support.inference import command_here
 from support.reference import job_reference, key_reference
-from support.shell import cockpit
+from support.shell import cockpit, write_job
 from typer.main import get_command
 
 from cockpit.cli.commands import app
 from cockpit.config.jobfile import load_job
+from cockpit.home import content
 from cockpit.runs import store
 
 ROOT = Path(__file__).parent.parent
@@ -39,18 +45,35 @@ def test_the_manuals_environment_can_be_played():
     assert cockpit("env", "play", ".", "--seed", "1", stdin="x\n4\n2\n").stdout.endswith("Score: 0.8\n")
 
 
-def test_the_first_run_can_be_followed_word_for_word(tiny):
-    """With a tiny model in place of the real one."""
-    page = ROOT / "docs/first-run.md"
+@pytest.mark.parametrize(
+    ("page", "runs"),
+    [("first-run", 4), ("classifier", 1), ("reasoning", 1), ("agents", 3), ("from-trl", 2), ("slurm", 1)],
+)
+def test_a_page_can_be_followed(page, runs, tiny, tmp_path):
+    """With a tiny model in place of the real one, and a few short steps."""
+    page, rows = ROOT / f"docs/{page}.md", [{"question": f"{n} and 1?", "answer": n + 1} for n in range(12)]
+    for name in ("problems", "questions", "prompts"):
+        Path(f"{name}.jsonl").write_text("\n".join(json.dumps(r | {"prompt": r["question"]}) for r in rows))
+    for name in ("tickets.xlsx", "new.xlsx"):
+        pandas.DataFrame(tickets.rows(30)).to_excel(name, index=False)
+    write_job(tmp_path, tiny) if page.stem == "slurm" else None
     for name, text in re.findall(r'```\w+ title="(.*?)"\n(.*?)```', page.read_text(), re.DOTALL):
         Path(name).parent.mkdir(exist_ok=True)
-        Path(name).write_text(text.replace("HuggingFaceTB/SmolLM2-135M-Instruct", str(tiny)))
-    for line in "".join(blocks(page, "sh")).splitlines():
-        program, *arguments = shlex.split(line, comments=True)
-        assert program == "cockpit"
-        cockpit(*arguments)
-    assert [run.state().status for run in store.all_runs()] == ["finished"] * 4
-    assert Path("my-model/model.safetensors").is_file()
+        Path(name).write_text(re.sub(r"(HuggingFaceTB|Qwen)/[\w.-]+", str(tiny), text))
+    for line in "".join(blocks(page, "sh[^\n]*")).splitlines():
+        words = [w for w in shlex.split(line, comments=True) if w != "exec" and not w.startswith("devices=")]
+        if words[:1] == ["python"]:
+            runpy.run_path(words[1], run_name="__main__")
+        elif words[:1] == ["cockpit"]:
+            is_ready_job = words[1] in ("train", "collect") and words[2] in content("jobs")
+            smaller = [f"model={tiny}"] * (is_ready_job and "model=" not in line)
+            if words[1] == "train" and page.stem != "first-run":
+                smaller += ["train.steps=2", "eval.examples=2", "eval.general=false"]
+                smaller += ["rl.max_new_tokens=4"] * (words[2] in ("maths.toml", "agent.toml"))
+            command_here(*words[1:], *smaller)
+    assert [run.state().status for run in store.all_runs()] == ["finished"] * runs
+    for made in re.findall(r"^cockpit .* --to (\S+)", page.read_text(), re.MULTILINE):
+        assert Path(made).exists()
 
 
 def test_every_command_and_option_in_the_manual_exists():

@@ -1,5 +1,7 @@
 """Opening the app from the shell."""
 
+from pathlib import Path
+
 from cockpit.cli.output import tell
 from cockpit.imports import importing
 from cockpit.runs.folder import Run
@@ -15,3 +17,11 @@ def open_app(run: Run | None) -> None:
         tell(
             f"Still going: {', '.join(live)}. Come back with: cockpit. Stop one with: cockpit stop {live[-1]}"
         )
+
+
+def open_watch(path: Path) -> None:
+    with importing():
+        from cockpit.runs.external_logs import ForeignLog
+        from cockpit.ui.watch import Watch
+
+    Watch(ForeignLog(path)).run()

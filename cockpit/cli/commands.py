@@ -19,11 +19,13 @@ from cockpit.cli import (
     using,
 )
 from cockpit.cli.app import open_app
+from cockpit.cli.help import ByPurpose
 from cockpit.cli.options import Assignments
 from cockpit.cli.output import has_terminal, say
 from cockpit.errors import InputError
 
 app = typer.Typer(
+    cls=ByPurpose,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},

@@ -1,8 +1,11 @@
-"""The entry point. The app alone needs no parser and no commands, which spares it their imports."""
+"""The entry point. What must be quick and takes no options is spared the imports of the parser."""
 
+import os
 import sys
+from pathlib import Path
 
-from cockpit.cli.app import open_app
+from cockpit.cli.app import open_app, open_watch
+from cockpit.cli.listing import list_runs
 from cockpit.cli.output import has_terminal, tell
 from cockpit.errors import CockpitError
 from cockpit.imports import importing
@@ -12,6 +15,10 @@ def main() -> None:
     try:
         if len(sys.argv) == 1 and has_terminal():
             open_app(None)
+        elif len(sys.argv) == 3 and sys.argv[1] == "watch" and os.path.exists(sys.argv[2]) and has_terminal():
+            open_watch(Path(sys.argv[2]))
+        elif sys.argv[1:] == ["runs"]:
+            list_runs()
         else:
             with importing():
                 from cockpit.cli.commands import app
@@ -19,6 +26,8 @@ def main() -> None:
     except CockpitError as error:
         tell(str(error))
         sys.exit(error.exit_status)
+    except BrokenPipeError:  # as under head
+        os._exit(1)
     except OSError as error:
         tell(f"{error.filename or 'cockpit'}: {error.strerror}.")
         sys.exit(1)

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
+from cockpit.cli.app import open_watch
 from cockpit.cli.options import AsJson, Detach, JobName
 from cockpit.cli.output import has_terminal, say, say_json, say_table, tell
 from cockpit.errors import InputError
-from cockpit.imports import importing
 from cockpit.launch import queue
 from cockpit.runs.folder import Run
 from cockpit.runs.records import jsonable
@@ -66,16 +66,12 @@ def watch(
     """Chart another tool's metrics, live."""
     from cockpit.runs.external_logs import ForeignLog
 
-    log = ForeignLog(path)
     if has_terminal() and not as_json:
-        with importing():
-            from cockpit.ui.watch import Watch
-
-        Watch(log).run()
+        open_watch(path)
         return
     from cockpit.runs.series import History
 
-    history = History()
+    log, history = ForeignLog(path), History()
     while not log.is_read:
         history.add(log.read()[0])
     if not history:

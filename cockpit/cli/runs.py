@@ -8,8 +8,9 @@ from typing import Annotated, Literal
 
 import typer
 
+from cockpit.cli.listing import list_runs
 from cockpit.cli.options import AsJson, RunName, Yes
-from cockpit.cli.output import say, say_figures, say_json, say_table, tell
+from cockpit.cli.output import say, say_figures, say_json, say_table
 from cockpit.config.algorithms import learns_from_rewards
 from cockpit.errors import InputError
 from cockpit.runs import episodes, store
@@ -26,17 +27,7 @@ commands = typer.Typer()
 @commands.command()
 def runs(as_json: AsJson = False) -> None:
     """List the runs, newest first."""
-    found = store.all_runs()
-    if as_json:
-        say_json([summarize(run).as_json() for run in found], indent=2)
-    elif found:
-        # Each row as it is read, so that a long list starts at once.
-        row = f"{{:{max(4, *(len(run.name) for run in found))}}}  {{:11}}  {{:11}}  {{:12}}  {{}}".format
-        say(row("NAME", "STATUS", "STEP", "TREND", "HELD OUT"))
-        for s in map(summarize, found):
-            say(row(s.run.name, s.state.status, s.steps, sparkline(s.run, 12), s.scores).rstrip())
-    else:
-        tell("There are no runs yet. Start one with: cockpit demo")
+    say_json([summarize(run).as_json() for run in store.all_runs()], indent=2) if as_json else list_runs()
 
 
 @commands.command()

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pynvml
@@ -31,6 +31,8 @@ class Gpu:
     name: str
     memory: int
     used: int
+    percent: int | None = field(default=None, compare=False)
+    """How busy it is, where the driver says."""
 
     def __str__(self) -> str:
         return f"{self.name}, {(self.memory - self.used) / GIB:.0f} of {self.memory / GIB:.0f} GiB free"
@@ -132,7 +134,10 @@ def _described(handle: object) -> Gpu:
         if error.value != pynvml.NVML_ERROR_NOT_SUPPORTED:
             raise
         total, used = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), 0  # it uses the machine's
-    return Gpu(pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle), total, used)
+    percent = None
+    with suppress(pynvml.NVMLError):  # a MIG instance has none
+        percent = pynvml.nvmlDeviceGetUtilizationRates(handle).gpu
+    return Gpu(pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle), total, used, percent)
 
 
 def _driver_error(error: Exception) -> InputError:

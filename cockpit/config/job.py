@@ -111,7 +111,9 @@ class Train(Table):
     )
     warmup: float = Field(default=0, ge=0, description="Warm-up steps or, below 1, a share of all steps.")
     max_grad_norm: float = Field(default=1.0, gt=0, description="Gradients are clipped to this norm.")
-    max_length: int = Field(default=2048, gt=0, description="Most tokens in a prompt plus its completion.")
+    max_length: int = Field(
+        default=2048, gt=0, description="Most tokens in a prompt and its reply. RL adds room to reason."
+    )
     precision: Annotated[Literal["auto", "bf16", "fp16", "fp32"], AnyCase] = Field(
         default="auto", description="auto is bf16 on GPUs that have it, fp16 on others, fp32 on a CPU."
     )
@@ -149,7 +151,9 @@ class Lora(Table):
 
 class Rl(Table):
     generations: int = Field(default=8, ge=2, description="Completions per prompt, compared with each other.")
-    max_new_tokens: int = Field(default=64, gt=0, description="Longest completion, in tokens.")
+    max_new_tokens: int = Field(
+        default=64, gt=0, description="Longest completion. For a reasoning model, 2048."
+    )
     temperature: float = Field(default=0.9, gt=0, description="Randomness of sampling. Higher explores more.")
     beta: float = Field(default=0.04, ge=0, description="KL weight: the pull back to the starting model.")
     iterations: int = Field(default=1, gt=0, le=100, description="Updates on each step's completions.")

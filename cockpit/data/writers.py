@@ -48,6 +48,24 @@ def write_rows(target: Path, rows: Sequence[Row]) -> None:
         draft.unlink(missing_ok=True)
 
 
+def check_appendable(target: Path, column: str) -> None:
+    """One that exists must hold rows with this `column`, so that no file comes to hold two kinds."""
+    if target.suffix != ".jsonl":
+        raise InputError("Name a file that ends in .jsonl.")
+    if os.path.exists(path := os.path.expanduser(target)):
+        with Path(path).open("rb") as file:
+            first = file.readline(2**24)
+        if first.strip() and f'"{column}"'.encode() not in first:
+            raise InputError(f"{target} holds rows of another kind.", "Choose another file.")
+
+
+def append_row(target: Path, row: Row, column: str) -> None:
+    check_appendable(target, column)
+    with Path(os.path.expanduser(target)).open("a+b") as file:
+        file.seek(max(file.tell() - 1, 0))
+        file.write(b"\n" * (file.read(1) not in (b"", b"\n")) + _json(row) + b"\n")
+
+
 def _columns(rows: Sequence[Row]) -> list[str]:
     return list(dict.fromkeys(name for row in rows for name in row))
 

@@ -1,13 +1,12 @@
 """The owner's end of a chat process. Loads no torch."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from cockpit.children import Child
 from cockpit.data.rows import Message
 from cockpit.errors import CockpitError
+from cockpit.generation.conversation import BASE, TUNED, Conversation, Exchange, Reply
 from cockpit.home import home
 from cockpit.launch.free_device import free_device
 from cockpit.runs.inputs import change_notes, check_weights
@@ -15,29 +14,16 @@ from cockpit.runs.weights import find_weights
 from cockpit.text import plain
 
 
-@dataclass
-class Reply:
-    side: str
-    """tuned, or base for the model that the run started from."""
-    text: str = ""
-    cut: str | None = None
-    """stopped or length, where the model did not end it."""
-
-
 class Chat:
-    """One conversation. Each side continues from its own earlier answers."""
-
     def __init__(self, model: str) -> None:
-        self.weights = find_weights(model)
-        self.earlier: list[Message] = []
-        """Messages that open the conversation on both sides."""
+        self.name, self.weights = model, find_weights(model)
         free = free_device()
         self.gpu, self.device = free.gpu, free.name
         self.system: str | None = None
         self.tools: list[dict[str, Any]] | None = None
-        self.has_base = False
+        self.has_base = self.reasons = False
         self.notes: list[str] = []
-        self._exchanges: list[tuple[Any, dict[str, Reply]]] = []
+        self._conversation = Conversation()
         self._log = home() / "chat.log"
         self._log.parent.mkdir(parents=True, exist_ok=True)
         with self._log.open("w") as log:
@@ -52,6 +38,7 @@ class Chat:
         for event in self._events():
             if event["event"] == "ready":
                 self.system, self.tools = event["system"], event["tools"]
+                self.reasons = event["reasons"]
                 # Beside whole tuned weights, another base would pass for what training did.
                 self.has_base = event["has_base"] and bool(self.weights.adapter or "model" not in changes)
                 return
@@ -67,18 +54,23 @@ class Chat:
         images: Sequence[str] = (),
     ) -> Iterator[Reply]:
         """Yields a reply each time that it grows."""
-        sides = ["tuned", "base"] if with_base and self.has_base else ["tuned"]
-        pictures = [{"type": "image", "image": path} for path in map(os.path.expanduser, images)]
-        content = [*pictures, {"type": "text", "text": text}] if images else text
-        conversations = {side: self._conversation(side, content) for side in sides}
-        self._child.send(
-            {
-                "conversations": conversations,
-                "temperature": temperature,
-                "length": length,
-                "tools": self.tools,
-            }
-        )
+        self._conversation.exchanges.append(exchange := Exchange(text, images))
+        sides = [TUNED, BASE] if with_base and self.has_base else [TUNED]
+        prompts = {side: self._conversation.prompt(side, self.system) for side in sides}
+        try:
+            for reply in self.replies(prompts, temperature, length):
+                exchange.replies[reply.side] = reply
+                yield reply
+        except CockpitError:
+            self._conversation.exchanges.pop()
+            raise
+
+    def replies(
+        self, prompts: dict[str, list[Message]], temperature: float, length: int, top_p: float = 1
+    ) -> Iterator[Reply]:
+        """To a conversation for each side, which it does not remember."""
+        sampling = {"temperature": temperature, "length": length, "top_p": top_p}
+        self._child.send({"conversations": prompts, "tools": self.tools} | sampling)
         replies: dict[str, Reply] = {}
         for event in self._events():
             if event["event"] == "done":
@@ -89,24 +81,15 @@ class Chat:
             else:
                 reply.text = plain(event["text"])
             yield reply
-        self._exchanges.append((content, replies))
 
     def interrupt(self) -> None:
         self._child.send({"interrupt": True})
 
     def forget(self) -> None:
-        self._exchanges, self.earlier = [], []
+        self._conversation = Conversation()
 
     def close(self) -> None:
         self._child.close()
-
-    def _conversation(self, side: str, content: Any) -> list[Message]:
-        messages = [{"role": "system", "content": self.system}] if self.system else []
-        messages += self.earlier
-        for question, replies in self._exchanges:
-            answer = replies.get(side, replies["tuned"]).text
-            messages += [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
-        return [*messages, {"role": "user", "content": content}]
 
     def _events(self) -> Iterator[dict[str, Any]]:
         yield from self._child.messages()

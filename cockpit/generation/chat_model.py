@@ -10,6 +10,7 @@ from typing import Any
 import psutil
 from peft import PeftModel
 
+from cockpit.data.reasoning import open_syntax
 from cockpit.data.rows import Message
 from cockpit.errors import CockpitError, InputError
 from cockpit.generation.continuous import can_batch_continuously
@@ -48,23 +49,28 @@ class ChatModel:
         temperature: float,
         length: int,
         watch: Callable[[str], bool],
+        top_p: float = 1,
     ) -> bool:
         """`watch` sees the reply so far and ends it by returning True. Returns whether the model ended it."""
         parts = (part for m in messages if isinstance(m["content"], list) for part in m["content"])
         images = [part["image"] for part in parts if part["type"] == "image"]
         if images and not self.chat.processor:
             raise InputError("This model takes no images.")
-        prompt, pixels = encode_with_images(
-            self.chat, self.chat.render(messages, tools=self.chat.tools), images
-        )
+        text = self.chat.render(messages, tools=self.chat.tools)
+        prompt, pixels = encode_with_images(self.chat, text, images)
+        opener = f"{syntax.opener}\n" if (syntax := open_syntax(text)) else ""  # the template has written it
         room = (self.chat.context or len(prompt) + length) - len(prompt)
         if room < 1:
             raise InputError(
                 f"The conversation has {len(prompt):,} tokens, and the model takes {self.chat.context:,}.",
                 "Start a new one.",
             )
-        sampling = Sampling(min(length, room), temperature, tuple(self.chat.stop_ids))
-        request = Request(prompt, sampling, randbits(64), pixels, lambda ids: watch(self.chat.decode(ids)))
+        sampling = Sampling(
+            min(length, room), temperature, tuple(self.chat.stop_ids), top_p=top_p if top_p < 1 else None
+        )
+        request = Request(
+            prompt, sampling, randbits(64), pixels, lambda ids: watch(opener + self.chat.decode(ids))
+        )
         return self.complete(side, request).ids[-1] in sampling.stop_ids
 
     def complete(self, side: str, request: Request) -> Completion:

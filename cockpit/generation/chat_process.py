@@ -40,6 +40,7 @@ class Server:
                 system=chat_model.chat.system,
                 tools=chat_model.chat.tools,
                 has_base=chat_model.has_base,
+                reasons=chat_model.chat.template.knows_reasoning,
             )
             while question := self._questions.get():
                 with self._reporting():
@@ -47,7 +48,12 @@ class Server:
                     for side, messages in question["conversations"].items():
                         watch = partial(self._stream, side)
                         ended = chat_model.answer(
-                            side, messages, question["temperature"], question["length"], watch
+                            side,
+                            messages,
+                            question["temperature"],
+                            question["length"],
+                            watch,
+                            question["top_p"],
                         )
                         if not ended:
                             self._say(

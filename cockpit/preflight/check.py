@@ -26,6 +26,7 @@ from cockpit.errors import InputError
 from cockpit.launch import queue, starting
 from cockpit.launch.fork import forked_job, start_fork
 from cockpit.preflight.env_settings import check_settings
+from cockpit.preflight.model_defaults import follow_model
 from cockpit.rewards.catalog import check_reward
 from cockpit.rewards.judge import Judge
 from cockpit.rewards.needs import needs_of, require_column
@@ -56,6 +57,11 @@ class Plan:
         """Keys that the self-test found faster on this device."""
         return offer_for(self.job, self.gpus[0].name if self.gpus else "CPU")
 
+    @property
+    def versions(self) -> list[object]:
+        """They change when a data file does."""
+        return list(map(_version, self.job.all_data))
+
     @contextmanager
     def checking(self, key: str) -> Iterator[None]:
         try:
@@ -66,7 +72,8 @@ class Plan:
             self.problems.append(InputError(f"{key or 'A path'}: {error.strerror}.", key=key))
 
 
-def plan_job(job: Job) -> Plan:
+def plan_job(job: Job, may_download: bool = False) -> Plan:
+    """With `may_download`, a few small files of the model's may be fetched, for its defaults."""
     plan = Plan(job)
     with plan.checking(""):
         plan.gpus = place(job, store.gpus_in_use())
@@ -85,6 +92,7 @@ def plan_job(job: Job) -> Plan:
     with plan.checking("model"):
         weights_to_check(job.model)
         plan.waits |= live_parent(job.model) is not None
+        follow_model(job, may_download)
     _check_rewards(plan, _check_data(plan))
     _check_settings(plan)
     return plan
@@ -92,7 +100,7 @@ def plan_job(job: Job) -> Plan:
 
 def checked(job: Job) -> Job:
     """With every default filled in."""
-    plan = plan_job(job)
+    plan = plan_job(job, may_download=True)
     if plan.problems:
         raise InputError("\n".join(map(str, plan.problems)), key=plan.problems[0].key)
     return plan.job

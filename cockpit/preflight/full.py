@@ -26,9 +26,14 @@ def preflight(plan: Plan) -> dict[str, Any]:
         if key == "env" and (problem := found.get("environment", {}).get("problem")):
             problems.append(InputError(problem, key="env.score"))
     if "shape" in found:
-        shape = Shape(**found["shape"])
-        found |= {"memory": _memory(plan, shape, problems), "disk": _disk(plan, shape, found, problems)}
+        found |= resources(plan, found, problems)
     return found | {"problems": [{"key": problem.key, "message": str(problem)} for problem in problems]}
+
+
+def resources(plan: Plan, found: dict[str, Any], problems: list[InputError]) -> dict[str, Any]:
+    """Adds to `problems` where there is too little."""
+    shape = Shape(**found["shape"])
+    return {"memory": _memory(plan, shape, problems), "disk": _disk(plan, shape, found, problems)}
 
 
 def _environment(plan: Plan, _: dict[str, Any]) -> dict[str, Any]:

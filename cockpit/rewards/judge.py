@@ -37,6 +37,8 @@ class Grade(NamedTuple):
 
 
 class Judge(Builtin):
+    """Another model grades each reply by your rubric."""
+
     rubric: str = Field(min_length=1, description="What makes a reply good.")
     url: str | None = Field(default=None, description="An OpenAI-compatible server.")
     model: str | None = Field(default=None, description="Its name on that server, or else a local model.")

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 Record = dict[str, Any]
+_SMALL_FILE = 2**17
 
 
 def jsonable(value: Any) -> Any:
@@ -74,7 +75,13 @@ class Records:
             return []
         with self.path.open("rb") as file:
             size = file.seek(0, os.SEEK_END)
-            found = [_next_record(file, size * index // count)[1] for index in range(count)]
+            if size > _SMALL_FILE:
+                found = [_next_record(file, size * index // count)[1] for index in range(count)]
+            else:
+                file.seek(0)
+                lines = file.readlines()
+                places = dict.fromkeys(len(lines) * index // count for index in range(count) if lines)
+                found = [parse_record(lines[place]) for place in places]
         return list({record["step"]: record for record in found if record}.values())
 
     def last(self) -> Record | None:

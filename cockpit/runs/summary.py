@@ -1,6 +1,9 @@
 """A run at a glance: what `runs`, `show` and the app say about it."""
 
+import os
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 from cockpit.errors import CockpitError
@@ -114,6 +117,15 @@ def summarize(run: Run) -> Summary:
         return Summary(run, State(Status.FAILED, cause=f"The run folder cannot be read: {error}."))
 
 
+def glance(run: Run) -> Summary:
+    """Only its state and its result, which is several times as fast."""
+    with suppress(CockpitError, OSError, ValueError, TypeError, LookupError, AttributeError, RecursionError):
+        summary = Summary(run, run.state(), run.header()["created"], result=read_json(run.result_file))
+        _require_showable(summary)
+        return summary
+    return summarize(run)
+
+
 def _require_showable(summary: Summary) -> None:
     """Raises here, for one run, whatever a damaged file would raise in a list of all."""
     state = summary.state
@@ -130,6 +142,17 @@ def _require_showable(summary: Summary) -> None:
             summary.created or 0,
         ]
     )
+
+
+def disk_use(run: Run) -> int:
+    """A file that is linked twice, as the final model is, counts once."""
+    sizes = {}
+    for folder, _, names in os.walk(run.folder):
+        for name in names:
+            with suppress(OSError):  # a checkpoint may be pruned meanwhile
+                status = Path(folder, name).lstat()
+                sizes[status.st_ino] = status.st_size
+    return sum(sizes.values())
 
 
 def sparkline(run: Run, width: int) -> str:

@@ -26,6 +26,7 @@ from cockpit.training.assembly import load_chat
 from cockpit.training.judge_check import judge_costs
 from cockpit.training.load_check import check_loading
 from cockpit.training.model import shape_of
+from cockpit.training.other_models import check_other_models
 from cockpit.training.sources import follow_data
 
 _SHOWN_ROWS = 3
@@ -49,6 +50,20 @@ def preview(job: Job, first_prompt: list[Message] | None) -> dict[str, Any]:
         longest = data["lengths"][-1][0] + job.longest_reply * job.is_rl
     if job.takes_whole_rows:  # the user's code writes the prompts
         del data["lengths"], data["rows"]
+    return data | {"shape": asdict(shape_of(job, chat, base, longest)), "is_downloaded": has_weights(base)}
+
+
+def live_preview(job: Job, with_rows: bool) -> dict[str, Any]:
+    """For the form, so with none of the user's code, and without a look at the weights."""
+    weights = replace(weights_to_check(job.model), trusts_code=False)
+    base = fetch(weights, lambda _: None, with_weights=False)
+    chat, data = load_chat(job, weights, base), dict[str, Any]()
+    check_other_models(job, chat)
+    longest = chat.max_tokens(job.train.max_length)
+    if with_rows:
+        with tempfile.TemporaryDirectory() as scratch:
+            data = _data(job, chat, Path(scratch, "data"), runs_rewards=False)
+        longest = data["lengths"][-1][0] + job.longest_reply * job.is_rl
     return data | {"shape": asdict(shape_of(job, chat, base, longest)), "is_downloaded": has_weights(base)}
 
 
@@ -78,10 +93,10 @@ def _longest_turn(job: Job, chat: ChatFormat, first_prompt: list[Message]) -> in
     return min(longest, chat.max_tokens(job.train.max_length))
 
 
-def _data(job: Job, chat: ChatFormat, folder: Path) -> dict[str, Any]:
+def _data(job: Job, chat: ChatFormat, folder: Path, runs_rewards: bool = True) -> dict[str, Any]:
     with closing(open_player(job.agent, job.tools, job.rl, bool(job.rewards))) as player:
         encoder, (sampled, remote) = Encoder.of(job, chat, player.tools), with_sampled_hub_data(job)
-    rewards = RewardFunctions(job.all_rewards)
+    rewards = RewardFunctions(job.all_rewards if runs_rewards else [])
     write_split(sampled, folder, encoder.measure, rewards=needs_of_job(job))
     rows = RowSet(folder, job.seed)
     rows.fits = lambda row, _: _fits(encoder, row)
@@ -103,6 +118,8 @@ def _data(job: Job, chat: ChatFormat, folder: Path) -> dict[str, Any]:
         size = math.ceil(size * mean / chat.max_tokens(job.train.max_length))
     return {key: rows.account[key] for key in ("kept", "cut", "dropped", "lost", "lengths", "shares")} | {
         "held_out": len(rows.account["held_out"]),
+        "train": size,
+        "topics": notes,
         "selection": len(rows.account["selection"]),
         "classes": rows.account["classes"],
         **_scoring(job, rows, encoder),

@@ -1,5 +1,8 @@
-"""The process behind `cockpit check` and `cockpit data --model`."""
+"""The process behind `cockpit check`, `cockpit data --model` and the form's preview."""
 
+import json
+import os
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
@@ -8,6 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from cockpit.children import as_message, private_output
 from cockpit.config.job import Data, Job
 from cockpit.data.account import Account
 from cockpit.data.reading import read_rows
@@ -70,5 +74,19 @@ def _rows(data: Data, model: str) -> Iterator[dict[str, Any]]:
     yield {"notes": list(account.lines().values())}
 
 
+def serve_live() -> None:
+    """A job a line, until the owner has gone."""
+    say = private_output()
+    os.nice(10)  # the form's keys come first
+    with importing():
+        from cockpit.training.preview import live_preview
+
+    for request in map(json.loads, sys.stdin):
+        try:
+            say(answer=live_preview(Job.model_validate(request["job"]), request["with_rows"]))
+        except Exception as error:
+            say(**as_message(explain(error, "")))
+
+
 if __name__ == "__main__":
-    serve(answers)
+    serve_live() if sys.argv[1:] else serve(answers)

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-from textual import events
 from textual.app import ComposeResult, SystemCommand
 from textual.containers import Horizontal
 from textual.screen import Screen
@@ -14,8 +13,10 @@ from cockpit.runs.folder import Run
 from cockpit.runs.state import Status
 from cockpit.runs.store import all_runs
 from cockpit.ui.base import PANE_KEYS, PANES, BaseApp, ui_class
+from cockpit.ui.commands import COMMANDS, Command, Output, ask_to_run
+from cockpit.ui.machine import GpuBar
 from cockpit.ui.notifications import Notifier
-from cockpit.ui.pane import DeviceNeeded, OpenChat, OpenRollouts, OpenRun, Pane, RunMoved
+from cockpit.ui.pane import DeviceNeeded, OpenChat, OpenLaunch, OpenRollouts, OpenRun, Pane, RunMoved
 
 
 class PaneTab(Static):
@@ -35,26 +36,25 @@ class Cockpit(BaseApp):
             "monitor" if run or live else "launch",
         )
         self._panes: dict[str, Any] = {}
-        self._early_keys: list[events.Key] | None = []
-        """Typed before the first pane has the focus."""
+        self._commands: list[Command] = []
         self._switcher, self._notifier = ContentSwitcher(), Notifier()
         self._notifier.shown_run = self._shown_run
 
     def compose(self) -> ComposeResult:
         tabs = (PaneTab(f"{n} {pane.capitalize()}", name=pane) for n, pane in enumerate(PANES, 1))
         yield Horizontal(*tabs, Static(id="machine"), id="tabs")
+        yield GpuBar()
         yield from (self._switcher, self._notifier, Footer(compact=True, show_command_palette=False))
 
     async def on_ready(self) -> None:
         """After the first frame."""
         await self.action_show(self._first_pane)
-        self.call_later(self._take_early_keys)
+        self.release_keys()
+        self.query_one(GpuBar).follow()
 
-    async def on_event(self, event: events.Event) -> None:
-        if isinstance(event, events.Key) and self._early_keys is not None:
-            self._early_keys.append(event)
-        else:
-            await super().on_event(event)
+    def on_unmount(self) -> None:
+        for command in self._commands:
+            command.stop()
 
     async def on_open_run(self, message: OpenRun) -> None:
         if message.run != self._shown_run:
@@ -64,6 +64,10 @@ class Cockpit(BaseApp):
     async def on_open_chat(self, message: OpenChat) -> None:
         if (await self._pane("chat")).open(message.model, message.messages):
             await self.action_show("chat")
+
+    async def on_open_launch(self, message: OpenLaunch) -> None:
+        await self.action_show("launch")
+        self._panes["launch"].open_job_of(message.run)
 
     async def on_open_rollouts(self, message: OpenRollouts) -> None:
         (await self._pane("rollouts")).go_to(message.step)
@@ -107,13 +111,15 @@ class Cockpit(BaseApp):
                     binding.tooltip,
                     partial(self._act, scope, binding.action),
                 )
+        run = self._shown_run.name if self._shown_run else "RUN"
+        for name, (_, about) in COMMANDS.items():
+            yield SystemCommand(
+                f"Command: {name}", about, partial(ask_to_run, self, name, run, self._commands)
+            )
+        for command in self._commands:
+            yield SystemCommand(f"Output: {command.label}", "", partial(self.push_screen, Output(command)))
         for name in self.palettes:
             yield SystemCommand(f"Theme: {name}", "", partial(setattr, self, "theme", name))
-
-    async def _take_early_keys(self) -> None:
-        keys, self._early_keys = self._early_keys or [], None
-        for key in keys:
-            await self.on_event(key)
 
     async def _act(self, scope: str, action: str) -> None:
         if scope != "charts" or len(self.screen_stack) == 1:

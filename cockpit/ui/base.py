@@ -1,5 +1,7 @@
 """What the app and `cockpit watch` share: themes, the user's keys, and the list of keys."""
 
+import asyncio
+from collections import deque
 from importlib import import_module
 from typing import Any
 
@@ -7,6 +9,7 @@ from textual import events
 from textual.app import App
 from textual.binding import Binding
 from textual.dom import DOMNode
+from textual.widgets import Input
 
 from cockpit.config.settings import check_settings_known, config_file, remember, setting
 from cockpit.errors import CockpitError, InputError, suggest
@@ -15,13 +18,14 @@ from cockpit.ui.dialogs import Notice
 from cockpit.ui.keys import check_names, described, key_list, own_keys, scoped
 from cockpit.ui.pane import next_after, showing_errors
 from cockpit.ui.themes import DEFAULT_THEME, load_palettes
+from cockpit.ui.typeahead import settled
 
 # By name, since each is imported only when it is first shown.
 PANES = {
     "launch": "launch.pane.LaunchPane",
     "monitor": "monitor.pane.MonitorPane",
     "rollouts": "rollouts.pane.RolloutsPane",
-    "chat": "chat.ChatPane",
+    "chat": "chat.pane.ChatPane",
     "runs": "runs.RunsPane",
 }
 PANE_KEYS = scoped(
@@ -60,6 +64,8 @@ class BaseApp(App[None]):
             raise CockpitError(str(self._problems[0]))
         self.animation_level = "none"
         self._clashes: set[str] = set()
+        self._typed, self._holds_keys = deque[events.Event](), True  # until there is something to focus
+        self._released: events.Event | None = None
         for name, palette in self.palettes.items():
             self.register_theme(palette.as_theme(name))
         try:
@@ -83,9 +89,29 @@ class BaseApp(App[None]):
         self.watch(self, "theme", self._theme_chosen, init=False)
 
     async def on_event(self, event: events.Event) -> None:
-        if isinstance(event, events.Key) and event.key == "escape" and not event.is_forwarded:
-            self.clear_notifications()
-        await super().on_event(event)
+        """Keys and pastes are taken one at a time, each when the one before has had its effect."""
+        if not isinstance(event, events.Key | events.Paste) or event.is_forwarded:
+            await super().on_event(event)
+        elif self._holds_keys and event is not self._released:
+            self._typed.append(event)
+        else:
+            self._holds_keys = True
+            if isinstance(event, events.Key) and event.key == "escape":
+                self.clear_notifications()
+            elif isinstance(event, events.Paste) and isinstance(self.focused, Input):
+                event.text = "↵".join(event.text.strip("\r\n").splitlines())  # it would keep only one line
+            await super().on_event(event)
+            self.release_keys()
+
+    def release_keys(self) -> None:
+        async def release() -> None:
+            await settled(self)
+            self._holds_keys = bool(self._typed)
+            if self._typed:
+                self._released = self._typed.popleft()
+                self.post_message(self._released)
+
+        self._releasing = asyncio.create_task(release())
 
     def every_binding(self) -> list[Binding]:
         owners = [ui_class(path) for path in (*PANES.values(), "charts.grid.ChartGrid")]

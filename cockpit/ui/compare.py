@@ -17,8 +17,7 @@ from cockpit.runs.series import History
 from cockpit.runs.summary import summarize
 from cockpit.ui.charts.grid import ChartGrid
 from cockpit.ui.monitor.feed import MetricsFeed, Update
-from cockpit.ui.monitor.lines import position_line
-from cockpit.ui.pane import put, styled
+from cockpit.ui.pane import position_line, put, styled
 from cockpit.ui.rows import cell
 from cockpit.ui.themes import palette_of
 

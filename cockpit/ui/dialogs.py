@@ -129,13 +129,16 @@ class Pick(Dialog[str]):
         options.action_cursor_down() if by > 0 else options.action_cursor_up()
 
     def _show(self, typed: str) -> None:
-        matching = [choice for choice in self._choices if typed.lower() in choice[0].lower()]
-        self._shown = sorted(matching, key=lambda choice: choice[0] != typed)
+        wanted = typed.lower()
+        matching = [choice for choice in self._choices if wanted in " ".join(choice).lower()]
+        self._shown = sorted(matching, key=lambda c: (c[0] != typed, wanted not in c[0].lower()))
         if self._other and typed and typed not in dict(self._shown):
             self._shown.append((typed, "as typed"))
-        width = max((len(value) for value, _ in self._shown), default=0)
+        width = min(max((len(value) for value, _ in self._shown), default=0), 36)
         options = self.query_one(OptionList)
-        options.set_options(styled(value.ljust(width + 2), (about, "italic")) for value, about in self._shown)
+        options.set_options(
+            styled(value.ljust(width) + "  ", (about, "italic")) for value, about in self._shown
+        )
         options.highlighted = 0 if self._shown else None
 
 

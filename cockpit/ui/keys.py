@@ -8,6 +8,7 @@ from textual.app import App
 from textual.binding import Binding, BindingType
 from textual.content import Content
 from textual.keys import format_key
+from textual.widget import Widget
 
 from cockpit.config.settings import config_file, setting
 from cockpit.errors import InputError, suggest
@@ -49,6 +50,12 @@ def check_names(keys: dict[str, str], bindings: list[Binding]) -> None:
 
 def key_names(binding: Binding, keys: Mapping[str, str]) -> str:
     return " ".join(map(format_key, keys.get(binding.id or "", binding.key).split(",")))
+
+
+def first_keys(owner: Widget) -> dict[str, str]:
+    """By each binding's own name, for text that tells of it."""
+    bindings = described([owner.BINDINGS])
+    return {str(b.id).partition(".")[2]: key_names(b, owner.app._keymap).split()[0] for b in bindings}
 
 
 def key_list(app: App[Any], bindings: list[Binding], first: Iterable[str]) -> Content:

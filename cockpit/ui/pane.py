@@ -14,7 +14,7 @@ from textual.widgets import Static
 from cockpit.errors import CockpitError
 from cockpit.runs.folder import Run
 from cockpit.runs.state import Status
-from cockpit.text import plain
+from cockpit.text import one_line, plain
 
 MUTED = "$foreground-muted"
 STATUS_STYLES = {
@@ -49,6 +49,12 @@ def put(widget: Static, content: Content, resizes: bool = False) -> None:
         widget.display = bool(content.plain)
 
 
+def position_line(position: str, reading: str = "", more_keys: str = "") -> Content:
+    if position or reading:
+        return styled((one_line(position), "bold"), " · " * bool(position and reading), (reading, MUTED))
+    return styled((f"↑↓ chart  m metric  z full  + - zoom  < dip  {more_keys}", MUTED))
+
+
 @contextmanager
 def showing_errors(node: DOMNode) -> Iterator[None]:
     try:
@@ -68,6 +74,13 @@ class Pane(Vertical, can_focus=True):
 
 @dataclass
 class OpenRun(Message):
+    run: Run
+
+
+@dataclass
+class OpenLaunch(Message):
+    """With this run's job in the form."""
+
     run: Run
 
 

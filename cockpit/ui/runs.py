@@ -1,16 +1,20 @@
 """The Runs pane: every run."""
 
+import math
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.content import Content
 from textual.widgets import Static
 
+from cockpit.config.algorithms import LOSSES
 from cockpit.launch import queue
 from cockpit.runs import store
 from cockpit.runs.folder import Run
-from cockpit.runs.summary import Summary, sparkline, summarize
+from cockpit.runs.summary import Summary, disk_use, sparkline, summarize
 from cockpit.text import one_line
 from cockpit.ui import run_actions
 from cockpit.ui.compare import Compare
@@ -18,15 +22,35 @@ from cockpit.ui.dialogs import Ask, Confirm
 from cockpit.ui.export import Exporter
 from cockpit.ui.keys import scoped
 from cockpit.ui.monitor.lines import notice_lines
-from cockpit.ui.pane import STATUS_STYLES, OpenChat, OpenRun, Pane, RunMoved, put, showing_errors, styled
+from cockpit.ui.pane import (
+    MUTED,
+    STATUS_STYLES,
+    OpenChat,
+    OpenLaunch,
+    OpenRun,
+    Pane,
+    RunMoved,
+    next_after,
+    put,
+    showing_errors,
+    styled,
+)
 from cockpit.ui.rows import Rows, cell
+
+_ORDERS = ("age", "name", "score", "disk")
 
 
 class RunsPane(Pane):
     BINDINGS = scoped(
         "runs",
         Binding("enter", "open", "open", tooltip="Show the run in the Monitor"),
-        Binding("space", "mark", "mark", tooltip="Mark or unmark the run for comparing, and move down"),
+        Binding(
+            "space",
+            "mark",
+            "mark",
+            key_display="␣",
+            tooltip="Mark or unmark the run for comparing, and move down",
+        ),
         Binding("v", "compare", "compare", tooltip="Overlay the marked runs, with the settings that differ"),
         Binding("r", "resume", "resume", tooltip="Continue the run, or extend a finished one"),
         Binding("x", "stop", "stop", tooltip="End the run, or take it out of the queue"),
@@ -34,8 +58,16 @@ class RunsPane(Pane):
         Binding("minus", "move(1)", "later", id="later", tooltip="Move a queued run back"),
         Binding("c", "chat", tooltip="Talk to the run's newest weights"),
         Binding("e", "export", "export", tooltip="Write the model for use elsewhere"),
+        Binding(
+            "l", "launch", "again", id="again", tooltip="Open the run's job in Launch, to change or sweep it"
+        ),
+        Binding(
+            "slash", "filter", "filter", tooltip="Show only runs with some words in their name, status or job"
+        ),
+        Binding("s", "sort", "sort", tooltip="Sort by age, name, score or disk"),
+        Binding("escape", "unfilter", "all runs", tooltip="Show every run again"),
         Binding("n", "rename", tooltip="Give the run another name"),
-        Binding("d", "delete", "delete", tooltip="Delete the run, after confirming"),
+        Binding("d", "delete", tooltip="Delete the run, after confirming"),
     )
 
     def __init__(self) -> None:
@@ -44,10 +76,12 @@ class RunsPane(Pane):
         self._table, self._name_width = Rows(), 4
         self._read: dict[Run, tuple[object, Summary, str]] = {}
         """Of the runs that have been in sight: the version read, its summary and its trend."""
+        self._sizes: dict[Run, int] = {}
+        self._wanted, self._order = "", _ORDERS[0]
 
     def compose(self) -> ComposeResult:
         yield Static("There are no runs yet. Press 1 to launch one.", classes="hint")
-        yield from (self._table, Static(id="about"), Exporter())
+        yield from (Static(id="arrangement"), self._table, Static(id="about"), Exporter())
 
     def on_mount(self) -> None:
         self.set_interval(2, lambda: self._reload() if self.display else None)
@@ -66,6 +100,8 @@ class RunsPane(Pane):
             put(self.query_one("#about", Static), notice_lines(summary), resizes=True)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action in ("filter", "sort", "unfilter"):
+            return bool(self._wanted or (self._runs and action != "unfilter"))
         if not (summary := self.selected):
             return False
         exporting, is_live = self.query_one(Exporter).run, summary.state.status.is_live
@@ -73,6 +109,7 @@ class RunsPane(Pane):
         applies = {
             "export": exporting is None and summary.state.step > 0 and not summary.is_script,
             "resume": not (is_live or summary.is_script),
+            "launch": not summary.is_script and bool(summary.job),
             "rename": is_idle,
             "delete": is_idle,
             "stop": is_live,
@@ -80,6 +117,21 @@ class RunsPane(Pane):
             "compare": len({*self._marked, summary.run}) > 1,
         }
         return applies.get(action, True)
+
+    def action_launch(self) -> None:
+        self.post_message(OpenLaunch(self._runs[self._table.cursor]))
+
+    def action_filter(self) -> None:
+        hint = "Words in a run's name, status, algorithm or model."
+        self.app.push_screen(Ask("Filter", self._wanted, hint, str), self._filter)
+
+    def action_unfilter(self) -> None:
+        self._filter("")
+
+    def action_sort(self) -> None:
+        self._order = next_after(self._order, _ORDERS)
+        self._reload(is_forced=True)
+        self._table.action_move(-len(self._runs))
 
     def action_mark(self) -> None:
         run = self._runs[self._table.cursor]
@@ -151,19 +203,54 @@ class RunsPane(Pane):
         self.post_message(RunMoved(old, new))
         self._reload()
 
-    def _reload(self) -> None:
-        runs, waiting = store.all_runs(), queue.waiting()
+    def _filter(self, wanted: str | None) -> None:
+        self._wanted = self._wanted if wanted is None else wanted
+        self._reload(is_forced=True)
+
+    def _arranged(self, runs: list[Run]) -> list[Run]:
+        def words(run: Run) -> str:
+            summary = self._summary(run)[0]
+            return (
+                f"{run.name} {summary.state.status} {summary.job.get('algorithm')} {summary.job.get('model')}"
+            )
+
+        def score(run: Run) -> float:
+            """Lower is earlier."""
+            result = self._summary(run)[0].result or {}
+            after = math.nan if result.get("after") is None else float(result["after"])
+            return math.inf if math.isnan(after) else after if result["score"] in LOSSES else -after
+
+        keys: dict[str, Callable[[Run], Any]] = {"name": lambda run: run.name, "score": score}
+        keys["disk"] = lambda run: -self._disk_use(run)
+        wanted = self._wanted.lower().split()
+        runs = [run for run in runs if all(word in words(run).lower() for word in wanted)]
+        return sorted(runs, key=keys[self._order]) if self._order in keys else runs
+
+    def _disk_use(self, run: Run) -> int:
+        if run not in self._sizes:
+            self._sizes[run] = disk_use(run)
+        return self._sizes[run]
+
+    def _reload(self, is_forced: bool = False) -> None:
         stale = [run for run, (version, *_) in self._read.items() if version != _version(run)]
-        if (runs, waiting) == (self._runs, self._waiting) and runs and not stale:
-            return
         for run in stale:
             del self._read[run]
+            self._sizes.pop(run, None)
+        runs, waiting = self._arranged(store.all_runs()), queue.waiting()
+        if (runs, waiting) == (self._runs, self._waiting) and runs and not (stale or is_forced):
+            return
         chosen = self._runs[self._table.cursor] if self._runs else None
         self._runs, self._waiting, self._marked = runs, waiting, [run for run in self._marked if run in runs]
         self._name_width = min(max([4, *(len(run.name) for run in runs)]), 24)
-        self.set_class(not runs, "empty")
+        self.set_class(not (runs or self._wanted), "empty")
         heading = f"  {cell('name', self._name_width)}{cell('status', 11)}{'step':>9}  "
-        heading += f"{cell('trend', 12)}{cell('held out', 13)}model"
+        heading += f"{cell('trend', 12)}{cell('held out', 13)}{'disk':>5}  model"
+        arrangement = [f"{len(runs):,} with {self._wanted}"] * bool(self._wanted)
+        arrangement += [f"by {self._order}"] * (self._order != _ORDERS[0])
+        put(
+            self.query_one("#arrangement", Static), styled((", ".join(arrangement), "$primary")), resizes=True
+        )
+        self.refresh_bindings()
         self._table.fill(
             heading, len(runs), self._row, runs.index(chosen) if chosen in runs else self._table.cursor
         )
@@ -187,8 +274,14 @@ class RunsPane(Pane):
             f"{summary.steps:>9}  ",
             (cell(trend, 12), "$success"),
             cell(summary.scores, 13),
+            (f"{_in_bytes(self._disk_use(run)):>5}  ", MUTED),
             one_line(summary.job.get("model", "").rpartition("/")[2]),
         )
+
+
+def _in_bytes(size: int) -> str:
+    power = min(max((size.bit_length() - 1) // 10, 1), 4)
+    return f"{size / 1024**power:.{int(size < 10 * 1024**power)}f}{' KMGT'[power]}"
 
 
 def _version(run: Run) -> object:

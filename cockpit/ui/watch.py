@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from textual import work
 from textual.app import ComposeResult
@@ -11,42 +12,57 @@ from textual.widgets import Footer, Static
 from textual.worker import get_current_worker
 
 from cockpit.errors import CockpitError
+from cockpit.imports import importing
 from cockpit.runs.external_logs import ForeignLog
-from cockpit.runs.series import History
 from cockpit.text import counted, one_line
 from cockpit.ui.base import BaseApp
-from cockpit.ui.charts.grid import ChartGrid
-from cockpit.ui.monitor.feed import Update
-from cockpit.ui.monitor.lines import position_line
-from cockpit.ui.pane import MUTED, put, styled
+from cockpit.ui.pane import MUTED, position_line, put, styled
+
+if TYPE_CHECKING:
+    from cockpit.runs.series import History
+    from cockpit.ui.monitor.feed import Update
 
 
 @dataclass
 class Read(Message):
-    update: Update
+    update: "Update"
     problem: str = ""
 
 
 class Watch(BaseApp):
     AUTO_FOCUS = "Dialog Input, Dialog VerticalScroll, CommandInput, ChartGrid"
+    history: "History"
 
     def __init__(self, log: ForeignLog) -> None:
         super().__init__()
-        self._source, self._grid, self.history = log, ChartGrid(), History()
+        self._source = log
 
     def compose(self) -> ComposeResult:
-        yield from (Static(id="status"), self._grid, Static(id="position"))
+        yield from (Static(id="status"), Static(id="position"))
         yield Footer(compact=True, show_command_palette=False)
 
     def every_binding(self) -> list[Binding]:
         return [b for b in super().every_binding() if str(b.id).startswith(("charts.", "everywhere."))]
 
-    async def on_mount(self) -> None:
+    async def on_ready(self) -> None:
+        """After the first frame, since the charts take a while to import."""
+        with importing():
+            from cockpit.runs.series import History
+            from cockpit.ui.charts.grid import ChartGrid
+            from cockpit.ui.monitor.feed import Update
+
+        self._grid, self.history = ChartGrid(), History()
+        self._follow()
+        await self.screen.mount(self._grid, after="#status")
+        self._grid.focus()
         self.on_read(Read(Update()))
-        self.call_after_refresh(self._follow)
+        self.release_keys()
 
     @work(thread=True)
     def _follow(self) -> None:
+        from cockpit.runs.series import History
+        from cockpit.ui.monitor.feed import Update
+
         worker = get_current_worker()
         while not worker.is_cancelled:
             fresh, anew, deadline = History(), False, time.monotonic() + 2

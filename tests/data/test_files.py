@@ -17,6 +17,7 @@ from cockpit.data.account import Account
 from cockpit.data.copying import Measured
 from cockpit.data.reading import read_rows
 from cockpit.data.row_set import RowSet
+from cockpit.data.sniffing import sniff
 from cockpit.data.split import write_split
 from cockpit.errors import InputError
 
@@ -221,6 +222,20 @@ def test_cells_keep_their_indent_and_a_workbook_shows_its_values_as_the_sheet_do
     texts, notes = read("a.xlsx")
     assert [answer for _, answer in texts] == ["007", "25%", "2.50", "0.3", "2025-08-01", "one\ntwo"]
     assert notes == "Unused in a.xlsx: the sheet Help."
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.xlsx"])
+def test_a_value_that_spells_a_known_column_is_no_header(name):
+    rows = [
+        ["Help", "one", "Reply"],
+        ["Question", "two", "a"],
+        ["Question", "three", "Reply"],
+        ["Problem", "four", "b"],
+    ]
+    frame = pandas.DataFrame(rows, columns=["Subject", "Message", "Queue"])
+    frame.to_csv(name, index=False) if name == "a.csv" else frame.to_excel(name, index=False)
+    sniffed = sniff(Data(source=str(Path(name).absolute())))
+    assert sniffed.values == frame.to_dict("list")
 
 
 def test_columns_may_be_dotted_or_joined_and_a_title_changes_nothing():

@@ -7,13 +7,14 @@ from cockpit.ui.app import Cockpit
 SMALL, LARGE = (80, 24), (200, 50)
 THEMES = {"dark": [], "high-contrast": ["T"], "light": ["T", "T"]}
 PANES = {
-    "launch": (["enter", *"prompts", "enter"], "Ready"),
+    "launch": (["ctrl+o", *"prompts", "enter"], "on the CPU"),
     "monitor": (["2"], "kl 0.2"),
     "rollouts": (["3", "left"], "step 39"),
     "chat": (["4"], "ctrl+o"),
     "runs": (["5"], "12/40"),
 }
 DIALOGS = {
+    "start": ([], "The demo"),
     "outcome": (["2", "o"], "median"),
     "keys": (["2", "?"], "Checkpoint the run"),
     "fork": (["2", "f"], "Checkpoints"),
@@ -39,7 +40,7 @@ def test_screens(snap_compare, keys, awaited, size):
     stored_run("triage")
 
     async def arrive(pilot):
-        await see(pilot, "Not ready", 10)
+        await see(pilot, "What do you have?", 10)
         for key in keys:
             await pilot.press(key)
             if key == "2":

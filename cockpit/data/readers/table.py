@@ -114,7 +114,13 @@ def _header_index(rows: list[list[str]], known_columns: Collection[str]) -> int:
     [(usual, _)] = Counter(filter(None, widths)).most_common(1)
 
     def likelihood(index: int) -> tuple[int, bool]:
-        return _familiarity(rows[index], known_columns), widths[index] >= usual
+        # A value may be a word such as Question too. Under a full row, it takes more to be a name.
+        own, others = rows[index], rows[:index] + rows[index + 1 :]
+        is_under_a_row = index > 0 and widths[index - 1] >= usual
+        names = [name for name in own if not (is_under_a_row and any(name in row for row in others))]
+        known = _familiarity(names, known_columns)
+        is_enough = not is_under_a_row or known >= min(usual, 2)
+        return known * (is_enough and (known > 1 or widths[index] >= usual)), widths[index] >= usual
 
     return max((index for index, width in enumerate(widths) if width), key=likelihood)
 

@@ -147,7 +147,7 @@ class Chart(Widget):
         return strips
 
     def _entitle(self, picture: Picture) -> None:
-        cursor, legend = picture.view.cursor, []
+        cursor, values = picture.view.cursor, []
         for line in picture.lines:
             value = number(line.series.latest)
             if cursor is not None:
@@ -155,8 +155,18 @@ class Chart(Widget):
                 value = (
                     "-" if not point else f"{point[1]:.6g}" + (f" @{point[0]}" if point[0] != cursor else "")
                 )
-            legend.append((f"{one_line(line.label, 60)} {value}  ", line.colour))
-        heading = (f"{one_line(picture.heading, 60)}  ", MUTED) if picture.heading else ""
+            values.append(value)
+        # Names give way to values.
+        names = [
+            one_line(name, 60) for name in (picture.heading or "", *(line.label for line in picture.lines))
+        ]
+        room = (self.outer_size.width or 200) - 6 - sum(len(value) + 3 for value in values) - 4 * picture.log
+        while sum(map(len, names)) + 2 * bool(names[0]) > room and len(longest := max(names, key=len)) > 2:
+            names[names.index(longest)] = f"…{longest[2:]}"
+        legend = [
+            (f"{n} {v}  ", line.colour) for n, v, line in zip(names[1:], values, picture.lines, strict=True)
+        ]
+        heading = (f"{names[0]}  ", MUTED) if picture.heading else ""
         title = styled(heading, *legend, ("log" * picture.log, MUTED)).rstrip()
         broken = (
             styled((f"✗ not finite at step {max(self._gaps):.0f}", "$error"))

@@ -16,7 +16,7 @@ from cockpit.ui.launch.files import description_in
 
 def environment_picker() -> Pick:
     choices = [(name, description_in(folder / PROFILE)) for name, folder in environment_folders().items()]
-    return Pick("Environment", choices, other="a folder")
+    return Pick("Environment", choices, other="a URL or a folder")
 
 
 def play(pane: Widget, values: Values) -> None:

@@ -1,17 +1,19 @@
-"""The rows of a form: a label, an editor and a line of help that turns into the error."""
+"""The rows of a form: a label and an editor."""
 
 import glob
 import os
+import shlex
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from os.path import commonprefix
 from typing import Any
 
 import tomlkit
 from textual.app import ComposeResult
 from textual.binding import Binding
-from textual.containers import Horizontal, Vertical
+from textual.containers import Horizontal
 from textual.message import Message
-from textual.suggester import Suggester
 from textual.widget import Widget
 from textual.widgets import Input, Label, Static, TextArea
 
@@ -27,71 +29,111 @@ class Edited(Message):
     """None removes the key, so that its default applies."""
 
 
-class Field(Vertical):
+@dataclass
+class Left(Message):
+    """Typing in a text field is over."""
+
+    field: "Field"
+
+
+class Field(Horizontal):
+    takes_slash = False
+
     def __init__(self, key: str, label: str, about: str, editor: Widget) -> None:
         super().__init__(name=key)
-        self.key, self.about, self.editor = key, about, editor
-        self._label = label
-        self._help = Static(styled((about, MUTED)), classes="help")
+        self.key, self.about, self.editor, self._label = key, about, editor, label
 
     def compose(self) -> ComposeResult:
-        yield Horizontal(Label(self._label), self.editor)
-        yield self._help
+        yield from (Label(self._label), self.editor)
 
     def set(self, value: Any) -> None:
         raise NotImplementedError
-
-    def show_problem(self, problem: str | None) -> None:
-        self.set_class(problem is not None, "wrong")
-        self._help.update(styled((f"✗ {problem}", "$error") if problem else (self.about, MUTED)))
 
     def on_descendant_focus(self) -> None:
         self.call_after_refresh(self.scroll_visible, animate=False)
 
 
+class Line(Input):
+    takes_slash = True
+
+    def check_consume_key(self, key: str, character: str | None) -> bool:
+        return (self.takes_slash or key != "slash") and super().check_consume_key(key, character)
+
+
 class TextField(Field):
-    editor: Input
+    editor: Line
+    BINDINGS = [Binding("tab", "complete", show=False)]
 
     def __init__(self, key: str, label: str, about: str, default: str = "", paths: bool = False) -> None:
         self.holds_text = False
         """For keys outside the job's schema: whether 12 is text and not a number."""
-        suggester = PathSuggester(use_cache=False, case_sensitive=True) if paths else None
-        super().__init__(key, label, about, Input(placeholder=default, compact=True, suggester=suggester))
+        self._takes_paths, self._is_edited = paths, False
+        super().__init__(key, label, about, Line(placeholder=default, compact=True))
+        is_number = key.startswith(("train.", "rl.", "preference.")) or key == "env.max_turns"
+        self.takes_slash = self.editor.takes_slash = not is_number
 
     def set(self, value: Any) -> None:
-        with self.editor.prevent(Input.Changed):
-            self.editor.value = as_text(value)
+        text = ", ".join(value) if self._takes_paths and isinstance(value, list) else as_text(value)
+        if text != self.editor.value:
+            with self.editor.prevent(Input.Changed):
+                self.editor.value = text
+            self.editor.cursor_position = len(text) * self._takes_paths
 
     def on_input_changed(self, event: Input.Changed) -> None:
         event.stop()
-        text = event.value.strip().replace("↵", "\n")
+        text, self._is_edited = event.value.strip().replace("↵", "\n"), True
+        text = unquoted(text) if self._takes_paths else text
         value = text if self.holds_text else parse_value(self.key, text)
         self.post_message(Edited(self, value if text else None))
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         self.screen.focus_next()
 
+    def on_descendant_blur(self) -> None:
+        if self._is_edited:
+            self._is_edited = False
+            self.post_message(Left(self))
+
+    def action_complete(self) -> None:
+        typed = self.editor.value
+        if self._takes_paths and self._is_edited and (more := completion(typed)):
+            self.editor.value, self.editor.cursor_position = typed + more, len(typed + more)
+        else:
+            self.screen.focus_next()
+
 
 class PickedField(TextField):
     """Typed, or picked from a list that enter opens."""
 
     def __init__(self, key: str, label: str, about: str, picker: Callable[[], Pick]) -> None:
-        super().__init__(key, label, about)
-        self._picker = picker
+        super().__init__(key, label, about, paths=True)
+        self._picker, self.holds_text = picker, True
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
-        event.prevent_default()
-        self.app.push_screen(self._picker(), self._picked)
+        if not (self._is_edited and self.editor.value):
+            event.prevent_default()
+            self.app.push_screen(self._picker(), self._picked)
 
     def _picked(self, choice: str | None) -> None:
-        self.editor.value = choice or self.editor.value
+        if choice:
+            self.set(choice)
+            self.post_message(Edited(self, choice))
+            self.post_message(Left(self))
 
 
-class PathSuggester(Suggester):
-    async def get_suggestion(self, value: str) -> str | None:
-        typed = os.path.expanduser(value)
-        match = min(glob.iglob(glob.escape(typed) + "*"), default=None)  # noqa: PTH207
-        return value + match[len(typed) :] if match else None
+def completion(typed: str) -> str:
+    """What every path that begins so goes on with, as in a shell."""
+    start = os.path.expanduser(typed)
+    paths = glob.glob(glob.escape(start) + "*") if typed and not os.path.isfile(start) else []  # noqa: PTH207
+    return commonprefix([path + "/" * os.path.isdir(path) for path in paths])[len(start) :]  # noqa: RUF071
+
+
+def unquoted(path: str) -> str:
+    """A terminal quotes or escapes a path that is dropped on it."""
+    if path[:1] in "'\"" or "\\ " in path:
+        with suppress(ValueError):
+            return words[0] if len(words := shlex.split(path)) == 1 else path
+    return path
 
 
 class Lines(TextArea):
@@ -108,13 +150,15 @@ class Lines(TextArea):
 
 class LinesField(Field):
     editor: Lines
+    takes_slash = True
 
     def __init__(self, key: str, label: str, about: str) -> None:
         super().__init__(key, label, about, Lines(compact=True, highlight_cursor_line=False))
 
     def set(self, value: Any) -> None:
-        with self.editor.prevent(TextArea.Changed):
-            self.editor.text = "\n".join(as_text(line) for line in value or [])
+        if (text := "\n".join(as_text(line) for line in value or [])) != self.editor.text:
+            with self.editor.prevent(TextArea.Changed):
+                self.editor.text = text
 
     def on_text_area_changed(self) -> None:
         lines = [line.replace("↵", "\n") for line in self.editor.text.split("\n") if line.strip()]
@@ -128,7 +172,7 @@ class Selector(Static, can_focus=True):
 class ChoiceField(Field):
     editor: Selector
     BINDINGS = [
-        Binding("left", "turn(-1)", "change", key_display="←→"),
+        Binding("left", "turn(-1)", show=False),
         Binding("right,enter,space", "turn(1)", show=False),
     ]
 
@@ -155,4 +199,14 @@ class ChoiceField(Field):
 def as_text(value: Any) -> str:
     if value is None or isinstance(value, str):
         return styled(value or "").plain.replace("\n", "↵")
-    return str(tomlkit.item(value).as_string())
+    if isinstance(value, dict):
+        return (
+            "{" + ", ".join(f"{tomlkit.key(k).as_string()} = {_as_toml(v)}" for k, v in value.items()) + "}"
+        )
+    if isinstance(value, list):
+        return f"[{', '.join(map(_as_toml, value))}]"
+    return f"{value:g}" if isinstance(value, float) and float(f"{value:g}") == value else _as_toml(value)
+
+
+def _as_toml(value: Any) -> str:
+    return as_text(value) if isinstance(value, dict | list) else str(tomlkit.item(value).as_string())

@@ -1,143 +1,157 @@
-"""Which job keys the form shows, common ones first, and how its fields map onto a job."""
+"""The form's four groups, and which of their fields apply to a job."""
 
+from pathlib import Path
 from typing import Any, get_args
 
-from cockpit.config.algorithms import ALGORITHMS
 from cockpit.config.devices import Gpu, visible_gpus
-from cockpit.config.job import foreign_tables
+from cockpit.config.job import Job
 from cockpit.config.presets import detect_preset, preset_names
-from cockpit.config.values import FIELDS, Values, get_value, override
+from cockpit.config.profiles import CODE, environment_folders
+from cockpit.config.values import FIELDS, get_value
 from cockpit.errors import InputError
+from cockpit.ui.launch.columns import ColumnsField
+from cockpit.ui.launch.draft import ENVIRONMENT, PLAYS, RUN_NAME, Draft
 from cockpit.ui.launch.environment import environment_picker
 from cockpit.ui.launch.fields import ChoiceField, Field, LinesField, PickedField, TextField, as_text
 from cockpit.ui.launch.rewards import RewardsField
 from cockpit.ui.models import model_picker
 
-RUN_NAME = "name"
+ALGORITHM_LABELS = {
+    "sft": "SFT: from examples",
+    "dpo": "DPO: from pairs",
+    "kto": "KTO: good and bad",
+    "grpo": "GRPO: from rewards",
+    "rloo": "RLOO: from rewards",
+    "distill": "distill: a teacher",
+}
+_PLAYS = [("prompts", "prompts"), ("environment", "an environment"), ("agent", "your agent")]
+_SAMPLERS = [(None, "cockpit's own"), ("colocate", "vLLM, started here"), ("server", "a running vLLM")]
+_FOLDED = ("rl.vllm", "tools", "system", "preference.beta")
+"""Shown only where there is room, or when set."""
 
 
-def build_fields() -> list[Field]:
+def build_groups() -> dict[str, list[Field]]:
     try:
         gpus = visible_gpus()
     except InputError:
         gpus = []  # the plan reports it
-    name = TextField(RUN_NAME, "run name", "Default: the job's name and a number.")
+    name = TextField(RUN_NAME, "name", "The run's name. Default: the job's name and a number.")
     name.holds_text = True
-    return [
-        PickedField(
-            "model", "model", "A Hub id, a folder or an earlier run. Enter lists some.", model_picker
-        ),
-        _choice("algorithm", "algorithm"),
-        _text("data.source", "data", paths=True),
-        LinesField("data.prompts", "prompts", "Or type the prompts here, one a line."),
-        RewardsField(),
-        PickedField(
-            "env.use", "environment", "In place of data and rewards. Enter lists them.", environment_picker
-        ),
-        _text("env.url", "server URL"),
-        _text("env.max_turns", "turns"),
-        _choice("tuning", "tuning"),
-        *_hardware(gpus),
-        _text("train.steps", "steps"),
-        _text("train.learning_rate", "learning rate"),
-        _text("train.batch_size", "batch size"),
-        _text("rl.generations", "generations"),
-        _text("rl.max_new_tokens", "new tokens"),
-        _text("system", "system"),
-        name,
-        _text("rl.temperature", "temperature"),
-        _text("rl.beta", "KL weight"),
-        _text("preference.beta", "beta"),
-        _text("eval.examples", "held out"),
-        _text("eval.source", "held-out data", paths=True),
-        _text("train.epochs", "epochs"),
-        _choice("train.schedule", "schedule"),
-        _text("train.warmup", "warm-up"),
-        _text("train.max_length", "max length"),
-        _text("train.micro_batch", "micro-batch"),
-        _text("train.save_every", "save every"),
-        _text("lora.rank", "LoRA rank"),
-        _choice("backend", "backend"),
-        _text("seed", "seed"),
-    ]
+    return {
+        "Model": [
+            PickedField(
+                "model", "model", "A Hub id, a folder or an earlier run. Enter lists some.", model_picker
+            ),
+            _choice("tuning", "tuning"),
+        ],
+        "Task": [
+            ChoiceField("algorithm", "algorithm", _about("algorithm"), list(ALGORITHM_LABELS.items())),
+            ChoiceField(
+                PLAYS, "trains on", "Prompts with rewards, an environment, or an agent of yours.", _PLAYS
+            ),
+            PickedField("teacher", "teacher", _about("teacher"), model_picker),
+            _text("agent", "agent", paths=True),
+            PickedField(
+                ENVIRONMENT,
+                "environment",
+                "A server's URL, a folder or a name. Enter lists some.",
+                environment_picker,
+            ),
+            _text("env.url", "server URL"),
+            TextField(
+                "data.source",
+                "data",
+                "A spreadsheet, CSV, JSON Lines, folder or Hub id. Tab completes.",
+                paths=True,
+            ),
+            ColumnsField(),
+            LinesField("data.prompts", "prompts", "Or type the prompts here, one a line. Tab moves on."),
+            RewardsField(),
+            _text("tools", "tools", paths=True),
+            _text("system", "system"),
+            _text("env.max_turns", "turns"),
+        ],
+        "Hardware": [*_hardware(gpus), ChoiceField("rl.vllm", "sampler", _about("rl.vllm"), _SAMPLERS)],
+        "Training": [
+            _text("train.epochs", "epochs"),
+            _text("train.steps", "steps"),
+            _text("train.batch_size", "batch"),
+            _text("train.learning_rate", "rate"),
+            _text("rl.generations", "group"),
+            _text("rl.max_new_tokens", "tokens"),
+            _text("preference.beta", "beta"),
+            name,
+        ],
+    }
 
 
-def read_field(values: Values, key: str) -> Any:
-    section, _, name = key.partition(".")
-    if section == "data":
-        return next((table[name] for table in values.get("data", []) if name in table), None)
-    return get_value(values, key)
-
-
-def write_field(values: Values, key: str, value: Any) -> None:
-    """The data fields stand for the first source and the first list of prompts; other tables stay."""
-    section, _, name = key.partition(".")
-    if section != "data":
-        override(values, key, value)
-        if values.get(section) == {}:
-            del values[section]
-        return
-    tables = values.setdefault("data", [])
-    table = next((table for table in tables if name in table), None)
-    if table is None:
-        tables.append(table := {})
-    table[name] = value
-    if value is None:
-        tables.remove(table)
-
-
-def applies(values: Values, key: str) -> bool:
-    """Empty fields that mean nothing for this algorithm, or beside data or an environment, are hidden."""
-    if read_field(values, key) is not None:
-        return True
-    algorithm = str(values.get("algorithm")).lower()
-    foreign = foreign_tables(algorithm) if algorithm in ALGORITHMS else ()
-    if key.partition(".")[0] in foreign or (key == "data.prompts" and "rl" in foreign):
-        return False
-    if key.startswith("env."):
-        return "env" in values or (key != "env.max_turns" and not values.get("data"))
-    return "env" not in values or key not in (
-        "data.source",
-        "data.prompts",
-        "rewards",
-        "eval.source",
-        "train.epochs",
+def applies(draft: Draft, key: str, is_roomy: bool) -> bool:
+    unused, is_set = draft.unused, draft.read(key) is not None
+    if {key, key.partition(".")[0]} & unused:
+        return is_set and key != ENVIRONMENT  # so that it can be removed
+    use = draft.read("env.use")
+    folder = (
+        environment_folders().get(str(use).partition(":")[0], Path(str(use))) if key == "env.url" else Path()
     )
+    counts_steps = draft.read("train.epochs") is None and (
+        "rl" not in unused or draft.read("train.steps") is not None
+    )
+    rules = {
+        PLAYS: draft.algorithm in ("grpo", "rloo"),
+        "env.url": bool(use) and (is_set or not (folder / CODE).is_file()),
+        "data.columns": bool(draft.read("data.source"))
+        and (is_set or ".py:" not in draft.read("data.source")),
+        "data.source": is_set or draft.read("data.prompts") is None,
+        "data.prompts": is_set or ("rl" not in unused and draft.read("data.source") is None),
+        "train.steps": counts_steps,
+        "train.epochs": not counts_steps,
+        "rl.generations": draft.algorithm != "distill",
+    }
+    return rules.get(key, is_set or is_roomy or key not in _FOLDED)
 
 
-def field_key(values: Values, blamed: str) -> str:
+def value_in_use(job: Job | None, key: str) -> str:
+    """What an empty field stands for."""
+    known: Any = get_value(job.as_values(), key) if job else None
+    default = FIELDS[key].default if key in FIELDS and not FIELDS[key].is_required() else None
+    return as_text(known if known not in (None, []) else default or None)
+
+
+def field_key(draft: Draft, blamed: str) -> str:
     """The key of the field that should show a problem with the job key `blamed`."""
     section, _, rest = blamed.partition(".")
+    if section in ("data", "env") and draft.plays == "environment" and "env" not in draft.unused:
+        is_own = blamed == "env.max_turns" or (blamed == "env.url" and draft.read("env.use"))
+        return (
+            blamed if is_own else ENVIRONMENT if section == "data" or rest in ("", "use", "url") else blamed
+        )
     if section == "data":
-        table = get_value(values, f"data.{rest.partition('.')[0]}")
+        table = get_value(draft.values, f"data.{rest.partition('.')[0]}")
         return "data.prompts" if isinstance(table, dict) and "prompts" in table else "data.source"
-    if blamed in ("rl", "preference"):
-        return f"{blamed}.{next(iter(values[blamed]))}"
-    return section if section in ("rewards", "devices") else blamed
+    if blamed in ("rl", "preference") and draft.values.get(blamed):
+        return f"{blamed}.{next(iter(draft.values[blamed]))}"
+    return section if section in ("rewards", "devices", "tools") else blamed
+
+
+def _about(key: str) -> str:
+    return FIELDS[key].description or ""
 
 
 def _text(key: str, label: str, paths: bool = False) -> Field:
-    return TextField(
-        key,
-        label,
-        FIELDS[key].description or "",
-        "" if key.startswith("env.") else as_text(FIELDS[key].default),
-        paths,
-    )
+    return TextField(key, label, _about(key), paths=paths)
 
 
 def _choice(key: str, label: str) -> Field:
-    choices = [(choice, choice) for choice in get_args(FIELDS[key].annotation)]
-    return ChoiceField(key, label, FIELDS[key].description or "", choices)
+    return ChoiceField(key, label, _about(key), [(one, one) for one in get_args(FIELDS[key].annotation)])
 
 
 def _hardware(gpus: list[Gpu]) -> list[Field]:
     devices = [([index], f"GPU {index}: {gpu}") for index, gpu in enumerate(gpus)]
     devices += [(list(range(len(gpus))), f"all {len(gpus)} GPUs")] if len(gpus) > 1 else []
-    automatic = "a free GPU" if gpus else "the CPU (no GPU found)"
+    automatic = "a free GPU" if gpus else "the CPU: no GPU found"
     detected = detect_preset(gpus[0] if gpus else None)
-    presets = [(None, f"auto (detected: {detected})"), *((name, name) for name in preset_names())]
+    presets = [(None, f"auto: {detected}"), *((name, name) for name in preset_names())]
     return [
         ChoiceField("devices", "device", "Where to train.", [(None, automatic), *devices]),
-        ChoiceField("preset", "GPU preset", FIELDS["preset"].description or "", presets),
+        ChoiceField("preset", "preset", _about("preset"), presets),
     ]

@@ -1,51 +1,51 @@
-from copy import deepcopy
-from dataclasses import dataclass
-from pathlib import Path
+"""The Launch pane: a question, and then a form over a job beside what it would do."""
 
-from textual import work
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from textual import events, work
 from textual.app import ComposeResult
 from textual.binding import Binding
-from textual.containers import Horizontal, VerticalScroll
-from textual.message import Message
-from textual.widgets import Static
+from textual.containers import Horizontal, Vertical, VerticalScroll
+from textual.widgets import OptionList, Static
 
-from cockpit.config.job import Job
-from cockpit.config.jobfile import as_toml, read_values
-from cockpit.config.paths import anchor_paths, shorten_paths
+from cockpit.config.job import Data, Job
+from cockpit.config.jobfile import find_job, read_values
+from cockpit.config.paths import split_function
 from cockpit.config.table import problems_in, validate
-from cockpit.config.values import Values
-from cockpit.errors import InputError
-from cockpit.preflight.check import Plan, check_and_start, plan_job
-from cockpit.runs.store import check_new_name
-from cockpit.ui.keys import scoped
+from cockpit.config.values import flattened
+from cockpit.data.sniffing import Sniffed, sniff
+from cockpit.errors import CockpitError, InputError
+from cockpit.preflight.check import check_and_start
+from cockpit.runs.folder import Run
+from cockpit.text import counted
+from cockpit.ui.keys import first_keys, scoped
+from cockpit.ui.launch.checker import Checked, Checker, first_look
+from cockpit.ui.launch.columns import ColumnsDialog
+from cockpit.ui.launch.draft import ENVIRONMENT, PLAYS, Draft
 from cockpit.ui.launch.environment import play
-from cockpit.ui.launch.fields import Edited, Field, Selector
-from cockpit.ui.launch.files import ask_for_job, ask_to_save
-from cockpit.ui.launch.form import RUN_NAME, applies, build_fields, field_key, read_field, write_field
+from cockpit.ui.launch.fields import Edited, Field, Left, TextField
+from cockpit.ui.launch.files import ask_for_job, ask_to_save, ask_to_sweep
+from cockpit.ui.launch.fixes import Fix, fix_for, longer
+from cockpit.ui.launch.form import applies, build_groups, field_key, value_in_use
 from cockpit.ui.launch.preflight import Preflight
-from cockpit.ui.launch.verdict import ready_lines
-from cockpit.ui.pane import MUTED, DeviceNeeded, OpenRun, Pane, showing_errors, styled
+from cockpit.ui.launch.preview import Outlook, Preview
+from cockpit.ui.launch.rewards import RewardsField
+from cockpit.ui.launch.settings import edit_setting, find_setting
+from cockpit.ui.launch.start import BEGINNINGS, DEMO, READY_JOB, Start
+from cockpit.ui.pane import MUTED, DeviceNeeded, OpenRun, Pane, put, showing_errors, styled
+from cockpit.ui.typeahead import HOLDS_KEYS
 
-_BLANK = {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "algorithm": "grpo"}
-_TO_FILL_IN = {"data.source", "rewards"}
-
-
-@dataclass
-class Checked(Message):
-    values: Values
-    plan: Plan | None
-    problems: list[InputError]
-
-
-class JobField(Field):
-    editor: Selector
-    BINDINGS = [Binding("enter", "choose", "choose")]
-
-    def set(self, value: str | None) -> None:
-        self.editor.update(styled(value) if value else styled(("press enter to pick a ready job", MUTED)))
-
-    def action_choose(self) -> None:
-        self.query_ancestor(LaunchPane).action_open()
+_FIRST_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_ROOMY_HEIGHT = 28
+_AWAITED = {
+    "data.source": "Name the data to train on.",
+    ENVIRONMENT: "Give a server's URL, or press enter for the environments that ship.",
+    "rewards": "Add a reward: what makes a reply good?",
+    "teacher": "Name the teacher.",
+    "agent": "Name your agent, as FILE.py:FUNCTION.",
+}
 
 
 class Form(VerticalScroll, can_focus=False, inherit_bindings=False):
@@ -56,159 +56,329 @@ class LaunchPane(Pane):
     BINDINGS = scoped(
         "launch",
         Binding("ctrl+r", "start", "start", tooltip="Start a run of the job in the form, or queue it"),
-        Binding("ctrl+o", "open", "open", tooltip="Load a ready job or a job file"),
-        Binding("ctrl+s", "save", "save", tooltip="Save the form as a job file"),
+        Binding("ctrl+f", "fix", priority=True, tooltip="Fix the problem that is shown"),
+        Binding("slash", "setting", "any setting", priority=True, tooltip="Find and set any key of the job"),
         Binding(
             "ctrl+t", "preflight", "check", id="check", tooltip="Check the data, the memory and the signal"
         ),
+        Binding("ctrl+o", "open", "open", tooltip="Load a ready job or a job file"),
+        Binding("ctrl+s", "save", "save", tooltip="Save the form as a job file"),
+        Binding("ctrl+n", "new", "new", tooltip="Begin another job, or go back to this one"),
+        Binding("ctrl+y", "sweep", priority=True, tooltip="Queue a grid of runs of this job"),
         Binding("ctrl+g", "play", "play", tooltip="Play an episode of the environment yourself"),
-        Binding(
-            "ctrl+l", "fastest", "fastest", tooltip="Use what the self-test found fastest on this machine"
-        ),
-        Binding(
-            "up", "app.focus_previous", "move", key_display="↑↓", id="up", tooltip="Go to the field above"
-        ),
+        Binding("ctrl+l", "fastest", tooltip="Use what the self-test found fastest on this machine"),
+        Binding("up", "app.focus_previous", id="up", tooltip="Go to the field above"),
         Binding("down", "app.focus_next", id="down", tooltip="Go to the field below"),
     )
 
     def __init__(self) -> None:
         super().__init__(id="launch")
-        self.values: Values = dict(_BLANK)
-        self._file: Path | None = None
-        self._run_name: str | None = None
-        self._job = JobField(
-            "job", "job", "Start from a ready job or a file, or fill in the form.", Selector()
+        restored = Draft.restored()
+        self.draft, self._has_draft = (
+            restored or Draft({"model": _FIRST_MODEL, "algorithm": "sft"}),
+            bool(restored),
         )
-        self._fields = {field.key: field for field in build_fields()}
-        self._touched: set[str] = set()
-        self._plan: Plan | None = None
+        self._groups, self._checker, self._preview = build_groups(), Checker(), Preview()
+        self._fields = {field.key: field for group in self._groups.values() for field in group}
+        self._outlook = Outlook()
+        self._sniffed_source = self.draft.read("data.source")
+        self.set_class(not restored, "asking")
 
     def compose(self) -> ComposeResult:
-        preview = VerticalScroll(Static(id="toml"), id="preview", can_focus=False)
-        preview.border_title = "job file"
-        yield Horizontal(Form(self._job, *self._fields.values()), preview)
-        yield Static(id="verdict")
-
-    def on_mount(self) -> None:
-        self._job.set(None)
-        self._fill()
+        groups = [Vertical(*fields, classes="group") for fields in self._groups.values()]
+        form = Form(*groups)
+        for box, title in zip([form, *groups[1:]], self._groups, strict=True):
+            box.border_title = title
+        yield from (
+            Start(),
+            Horizontal(form, self._preview, id="job"),
+            Static(id="help"),
+            self._checker,
+        )
 
     def enter(self) -> None:
-        self._job.editor.focus()
-        self._changed()  # devices, names and files may have changed meanwhile
+        self._fill()  # devices, names and files may have changed meanwhile
+        self.screen.set_focus(
+            self.query_one("Start OptionList") if self._is_asking else self._fields["algorithm"].editor
+        )
+
+    def open_job_of(self, run: Run) -> None:
+        with showing_errors(self):
+            self._take(Draft.of_run(run))
+
+    def on_hide(self) -> None:
+        self._checker.rest()
+
+    def on_resize(self) -> None:
+        self._arrange()
+        self.call_after_refresh(self._show)
+
+    def on_descendant_focus(self, _: events.DescendantFocus) -> None:
+        self._arrange()
+
+    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
+        if not self._is_asking:
+            return
+        chosen = BEGINNINGS[event.option_index]
+        if chosen.algorithm in (READY_JOB, DEMO):
+            self.action_open() if chosen.algorithm == READY_JOB else self._load(find_job(DEMO))
+            return
+        self._take(
+            Draft(
+                {"model": self.draft.read("model") or _FIRST_MODEL, "algorithm": chosen.algorithm},
+                chosen.plays,
+            )
+        )
+        self._go_to(chosen.field)
 
     def on_edited(self, edited: Edited) -> None:
-        key = edited.field.key
-        self._touched.add(key)
-        if key == RUN_NAME:
-            self._run_name = edited.value
-        else:
-            write_field(self.values, key, edited.value)
-        for other in {"train.steps", "train.epochs"} - {key}:
-            self._fields[other].set(read_field(self.values, other))
-        self._changed()
+        self.draft.write(edited.field.key, edited.value)
+        self._fill(but=edited.field)
+
+    def on_left(self, left: Left) -> None:
+        target = self.draft.read(ENVIRONMENT)
+        if left.field.key == "data.source":
+            self._look_at_new_data()
+        elif (
+            left.field.key == ENVIRONMENT
+            and (function := split_function(target or ""))
+            and function[1][:1].islower()
+        ):
+            self._write({ENVIRONMENT: None, PLAYS: "agent", "agent": target})
+            self._go_to("data.source")
+        elif left.field.key in ("model", "teacher"):
+            self._fill()
+
+    def on_map_columns(self) -> None:
+        self._sniff(is_asked=True)
 
     def on_checked(self, checked: Checked) -> None:
-        if checked.values != self._with_full_paths():
-            return
-        blamed = {field_key(self.values, problem.key): str(problem) for problem in reversed(checked.problems)}
-        for key, field in self._fields.items():
-            # A field that is merely still empty is not shown in red.
-            awaited = key in _TO_FILL_IN - self._touched and read_field(self.values, key) is None
-            field.show_problem(None if awaited else blamed.get(key))
-        verdict = self.query_one("#verdict", Static)
-        if checked.plan and not checked.problems:
-            self._plan = checked.plan
-            self.refresh_bindings()
-            verdict.update(ready_lines(checked.plan, self.values, self._fields))
-        else:
-            verdict.update(styled(("Not ready: ", "bold $warning"), str(checked.problems[0])))
+        if checked.values == self.draft.job_values():
+            self._outlook = checked.outlook
+            self.draft.keep()
+            self._show()
+
+    def on_unmount(self) -> None:
+        if self._has_draft:
+            self.draft.keep()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if self._is_asking:
+            return action == "open" or (action == "new" and self._has_draft)
+        field, plan = self._focused_field, self._outlook.plan
+        applies = {
+            "setting": not (field and field.takes_slash),
+            "play": bool(plan and plan.job.env),
+            "fastest": bool(plan and plan.offer),
+        }
+        return applies.get(action, True)
 
     def action_start(self) -> None:
+        if self._look_at_new_data(then_start=True):
+            return
+        file = self.draft.file or self.draft.read("data.source") or "run"
         try:
-            job, stem = validate(Job, self._with_full_paths()), self._file.stem if self._file else "run"
-            run = check_and_start(job, self._run_name, stem)
+            run = check_and_start(validate(Job, self.draft.job_values()), self.draft.name, Path(file).stem)
         except InputError as error:
-            self._touched |= self._fields.keys()
-            self._changed()
-            self.app.bell()
-            self._fields.get(field_key(self.values, error.key), self._job).editor.focus()
+            self._refuse(error)
         except OSError as error:
             self.notify(f"Cannot start the run: {error}", severity="error", markup=False)
         else:
+            self.draft.name = None
             self.post_message(DeviceNeeded())
             self.post_message(OpenRun(run))
 
-    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        applies = {"preflight": self._plan is not None, "play": bool(self._plan and self._plan.job.env)}
-        return (applies | {"fastest": bool(self._plan and self._plan.offer)}).get(action, True)
+    def action_fix(self) -> None:
+        if self._outlook.found is None:  # the check may not have answered yet
+            self._outlook = (
+                first_look(self.draft.job_values(), self.draft.name)
+                if not self._outlook.problems
+                else self._outlook
+            )
+        if not (fix := self._current_fix()):
+            return
+        if fix.settings:
+            self._write(fix.settings)
+        elif fix.key == "data.columns":
+            self._sniff(is_asked=True)
+        elif self._go_to(fix.key) and isinstance(field := self._fields[fix.key], RewardsField):
+            field.editor.action_select()
+        elif fix.key not in self._fields:
+            edit_setting(self, self.draft, self._job, fix.key, self._set)
+
+    def action_setting(self) -> None:
+        find_setting(self, self.draft, self._job, self._set)
 
     def action_fastest(self) -> None:
-        assert self._plan
-        for key, value in self._plan.offer.items():
-            write_field(self.values, key, value)
-        self._fill()
+        assert self._outlook.plan
+        self._write(self._outlook.plan.offer)
 
     def action_preflight(self) -> None:
-        assert self._plan
-        self.app.push_screen(Preflight(self._plan))
+        outlook = first_look(self.draft.job_values(), None)
+        self.app.push_screen(
+            Preflight(outlook.plan)
+        ) if outlook.plan and not outlook.problems else self._refuse(outlook.problems[0])
 
     def action_play(self) -> None:
-        play(self, self._with_full_paths())
+        play(self, self.draft.job_values())
 
     def action_open(self) -> None:
         ask_for_job(self, self._load)
 
     def action_save(self) -> None:
-        ask_to_save(self, self._with_full_paths(), self._file, self._saved)
+        opened = Path(self.draft.file) if self.draft.file else None
+        ask_to_save(
+            self, self.draft.job_values(), opened, lambda file: setattr(self.draft, "file", str(file))
+        )
 
-    def _saved(self, file: Path) -> None:
-        self._file = file
-        self._job.set(file.stem)
+    def action_sweep(self) -> None:
+        ask_to_sweep(self, self.draft.job_values(), self.draft.name or Path(self.draft.file or "sweep").stem)
+
+    def action_new(self) -> None:
+        self.toggle_class("asking")
+        self.enter()
+
+    @property
+    def _is_asking(self) -> bool:
+        return self.has_class("asking")
+
+    @property
+    def _job(self) -> Job | None:
+        return self._outlook.plan.job if self._outlook.plan else None
+
+    @property
+    def _focused_field(self) -> Field | None:
+        return next((field for field in self._fields.values() if field.editor is self.screen.focused), None)
 
     def _load(self, file: Path) -> None:
         with showing_errors(self):
             values = read_values(file)
-            if any(not self._can_mend(values, problem.key) for problem in problems_in(Job, values)):
-                validate(Job, values, file)  # raises, naming the line
-            shorten_paths(values, Path.cwd())
-            self.values, self._file, self._touched = (
-                values | {"algorithm": values.get("algorithm", "grpo")},
-                file,
-                set(),
+            for key in (problem.key for problem in problems_in(Job, values)):
+                if values.get(key) if key in ("data", "rewards") else key not in self._fields:
+                    validate(Job, values, file)  # the form could not mend it; this names the line
+            self._take(Draft.of(values, file))
+
+    def _take(self, draft: Draft) -> None:
+        self.draft, self._has_draft, self._sniffed_source = draft, True, draft.read("data.source")
+        self._outlook = Outlook()
+        self.remove_class("asking")
+        self.enter()
+
+    def _set(self, key: str, value: Any) -> None:
+        self._write({key: value})
+
+    def _write(self, settings: dict[str, Any]) -> None:
+        for key, value in settings.items():
+            self.draft.write(key, value)
+        self._fill()
+
+    def _go_to(self, key: str) -> bool:
+        if field := self._fields.get(key):
+            field.display = True
+            self.screen.set_focus(field.editor)
+        return field is not None
+
+    def _refuse(self, problem: InputError) -> None:
+        self.app.bell()
+        self._outlook = Outlook(self._outlook.plan, [problem])
+        self._go_to(field_key(self.draft, problem.key))
+        self._show()
+
+    def _look_at_new_data(self, then_start: bool = False) -> bool:
+        source, earlier = self.draft.read("data.source"), self._sniffed_source
+        self._sniffed_source = source
+        if not source or source == earlier or split_function(source) or self.draft.read("agent"):
+            return False
+        self._sniff(then_start=then_start)
+        return True
+
+    @work(thread=True, group=HOLDS_KEYS)
+    def _sniff(self, is_asked: bool = False, then_start: bool = False) -> None:
+        """Only a file on this machine. What cannot be read is reported by the check."""
+        sniffed = None
+        with suppress(CockpitError, OSError, StopIteration):
+            data = validate(Data, next(t for t in self.draft.job_values().get("data", []) if "source" in t))
+            sniffed = (
+                sniff(data)
+                if Path(data.source or "").is_absolute() and not split_function(data.source or "")
+                else None
             )
-            self._job.set(" · ".join(filter(None, [file.stem, values.get("description")])))
-            self._fill()
+        self.app.call_from_thread(self._on_sniffed, sniffed, is_asked, then_start)
 
-    def _can_mend(self, values: Values, key: str) -> bool:
-        return not values.get(key) if key in ("data", "rewards") else key in self._fields
+    def _on_sniffed(self, sniffed: Sniffed | None, is_asked: bool, then_start: bool) -> None:
+        draft, is_offline = self.draft, "rl" in self.draft.unused
+        mapped, is_changed = draft.read("data.columns") or {}, False
+        if sniffed and sniffed.algorithm and is_offline and not is_asked:
+            is_changed = sniffed.algorithm != draft.algorithm and (sniffed.algorithm, draft.algorithm) != (
+                "dpo",
+                "kto",
+            )
+            self._write({"algorithm": sniffed.algorithm} if is_changed else {})
+        if (
+            sniffed
+            and sniffed.values
+            and (
+                is_asked
+                or not (sniffed.algorithm or sniffed.has(mapped) or (sniffed.has_prompt and not is_offline))
+            )
+        ):
+            dialog = ColumnsDialog(Path(draft.read("data.source")).name, sniffed, draft.algorithm, mapped)
+            self.app.push_screen(
+                dialog, lambda columns: self._set("data.columns", columns) if columns else None
+            )
+        elif is_asked:
+            edit_setting(self, draft, self._job, "data.columns", self._set)
+        elif is_changed:
+            self.notify(f"These rows suit {draft.algorithm}, so that is now the algorithm.")
+        elif then_start:
+            self.action_start()
 
-    def _fill(self) -> None:
+    def _fill(self, but: Field | None = None) -> None:
         for key, field in self._fields.items():
-            field.set(self._run_name if key == RUN_NAME else read_field(self.values, key))
-        self._changed()
+            if field is not but and not (but and field.editor is self.screen.focused):
+                field.set(self.draft.read(key))
+        self._outlook = Outlook(self._outlook.plan)
+        self._arrange()
+        if not self._is_asking:
+            is_typing_a_model = but is not None and but.key in ("model", "teacher")
+            self._checker.check(self.draft.job_values(), self.draft.name, not is_typing_a_model)
 
-    def _with_full_paths(self) -> Values:
-        values = deepcopy(self.values)
-        anchor_paths(values, Path.cwd())
-        return values
-
-    def _changed(self) -> None:
-        self._plan = None
+    def _arrange(self) -> None:
+        focused, is_roomy = self._focused_field, self.size.height >= _ROOMY_HEIGHT
         for key, field in self._fields.items():
-            field.display = field.has_focus_within or applies(self.values, key)
+            field.display = field is focused or applies(self.draft, key, is_roomy)
+        put(self.query_one("#help", Static), styled((focused.about if focused else "", MUTED)))
+        others = [k for k in flattened(self.draft.values) if not self._is_shown(k)]
+        self.query_one(Form).border_subtitle = f"/ {counted(len(others), 'more setting')}" if others else ""
         self.refresh_bindings()
-        self.query_one("#toml", Static).update(styled(as_toml(self.values)))
-        self._find_problems(self._with_full_paths(), self._run_name)
 
-    @work(thread=True, exclusive=True)
-    def _find_problems(self, values: Values, name: str | None) -> None:
-        problems = problems_in(Job, values)
-        plan = None if problems else plan_job(Job.model_validate(values))
-        problems += plan.problems if plan else []
-        try:
-            if name:
-                check_new_name(name)
-        except InputError as error:
-            problems.append(error)
-        self.post_message(Checked(values, plan, problems))
+    def _is_shown(self, key: str) -> bool:
+        shown = key.replace("data.0.", "data.").replace("env.use", ENVIRONMENT)
+        return shown in (*self._fields, "description") or shown.startswith(("rewards.", "data.columns."))
+
+    def _current_fix(self) -> Fix | None:
+        found, job = self._outlook.found or {}, self._job
+        if self._outlook.problems:
+            return fix_for(self._outlook.problems[0], self.draft)
+        is_short = found.get("cut") or any("too long" in note for note in found.get("notes", ()))
+        return longer(2 * job.train.max_length) if job and is_short else None
+
+    def _show(self) -> None:
+        problems = self._outlook.problems
+        blamed = [field_key(self.draft, problem.key) for problem in problems]
+        for key, field in self._fields.items():
+            field.set_class(key in blamed and self.draft.read(key) is not None, "wrong")
+            if isinstance(field, TextField):
+                field.editor.placeholder = value_in_use(self._job, key)
+        needs_agent = self.draft.plays == "agent" and "agent" not in self.draft.unused
+        first = "agent" if needs_agent and not self.draft.read("agent") else next(iter(blamed), "")
+        awaited = _AWAITED.get(first) if not self.draft.read(first or "model") else None
+        if (
+            first == "data.source"
+            and awaited
+            and "rl" not in self.draft.unused
+            and self.draft.plays == "prompts"
+        ):
+            awaited = "Type the prompts, or name a file of them."
+        self._preview.show(self._outlook, awaited, self._current_fix(), first_keys(self))
+        self.refresh_bindings()

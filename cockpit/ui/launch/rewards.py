@@ -14,9 +14,10 @@ from cockpit.config.values import Values
 from cockpit.errors import InputError
 from cockpit.rewards.builtin import Builtin
 from cockpit.rewards.catalog import BUILTINS, check_reward
+from cockpit.rewards.reward_model import RewardModel
 from cockpit.ui.dialogs import Dialog, Pick
 from cockpit.ui.launch.fields import Edited, Field, TextField, as_text
-from cockpit.ui.pane import styled
+from cockpit.ui.pane import MUTED, styled
 
 _OWN = "your own"
 
@@ -25,13 +26,17 @@ class OptionField(TextField):
     def on_input_submitted(self, event: Input.Submitted) -> None:
         event.prevent_default()  # enter accepts the whole dialog
 
+    def on_descendant_focus(self) -> None:
+        self.screen.query_one("#about-option", Static).update(styled((self.about, MUTED)))
+
 
 class RewardDialog(Dialog[Values]):
     BINDINGS = [Binding("up", "app.focus_previous"), Binding("down", "app.focus_next")]
 
     def __init__(self, reward: Values) -> None:
         self._reward = dict(reward)
-        self._builtin = BUILTINS.get(str(reward.get("use")).lower())
+        use = str(reward.get("use"))
+        self._builtin = RewardModel if "/" in use and ".py" not in use else BUILTINS.get(use.lower())
         super().__init__(f"Reward: {reward['use'] if self._builtin else _OWN}", "enter accept  esc cancel")
 
     def compose(self) -> ComposeResult:
@@ -44,7 +49,7 @@ class RewardDialog(Dialog[Values]):
             field = OptionField(key, key, about or info.description or "", default, paths=key == "use")
             field.holds_text = info.annotation in (str, str | None)
             fields.append(field)
-        yield self.box(*fields, Static(id="problem"))
+        yield self.box(*fields, Static(id="about-option"), Static(id="problem"))
 
     def on_mount(self) -> None:
         for field in self.query(OptionField):
@@ -52,7 +57,9 @@ class RewardDialog(Dialog[Values]):
 
     def on_edited(self, edited: Edited) -> None:
         edited.stop()
-        changed = self._reward | {edited.field.key: edited.value}
+        is_names = edited.field.key in ("columns", "keys") and isinstance(edited.value, str)
+        value = [name.strip() for name in edited.value.split(",")] if is_names else edited.value
+        changed = self._reward | {edited.field.key: value}
         self._reward = {key: value for key, value in changed.items() if value is not None}
         self._is_sound()
 
@@ -100,6 +107,7 @@ class RewardsField(Field):
         self.editor.highlighted = 0
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
+        event.stop()
         index = event.option_index
 
         def edit(reward: Values) -> None:
@@ -116,7 +124,8 @@ class RewardsField(Field):
         else:
             kinds = [(name, kind.__doc__ or "") for name, kind in BUILTINS.items()]
             self.app.push_screen(
-                Pick("Add a reward", [(_OWN, "A function in a Python file."), *kinds]), picked
+                Pick("Add a reward", [*kinds, (_OWN, "A function in a Python file.")], "a reward model"),
+                picked,
             )
 
     def action_remove(self) -> None:
@@ -131,4 +140,5 @@ class RewardsField(Field):
 def _label(reward: Values) -> str:
     options = [f"{key}={as_text(value)}" for key, value in reward.items() if key not in ("use", "weight")]
     use = Path(str(reward.get("use", "?"))).name
-    return f"{as_text(reward.get('weight', 1.0))} × {use}  {' '.join(options)}"
+    weight = f"{as_text(reward['weight'])} × " if "weight" in reward else ""
+    return f"{weight}{use.rpartition(':')[2]}  {' '.join(options)}"

@@ -14,7 +14,7 @@ from cockpit.runs.series import History, Numbers
 from cockpit.runs.summary import Summary, summarize
 from cockpit.runs.tail import Tail
 
-_BYTES_READ_AT_ONCE = 4_000_000
+_BYTES_READ_AT_ONCE = 40_000_000  # about half a second
 
 
 @dataclass

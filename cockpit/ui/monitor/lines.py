@@ -69,23 +69,23 @@ def notice_lines(summary: Summary, app: App[Any] | None = None) -> Content:
     """The most important first, since a small terminal shows few. With `app`, a remedy names its key."""
     state, lines = summary.state, []
     offered, active = remedies(summary)[:1] if app else [], [a for a in reversed(summary.alerts) if a.active]
-    if state.cause and not (offered and offered[0][0].message == state.cause):
-        lines.append(styled((f"✗ {state.cause} ", "bold $error"), state.remedy or ""))
     for alert, way in offered:
         from cockpit.alerts.remedies import remedy_words
 
         key = format_key(app._keymap.get("monitor.remedy", "a").split(",")[0]) if app else ""
         lines.append(
             styled(
-                (f"! {alert.message}  ", "$warning"), (f"{key}: {remedy_words(alert, way)}", "bold $primary")
+                (f"{key}: {remedy_words(alert, way)}", "bold $primary"), (f"  ! {alert.message}", "$warning")
             )
         )
+    if state.cause and not (offered and offered[0][0].message == state.cause):
+        lines.append(styled((f"✗ {state.cause} ", "bold $error"), state.remedy or ""))
     told = {state.cause, *(alert.message for alert, _ in offered)}
     lines += [styled((f"! {alert.message}", "$warning")) for alert in active if alert.message not in told]
     if result := summary.result:
         *verdict, figures = result_lines(result)
         shown = [*(styled((line, verdict_style(result))) for line in verdict), styled((figures, MUTED))]
-        lines = shown + lines if verdict and not state.cause else lines + shown
+        lines = shown + lines if verdict and not (state.cause or offered) else lines + shown
     lines += [styled((f"Earlier. {line}", MUTED)) for line in summary.earlier_lines[-1:]]
     lines += [styled((note, MUTED)) for note in state.notes.values()]
     return Content("\n").join(lines)
@@ -108,12 +108,6 @@ def history_lines(summary: Summary) -> Content:
         *map(styled, filter(None, notes)),
     ]
     return Content("\n\n").join([*blocks, styled((_LEGEND, MUTED))])
-
-
-def position_line(position: str, reading: str = "", more_keys: str = "") -> Content:
-    if position or reading:
-        return styled((one_line(position), "bold"), " · " * bool(position and reading), (reading, MUTED))
-    return styled((f"↑↓ chart  m metric  z full  + - zoom  < dip  {more_keys}", MUTED))
 
 
 def machine_line(summary: Summary, history: History) -> Content:

@@ -18,19 +18,19 @@ from cockpit.ui import run_actions
 from cockpit.ui.charts.grid import ChartGrid
 from cockpit.ui.dialogs import Ask, Notice
 from cockpit.ui.keys import scoped
+from cockpit.ui.machine import GpuBar
 from cockpit.ui.monitor.feed import Feed, News
 from cockpit.ui.monitor.lines import (
     best_and_worst,
     history_lines,
     machine_line,
     notice_lines,
-    position_line,
     remedies,
     status_line,
 )
 from cockpit.ui.monitor.log import RunLog
 from cockpit.ui.monitor.marks import marks_of
-from cockpit.ui.pane import OpenChat, OpenRollouts, Pane, put
+from cockpit.ui.pane import OpenChat, OpenRollouts, Pane, position_line, put
 
 _SECONDS_BETWEEN_LOOKS = 1.0
 _ROOMY_HEIGHT = 34
@@ -232,7 +232,7 @@ class MonitorPane(Pane):
             "fork": is_ours,
             "chat": is_ours and bool((self._news and self._news.checkpoints) or not live),
             "remedy": bool(remedies(summary)),
-            "rollouts": is_ours and bool(self.history),
+            "rollouts": bool(self.history and (is_ours or self._episodes)),
             "outcome": bool(self.history),
             "close_log": self.has_class("reading"),
         }
@@ -243,7 +243,8 @@ class MonitorPane(Pane):
         summary, notices = self.summary, notice_lines(self.summary, self.app)
         put(self.query_one("#status", Static), status_line(summary, self.size.width - 2))
         put(self.query_one("#notice", Static), notices, resizes=True)
-        put(self.app.query_one("#machine", Static), machine_line(summary, self.history))
+        if not self.screen.query_one(GpuBar).has_gpus:
+            put(self.screen.query_one("#machine", Static), machine_line(summary, self.history))
         self.set_class(not learns_from_rewards(summary.job), "offline")
         self._draw_samples(self._episodes, None)
         empty = "Waiting for the first step." if summary.state.status.is_live else "No steps were taken."
@@ -255,5 +256,7 @@ class MonitorPane(Pane):
         reading = f"an outline; reading every step, {self._share_read:.0%}" if self._share_read < 1 else ""
         put(
             self.query_one("#position", Static),
-            position_line(self._grid.position(), reading, "l log  i alerts  o result"),
+            position_line(
+                self._grid.position(), reading, "l log  i alerts" + "  o result" * bool(self.history)
+            ),
         )

@@ -1,0 +1,67 @@
+"""A first look at a file: what kind of data it holds, and what its columns probably are."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain, islice
+from statistics import fmean
+
+from cockpit.config.job import Data
+from cockpit.data.account import Account
+from cockpit.data.formats.columns import names_in
+from cockpit.data.formats.values import as_json_text
+from cockpit.data.kinds import rows_for
+from cockpit.data.rows import BadRow
+from cockpit.data.sources import open_source
+
+_ROWS = 200
+PROMPT, ANSWER = "prompt", "answer"
+
+
+@dataclass
+class Sniffed:
+    values: dict[str, list[str]]
+    """Of the first rows, by column."""
+    algorithm: str | None
+    """The one that its rows suit as they are, if they are of a known format."""
+    has_prompt: bool = False
+    """Whether a question or a text is known by its name, though the other columns are not."""
+
+    def has(self, columns: dict[str, str]) -> bool:
+        named = [name.partition(".")[0] for theirs in columns.values() for name in names_in(theirs)]
+        return bool(named) and all(name in self.values for name in named)
+
+
+def sniff(data: Data) -> Sniffed:
+    """Of a local source that is no function."""
+    found = list(islice(chain.from_iterable(open_source(data, Account()).parts.values()), _ROWS))
+    tables = [raw for _, raw, _ in found if isinstance(raw, dict)]
+    names = dict.fromkeys(name for raw in tables for name in raw)
+    values = {name: [as_json_text(raw.get(name)) for raw in tables] for name in names}
+    for _, raw, folder in found:
+        with suppress(BadRow):
+            [row] = rows_for(None, raw, folder, {})
+            if row.keys() & {"chosen", "label", "messages", "completion"}:
+                return Sniffed(values, "dpo" if "chosen" in row else "kto" if "label" in row else "sft")
+            # Beside a lone text or question, another column may be what is to be learned.
+            return Sniffed(values, None if len(names) > 1 else "sft" if "text" in row else "grpo", True)
+    return Sniffed(values, None)
+
+
+def proposed_roles(sniffed: Sniffed, roles: list[str]) -> dict[str, str]:
+    """By column. The last ones are the answers, and those of running text before them the prompt."""
+    words = {name: fmean(len(value.split()) for value in some) for name, some in sniffed.values.items()}
+    names = [name for name in words if words[name] and not _is_incidental(sniffed.values[name])]
+    answers = [role for role in roles if role in (ANSWER, "chosen", "rejected", "label")][: len(names) - 1]
+    found = dict(zip(names[len(names) - len(answers) :], answers, strict=False))
+    rest = [name for name in names if name not in found]
+    if answers == [ANSWER] and words[names[-1]] > 4 and all(words[name] <= 2 for name in rest):
+        found, rest = {rest[-1]: ANSWER}, names[-1:]  # a label before its text
+    longest = max(rest, key=words.__getitem__, default=None)
+    titles = [name for name in rest if words[name] > 2 or name.strip().lower() in ("subject", "title")]
+    return {name: PROMPT for name in rest if name == longest or name in titles} | found
+
+
+def _is_incidental(values: list[str]) -> bool:
+    """An id, a date or an address: each is different, and has a digit or an @ but no running text."""
+    is_code = all(len(value.split()) <= 2 and any(c.isdigit() or c == "@" for c in value) for value in values)
+    return is_code and len(set(values)) > max(0.9 * len(values), 5)

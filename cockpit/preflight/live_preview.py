@@ -1,0 +1,88 @@
+"""What a job in the form would train on, from a process that stays loaded and runs no code of the user's."""
+
+import json
+import tempfile
+import threading
+from contextlib import suppress
+from typing import Any
+
+from cockpit.children import Child
+from cockpit.config.devices import environment_for
+from cockpit.config.job import Job
+from cockpit.config.paths import split_function
+from cockpit.errors import CockpitError
+from cockpit.home import SHIPPED
+from cockpit.preflight.check import Plan
+from cockpit.runs.store import all_runs
+from cockpit.runs.summary import summarize
+
+MOST_ROWS = 5000
+_RUNS_SEARCHED = 30
+# These change neither the rows nor the model's shape.
+_IGNORED = {"steps", "epochs", "learning_rate", "schedule", "warmup", "save_every", "keep_checkpoints"}
+
+
+class LivePreview:
+    def __init__(self) -> None:
+        self._child: Child | None = None
+        self._lock = threading.Lock()
+        self._last: tuple[str, dict[str, Any]] = "", {}
+
+    def of(self, plan: Plan) -> dict[str, Any]:
+        """Raises CockpitError for a job that cannot work. One thread is answered at a time."""
+        request = _request(plan)
+        with self._lock:
+            if self._last[0] != (key := json.dumps([request, plan.versions])):
+                self._last = key, self._ask(request)
+            return self._last[1]
+
+    def close(self) -> None:
+        """From any thread. The next request starts another."""
+        child, self._child = self._child, None
+        if child:
+            child.close()
+
+    def _ask(self, request: dict[str, Any]) -> dict[str, Any]:
+        if self._child is None:
+            with tempfile.TemporaryFile("w") as log:
+                environment = environment_for(None) | {"OMP_NUM_THREADS": "1"}
+                self._child = Child(
+                    "cockpit.training.preview_process", "live", environment=environment, log=log
+                )
+        child = self._child
+        child.send(request)
+        for message in child.messages():
+            return message["answer"]
+        raise InterruptedError
+
+
+def shows_rows(job: Job) -> bool:
+    """Not where the user's own code makes the rows or the prompts."""
+    functions = filter(None, (split_function(data.source or "") for data in job.all_data))
+    is_ours = all(file.is_relative_to(SHIPPED / "jobs") for file, _ in functions)
+    return is_ours and not (job.env or job.agent or job.tools)
+
+
+def known_pace(job: Job) -> float | None:
+    """Seconds a step, of the latest run like it."""
+
+    def likeness(values: dict[str, Any]) -> object:
+        sizes = values["train"]["batch_size"], values.get("rl", {}).get("max_new_tokens")
+        sources = [data.get("source") for data in values.get("data", [])], values.get("env", {}).get("use")
+        return [values.get(key) for key in ("model", "algorithm", "tuning", "preset")], sizes, sources
+
+    for summary in map(summarize, all_runs()[:_RUNS_SEARCHED]):
+        with suppress(LookupError, TypeError, CockpitError):
+            if summary.state.seconds_per_step and likeness(summary.job) == likeness(job.as_values()):
+                return summary.state.seconds_per_step
+    return None
+
+
+def _request(plan: Plan) -> dict[str, Any]:
+    values = plan.job.as_values()
+    values["trust_remote_code"] = False
+    values["train"] = {key: value for key, value in values["train"].items() if key not in _IGNORED}
+    is_sampled = plan.rows is None or plan.rows > MOST_ROWS
+    for data in values["data"] if is_sampled else ():
+        data |= {"rows": min(data.get("rows", MOST_ROWS), MOST_ROWS), "stream": True}
+    return {"job": values, "with_rows": shows_rows(plan.job)}

@@ -1,0 +1,53 @@
+"""Defaults that follow from the model, read from its files without loading any library of models."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+
+from cockpit.config.job import Job
+from cockpit.data.reasoning import SYNTAXES
+from cockpit.errors import CockpitError
+from cockpit.runs.parent import weights_to_check
+from cockpit.runs.weights import Weights
+
+_ROOM_TO_REASON = 2048
+
+
+def follow_model(job: Job, may_download: bool) -> None:
+    """In place. A model that reasons before it answers would never reach its answer in 64 tokens."""
+    is_off = job.trl.get("chat_template_kwargs", {}).get("enable_thinking") is False
+    if not job.is_rl or "max_new_tokens" in job.rl.model_fields_set or is_off:
+        return
+    weights = weights_to_check(job.model)
+    template = _text(weights, "chat_template.jinja", may_download)
+    with suppress(ValueError, AttributeError):
+        settings = json.loads(_text(weights, "tokenizer_config.json", may_download) or "{}")
+        template += str(settings.get("chat_template", ""))
+        if "<|channel|>" in template or any(syntax.opener in template for syntax in SYNTAXES):
+            config = json.loads(_text(weights, "config.json", may_download) or "{}")
+            context = config.get("text_config", config).get("max_position_embeddings") or 2 * _ROOM_TO_REASON
+            if "max_length" not in job.train.model_fields_set:
+                job.train.max_length += _ROOM_TO_REASON
+            room = min(_ROOM_TO_REASON, min(job.train.max_length, context) // 2)
+            job.rl.max_new_tokens = max(room, job.rl.max_new_tokens)
+
+
+def _text(weights: Weights, name: str, may_download: bool) -> str:
+    """Empty where there is no such file. The trainer reports a model that cannot be had."""
+    with suppress(OSError, ValueError, httpx.HTTPError, CockpitError):
+        if Path(weights.base).is_absolute():
+            return Path(weights.base, name).read_text()
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+        is_cached = try_to_load_from_cache(weights.base, "tokenizer_config.json", revision=weights.revision)
+        is_local = not may_download or (bool(is_cached) and name == "chat_template.jinja")
+        if isinstance(file := try_to_load_from_cache(weights.base, name, revision=weights.revision), str):
+            return Path(file).read_text()
+        return (
+            ""
+            if is_local
+            else Path(hf_hub_download(weights.base, name, revision=weights.revision)).read_text()
+        )
+    return ""

@@ -1,0 +1,105 @@
+"""The models to choose from, each with its size and the tunings in which it is likely to fit."""
+
+import json
+import math
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+from huggingface_hub import scan_cache_dir
+from huggingface_hub.errors import CacheNotFound
+
+from cockpit.config.devices import visible_gpus
+from cockpit.config.job import Data, Job, Train
+from cockpit.config.memory import Shape, memory_needed
+from cockpit.errors import CockpitError
+from cockpit.files import read_json, read_toml
+from cockpit.home import SHIPPED
+from cockpit.runs.folder import Run
+from cockpit.runs.store import all_runs
+from cockpit.runs.weights import start_of
+
+_VOCABULARY, _LENGTH, _MOST_RUNS = 150_000, 1024, 100
+
+
+def model_choices() -> list[tuple[str, str]]:
+    """Runs, then the cache, then suggestions, then earlier checkpoints."""
+    cached, suggested = _cached(), read_toml(SHIPPED / "jobs/models/suggested.toml")
+    sizes = {name: int(billions * 1e9) for name, billions in suggested.items()} | cached
+    memory, on_gpu = psutil.virtual_memory().total, False
+    with suppress(CockpitError, ValueError):
+        memory, on_gpu = max(gpu.memory for gpu in visible_gpus()), True
+
+    def about(size: int | None, origin: str) -> str:
+        if not size:
+            return origin
+        fits = [
+            tuning for tuning in ("full", "lora", "qlora") if _needed(size, tuning, on_gpu, memory) <= memory
+        ]
+        shown = f"{size / 1e9:.1f}B" if size >= 1e9 else f"{size / 1e6:.0f}M"
+        return f"{shown:>5}  {'fits ' + ' '.join(fits) if fits else 'too large':<20}  {origin}".rstrip()
+
+    saved = {run: steps for run in all_runs()[:_MOST_RUNS] if (steps := list(run.checkpoints.complete()))}
+    return [
+        *((run.name, about(_size_of_run(run, sizes), "your run")) for run in saved),
+        *((name, about(size, "cached")) for name, size in cached.items()),
+        *((name, about(sizes[name], "")) for name in suggested if name not in cached),
+        *((f"{run.name}@{step}", "checkpoint") for run, steps in saved.items() for step in steps[:-1]),
+    ]
+
+
+def _needed(size: int, tuning: str, on_gpu: bool, memory: int) -> int:
+    """For SFT on short rows, with the usual proportions of a model of that size."""
+    layers = round(24 * (size / 1e9) ** 0.25)
+    width = round(math.sqrt(size / (13 * layers or 1))) or 1
+    embeddings = min(2 * _VOCABULARY * width, size // 3)
+    shape = Shape(
+        size,
+        embeddings,
+        300 * width * layers,
+        layers or 1,
+        width,
+        3 * width,
+        width // 4,
+        _VOCABULARY,
+        False,
+        _LENGTH,
+    )
+    train = Train(micro_batch=1, gradient_checkpointing=True)
+    job = Job(model="-", algorithm="sft", tuning=tuning, data=[Data(source="-")], train=train)  # type: ignore[arg-type]
+    return memory_needed(job, shape, on_gpu, memory)
+
+
+def _cached() -> dict[str, int]:
+    """Those that can write text and whose weights are there."""
+    try:
+        repositories = sorted(scan_cache_dir().repos, key=lambda repository: repository.repo_id)
+    except CacheNotFound:
+        return {}
+    folders = ((r.repo_id, revision.snapshot_path) for r in repositories for revision in r.revisions)
+    return {name: size for name, folder in folders if (size := _size_in(folder))}
+
+
+def _size_of_run(run: Run, sizes: dict[str, int]) -> int | None:
+    with suppress(CockpitError, TypeError, LookupError):
+        base = start_of(run).base
+        return sizes.get(base) or (_size_in(Path(base)) if Path(base).is_absolute() else None)
+    return None
+
+
+def _size_in(folder: Path) -> int:
+    """From the headers of its safetensors files. Bytes hold two quantized parameters."""
+    total = 0
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError, CockpitError):
+        kinds = " ".join(read_json(folder / "config.json")["architectures"])
+        for file in (
+            folder.glob("model*.safetensors")
+            if "Causal" in kinds or "Generation" in kinds or "LMHead" in kinds
+            else ()
+        ):
+            with file.open("rb") as opened:
+                tensors = json.loads(opened.read(min(int.from_bytes(opened.read(8), "little"), 2**26)))
+            total += sum(
+                math.prod(t["shape"]) * (1 + (t["dtype"] == "U8")) for t in tensors.values() if "shape" in t
+            )
+    return total

@@ -1,0 +1,63 @@
+"""The conversation on the screen."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from textual.containers import Horizontal, VerticalScroll
+from textual.content import Content
+from textual.widget import Widget
+from textual.widgets import Static
+
+from cockpit.data.reasoning import split_reasoning
+from cockpit.data.rows import text_of
+from cockpit.generation.conversation import TUNED, Conversation, Exchange, Reply
+from cockpit.text import counted
+from cockpit.ui.pane import MUTED, put, styled
+
+_CUTS = {"stopped": " [stopped]", "length": " [cut at the length limit]"}
+
+
+class Transcript(VerticalScroll, can_focus=False):
+    folds_reasoning = True
+
+    def __init__(self) -> None:
+        super().__init__(id="transcript")
+        self._latest: dict[str, Static] = {}
+
+    def show(self, conversation: Conversation, titles: Mapping[str, str], notes: Sequence[str]) -> None:
+        self.remove_children()
+        opening = [styled((note, "$warning")) for note in notes]
+        opening += [
+            styled((f"{message['role']}: {text_of(message)}", MUTED)) for message in conversation.earlier
+        ]
+        self.mount(
+            *map(Static, opening), *(w for one in conversation.exchanges for w in self._widgets(one, titles))
+        )
+        self.anchor()
+
+    def grow(self, reply: Reply) -> None:
+        """Of the last exchange."""
+        if reply.side in self._latest:
+            put(self._latest[reply.side], self._text(reply), resizes=True)
+
+    def _widgets(self, exchange: Exchange, titles: Mapping[str, str]) -> Iterator[Widget]:
+        images = "".join(f"[{image}] " for image in exchange.images)
+        yield Static(styled("› ", (images, MUTED), exchange.text), classes="question")
+        sides = sorted(exchange.replies, key=lambda side: side == TUNED)
+        self._latest = {
+            side: Static(self._text(exchange.replies[side]), classes=f"reply {side}") for side in sides
+        }
+        for side, box in self._latest.items():
+            box.border_title = styled(titles.get(side, side))
+        yield Horizontal(*self._latest.values(), classes="replies")
+
+    def _text(self, reply: Reply) -> Content:
+        reasoning, answer = split_reasoning(reply.text)
+        cut = (_CUTS.get(reply.cut or "", ""), "$warning")
+        if not reasoning:
+            return styled(reply.text or ("…", MUTED), cut)
+        shown = (
+            f"▸ reasoning, {counted(len(reasoning.split()), 'word')}"
+            if self.folds_reasoning
+            else f"▾ {reasoning}"
+        )
+        return styled((shown, f"italic {MUTED}"), f"\n{answer}" if answer else "", cut)

@@ -1,0 +1,128 @@
+"""Saying what each column of a file is, beside its first values."""
+
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.content import Content
+from textual.message import Message
+from textual.widgets import Static
+
+from cockpit.data.formats.columns import names_in
+from cockpit.data.sniffing import ANSWER, PROMPT, Sniffed, proposed_roles
+from cockpit.text import one_line
+from cockpit.ui.dialogs import Dialog
+from cockpit.ui.launch.fields import Field, Selector, as_text
+from cockpit.ui.pane import MUTED, styled
+from cockpit.ui.rows import Rows, cell
+
+_UNUSED = "-"
+_ROLES = {"dpo": [PROMPT, "chosen", "rejected"], "kto": [PROMPT, ANSWER, "label"], "distill": [PROMPT]}
+_SHOWN_VALUES = 8
+
+
+class MapColumns(Message):
+    pass
+
+
+class ColumnsField(Field):
+    editor: Selector
+    BINDINGS = [Binding("enter", "choose", "choose")]
+
+    def __init__(self) -> None:
+        super().__init__(
+            "data.columns", "columns", "Enter shows the file's columns, to say what each is.", Selector()
+        )
+
+    def set(self, value: dict[str, str] | None) -> None:
+        named = {ANSWER if ours == "completion" else ours: theirs for ours, theirs in (value or {}).items()}
+        lines = [styled((f"{ours} ", MUTED), as_text(theirs)) for ours, theirs in named.items()]
+        self.editor.update(Content("\n").join(lines) if lines else styled(("by their names", MUTED)))
+
+    def action_choose(self) -> None:
+        self.post_message(MapColumns())
+
+
+class ColumnsDialog(Dialog[dict[str, str]]):
+    AUTO_FOCUS = "Rows"
+    BINDINGS = [Binding("right,space", "turn(1)"), Binding("left", "turn(-1)"), Binding("enter", "accept")]
+
+    def __init__(self, file: str, sniffed: Sniffed, algorithm: str, mapped: dict[str, str]) -> None:
+        super().__init__(
+            f"What is each column of {one_line(file, 40)}?", "↑↓ column  ←→ change  enter accept  esc cancel"
+        )
+        self._values, self._names, self._mapped = sniffed.values, list(sniffed.values), mapped
+        self._answer_key = ANSWER if algorithm in ("grpo", "rloo") else "completion"
+        self._choices = [_UNUSED, *_ROLES.get(algorithm, [PROMPT, ANSWER]), "system"]
+        known = {
+            n: ANSWER if ours == "completion" else ours
+            for ours, theirs in mapped.items()
+            for n in names_in(theirs)
+        }
+        known = {name: role for name, role in known.items() if name in self._values and role in self._choices}
+        self._roles = known or proposed_roles(sniffed, self._choices)
+        self._first_roles, self._rows = dict(known), Rows()
+
+    def compose(self) -> ComposeResult:
+        self._rows.styles.height = min(len(self._names), 10) + 1
+        yield self.box(self._rows, Static(id="mapped"))
+
+    def on_mount(self) -> None:
+        self._show()
+
+    def action_turn(self, by: int) -> None:
+        """Only the prompt can be made of several columns, so a role that is taken is passed over."""
+        name = self._names[self._rows.cursor]
+        taken = {role for other, role in self._roles.items() if other != name} - {PROMPT, _UNUSED}
+        free = [role for role in self._choices if role not in taken]
+        self._roles[name] = free[(free.index(self._roles.get(name, _UNUSED)) + by) % len(free)]
+        self._show()
+
+    def action_accept(self) -> None:
+        self.app.bell() if self._missing() else self.dismiss(self._columns())
+
+    def _missing(self) -> list[str]:
+        optional = {_UNUSED, "system", *[ANSWER] * (self._answer_key == ANSWER)}
+        return [role for role in self._choices if role not in {*optional, *self._roles.values()}]
+
+    def _columns(self) -> dict[str, str]:
+        if self._roles == self._first_roles:
+            return self._mapped  # it may be a template of the user's own
+        parts = [name for name in self._names if self._roles.get(name) == PROMPT]
+        prompt = "\n".join(f"{name}: {{{name}}}" for name in parts)
+        prompt = (
+            parts[0] if len(parts) == 1 else "{{{}}}: {{{}}}".format(*parts) if len(parts) == 2 else prompt
+        )
+        others = {role: name for name, role in self._roles.items() if role not in (PROMPT, _UNUSED)}
+        return {PROMPT: prompt} | {
+            self._answer_key if role == ANSWER else role: n for role, n in others.items()
+        }
+
+    def _show(self) -> None:
+        width = min(max([6, *map(len, self._names)]), 20)
+
+        def row(index: int) -> Content:
+            name = self._names[index]
+            role, values = (
+                self._roles.get(name, _UNUSED),
+                list(dict.fromkeys(self._values[name]))[:_SHOWN_VALUES],
+            )
+            style = MUTED if role == _UNUSED else "$primary" if role in (PROMPT, "system") else "$success"
+            sample = " · ".join(one_line(value[:200], 60) for value in values)
+            return styled(cell(name, width), (cell(f"‹ {role} ›", 12), f"bold {style}"), (sample, MUTED))
+
+        self._rows.fill(
+            f"{cell('column', width)}{cell('is the', 12)}values", len(self._names), row, self._rows.cursor
+        )
+        if missing := self._missing():
+            told = styled((f"Choose a column for the {' and the '.join(missing)}.", "$warning"))
+        else:
+            by_role = {
+                role: [n for n in self._names if self._roles.get(n) == role] for role in self._choices[1:]
+            }
+            firsts = {
+                role: ": ".join(self._values[n][0] for n in some) for role, some in by_role.items() if some
+            }
+            lines = [
+                styled((f"{role:<10}", MUTED), one_line(text[:400], 120)) for role, text in firsts.items()
+            ]
+            told = Content("\n").join([styled(("The first row", "bold")), *lines])
+        self.query_one("#mapped", Static).update(told)

@@ -1,0 +1,129 @@
+"""The job in the form. It outlives the app, and keeps what another choice has put aside."""
+
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from cockpit.config.algorithms import ALGORITHMS
+from cockpit.config.job import ONLY_WITH_REWARDS, Job, foreign_tables
+from cockpit.config.paths import anchor_paths, shorten_paths
+from cockpit.config.profiles import env_key
+from cockpit.config.table import validate
+from cockpit.config.values import Values, get_value, override
+from cockpit.errors import CockpitError
+from cockpit.files import read_json, write_json
+from cockpit.home import home
+from cockpit.runs.folder import Run
+
+RUN_NAME, PLAYS, ENVIRONMENT = "name", "plays", "env.target"
+"""Fields that are no key of a job."""
+_NOT_WITH = {
+    "prompts": ("env", "agent"),
+    "environment": ("data", "rewards", "agent", "tools"),
+    "agent": ("env", "tools", "system"),
+}
+
+
+@dataclass
+class Draft:
+    values: Values
+    plays: str = "prompts"
+    file: str | None = None
+    name: str | None = None
+    aside: Values = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, values: Values, file: Path | None = None) -> Self:
+        shorten_paths(values, Path.cwd())
+        plays = "environment" if "env" in values else "agent" if "agent" in values else "prompts"
+        return cls({"algorithm": "grpo"} | values, plays, str(file) if file else None)
+
+    @classmethod
+    def of_run(cls, run: Run) -> Self:
+        """Without its Hub repository, or it would push over that run's model."""
+        run.require_own_trainer()
+        job = validate(Job, run.job_values())
+        values = job.model_dump(exclude_defaults=True, exclude_none=True, exclude={"hub", "preset"})
+        if job.is_rl:
+            values.setdefault("rl", {})["max_new_tokens"] = job.rl.max_new_tokens
+        if job.lora.alpha == 2 * job.lora.rank:
+            del values["lora"]["alpha"]
+        return cls.of({key: value for key, value in values.items() if value != {}})
+
+    @classmethod
+    def restored(cls) -> Self | None:
+        with suppress(CockpitError, OSError, TypeError):
+            draft = cls(**read_json(_file()))
+            shorten_paths(draft.values, Path.cwd())
+            return draft if isinstance(draft.values, dict) and draft.plays in _NOT_WITH else None
+        return None
+
+    def keep(self) -> None:
+        with suppress(OSError, TypeError, ValueError):  # a read-only home must not stop the form
+            home().mkdir(parents=True, exist_ok=True)
+            write_json(_file(), asdict(self) | {"values": self.job_values()})
+
+    def job_values(self) -> Values:
+        values = deepcopy(self.values)
+        anchor_paths(values, Path.cwd())
+        return values
+
+    @property
+    def algorithm(self) -> str:
+        return str(self.values.get("algorithm")).lower()
+
+    @property
+    def unused(self) -> set[str]:
+        """The tables and keys that mean nothing for this algorithm and task."""
+        foreign = set(foreign_tables(self.algorithm) if self.algorithm in ALGORITHMS else ())
+        return foreign if "env" in foreign else foreign | set(_NOT_WITH[self.plays])
+
+    def read(self, key: str) -> Any:
+        section, _, name = key.partition(".")
+        if key in (RUN_NAME, PLAYS):
+            return getattr(self, key)
+        if key == ENVIRONMENT:
+            return get_value(self.values, "env.use") or get_value(self.values, "env.url")
+        if section == "data" and name and not name[0].isdecimal():
+            return next((table[name] for table in self.values.get("data", []) if name in table), None)
+        return get_value(self.values, key)
+
+    def write(self, key: str, value: Any) -> None:
+        """None removes a key. The data fields stand for the first source and the first list of prompts."""
+        section, _, name = key.partition(".")
+        if key in (RUN_NAME, PLAYS):
+            setattr(self, key, value)
+        elif key == ENVIRONMENT:
+            self.write("env.use" if self.read("env.use") else "env.url", None)
+            self.write(f"env.{env_key(value or '')}", value)
+        elif section == "data" and name in ("source", "prompts"):
+            tables = self.values.setdefault("data", [])
+            if (table := next((table for table in tables if name in table), None)) is None:
+                tables.append(table := {})
+            table[name] = value
+            if value is None:
+                tables.remove(table)
+        elif section == "data" and name and not name[0].isdecimal():
+            sources = (n for n, table in enumerate(self.values.get("data", [])) if "source" in table)
+            override(self.values, f"data.{next(sources, 0)}.{name}", value)
+        else:
+            override(self.values, key, value)
+        if self.values.get(section) in ({}, []):
+            del self.values[section]
+        if key in ("algorithm", PLAYS):
+            self._put_aside()
+
+    def _put_aside(self) -> None:
+        unused = self.unused | {f"rl.{key}" for key in ONLY_WITH_REWARDS if self.algorithm == "distill"}
+        for key in [key for key in self.aside if not {key, key.partition(".")[0]} & unused]:
+            override(self.values, key, self.aside.pop(key))
+        for key in sorted(unused):
+            if (value := get_value(self.values, key)) is not None:
+                self.aside[key] = value
+                override(self.values, key, None)
+
+
+def _file() -> Path:
+    return home() / "launch.json"

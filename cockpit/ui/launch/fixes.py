@@ -1,0 +1,43 @@
+"""What one key can do about a problem with the form's job."""
+
+from dataclasses import dataclass, field
+
+from cockpit.config.values import Values, parse_assignment
+from cockpit.errors import InputError
+from cockpit.ui.launch.draft import Draft
+from cockpit.ui.launch.form import field_key
+
+_IN_A_ROW = (", line ", ", row ", ", item ")
+_OF_COLUMNS = ("no known format", "there is no column", "Name its column", "needs the columns", "kto needs")
+
+
+@dataclass
+class Fix:
+    label: str
+    settings: Values = field(default_factory=dict)
+    key: str = ""
+    """Without settings: the field or the key to go to."""
+
+
+def fix_for(problem: InputError, draft: Draft) -> Fix:
+    told, key = str(problem), field_key(draft, problem.key)
+    if "It would fit with: " in told:
+        return Fix("use that", dict(map(parse_assignment, told.rpartition(": ")[2].split())))
+    if key == "data.source" and any(words in told for words in _OF_COLUMNS):
+        return Fix("choose the columns", key="data.columns")
+    if key == "data.source" and "encoding" in told:
+        return Fix("name its encoding", key="data.encoding")
+    if key == "data.source" and any(place in told for place in _IN_A_ROW):
+        table = problem.key if problem.key[5:].isdecimal() else "data"
+        return Fix("skip such rows", {f"{table}.skip_bad_rows": True})
+    if "not a multiple of rl.generations" in told:
+        size = draft.read("rl.generations") or 8
+        batch = max(round((draft.read("train.batch_size") or 16) / size), 1) * size
+        return Fix(f"use a batch of {batch}", {"train.batch_size": batch})
+    if "no room for a prompt" in told:
+        return longer(2 * (draft.read("rl.max_new_tokens") or draft.read("eval.max_new_tokens") or 1024))
+    return Fix("add a reward" if key == "rewards" and not draft.read("rewards") else "go there", key=key)
+
+
+def longer(length: int) -> Fix:
+    return Fix(f"allow {length:,} tokens", {"train.max_length": length})

@@ -1,0 +1,50 @@
+"""Finding and setting any key of the form's job."""
+
+from collections.abc import Callable
+from typing import Any, Literal, get_args, get_origin
+
+from textual.widget import Widget
+
+from cockpit.config.job import Job
+from cockpit.config.table import without_positions
+from cockpit.config.trl_options import ACTING
+from cockpit.config.values import FIELDS, flattened, parse_value
+from cockpit.ui.dialogs import Ask, Pick
+from cockpit.ui.launch.draft import Draft
+from cockpit.ui.launch.fields import as_text
+from cockpit.ui.launch.form import value_in_use
+
+Write = Callable[[str, Any], None]
+
+
+def find_setting(pane: Widget, draft: Draft, job: Job | None, write: Write) -> None:
+    """Those that are set come first."""
+    tables, unused = {key.rpartition(".")[0] for key in FIELDS} | {"trl", "presets"}, draft.unused
+    given = flattened(draft.values)
+    keys = [key for key in FIELDS if key not in tables and not {key, key.partition(".")[0]} & unused]
+    keys += [f"trl.{name}" for name in sorted(ACTING.get(draft.algorithm, ()))]
+    choices = [(key, f"= {as_text(value)}") for key, value in given.items()]
+    choices += [(key, _about(key)) for key in keys if key not in given]
+    pane.app.push_screen(
+        Pick("Any setting", choices, other="a key"),
+        lambda key: edit_setting(pane, draft, job, key, write) if key else None,
+    )
+
+
+def edit_setting(pane: Widget, draft: Draft, job: Job | None, key: str, write: Write) -> None:
+    def accept(text: str) -> None:
+        write(key, parse_value(key, text.replace("↵", "\n")) if text else None)
+
+    field = FIELDS.get(without_positions(key))
+    kind = field and next(
+        (k for k in (field.annotation, *get_args(field.annotation)) if get_origin(k) is Literal), None
+    )
+    among = f" One of: {', '.join(get_args(kind))}." if kind else ""
+    usual = value_in_use(job, key) if draft.read(key) is None else ""
+    hint = f"{_about(key)}{among} Empty is the default{f', {usual}' * bool(usual)}."
+    pane.app.push_screen(Ask(key, as_text(draft.read(key)), hint, accept))
+
+
+def _about(key: str) -> str:
+    field = FIELDS.get(without_positions(key))
+    return (field and field.description) or "An option of TRL's." * key.startswith("trl.")

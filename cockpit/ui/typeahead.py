@@ -1,0 +1,44 @@
+"""Waiting until a key has had its whole effect.
+
+Textual sends each key to whatever has the focus when it arrives. In a burst, that is before the keys ahead
+of it have moved the focus or opened their dialog.
+"""
+
+import asyncio
+from contextlib import suppress
+from typing import Any
+
+from textual.app import App
+from textual.message_pump import MessagePump
+
+HOLDS_KEYS = "holds keys"
+"""The group of workers whose result decides where the next key goes."""
+
+_LONGEST_WAIT = 10
+
+
+async def settled(app: App[Any]) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_LONGEST_WAIT):
+            while app.screen_stack and not await _is_quiet(app):
+                await asyncio.sleep(0.001)
+
+
+async def _is_quiet(app: App[Any]) -> bool:
+    """A key bubbles from the focused widget to the app, and what it causes may then come back down."""
+    screen, focused = app.screen, app.focused
+    for node in [*(focused or screen).ancestors_with_self] * 2:
+        await _handled(node)
+    is_same = app.screen_stack and app.screen is screen and app.focused is focused
+    is_held = any(worker.group == HOLDS_KEYS and not worker.is_finished for worker in app.workers)
+    is_busy = any(node.message_queue_size for node in (focused or screen).ancestors_with_self)
+    return bool(is_same and screen.is_mounted and not (is_held or is_busy))
+
+
+async def _handled(node: MessagePump) -> None:
+    """All that it has been sent so far. It may be removed meanwhile."""
+    reached = asyncio.Event()
+    if node.call_later(reached.set):
+        while not reached.is_set() and (node.is_running or node.message_queue_size) and node.is_attached:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(reached.wait(), 0.02)

@@ -1,0 +1,101 @@
+"""The header, the list of runs, the palette and the help."""
+
+from unittest.mock import patch
+
+from support.folders import stored_run
+from support.screen import opened, screen_text, see
+from support.shell import cockpit
+from typer.main import get_command
+
+from cockpit.cli.commands import app
+from cockpit.cli.help import PURPOSES
+from cockpit.config import devices
+from cockpit.launch import queue
+from cockpit.ui.app import Cockpit
+from cockpit.ui.commands import COMMANDS
+
+WITH_KEYS = {
+    *(
+        "demo",
+        "train",
+        "check",
+        "sweep",
+        "queue",
+        "set",
+        "pause",
+        "resume",
+        "save",
+        "stop",
+        "fork",
+        "runs",
+        "show",
+    ),
+    *(
+        "logs",
+        "metrics",
+        "rollouts",
+        "prompts",
+        "result",
+        "report",
+        "compare",
+        "chat",
+        "export",
+        "rename",
+        "delete",
+    ),
+}
+
+
+def test_every_command_has_a_purpose_and_a_way_from_the_app():
+    commands = get_command(app).commands
+    assert sorted(name for names in PURPOSES.values() for name in names) == sorted(commands)
+    assert commands.keys() == WITH_KEYS | COMMANDS.keys()
+    assert "Use a model:\n  chat " in cockpit("--help").stdout
+
+
+async def test_a_command_is_run_from_the_palette_and_its_output_stays_text():
+    async with opened(Cockpit(stored_run("one"))) as pilot:
+        await pilot.press("ctrl+p", *"command: data")
+        await see(pilot, "Show a source's rows", 5)
+        await pilot.pause(0.3)
+        await pilot.press("enter")
+        await see(pilot, "cockpit data", 5)
+        await pilot.press(*"'[red]$(x).csv'", "enter")
+        await see(pilot, "Failed.", 20)
+        assert "[red]$(x).csv" in screen_text(pilot.app).replace(" ", "").replace("│\n│", "")
+
+
+async def test_the_header_shows_each_gpu_and_who_holds_it():
+    gpus = [
+        devices.Gpu(f"GPU-{n}", "H100", 80 * 2**30, (0, 61, 40)[n % 3] * 2**30, 90 * (n % 3 > 0))
+        for n in range(8)
+    ]
+    ticket = queue.Ticket("triage", [], 1, ["GPU-1"])
+    with (
+        patch.object(devices, "visible_gpus", lambda: gpus),
+        patch.object(queue, "live_tickets", lambda: [ticket]),
+    ):
+        async with opened(Cockpit(stored_run("triage"))) as pilot:
+            await see(pilot, "GPU7 90% 61/80G other", 5)
+            assert "GPU1 90% 61/80G triage" in screen_text(pilot.app)
+
+
+async def test_runs_are_filtered_and_sorted_and_show_their_disk():
+    for name, size in (("beta", 3), ("alpha", 0), ("gamma", 1)):
+        (stored_run(name, status="failed" if name == "gamma" else "finished").folder / "big").write_bytes(
+            bytes(size * 2**20)
+        )
+
+    def order():
+        return [line.split()[0] for line in screen_text(pilot.app).splitlines() if "/40" in line]
+
+    async with opened(Cockpit()) as pilot:
+        await pilot.press("5", "s")
+        await see(pilot, "by name", 5)
+        assert order() == ["alpha", "beta", "gamma"]
+        await pilot.press("s", "s")
+        await see(pilot, "by disk", 5)
+        assert order() == ["beta", "gamma", "alpha"] and "3.0M" in screen_text(pilot.app)
+        await pilot.press("slash", *"finished", "enter")
+        await see(pilot, "2 with finished", 5)
+        assert order() == ["beta", "alpha"]
