@@ -1,5 +1,6 @@
 """A first look at a file: what kind of data it holds, and what its columns probably are."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -15,6 +16,10 @@ from cockpit.data.sources import open_source
 
 _ROWS = 200
 PROMPT, ANSWER = "prompt", "answer"
+_NAMES_AN_ANSWER = re.compile(
+    r"\b(label|class|category|sentiment|intent|topic|queue|team|target|answer|reply|response|output)\b",
+    re.IGNORECASE,
+)
 
 
 @dataclass
@@ -48,17 +53,26 @@ def sniff(data: Data) -> Sniffed:
 
 
 def proposed_roles(sniffed: Sniffed, roles: list[str]) -> dict[str, str]:
-    """By column. The last ones are the answers, and those of running text before them the prompt."""
+    """By column. The answer is named like one, or is the last column of words. Running text is the prompt."""
     words = {name: fmean(len(value.split()) for value in some) for name, some in sniffed.values.items()}
     names = [name for name in words if words[name] and not _is_incidental(sniffed.values[name])]
     answers = [role for role in roles if role in (ANSWER, "chosen", "rejected", "label")][: len(names) - 1]
+    if answers == [ANSWER]:
+        texts = [name for name in names if words[name] > 2]
+        likeliest = max(
+            reversed(names), key=lambda name: _answer_rank(name, sniffed.values[name], texts == [name])
+        )
+        names.sort(key=likeliest.__eq__)
     found = dict(zip(names[len(names) - len(answers) :], answers, strict=False))
     rest = [name for name in names if name not in found]
-    if answers == [ANSWER] and words[names[-1]] > 4 and all(words[name] <= 2 for name in rest):
-        found, rest = {rest[-1]: ANSWER}, names[-1:]  # a label before its text
     longest = max(rest, key=words.__getitem__, default=None)
     titles = [name for name in rest if words[name] > 2 or name.strip().lower() in ("subject", "title")]
     return {name: PROMPT for name in rest if name == longest or name in titles} | found
+
+
+def _answer_rank(name: str, values: list[str], is_the_only_text: bool) -> tuple[bool, ...]:
+    is_numeric = all(re.fullmatch(r"[-\d.,%]*", value) for value in values)
+    return not is_the_only_text, bool(_NAMES_AN_ANSWER.search(name.replace("_", " "))), not is_numeric
 
 
 def _is_incidental(values: list[str]) -> bool:

@@ -68,13 +68,13 @@ def general_table(general: Record | None) -> Table:
     if not general:
         return []
     counts = {f"{skill} right": ends for skill, ends in general["skills"].items()} | {
-        "stops": general["stops"]
+        "ends its reply": general["stops"]
     }
     return [
         [f"{general['prompts']} general prompts", "before", "after"],
         *([name, *map(str, ends)] for name, ends in counts.items()),
         ["replies changed", "", str(general["changed"])],
-        ["drift, nats a token", "", f"{float(general['drift']):.2f}"],
+        ["drift from its start", "", f"{float(general['drift']):.2f}"],
     ]
 
 

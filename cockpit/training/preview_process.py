@@ -1,7 +1,6 @@
 """The process behind `cockpit check`, `cockpit data --model` and the form's preview."""
 
 import json
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -77,7 +76,6 @@ def _rows(data: Data, model: str) -> Iterator[dict[str, Any]]:
 def serve_live() -> None:
     """A job a line, until the owner has gone."""
     say = private_output()
-    os.nice(10)  # the form's keys come first
     with importing():
         from cockpit.training.preview import live_preview
 

@@ -114,7 +114,7 @@ class Cockpit(BaseApp):
         run = self._shown_run.name if self._shown_run else "RUN"
         for name, (_, about) in COMMANDS.items():
             yield SystemCommand(
-                f"Command: {name}", about, partial(ask_to_run, self, name, run, self._commands)
+                f"Command: {name}. {about}", "", partial(ask_to_run, self, name, run, self._commands)
             )
         for command in self._commands:
             yield SystemCommand(f"Output: {command.label}", "", partial(self.push_screen, Output(command)))

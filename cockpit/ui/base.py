@@ -53,7 +53,7 @@ class BaseApp(App[None]):
         "everywhere",
         Binding("question_mark", "keys", "keys", tooltip="List every key"),
         Binding("T", "next_theme", id="theme", tooltip="Switch to the next theme"),
-        Binding("ctrl+p", "command_palette", id="palette", tooltip="Find any action by name"),
+        Binding("ctrl+p", "command_palette", "more", id="palette", tooltip="Find any action by name"),
         Binding("q", "quit", "quit", tooltip="Quit. Runs go on"),
     )
 

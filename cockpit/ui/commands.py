@@ -1,6 +1,7 @@
 """The palette's way to the commands that have no key. They run beside the app, with no shell."""
 
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -20,7 +21,7 @@ from cockpit.ui.dialogs import Ask, Dialog
 from cockpit.ui.pane import MUTED, put, styled
 
 COMMANDS = {
-    "eval": ("{run} {run}@0", "Compare models on the same examples"),
+    "eval": ("{run} {run}@0", "Compare models on the same examples; RUN@0 is a run's start"),
     "serve": ("{run}", "Serve a model through OpenAI's API"),
     "predict": ("{run} FILE --to OUT.csv", "Add a model's answer to every row of a file"),
     "collect": ("{run} --to good.jsonl", "Keep good episodes as rows, for a warm start"),
@@ -34,6 +35,8 @@ COMMANDS = {
 }
 """With the arguments to begin from."""
 _MOST_LINES = 500
+_PROGRESS = re.compile(r"^[a-z].* \d+%$")
+"""A line that the next one replaces."""
 
 
 class Command:
@@ -88,6 +91,8 @@ class Output(Dialog[None]):
             if status
             else ("Done.", "$success")
         )
+        if status is not None:
+            self.query_one(".dialog").border_subtitle = "y copy  esc close"
         put(self.query_one("#output", Static), styled(*list(self._command.lines), ending), resizes=True)
 
 
@@ -110,6 +115,8 @@ def ask_to_run(app: App[Any], name: str, run: str, started: list[Command]) -> No
 
 def _read(command: Command) -> None:
     for line in command.process.stdout or ():
+        if command.lines and _PROGRESS.search(command.lines[-1]):
+            command.lines.pop()
         command.lines.append(line)
 
 

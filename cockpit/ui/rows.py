@@ -57,7 +57,7 @@ class Rows(ScrollView, can_focus=True, inherit_bindings=False):
         self.action_move(click.y - 1 + self.scroll_offset.y - self.cursor)
 
     def render_line(self, y: int) -> Strip:
-        index, width = self.scroll_offset.y + y - 1, self.size.width
+        index, width = self.scroll_offset.y + y - 1, self.scrollable_content_region.width
         if y and index >= self.count:
             return Strip.blank(width, self.rich_style)
         text = self._row(index) if y else styled((self._heading, f"bold {MUTED}"))

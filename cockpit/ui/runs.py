@@ -38,6 +38,7 @@ from cockpit.ui.pane import (
 from cockpit.ui.rows import Rows, cell
 
 _ORDERS = ("age", "name", "score", "disk")
+_WIDEST_TREND, _OTHER_COLUMNS = 12, 74
 
 
 class RunsPane(Pane):
@@ -73,7 +74,7 @@ class RunsPane(Pane):
     def __init__(self) -> None:
         super().__init__(id="runs")
         self._runs, self._marked, self._waiting = list[Run](), list[Run](), list[str]()
-        self._table, self._name_width = Rows(), 4
+        self._table, self._name_width, self._trend_width = Rows(), 4, _WIDEST_TREND
         self._read: dict[Run, tuple[object, Summary, str]] = {}
         """Of the runs that have been in sight: the version read, its summary and its trend."""
         self._sizes: dict[Run, int] = {}
@@ -242,9 +243,12 @@ class RunsPane(Pane):
         chosen = self._runs[self._table.cursor] if self._runs else None
         self._runs, self._waiting, self._marked = runs, waiting, [run for run in self._marked if run in runs]
         self._name_width = min(max([4, *(len(run.name) for run in runs)]), 24)
+        self._trend_width = (
+            _WIDEST_TREND if self.app.size.width >= self._name_width + _OTHER_COLUMNS else _WIDEST_TREND // 2
+        )
         self.set_class(not (runs or self._wanted), "empty")
         heading = f"  {cell('name', self._name_width)}{cell('status', 11)}{'step':>9}  "
-        heading += f"{cell('trend', 12)}{cell('held out', 13)}{'disk':>5}  model"
+        heading += f"{cell('trend', self._trend_width)}{cell('held out', 13)}{'disk':>5}  model"
         arrangement = [f"{len(runs):,} with {self._wanted}"] * bool(self._wanted)
         arrangement += [f"by {self._order}"] * (self._order != _ORDERS[0])
         put(
@@ -259,7 +263,7 @@ class RunsPane(Pane):
 
     def _summary(self, run: Run) -> tuple[Summary, str]:
         if run not in self._read:
-            self._read[run] = _version(run), summarize(run), sparkline(run, 12)
+            self._read[run] = _version(run), summarize(run), sparkline(run, _WIDEST_TREND)
         return self._read[run][1:]
 
     def _row(self, index: int) -> Content:
@@ -272,7 +276,7 @@ class RunsPane(Pane):
             cell(run.name, self._name_width),
             (cell(summary.state.status + place, 11), STATUS_STYLES[summary.state.status]),
             f"{summary.steps:>9}  ",
-            (cell(trend, 12), "$success"),
+            (cell(trend if len(trend) <= self._trend_width else trend[1::2], self._trend_width), "$success"),
             cell(summary.scores, 13),
             (f"{_in_bytes(self._disk_use(run)):>5}  ", MUTED),
             one_line(summary.job.get("model", "").rpartition("/")[2]),

@@ -17,6 +17,7 @@ from textual import events
 from cockpit.config.fastest import remember_fastest
 from cockpit.config.job import Job
 from cockpit.config.jobfile import load_job
+from cockpit.data.sniffing import Sniffed, proposed_roles
 from cockpit.home import content
 from cockpit.preflight.check import checked
 from cockpit.runs import store
@@ -52,6 +53,53 @@ async def test_a_spreadsheet_with_unknown_columns_is_training_after_a_few_keys(t
     run = conducted(store.find_run("my-tickets-1"), "finished")
     assert run.job_values()["data"][0]["columns"] == {"prompt": "Message", "completion": "Queue"}
     assert json.loads(run.result_file.read_text())["score"] == "accuracy"
+
+
+@pytest.mark.parametrize(
+    ("columns", "prompt", "answer"),
+    [
+        ("Id Subject Body Desk", ["Subject", "Body"], "Desk"),
+        ("Desk Body", ["Body"], "Desk"),
+        ("Body Desk Stars", ["Body"], "Desk"),
+        ("Body Stars", ["Body"], "Stars"),
+        ("Ticket_category Body Desk", ["Body"], "Ticket_category"),
+        ("Body Fix", ["Body"], "Fix"),
+    ],
+)
+def test_the_likeliest_answer_is_proposed(columns, prompt, answer):
+    values = {
+        "Id": [f"T-{n}" for n in range(9)],
+        "Subject": ["Help"] * 9,
+        "Body": [f"my order {n} has not come at all" for n in range(9)],
+        "Fix": [f"send order {n} again" for n in range(9)],
+        "Stars": list("123451234"),
+    }
+    sniffed = Sniffed({name: values.get(name, list("abcabcabc")) for name in columns.split()}, None)
+    assert proposed_roles(sniffed, ["prompt", "answer"]) == dict.fromkeys(prompt, "prompt") | {
+        answer: "answer"
+    }
+
+
+async def test_choosing_an_answer_takes_the_role_from_the_column_that_had_it():
+    Path("rows.csv").write_text("Body,Mood,Desk\n" + "it has not come,sad,post\n" * 9)
+    async with opened(Cockpit()) as pilot:
+        burst(pilot.app, "enter", "rows.csv", "enter", "down", "right", "right", "enter")
+        await see(pilot, "answer Mood", 5)
+        assert pilot.app.query_one("#launch").draft.read("data.columns") == {
+            "prompt": "Body",
+            "completion": "Mood",
+        }
+
+
+async def test_an_agent_in_the_folder_is_listed_without_being_run():
+    Path("mine.py").write_text(
+        "open('ran', 'w')\ndef helper(): ...\nasync def go(row, base_url, api_key): ..."
+    )
+    async with opened(Cockpit()) as pilot:
+        burst(pilot.app, "down", "down", "down", "enter", "enter", "enter")
+        await see(pilot, "Name the data", 5)
+        assert pilot.app.query_one("#launch").draft.read("agent") == "mine.py:go"
+    assert not Path("ran").exists()
 
 
 async def test_a_file_proposes_its_algorithm_and_a_pasted_path_may_be_quoted():
@@ -153,6 +201,7 @@ async def test_the_preview_marks_what_is_trained_and_runs_none_of_the_jobs_code(
         row = pilot.app.query_one("#row").content
         assert {row.plain[s.start : s.end] for s in row.spans if "reverse" in s.style} == {f"{'x' * 30}<end>"}
         assert "GiB" in screen_text(pilot.app)
+        await see(pilot, "ctrl+f train 4 epochs", 5)
     assert not Path("ran").exists()
 
 

@@ -94,7 +94,7 @@ async def test_an_alert_rings_and_one_key_applies_its_remedy():
             await pilot.press("a")
             assert run.job_values()["rl"]["temperature"] == 1.1
             await pilot.pause(2)
-            assert (bell.call_count, "a: set" in screen_text(pilot.app)) == (1, False)
+            assert (bell.call_count, "a to set" in screen_text(pilot.app)) == (1, False)
 
             await pilot.press("t", "minus", "1", "enter")
             await see(pilot, "should be greater than 0", 5)

@@ -1,6 +1,7 @@
 """The Chat pane."""
 
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -29,6 +30,7 @@ from cockpit.ui.models import model_picker
 from cockpit.ui.pane import MUTED, OpenChat, Pane, showing_errors, styled
 
 _ITS_START, _NOTHING = "its start", "nothing"
+_SECONDS_BETWEEN_DRAWS = 0.05
 
 
 @dataclass
@@ -294,8 +296,8 @@ class ChatPane(Pane):
         main, was_stopped = asks[0][0], False
         try:
             for chat, prompts in (ask for ask in asks if not was_stopped):
-                for reply in chat.replies(prompts, *sampling):
-                    was_stopped = reply.cut == "stopped"
+                for reply in _at_intervals(chat.replies(prompts, *sampling)):
+                    was_stopped |= reply.cut == "stopped"
                     shown = replace(reply) if chat is main else replace(reply, side=OTHER)
                     self.post_message(Heard(main, partial(self._grow, shown)))
             self.post_message(Heard(main, self._answered))
@@ -364,3 +366,14 @@ class ChatPane(Pane):
             *((f" · {a}", MUTED) for a in about if a),
         )
         self.query_one("#partner", Static).update(line)
+
+
+def _at_intervals(replies: Iterator[Reply]) -> Iterator[Reply]:
+    """A GPU writes tokens faster than the screen can be laid out, and keys would wait behind them."""
+    due, unshown = 0.0, dict[str, Reply]()
+    for reply in replies:
+        unshown[reply.side] = reply
+        if time.monotonic() >= due:
+            yield from unshown.values()
+            due, unshown = time.monotonic() + _SECONDS_BETWEEN_DRAWS, {}
+    yield from unshown.values()

@@ -47,7 +47,9 @@ class Transcript(VerticalScroll, can_focus=False):
             side: Static(self._text(exchange.replies[side]), classes=f"reply {side}") for side in sides
         }
         for side, box in self._latest.items():
-            box.border_title = styled(titles.get(side, side))
+            box.border_title = box.border_subtitle = styled(
+                titles.get(side, side)
+            )  # a long reply hides its top
         yield Horizontal(*self._latest.values(), classes="replies")
 
     def _text(self, reply: Reply) -> Content:

@@ -60,6 +60,8 @@ class ColumnsDialog(Dialog[dict[str, str]]):
         known = {name: role for name, role in known.items() if name in self._values and role in self._choices}
         self._roles = known or proposed_roles(sniffed, self._choices)
         self._first_roles, self._rows = dict(known), Rows()
+        self._turned = "", self._roles
+        """The column that was changed last, and every role before that."""
 
     def compose(self) -> ComposeResult:
         self._rows.styles.height = min(len(self._names), 10) + 1
@@ -69,11 +71,14 @@ class ColumnsDialog(Dialog[dict[str, str]]):
         self._show()
 
     def action_turn(self, by: int) -> None:
-        """Only the prompt can be made of several columns, so a role that is taken is passed over."""
+        """Only the prompt can be several columns. Any other role moves here, and back if it is passed."""
         name = self._names[self._rows.cursor]
-        taken = {role for other, role in self._roles.items() if other != name} - {PROMPT, _UNUSED}
-        free = [role for role in self._choices if role not in taken]
-        self._roles[name] = free[(free.index(self._roles.get(name, _UNUSED)) + by) % len(free)]
+        place = self._choices.index(self._roles.get(name, _UNUSED))
+        role = self._choices[(place + by) % len(self._choices)]
+        if name != self._turned[0]:
+            self._turned = name, self._roles
+        kept = {other: its for other, its in self._turned[1].items() if its != role or role == PROMPT}
+        self._roles = kept | {name: role}
         self._show()
 
     def action_accept(self) -> None:

@@ -9,6 +9,7 @@ from typing import Any, Self
 from cockpit.config.algorithms import ALGORITHMS
 from cockpit.config.job import ONLY_WITH_REWARDS, Job, foreign_tables
 from cockpit.config.paths import anchor_paths, shorten_paths
+from cockpit.config.presets import load_preset, preset_names
 from cockpit.config.profiles import env_key
 from cockpit.config.table import validate
 from cockpit.config.values import Values, get_value, override
@@ -48,6 +49,11 @@ class Draft:
         values = job.model_dump(exclude_defaults=True, exclude_none=True, exclude={"hub", "preset"})
         if job.is_rl:
             values.setdefault("rl", {})["max_new_tokens"] = job.rl.max_new_tokens
+        if (
+            job.preset in preset_names()
+            and job.train.gradient_checkpointing == load_preset(job.preset).gradient_checkpointing
+        ):
+            override(values, "train.gradient_checkpointing", None)  # the next card's preset decides
         if job.lora.alpha == 2 * job.lora.rank:
             del values["lora"]["alpha"]
         return cls.of({key: value for key, value in values.items() if value != {}})

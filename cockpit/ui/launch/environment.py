@@ -1,8 +1,11 @@
 """Choosing, checking and playing an environment from the form."""
 
+import ast
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from textual.widget import Widget
@@ -16,7 +19,19 @@ from cockpit.ui.launch.files import description_in
 
 def environment_picker() -> Pick:
     choices = [(name, description_in(folder / PROFILE)) for name, folder in environment_folders().items()]
-    return Pick("Environment", choices, other="a URL or a folder")
+    agents = [(agent, "your agent") for agent in _agents_in(Path.cwd())]
+    return Pick("Environment or agent", agents + choices, other="a URL, a folder or FILE.py:FUNCTION")
+
+
+def _agents_in(folder: Path) -> Iterator[str]:
+    """Functions that take a base_url. Their files are read, and not run."""
+    for file in sorted(folder.glob("*.py")):
+        with suppress(OSError, SyntaxError, ValueError):
+            for node in ast.parse(file.read_bytes()).body:
+                if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and any(
+                    argument.arg == "base_url" for argument in node.args.args
+                ):
+                    yield f"{file.name}:{node.name}"
 
 
 def play(pane: Widget, values: Values) -> None:

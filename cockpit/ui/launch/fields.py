@@ -173,7 +173,8 @@ class ChoiceField(Field):
     editor: Selector
     BINDINGS = [
         Binding("left", "turn(-1)", show=False),
-        Binding("right,enter,space", "turn(1)", show=False),
+        Binding("right,space", "turn(1)", show=False),
+        Binding("enter", "app.focus_next", show=False),
     ]
 
     def __init__(self, key: str, label: str, about: str, choices: Sequence[tuple[Any, str]]) -> None:

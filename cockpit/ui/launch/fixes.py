@@ -1,7 +1,9 @@
 """What one key can do about a problem with the form's job."""
 
+import math
 from dataclasses import dataclass, field
 
+from cockpit.config.job import Job
 from cockpit.config.values import Values, parse_assignment
 from cockpit.errors import InputError
 from cockpit.ui.launch.draft import Draft
@@ -9,6 +11,7 @@ from cockpit.ui.launch.form import field_key
 
 _IN_A_ROW = (", line ", ", row ", ", item ")
 _OF_COLUMNS = ("no known format", "there is no column", "Name its column", "needs the columns", "kto needs")
+_FEW_STEPS, _ENOUGH_STEPS, _MOST_EPOCHS = 40, 60, 4
 
 
 @dataclass
@@ -17,6 +20,10 @@ class Fix:
     settings: Values = field(default_factory=dict)
     key: str = ""
     """Without settings: the field or the key to go to."""
+
+
+def lacks_columns(problem: InputError) -> bool:
+    return "no known format" in str(problem)
 
 
 def fix_for(problem: InputError, draft: Draft) -> Fix:
@@ -37,6 +44,14 @@ def fix_for(problem: InputError, draft: Draft) -> Fix:
     if "no room for a prompt" in told:
         return longer(2 * (draft.read("rl.max_new_tokens") or draft.read("eval.max_new_tokens") or 1024))
     return Fix("add a reward" if key == "rewards" and not draft.read("rewards") else "go there", key=key)
+
+
+def more_epochs(job: Job, rows: int) -> Fix | None:
+    """One pass over a few hundred rows is so few steps that a small adapter learns little but their form."""
+    if job.algorithm != "sft" or job.train.epochs != 1 or (steps := job.steps_for(rows)) >= _FEW_STEPS:
+        return None
+    epochs = min(math.ceil(_ENOUGH_STEPS / steps), _MOST_EPOCHS)
+    return Fix(f"train {epochs} epochs: one may teach little", {"train.epochs": epochs})
 
 
 def longer(length: int) -> Fix:

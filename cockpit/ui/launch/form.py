@@ -54,7 +54,7 @@ def build_groups() -> dict[str, list[Field]]:
             PickedField(
                 ENVIRONMENT,
                 "environment",
-                "A server's URL, a folder or a name. Enter lists some.",
+                "A server's URL, a folder, a name, or your agent.py:run. Enter lists some.",
                 environment_picker,
             ),
             _text("env.url", "server URL"),

@@ -27,7 +27,7 @@ from cockpit.ui.launch.draft import ENVIRONMENT, PLAYS, Draft
 from cockpit.ui.launch.environment import play
 from cockpit.ui.launch.fields import Edited, Field, Left, TextField
 from cockpit.ui.launch.files import ask_for_job, ask_to_save, ask_to_sweep
-from cockpit.ui.launch.fixes import Fix, fix_for, longer
+from cockpit.ui.launch.fixes import Fix, fix_for, lacks_columns, longer, more_epochs
 from cockpit.ui.launch.form import applies, build_groups, field_key, value_in_use
 from cockpit.ui.launch.preflight import Preflight
 from cockpit.ui.launch.preview import Outlook, Preview
@@ -41,7 +41,7 @@ _FIRST_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _ROOMY_HEIGHT = 28
 _AWAITED = {
     "data.source": "Name the data to train on.",
-    ENVIRONMENT: "Give a server's URL, or press enter for the environments that ship.",
+    ENVIRONMENT: "Give a server's URL or your agent.py:run, or press enter for a list.",
     "rewards": "Add a reward: what makes a reply good?",
     "teacher": "Name the teacher.",
     "agent": "Name your agent, as FILE.py:FUNCTION.",
@@ -361,7 +361,10 @@ class LaunchPane(Pane):
         if self._outlook.problems:
             return fix_for(self._outlook.problems[0], self.draft)
         is_short = found.get("cut") or any("too long" in note for note in found.get("notes", ()))
-        return longer(2 * job.train.max_length) if job and is_short else None
+        if job and is_short:
+            return longer(2 * job.train.max_length)
+        is_default = self.draft.read("train.epochs") is None
+        return more_epochs(job, found["train"]) if job and is_default and found.get("train") else None
 
     def _show(self) -> None:
         problems = self._outlook.problems
@@ -380,5 +383,7 @@ class LaunchPane(Pane):
             and self.draft.plays == "prompts"
         ):
             awaited = "Type the prompts, or name a file of them."
+        if first == "data.source" and problems and lacks_columns(problems[0]):
+            awaited = f"Say which columns to train on: {first_keys(self)['fix']} shows them."
         self._preview.show(self._outlook, awaited, self._current_fix(), first_keys(self))
         self.refresh_bindings()

@@ -97,7 +97,7 @@ class RewardsField(Field):
     BINDINGS = [Binding("delete,backspace", "remove", "remove")]
 
     def __init__(self) -> None:
-        about = "What makes a completion good. Enter adds or edits one."
+        about = "What makes a reply good. Enter adds one. An agent may return its own instead."
         super().__init__("rewards", "rewards", about, RewardList(compact=True))
         self._rewards: list[Values] = []
 

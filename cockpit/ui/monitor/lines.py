@@ -73,11 +73,9 @@ def notice_lines(summary: Summary, app: App[Any] | None = None) -> Content:
         from cockpit.alerts.remedies import remedy_words
 
         key = format_key(app._keymap.get("monitor.remedy", "a").split(",")[0]) if app else ""
-        lines.append(
-            styled(
-                (f"{key}: {remedy_words(alert, way)}", "bold $primary"), (f"  ! {alert.message}", "$warning")
-            )
-        )
+        # The remedy comes first, since a long message is cut off.
+        lines.append(styled((f"Press {key} to {remedy_words(alert, way)}.", "bold $primary")))
+        lines.append(styled((f"! {alert.message}", "$warning")))
     if state.cause and not (offered and offered[0][0].message == state.cause):
         lines.append(styled((f"✗ {state.cause} ", "bold $error"), state.remedy or ""))
     told = {state.cause, *(alert.message for alert, _ in offered)}

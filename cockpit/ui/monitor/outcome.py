@@ -15,7 +15,7 @@ from cockpit.errors import CockpitError
 from cockpit.evaluation.report.evidence import Evidence
 from cockpit.runs.examples import Example, example_lists
 from cockpit.runs.folder import Run
-from cockpit.runs.result import interval, result_lines
+from cockpit.runs.result import interval, is_fit, result_lines
 from cockpit.runs.result_tables import Table, aligned, answer_tables, counts_line, general_table
 from cockpit.runs.series import Series
 from cockpit.text import number, one_line
@@ -90,8 +90,14 @@ class Outcome(Dialog[None]):
             verdict, figures = result_lines(result)
             figures = "\n".join(filter(None, [figures, counts_line(result)]))
             tables = [*answer_tables(result.get("answers", {})), general_table(result.get("general"))]
+            lead = "✓ Fit to ship, by these checks. " if is_fit(result) else "! Not shown to be fit to ship. "
             blocks += [
-                styled((verdict, f"bold {verdict_style(result)}"), "\n", (figures, MUTED)),
+                styled(
+                    (lead, f"bold {verdict_style(result)}"),
+                    (verdict, verdict_style(result)),
+                    "\n",
+                    (figures, MUTED),
+                ),
                 *([_tasks(evidence)] if evidence.tasks else []),
                 *(_table(table) for table in tables if table[1:]),
             ]
@@ -135,6 +141,7 @@ def _tasks(evidence: Evidence) -> Content:
                 interval(row),
             )
         )
+    lines += [styled((f"{'rivals':<39}{'score':<19}the model's lead", MUTED))] * bool(trivial)
     for name, rival in trivial.items():
         lines.append(styled((f"{name:<39}{bar(rival['score'])}", "$warning"), (interval(rival), MUTED)))
     return Content("\n").join(lines)

@@ -49,7 +49,7 @@ class MonitorPane(Pane):
         Binding("s", "save", tooltip="Save a checkpoint after this step"),
         Binding("a", "remedy", tooltip="Apply the remedy that the first alert offers"),
         Binding("i", "history", tooltip="List all alerts, changes and notes"),
-        Binding("o", "outcome", tooltip="Show the result, its rivals and the wrong answers"),
+        Binding("o", "outcome", "result", tooltip="Show the result, its rivals and the wrong answers"),
         Binding("l", "log", tooltip="Show the log in place of the charts, or back"),
         Binding("slash", "search", tooltip="Show the log's lines that have some text"),
         Binding("escape", "close_log", "charts", tooltip="Leave the search, or the log"),
@@ -256,7 +256,5 @@ class MonitorPane(Pane):
         reading = f"an outline; reading every step, {self._share_read:.0%}" if self._share_read < 1 else ""
         put(
             self.query_one("#position", Static),
-            position_line(
-                self._grid.position(), reading, "l log  i alerts" + "  o result" * bool(self.history)
-            ),
+            position_line(self._grid.position(), reading, "l log  i alerts"),
         )
