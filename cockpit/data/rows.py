@@ -26,6 +26,10 @@ class Unfit(Exception):
     """Why the model cannot be trained on a row that is itself sound."""
 
 
+class Refused(Unfit):
+    """A server did not take a request, which says nothing of its model's skill."""
+
+
 def text_of(message: Message) -> str:
     content = message["content"]
     return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)

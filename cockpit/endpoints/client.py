@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import httpx
 
 from cockpit.config.profiles import is_loopback
-from cockpit.data.rows import Message, Row, Unfit
+from cockpit.data.rows import Message, Refused, Row
 from cockpit.endpoints.protocol import Reply, parse_reply, wire_messages
 from cockpit.errors import InputError, Paused, suggest
 from cockpit.text import one_line
@@ -94,7 +94,7 @@ class Endpoint:
         length: int,
         **sampling: Any,
     ) -> Result:
-        """`read` may raise ValueError to have it asked again. Raises Unfit if this prompt is refused."""
+        """`read` may raise ValueError to have it asked again. Raises Refused for a bad prompt."""
         body = {"model": self.model()["id"], "messages": wire_messages(messages, row.get("images") or ())}
         body |= {key: row[key] for key in ("tools", "chat_template_kwargs") if row.get(key)} | sampling
 
@@ -107,7 +107,7 @@ class Endpoint:
                 body.pop("temperature", None)
                 response = self._send("POST", "/chat/completions", json=body | {self._length_key: length})
             if response.status_code in (400, 413, 422):
-                raise Unfit(self._told(response))
+                raise Refused(self._told(response))
             if not response.is_success:
                 raise InputError(f"{self.url} {self._told(response)}.", "Check the URL and the model's name.")
             reply = parse_reply(response.json())

@@ -90,7 +90,8 @@ def survey(reset: Reset, reconnect: Callable[[], None], seconds: float) -> Start
     for likeness, found in seen.items():
         size = len(set(found))
         if _is_complete(found) and size > 1 and size * spent / len(found) <= _SECONDS_TO_MATCH:
-            return Starts(likeness, list(dict.fromkeys(found)))
+            # Sorted, so that another survey holds out the same ones.
+            return Starts(likeness, sorted(set(found)))
     return None
 
 

@@ -6,13 +6,14 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
 from cockpit.config.job import Job, Reward, Rl
 from cockpit.config.presets import resolve
 from cockpit.config.tool_classes import defines_class
-from cockpit.data.answers import AnswerKind, AnswerSurvey
+from cockpit.data.answers import AnswerKind
 from cockpit.data.questions import Question
 from cockpit.data.rows import WRITTEN, BadRow, Unfit
 from cockpit.data.seeds import digest
@@ -23,7 +24,14 @@ from cockpit.evaluation.breakdown import breakdown
 from cockpit.evaluation.leaderboard import leaderboard
 from cockpit.inference.answer_cache import CachedPolicy
 from cockpit.inference.named_model import NamedModel, Status
-from cockpit.inference.questions import contamination, held_out_questions, job_of, questions_in, sampled
+from cockpit.inference.questions import (
+    answer_kind,
+    contamination,
+    held_out_questions,
+    job_of,
+    questions_in,
+    sampled,
+)
 from cockpit.inference.request import DEFAULT_LENGTH, EvalRequest
 from cockpit.rewards.needs import needs_of
 from cockpit.rollouts.answer_scorer import AnswerScorer
@@ -31,7 +39,6 @@ from cockpit.rollouts.choose_player import open_player
 from cockpit.rollouts.collector import RolloutCollector
 from cockpit.rollouts.environment_task import EnvironmentTask
 from cockpit.rollouts.episode import Episode, Turn
-from cockpit.rollouts.players import Problem
 from cockpit.rollouts.scorer import Scorer
 from cockpit.rollouts.task import Policy
 from cockpit.runs.examples import answer_of
@@ -60,14 +67,16 @@ def evaluate(request: EvalRequest, status: Status, note: Note) -> list[Record]:
     job = job_of(run)
     with ExitStack() as stack:
         if request.env or (job and job.env and not request.data):
-            exam = _environment(request, None if request.env else job, stack, status)
+            exam = _environment(request, None if request.env else job, stack, status, note)
         else:
             exam = _questions(request, job, stack, note)
         models = [
             NamedModel(name, status, request.key_variable(name), request.patience) for name in request.models
         ]
-        systems = {model.name: model.settings.get("system") for model in models if model.weights}
-        if request.data and request.system is None and len(set(systems.values())) > 1:
+        for model in models:  # one that we did not train would lose unfairly without the instructions
+            model.settings.setdefault("system", job.system if job else None)
+        systems = {model.settings["system"] for model in models}
+        if request.data and request.system is None and len(systems) > 1:
             note(
                 "Each model is asked with the system prompt of its own training. --system gives all the same."
             )
@@ -99,6 +108,7 @@ def _questions(request: EvalRequest, job: Job | None, stack: ExitStack, note: No
     agent = job.agent if job and request.agent is None and not request.tools else request.agent
     tools = (job.tools if job and not agent else []) if request.tools is None else request.tools
     if request.data:
+        length = max(length, job.longest_reply if job else 0)
         is_whole = bool(agent) or any(map(defines_class, tools))
         questions = [
             question for data in request.data for question in questions_in(data, job, note, is_whole)
@@ -108,8 +118,8 @@ def _questions(request: EvalRequest, job: Job | None, stack: ExitStack, note: No
         questions, system = held_out_questions(run, job), job.system if system is None else system
         length = job.eval.max_new_tokens or (job.rl.max_new_tokens if job.is_rl else length)
     rewards = rewards or (job.eval.rewards or job.rewards if job else [])
-    survey = AnswerSurvey(questions)
-    kind, questions = survey.kind(), sampled(questions, request.examples, request.seed)
+    kind, classes = answer_kind(questions, run, is_held_out=not request.data)
+    questions = sampled(questions, request.examples, request.seed)
     player = stack.enter_context(
         closing(open_player(agent, tools, job.rl if job else Rl(), bool(rewards or kind)))
     )
@@ -119,19 +129,20 @@ def _questions(request: EvalRequest, job: Job | None, stack: ExitStack, note: No
     columns = sorted({column for question in questions for column in question.row} - {"prompt", WRITTEN})
     columns += player.columns
     scorer = stack.enter_context(closing(_scorer(rewards, questions, columns))) if rewards else None
-    answers = AnswerScorer(kind, scorer, columns, _BATCH_SIZE, request.seed)
+    scores_alone = bool(request.rewards or (job and job.eval.rewards))
+    answers = AnswerScorer(kind, scorer, columns, _BATCH_SIZE, request.seed, scores_alone)
     questions = questions if player.has_reward else list(filter(answers.can_score, questions))
     for other in dict.fromkeys(request.runs):
         if request.data and (warning := contamination(other, questions)):
             note(warning)
 
+    rows = [question.row for question in questions]
+
+    def seeds_of(seed: int | None) -> list[int] | None:
+        return None if seed is None else [digest(seed, index) for index in range(len(rows))]
+
     def play(model: NamedModel, policy: Policy, seed: int | None) -> list[Episode]:
-        seeds = None if seed is None else [digest(seed, index) for index in range(len(questions))]
-        turns = list(
-            model.answers(
-                policy, [question.row for question in questions], system, seeds, request.tools != []
-            )
-        )
+        turns = list(model.answers(policy, rows, system, seeds_of(seed), request.tools != []))
         answered = {index: turn for index, turn in enumerate(turns) if isinstance(turn, Turn)}
         if refusals := [turn for turn in turns if isinstance(turn, Unfit)]:
             if not answered:
@@ -146,19 +157,8 @@ def _questions(request: EvalRequest, job: Job | None, stack: ExitStack, note: No
         ]
 
     def play_episodes(model: NamedModel, policy: CachedPolicy, seed: int | None) -> list[Episode]:
-        policy.loaded()  # on this thread, which then does the sampling
-        own, start = (
-            model.settings.get("system") if system is None else system,
-            job.seed if job else request.seed,
-        )
-        problems = [
-            Problem(
-                question.row, own, None if seed is None else digest(seed, n), digest(start, "held out", n)
-            )
-            for n, question in enumerate(questions)
-        ]
-        episodes = player.play(
-            policy, problems, lambda share: model.status(f"playing with {model.name}", share)
+        episodes = model.episodes(
+            policy, player, rows, system, job.seed if job else request.seed, seeds_of(seed)
         )
         if errors := [episode.error for episode in episodes if episode.error]:
             told = f"With {model.name}, {len(errors):,} of {len(episodes):,} have no score. {errors[0]}"
@@ -175,7 +175,7 @@ def _questions(request: EvalRequest, job: Job | None, stack: ExitStack, note: No
             request.length or length,
             full_marks=full_marks,
         )
-    return Exam(play, answers.score, request.length or length, kind, [*survey.classes().values()], full_marks)
+    return Exam(play, answers.score, request.length or length, kind, classes, full_marks)
 
 
 def _scorer(rewards: list[Reward], questions: list[Question], columns: list[str]) -> Scorer:
@@ -190,25 +190,31 @@ def _scorer(rewards: list[Reward], questions: list[Question], columns: list[str]
     return scorer
 
 
-def _environment(request: EvalRequest, job: Job | None, stack: ExitStack, status: Status) -> Exam:
+def _environment(request: EvalRequest, job: Job | None, stack: ExitStack, status: Status, note: Note) -> Exam:
     """Without a `job` of a run's, on the episodes that a new run with this seed would hold out."""
     scratch, run = Path(stack.enter_context(tempfile.TemporaryDirectory())), request.first_run
     length = (job.eval.max_new_tokens or job.rl.max_new_tokens) if job else DEFAULT_LENGTH
     if job and run and run.environment_file.exists():
         shutil.copyfile(run.environment_file, scratch / "environment.json")
+    keeps_split = bool(job and job.eval.examples != 0)
     job = job or resolve(Job(model="-", algorithm="grpo", env=request.env, seed=request.seed), None)
     assert job.env
-    job.eval.examples = request.examples or job.eval.examples or None
+    job.eval.examples = job.eval.examples if keeps_split else request.examples
     job.env.system = job.env.system if request.system is None else request.system
     status("opening the environment", None)
     env_pool = stack.enter_context(open_pool(job.env, scratch / "server.log", scratch / "environment.json"))
     task = EnvironmentTask(
         job, env_pool, RolloutCollector(env_pool, lambda seconds, _: time.sleep(seconds)), []
     )
+    has_rows = any(one.size and one.role == "both" for one in env_pool.tasks.values())
+    if has_rows and not keeps_split and any(other.environment_file.exists() for other in request.runs):
+        note("These rows are not chosen from those that a run held out, so it may have trained on some.")
 
     def play(model: NamedModel, policy: Policy, seed: int | None) -> list[Episode]:
         try:
-            return task.held_out(policy, seed, lambda share: status(f"playing with {model.name}", share))
+            return task.held_out(
+                policy, seed, partial(status, f"playing with {model.name}"), request.examples
+            )
         except Unfit as reason:
             raise CockpitError(f"{model.name} did not take a prompt: {reason}.") from reason
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cockpit.data.rows import Row, Unfit, conversation
+from cockpit.data.seeds import digest
 from cockpit.endpoints.client import Endpoint, is_url
 from cockpit.files import read_json
 from cockpit.imports import importing
@@ -17,7 +18,8 @@ from cockpit.inference.answer_cache import CachedPolicy
 from cockpit.inference.request import START, weights_of
 from cockpit.models.download import fetch
 from cockpit.rollouts.endpoint_policy import EndpointPolicy
-from cockpit.rollouts.episode import Turn
+from cockpit.rollouts.episode import Episode, Turn
+from cockpit.rollouts.players import Player, Problem
 from cockpit.rollouts.task import Policy
 from cockpit.runs.digests import combined, file_digests
 from cockpit.runs.inputs import model_files
@@ -93,6 +95,24 @@ class NamedModel:
             for count, future in enumerate(futures, start):
                 self.status(f"asking {self.name}", count / len(rows))
                 yield _outcome(policy, future)
+
+    def episodes(
+        self,
+        policy: CachedPolicy,
+        player: Player,
+        rows: Sequence[Row],
+        system: str | None,
+        start: int,
+        seeds: Sequence[int] | None = None,
+    ) -> list[Episode]:
+        """With tools or an agent. `start` seeds their code."""
+        policy.loaded()  # on this thread, which then does the sampling
+        system = self.settings.get("system") if system is None else system
+        problems = [
+            Problem(row, system, seeds[n] if seeds else None, digest(start, "held out", n))
+            for n, row in enumerate(rows)
+        ]
+        return player.play(policy, problems, lambda share: self.status(f"playing with {self.name}", share))
 
     def _fetch(self, weights: Weights) -> Path:
         return fetch(weights, lambda share: self.status(f"downloading {weights.base}", share))

@@ -1,19 +1,24 @@
 """Adding a model's answer to every row of a file."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from cockpit.config.job import Data, Job
+from cockpit.config.tool_classes import defines_class
 from cockpit.data.account import Account
 from cockpit.data.questions import question_in
 from cockpit.data.rows import BadRow, Row, Unfit
 from cockpit.data.sources import Found, every_row
 from cockpit.data.writers import write_rows
 from cockpit.errors import InputError
+from cockpit.inference.answer_cache import CachedPolicy
 from cockpit.inference.named_model import NamedModel, Status
 from cockpit.inference.questions import has_columns, job_of, trained_columns
 from cockpit.inference.request import DEFAULT_LENGTH, weights_of
+from cockpit.rollouts.choose_player import open_player
+from cockpit.rollouts.episode import Turn
 from cockpit.text import counted, one_line
 
 
@@ -23,9 +28,10 @@ def predict(request: dict[str, Any], status: Status, note: Callable[[str], None]
     rows = [_as_row(place, raw) for place, raw, _ in found]
     column = _free_column(request["column"], rows)
     asked, unanswered = dict[int, Row](), dict[int, str]()
+    is_whole = bool(job and (job.agent or any(map(defines_class, job.tools))))
     for index, (_, raw, folder) in enumerate(found):
         try:
-            asked[index] = question_in(raw, folder, columns, bool(job and job.is_rl)).row
+            asked[index] = question_in(raw, folder, columns, bool(job and job.is_rl), is_whole).row
         except BadRow as error:
             unanswered[index] = str(error)
     if not asked:
@@ -33,9 +39,8 @@ def predict(request: dict[str, Any], status: Status, note: Callable[[str], None]
     model, clipped = NamedModel(request["model"], status), 0
     length = request["length"] or max(DEFAULT_LENGTH, job.longest_reply if job else 0)
     with model.policy(length, 0) as policy:
-        for index, turn in zip(
-            asked, model.answers(policy, [*asked.values()], request["system"]), strict=True
-        ):
+        turns = _answers(model, policy, job, [*asked.values()], request["system"])
+        for index, turn in zip(asked, turns, strict=True):
             if isinstance(turn, Unfit):
                 unanswered[index] = f"{turn}."
             else:
@@ -50,6 +55,18 @@ def predict(request: dict[str, Any], status: Status, note: Callable[[str], None]
     if clipped:
         note(f"Cut {counted(clipped, 'answer')} short, at {length:,} tokens. See --length.")
     return {"rows": len(rows), "answered": len(rows) - len(unanswered), "column": column}
+
+
+def _answers(
+    model: NamedModel, policy: CachedPolicy, job: Job | None, rows: list[Row], system: str | None
+) -> Iterator[Turn | Unfit]:
+    """A run's tools are called, and its agent plays, as in training."""
+    if not (job and (job.agent or job.tools)):
+        yield from model.answers(policy, rows, system)
+        return
+    with closing(open_player(job.agent, job.tools, job.rl, has_rewards=True)) as player:
+        for episode in model.episodes(policy, player, rows, system, job.seed):
+            yield Unfit(episode.error.rstrip(".")) if episode.error else episode.final
 
 
 def _read(data: Data, job: Job | None, note: Callable[[str], None]) -> tuple[list[Found], dict[str, str]]:

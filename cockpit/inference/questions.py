@@ -8,6 +8,7 @@ from itertools import chain, islice
 from cockpit.config.job import Data, HeldOutData, Job
 from cockpit.config.table import validate
 from cockpit.data.account import Account
+from cockpit.data.answers import AnswerKind, AnswerSurvey, label_of
 from cockpit.data.formats.columns import MISSING, lookup, names_in
 from cockpit.data.questions import ANSWER_COLUMNS, Question, question_in, question_of, rl_question
 from cockpit.data.row_set import RowSet
@@ -15,6 +16,7 @@ from cockpit.data.rows import BadRow, Row, conversation
 from cockpit.data.seeds import digest
 from cockpit.data.sources import open_source
 from cockpit.errors import InputError
+from cockpit.files import read_json
 from cockpit.runs.folder import Run
 
 _TRAINING_ROWS_SEARCHED = 50_000
@@ -51,6 +53,18 @@ def questions_in(data: Data, job: Job | None, note: Callable[[str], None], is_wh
     for line in account.lines().values():
         note(line)
     return sampled(questions, data.rows, 0)
+
+
+def answer_kind(
+    questions: list[Question], run: Run | None, is_held_out: bool
+) -> tuple[AnswerKind | None, list[str]]:
+    """With the classes. Too few rows do not show their kind, so the run's is kept where it applies."""
+    survey, account = AnswerSurvey(questions), (run and read_json(run.folder / "data" / "split.json")) or {}
+    trained = {label_of(name): name for name in account.get("classes", ())}
+    has_its_labels = 2 * sum(label in trained for label in survey.labels) > len(questions)
+    if account.get("answers") and (is_held_out or has_its_labels):
+        return AnswerKind(account["answers"]), [*(trained | survey.classes() | trained).values()]
+    return survey.kind(), [*survey.classes().values()]
 
 
 def trained_columns(job: Job) -> list[dict[str, str]]:

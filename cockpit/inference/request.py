@@ -68,8 +68,10 @@ class EvalRequest(Table):
             raise InputError(f"A key is named for {url}, which is not among the models.")
         for reward in self.rewards:
             check_reward(reward)
+        run = self.first_run
+        is_played = self.env or self.tasks or (run and not self.data and run.job_values().get("env"))
         for reference in filter(None, [self.agent, *(self.tools or ())]):
-            if not (function := split_function(reference)) or self.env or self.tasks:
+            if not (function := split_function(reference)) or is_played:
                 raise InputError(
                     "An agent or a tool is FILE.py:FUNCTION, and goes with --data or a run's rows."
                 )
@@ -78,7 +80,7 @@ class EvalRequest(Table):
             check_target(Path(self.to))
         if sum(map(bool, (self.data, self.env, self.tasks))) > 1:
             raise InputError("Give one of --data, --env and --tasks.")
-        if (self.env or self.tasks) and self.rewards:
+        if is_played and self.rewards:
             raise InputError("An environment or a task does its own scoring.", "Leave --reward out.")
         if not (self.data or self.env or self.tasks or self.first_run):
             known = suggest(self.models[0], [run.name for run in all_runs()])

@@ -44,7 +44,11 @@ def rescore(request: dict[str, Any], status: Status, note: Callable[[str], None]
         note(f"Left out {counted(lost, 'group')} whose row cannot be told from others with its prompt.")
     columns, groups = RowSet(run.folder / "data", job.seed).columns, list[Group]()
     with closing(Scorer(job.rewards)) as scorer:
-        scorer.require_columns(columns)
+        scorer.require_columns([*columns, "environments"] if job.tools else columns)
+        try:
+            scorer.require_columns(columns)
+        except InputError as error:
+            raise InputError("A reward reads environments, which are not stored with rollouts.") from error
         for step, some in groupby((g for g in stored if _key(g) in rows), lambda group: group[0][0]["step"]):
             status("scoring", len(groups) / len(stored))
             played = [

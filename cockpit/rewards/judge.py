@@ -78,27 +78,43 @@ class Judge(Builtin):
     def grades(self, answer: str, replies: list[Any]) -> list[Grade]:
         """Raises ValueError unless each reply has one score within the scale."""
         text = (split_reasoning(answer)[1] or "").strip()[-_LONGEST_ANSWER:]
-        written = json.dumps(replies, ensure_ascii=False).replace("\\", "").lower()
+        written = _compact(json.dumps(replies, ensure_ascii=False))
 
         def is_own(part: str) -> bool:
             """A judge may quote a reply, and with it the score that the reply gave itself."""
-            return part.replace("\\", "").lower() not in written
+            return _compact(part) not in written
 
-        candidates = [found for part, value in _json_in(text) if is_own(part) and (found := _items(value))]
+        parts = [
+            (value, part == text.strip("`\n").removeprefix("json\n"))
+            for part, value in _json_in(text)
+            if is_own(part)
+        ]
+        candidates = [found for value, is_all in parts if (found := _items(value, is_all))]
         if len(replies) == 1 and not candidates:
             said = [m[1] for m in _SAID.finditer(text) if is_own(m[0])]
             said = said or re.findall(rf"\A\W*({_NUMBER})(?:\s*/\s*{self.scale:g})?\W*\Z", text)
-            candidates = [[{"score": said[-1], "reason": text}]] if said else []
+            candidates = [[{"score": score, "reason": text}] for score in said]
+        readings = [grades for items in candidates if (grades := self._read(items, len(replies)))]
+        # Of two different scores, either may be the one that it meant.
+        if len({tuple(grade.score for grade in grades) for grades in readings}) == 1:
+            return readings[-1]
+        raise ValueError(f"its answer lacks a score from 0 to {self.scale:g} for each reply: {text[:100]!r}")
+
+    def _read(self, items: list[dict[str, Any]], count: int) -> list[Grade] | None:
         with suppress(LookupError, TypeError, ValueError, OverflowError):
-            items = candidates[-1]
             by_id = {int(item.get("id", number)): item for number, item in enumerate(items, 1)}
-            ordered = [by_id[number] for number in range(1, len(replies) + 1)]
+            ordered = [by_id[number] for number in range(1, count + 1)]
             grades = [
                 Grade(float(i["score"]) / self.scale, one_line(str(i.get("reason", "")))) for i in ordered
             ]
-            if len(items) == len(replies) and all(0 <= grade.score <= 1 for grade in grades):
+            if len(items) == count and all(0 <= grade.score <= 1 for grade in grades):
                 return grades
-        raise ValueError(f"its answer lacks a score from 0 to {self.scale:g} for each reply: {text[:100]!r}")
+        return None
+
+
+def _compact(text: str) -> str:
+    """Without the spacing and escapes that quoting may change."""
+    return re.sub(r"\\+[nrt]|[\s\\]", "", text).lower()
 
 
 def _json_in(text: str) -> list[tuple[str, Any]]:
@@ -112,11 +128,11 @@ def _json_in(text: str) -> list[tuple[str, Any]]:
     return found
 
 
-def _items(value: Any) -> list[dict[str, Any]]:
+def _items(value: Any, is_whole_answer: bool) -> list[dict[str, Any]]:
+    """Amid other text, a list of bare numbers may be a ranking or a reply's id."""
     given = value.get("scores", [value]) if isinstance(value, dict) else value
-    items = (
-        [item if isinstance(item, dict) else {"score": item} for item in given]
-        if isinstance(given, list)
-        else []
-    )
-    return items if all("score" in item for item in items) else []
+    if not isinstance(given, list):
+        return []
+    if is_whole_answer or isinstance(value, dict):
+        given = [item if isinstance(item, dict) else {"score": item} for item in given]
+    return given if all(isinstance(item, dict) and "score" in item for item in given) else []

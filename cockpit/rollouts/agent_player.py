@@ -15,7 +15,7 @@ from secrets import token_urlsafe
 from cockpit.config.job import Rl
 from cockpit.config.paths import split_function
 from cockpit.data.kinds import as_written
-from cockpit.data.rows import Message, Row, Unfit, joined
+from cockpit.data.rows import Message, Refused, Row, Unfit, joined
 from cockpit.data.seeds import digest
 from cockpit.data.user_processes import UserProcesses
 from cockpit.endpoints import server
@@ -109,6 +109,8 @@ class AgentPlayer(Player):
         finally:
             del self._calls[key]
         # An agent may have caught the refusal, and scored the episode as the model's failure.
+        if calls.refusal:
+            return Returned(error=f"called a server that {calls.refusal}")
         return Returned(error=too_slow(seconds)) if calls.was_late else returned
 
     def _flaw(self, returned: Returned, turns: list[Turn]) -> str | None:
@@ -130,6 +132,7 @@ class _Calls:
         self.turns: dict[int, Turn] = {}
         """Those that reached the agent, by the order in which they were asked for."""
         self.failure: BaseException | None = None
+        self.refusal: Refused | None = None
         self.deadline, self.was_late = float("inf"), False
 
     def start(self, request: ChatRequest, row: Row) -> Sequence[server.Generation]:
@@ -151,7 +154,9 @@ class _Calls:
         ]
 
     def _note_failure(self, future: Future[Turn]) -> None:
-        if not isinstance(error := future.exception(), Unfit):
+        if isinstance(error := future.exception(), Refused):
+            self.refusal = error
+        elif not isinstance(error, Unfit):
             self.failure = self.failure or error
 
 

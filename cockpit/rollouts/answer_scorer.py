@@ -13,9 +13,16 @@ from cockpit.rollouts.scorer import Scorer
 
 class AnswerScorer:
     def __init__(
-        self, kind: AnswerKind | None, scorer: Scorer | None, columns: list[str], batch_size: int, seed: int
+        self,
+        kind: AnswerKind | None,
+        scorer: Scorer | None,
+        columns: list[str],
+        batch_size: int,
+        seed: int,
+        scores_alone: bool = False,
     ) -> None:
-        """Rewards get batches of `batch_size`, as they do in training."""
+        """Rewards get batches of `batch_size`, as in training. `scores_alone` drops an agent's own score."""
+        self._scores_alone = scores_alone
         self.kind, self.score = kind, "reward" if scorer else "accuracy"
         self._scorer, self._columns, self._size, self._seed = scorer, columns, batch_size, seed
 
@@ -33,6 +40,8 @@ class AnswerScorer:
         """An agent's own score is added to the rewards, and takes the place of an accuracy."""
         for question, episode in zip(questions, episodes, strict=True):
             episode.expected = question.expected
+            if self._scores_alone:
+                episode.reward, episode.rewards = None, {}
         if self._scorer:
             rows = [question.row for question in questions]
             for start in range(0, len(rows), self._size):

@@ -91,9 +91,11 @@ class EnvironmentTask:
     ) -> list[Episode]:
         return self.held_out(policy, None, progress)
 
-    def held_out(self, policy: Policy, seed: int | None, progress: Progress) -> list[Episode]:
-        """Without a seed it is greedy."""
-        return self._held_out(_actor(policy, seed), progress)
+    def held_out(
+        self, policy: Policy, seed: int | None, progress: Progress, examples: int | None = None
+    ) -> list[Episode]:
+        """Without a seed it is greedy. More `examples` never reach into the rows that are trained on."""
+        return self._held_out(_actor(policy, seed), progress, examples)
 
     def trivial(
         self, after: list[Episode], progress: Progress, trainer_state: Any
@@ -143,11 +145,11 @@ class EnvironmentTask:
         offset = digest(self._job.seed) if task.key else 0
         return places[(offset + visit) % len(places)] if places else None
 
-    def _held_out(self, actor: Actor, progress: Progress) -> list[Episode]:
+    def _held_out(self, actor: Actor, progress: Progress, examples: int | None = None) -> list[Episode]:
         starts: list[Start] = []
         for name in self._evaluated:
-            count = self._examples(name)
-            _, places = self._env_pool.tasks[name].split(count)
+            count = examples or self._examples(name)
+            places = self._env_pool.tasks[name].split(self._examples(name))[1][:count]
             # Playing one row twice is a second example only if the seed changes it.
             for number in range(len(places) if places and not self._env_pool.findings.varies else count):
                 place = places[number % len(places)] if places else None

@@ -38,7 +38,7 @@ class PromptTask:
         self.total_steps, self.has_selection = job.steps_for(len(prompts)), prompts.has_selection
         self._columns = [*prompts.columns, *player.columns]
         self._answers = AnswerScorer(
-            None, eval_scorer or scorer, self._columns, job.train.batch_size, job.seed
+            None, eval_scorer or scorer, self._columns, job.train.batch_size, job.seed, bool(eval_scorer)
         )
         self._failed_batches = _MOST_FAILED_BATCHES - 1  # so that a first one ends the run
 

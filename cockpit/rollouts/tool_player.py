@@ -7,7 +7,7 @@ from typing import Any
 
 from cockpit.config.job import Rl
 from cockpit.data.kinds import as_written, has_prompt
-from cockpit.data.rows import Message, Unfit, conversation, joined, subject_of
+from cockpit.data.rows import Message, Refused, Unfit, conversation, joined, subject_of
 from cockpit.data.seeds import digest
 from cockpit.data.user_processes import UserProcesses
 from cockpit.errors import InputError
@@ -98,8 +98,8 @@ class ToolPlayer(Player):
                 cut = f"unfinished after {counted(len(turns), 'turn')}"
         rewards, state = (yield run(Toolbox.end)).result()
         episode = Episode(index, subject_of(opening), turns or [Turn.written(subject_of(opening), "")])
-        if not turns:
-            episode.error = f"The prompt is {cut}."
+        if (is_refused := isinstance(reply.exception(), Refused)) or not turns:
+            episode.error = f"The server {reply.exception()}." if is_refused else f"The prompt is {cut}."
             return episode
         episode.rewards, episode.reward = dict(rewards), sum(rewards.values()) if rewards else None
         episode.reply = turns[-1].saying("" if turns[-1].tool_calls else turns[-1].content)

@@ -84,7 +84,7 @@ def test_listing_runs_loads_neither_the_app_nor_torch():
 def test_the_shell_completes_commands_runs_and_jobs(monkeypatch):
     stored_run("triage")
     monkeypatch.setenv("_COCKPIT_COMPLETE", "complete_bash")
-    for typed, completed in [("sw", "sweep"), ("show tr", "triage"), ("train wor", "workflow")]:
+    for typed, completed in [("sw", "sweep"), ("show tr", "triage"), ("train gsm", "gsm8k")]:
         monkeypatch.setenv("COMP_WORDS", f"cockpit {typed}")
         monkeypatch.setenv("COMP_CWORD", str(len(typed.split())))
         assert cockpit().stdout == f"{completed}\n"

@@ -35,7 +35,7 @@ def refusal(text, *assignments):
 
 @pytest.mark.parametrize("name", content("jobs"))
 def test_every_ready_job_can_start(name):
-    server = ["env.directory=."] if name == "orgos" else []
+    server = ["env.directory=."] if name.startswith("orgos") else []
     assert plan_job(load_job(name, server)).problems == []
 
 

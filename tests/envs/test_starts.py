@@ -63,9 +63,14 @@ def test_a_list_that_each_connection_walks(capacity):
 def test_one_list_for_all_episodes(serve, order, size):
     numbers, chance = cycle(range(size)), random.Random(0)
     pick = (lambda: next(numbers)) if order == "in turn" else (lambda: chance.randrange(size))
-    with pool_of(url=serve(starting(lambda _: {"question": f"Q{pick()}"}), SAY)) as env_pool:
+    url = serve(starting(lambda _: {"question": f"Q{pick()}"}), SAY)
+    with pool_of(url=url) as env_pool:
         task = task_of(env_pool, steps=4 if size == 10 else 2)
         batches, held_out = trained_and_held_out(task, yes_and_no())
+    with pool_of(url=url) as env_pool:  # as collect and the run after it each survey the server
+        assert openings(trained_and_held_out(task_of(env_pool, steps=1), yes_and_no())[1]) == openings(
+            held_out
+        )
     assert_whole_groups_of_one_start(batches)
     trained, evaluated = set(openings(chain(*batches))), set(openings(held_out))
     assert (len(trained), len(trained | evaluated)) == ((8, 10) if size == 10 else (3, 3))

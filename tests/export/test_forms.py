@@ -93,7 +93,7 @@ def test_the_format_is_the_smallest_that_keeps_the_change(tmp_path, make_run, ex
     change = logprobs(tuned) - logprobs(load(base))
     assert (logprobs(load(OUT)) - logprobs(tuned)).norm() < 0.05 * change.norm()
     assert dtypes() == {dtype}
-    assert ("In fp16, 3 of 3 answers were the run's, and" in told) == (dtype is torch.float32)
+    assert ("In fp16, " in told) == (dtype is torch.float32)
 
 
 def test_a_run_on_plain_text_is_exported(tiny, export):

@@ -161,3 +161,34 @@ def test_lm_eval_scores_a_run_and_its_start_on_a_local_task(classifier, monkeypa
 def test_bad_requests_are_refused_before_any_model_is_asked(sums, models, options, message):
     with pytest.raises(InputError, match=message):
         here(api.evaluate, models, **options)
+
+
+def test_a_few_rows_are_scored_as_the_runs_labels_and_a_rival_gets_its_instructions(classifier):
+    rows = list({row["Queue"]: row for row in tickets.rows(30, first=300)}.values())
+    queues = {f"{row['Subject']} {row['Message']}": row["Queue"] for row in rows}
+    with openai_server(lambda request: queues[request["messages"][-1]["content"]].upper() + ".") as server:
+        [_, rival], _ = here(api.evaluate, ["triage", server.url], data=tickets.write_csv("few.csv", rows))
+    assert (rival["mean"], {request["messages"][0]["content"] for request in server.requests}) == (
+        1,
+        {"sort it"},
+    )
+
+
+def test_a_named_reward_replaces_an_agents_own_and_a_refusal_that_it_hides_is_not_scored(sums):
+    Path("agent.py").write_text(
+        "import httpx\n"
+        "def run(row, base_url, api_key):\n"
+        "    body = {'messages': [{'role': 'user', 'content': row['question']}]}\n"
+        "    for _ in range(2):\n"
+        "        key = {'Authorization': f'Bearer {api_key}'}\n"
+        "        httpx.post(f'{base_url}/chat/completions', json=body, headers=key)\n"
+        "        body['messages'] *= 2\n"
+        "    return 5\n"
+    )
+
+    def reply(request):
+        return 400 if adding(request) == "3" and request["messages"][1:] else adding(request)
+
+    with openai_server(reply) as server:
+        [item], _ = here(api.evaluate, server.url, data=sums, agent="agent.py:run", rewards=["exact_match"])
+    assert (item["mean"], item["examples"]) == (1, 39)

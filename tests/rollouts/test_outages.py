@@ -18,8 +18,12 @@ COMMAND = ["{python}", servers.__file__, "{port}"]
 
 
 def server_processes():
+    """Of this test, since others may be running beside it."""
     return [
-        p for p in psutil.process_iter(["cmdline"]) if (p.info["cmdline"] or [""])[1:2] == [servers.__file__]
+        process
+        for process in psutil.process_iter(["cmdline", "cwd"])
+        if (process.info["cmdline"] or [""])[1:2] == [servers.__file__]
+        and process.info["cwd"] == str(Path.cwd())
     ]
 
 

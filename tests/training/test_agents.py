@@ -154,3 +154,19 @@ def test_an_exception_and_a_timeout_are_named_and_never_scored(tiny):
 def test_an_agent_that_never_works_fails_the_run_at_once(tiny, function, told):
     run = train_here(job(tiny, FLAWED, function, steps=5, eval={"examples": 0}), status="failed")
     assert (told in run.state().error, run.state().step) == (True, 0)
+
+
+def test_predict_gives_the_agents_answer(tiny):
+    train_here(
+        job(
+            tiny,
+            TWO_CALLS.replace("    return {", "    return f\"row {row['Number']}\"  # {"),
+            eval={"examples": 0},
+            rewards=[{"use": "regex", "pattern": "1"}],
+        ),
+        name="agent",
+    )
+    here(api.predict, "agent", "rows.jsonl", to="out.jsonl")
+    assert [json.loads(line)["answer"] for line in Path("out.jsonl").read_text().splitlines()] == [
+        f"row {n}" for n in range(20)
+    ]

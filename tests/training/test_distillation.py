@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 from support.shell import column
@@ -54,3 +56,9 @@ def test_another_vocabulary_is_refused_before_launch(tiny, tmp_path):
     teacher = build_tiny_model(tmp_path / "other", words=["extra"])
     with pytest.raises(InputError, match="vocabulary is not the model's: 47 tokens against 46"):
         preview(resolve(Job.model_validate(job(teacher, model=str(tiny))), None), None)
+
+
+def test_a_lower_beta_trains_on_the_jensen_shannon_divergence(tiny, unbroken):
+    settings = job("unbroken", model=str(tiny), train={"steps": 1}, eval={"examples": 0})
+    [reverse], [mixed] = (column(train_here(settings | {"trl": {"beta": beta}}), "loss") for beta in (1, 0.5))
+    assert 0 < mixed < min(reverse / 2, math.log(2))

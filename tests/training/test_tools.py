@@ -6,12 +6,13 @@ from pathlib import Path
 
 import pytest
 from support.inference import here
+from support.openai_server import openai_server
 from support.shell import column
 from support.trainer import forget_user_code, resume_here, train_here
 
 from cockpit import api
 from cockpit.config.job import Reward, Rl
-from cockpit.errors import InputError
+from cockpit.errors import CockpitError, InputError
 from cockpit.files import read_json
 from cockpit.rollouts.choose_player import open_player
 from cockpit.rollouts.episode import Turn
@@ -160,3 +161,18 @@ def test_a_teachers_calls_are_collected_as_rl_will_meet_them(tiny, tools):
     assert ours["turns"][0]["prompt"].replace(ours["subject"], "") == theirs["turns"][0]["prompt"].replace(
         theirs["subject"], ""
     )
+
+
+def test_a_server_that_refuses_a_tools_result_is_not_scored(tools):
+    def reply(request):
+        call = {"id": "1", "type": "function", "function": {"name": "add", "arguments": '{"a": 1, "b": 1}'}}
+        return (
+            400 if request["messages"][-1]["role"] == "tool" else {"role": "assistant", "tool_calls": [call]}
+        )
+
+    Path("rows.csv").write_text("prompt,answer\none,1\ntwo,2\n")
+    with (
+        openai_server(reply) as server,
+        pytest.raises(CockpitError, match=r"2 of 2 have no score. The server answered 400"),
+    ):
+        here(api.evaluate, server.url, data="rows.csv", tools=tools("add"))

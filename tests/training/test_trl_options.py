@@ -55,7 +55,7 @@ PASSED_ON = """
 """
 TESTED_APART = """
     padding_free pad_to_multiple_of precompute_ref_log_probs cast_lm_head_to_fp32 router_aux_loss_coef
-    disable_dropout chat_template_kwargs
+    disable_dropout chat_template_kwargs beta
 """
 
 

@@ -111,7 +111,7 @@ def test_the_best_checkpoint_is_chosen_on_other_rows_and_time_limits_only_that(t
     monkeypatch.setattr(evaluation, "_SECONDS_ALWAYS_ALLOWED", 0)
     run = train_here(tickets.job(tiny, tickets.rows(700), steps=15))
     scored = [record["step"] for record in run.metrics.read() if "eval_accuracy" in record]
-    assert (scored, "skipped" in run.state().notes["scoring"]) == ([5], True)
+    assert (scored, "skipped" in run.state().notes["scoring"]) == ([5, 15], True)
     merits = [run.checkpoints.marker(step)["merit"][1] * 52 for step in (5, 15)]
     assert merits == pytest.approx(list(map(round, merits)))  # of 52 rows, where the verdict has 105
     assert (read_json(run.result_file)["examples"], merits[1] > 0) == (105, True)

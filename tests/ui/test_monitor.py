@@ -90,7 +90,8 @@ async def test_an_alert_rings_and_one_key_applies_its_remedy():
             events.record(
                 run, 20, "alert", kind="x", message="Groups are equal.", remedy=["rl.temperature=1.1"]
             )
-            await see(pilot, "! Groups are equal.  a: set temperature 1.1", 5)
+            await see(pilot, "! Groups are equal.", 5)
+            await see(pilot, "Press a to set temperature 1.1.", 5)
             await pilot.press("a")
             assert run.job_values()["rl"]["temperature"] == 1.1
             await pilot.pause(2)

@@ -120,7 +120,10 @@ def _header_index(rows: list[list[str]], known_columns: Collection[str]) -> int:
         names = [name for name in own if not (is_under_a_row and any(name in row for row in others))]
         known = _familiarity(names, known_columns)
         is_enough = not is_under_a_row or known >= min(usual, 2)
-        return known * (is_enough and (known > 1 or widths[index] >= usual)), widths[index] >= usual
+        is_alone = known == widths[index]  # quoted text below it may only seem to have more cells
+        return known * (is_enough and (known > 1 or is_alone or widths[index] >= usual)), widths[
+            index
+        ] >= usual
 
     return max((index for index, width in enumerate(widths) if width), key=likelihood)
 

@@ -64,9 +64,6 @@ class RewardDialog(Dialog[Values]):
         self._is_sound()
 
     def on_input_submitted(self) -> None:
-        self.call_after_refresh(self._accept)  # after the last edit has arrived
-
-    def _accept(self) -> None:
         if self._is_sound():
             self.dismiss(self._reward)
 
