@@ -123,6 +123,8 @@ def clipped(window: MetricWindow) -> Alert | None:
     if not (shares := window.persists("completions/clipped_ratio", 0.5)):
         return None
     effect = "so they are left out of the loss" if is_masked else "so the reward sees unfinished answers"
+    if window.job.get("algorithm") == "distill":
+        effect = "so the teacher corrects only their beginnings"
     return Alert(
         "clipped",
         f"{fmean(shares):.0%} of completions hit the length limit in the last {len(shares)} steps, {effect}.",

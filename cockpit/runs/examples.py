@@ -36,10 +36,11 @@ def examples_of(before: Sequence[Record], after: Sequence[Record]) -> dict[str, 
         if all(isinstance(end["reward"], int | float) for end in (old, new))
     ]
     full = max([1, *(end["reward"] for example in scored for end in example)])
+    paired = [e for e in scored if e.before.get("start") == e.after.get("start")]
     return {
         "wrong": sorted((e for e in scored if e.after["reward"] < full), key=lambda e: e.after["reward"]),
-        "fixed": [e for e in scored if e.after["reward"] > e.before["reward"]],
-        "broken": [e for e in scored if e.after["reward"] < e.before["reward"]],
+        "fixed": [e for e in paired if e.after["reward"] > e.before["reward"]],
+        "broken": [e for e in paired if e.after["reward"] < e.before["reward"]],
     }
 
 

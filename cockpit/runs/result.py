@@ -65,7 +65,7 @@ def _unbeaten(result: dict[str, Any]) -> list[str]:
     clauses = []
     for name in scores if CONSTANT in result["trivial"] else sorted(scores, key=scores.__getitem__)[-1:]:
         rival, score = _RIVALS.get(name, name), f"({scores[name]:.2f})"
-        if name in _RIVALS and float(result["after"]) - scores[name] > _NO_LEAD:
+        if float(result["after"]) - scores[name] > _NO_LEAD:
             clauses.append(f"its lead over {rival} {score} may be chance")
         elif name == CONSTANT:
             clauses.append(f"it does no better than {rival} {score}")

@@ -31,7 +31,8 @@ def counts_line(result: Record) -> str | None:
     score = (
         f"{result['score'].capitalize()} {float(result['after']):.2f} (95% interval {low:.2f} to {high:.2f})"
     )
-    return f"{score}: {result['wrong']} wrong, {result['fixed']} fixed, {result['broken']} broken."
+    changes = f", {result['fixed']} fixed, {result['broken']} broken" if result["paired"] else ""
+    return f"{score}: {result['wrong']} wrong{changes}."
 
 
 def answer_tables(answers: Record) -> list[Table]:

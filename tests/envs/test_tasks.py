@@ -47,7 +47,7 @@ def test_without_a_split_for_evaluation_some_rows_are_held_out():
         trained, held_out = played(env_pool, 4)
         more = task_of(env_pool, 4, examples=2).held_out(Scripted(lambda _: "0"), None, lambda _: None, 10)
     assert (len(trained), len(held_out), trained | set(held_out)) == (16, 4, asked("train", range(20)))
-    assert set(openings(more)) == asked("train", range(2))
+    assert openings(more) == held_out[:2]
 
 
 def test_a_test_split_is_trained_on_only_when_it_is_named():

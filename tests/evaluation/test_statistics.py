@@ -4,7 +4,8 @@ from scipy import stats
 from cockpit.evaluation.comparison import compare
 from cockpit.rollouts.advantages import assign_advantages, batch_metrics
 from cockpit.rollouts.episode import Episode, Turn
-from cockpit.runs.result import result_lines
+from cockpit.runs.examples import examples_of
+from cockpit.runs.result import result_lines, verdict
 from cockpit.runs.result import verdict as sentence
 
 
@@ -98,3 +99,12 @@ def test_an_episode_that_is_replayed_is_one_example_unless_its_start_hides_somet
         for n, episode in enumerate(scored([1] * 16, "a", "same"))
     ]
     assert compare(before, guesses, {})["verdict"] == "better"
+
+
+def test_a_large_lead_on_few_episodes_may_be_chance_and_other_starts_are_neither_fixed_nor_broken():
+    before, after, rival = (
+        [{"reward": reward, "subject": str(n), "start": f"{end} {n}"} for n, reward in enumerate(rewards)]
+        for end, rewards in enumerate([(0, 1, 1), (1, 0, 1), (0, 0, 1)])
+    )
+    assert "its lead over waiting (0.33) may be chance" in verdict(compare(before, after, {"waiting": rival}))
+    assert [len(some) for some in examples_of(before, after).values()] == [1, 0, 0]

@@ -61,7 +61,7 @@ class LaunchPane(Pane):
         Binding(
             "ctrl+t", "preflight", "check", id="check", tooltip="Check the data, the memory and the signal"
         ),
-        Binding("ctrl+o", "open", "open", tooltip="Load a ready job or a job file"),
+        Binding("ctrl+o", "open", tooltip="Load a ready job or a job file"),
         Binding("ctrl+s", "save", "save", tooltip="Save the form as a job file"),
         Binding("ctrl+n", "new", "new", tooltip="Begin another job, or go back to this one"),
         Binding("ctrl+y", "sweep", priority=True, tooltip="Queue a grid of runs of this job"),
