@@ -71,6 +71,8 @@ def test_a_generator_of_reasoning_gym_is_one_line_and_scores_its_own_answers():
     with pool_of(use="reasoning-gym:chain_sum") as env_pool:
         assert scores(env_pool, "chain_sum", solver, 4) == [1] * 4
         assert scores(env_pool, "chain_sum", lambda _: "no idea", 4) == [0] * 4
+        assert scores(env_pool, "chain_sum", lambda game: solver(game).replace("answer>", " "), 4) == [1] * 4
+        assert scores(env_pool, "chain_sum", lambda game: solver(game).replace("</", " or 7</"), 4) == [0] * 4
     with pool_of(use="reasoning-gym", tasks={"chain_sum": {"max_terms": 2, "max_digits": 1}}) as env_pool:
         assert re.search(r": \d [-+] \d =$", env_pool.findings.first.observation)
 
