@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import deque
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
@@ -15,6 +16,7 @@ from cockpit.config.settings import check_settings_known, config_file, remember,
 from cockpit.errors import CockpitError, InputError, suggest
 from cockpit.imports import importing
 from cockpit.ui.dialogs import Notice
+from cockpit.ui.escape_key import keep_escape_apart
 from cockpit.ui.keys import check_names, described, key_list, own_keys, scoped
 from cockpit.ui.pane import next_after, showing_errors
 from cockpit.ui.themes import DEFAULT_THEME, load_palettes
@@ -66,6 +68,8 @@ class BaseApp(App[None]):
         self._clashes: set[str] = set()
         self._typed, self._holds_keys = deque[events.Event](), True  # until there is something to focus
         self._released: events.Event | None = None
+        with suppress(CockpitError):  # it is reported once the app is open
+            keep_escape_apart(own_keys().values())
         for name, palette in self.palettes.items():
             self.register_theme(palette.as_theme(name))
         try:

@@ -130,6 +130,7 @@ def test_a_whole_forms_keys_in_one_burst_give_the_right_job(tmp_path):
 
     down, save = "\x1b[B", "\x13"
     keys = f"{down}{down}\rsay hi\rsay 12\t\rregex\r^h{down}2\r"  # prompts, and a reward
+    keys += "/seed\x1b/seed\r5\x1b"  # each is cancelled, with the next key right behind the esc
     keys += f"/lora.rank\r4\r\t\t\t7\t32\t1e-3\t4\t9\t{save}\r"
     tmux("-f", "/dev/null", "new", "-d", "-x", "80", "-y", "24", sys.executable, "-m", "cockpit")
     try:
@@ -145,7 +146,7 @@ def test_a_whole_forms_keys_in_one_burst_give_the_right_job(tmp_path):
     assert (job.algorithm, job.data[0].prompts, job.lora.rank) == ("grpo", ["say hi", "say 12"], 4)
     assert job.rewards[0].model_dump(exclude_none=True) == {"use": "regex", "pattern": "^h", "weight": 2}
     assert (job.train.steps, job.train.batch_size, job.train.learning_rate) == (7, 32, 1e-3)
-    assert (job.rl.generations, job.rl.max_new_tokens) == (4, 9)
+    assert (job.rl.generations, job.rl.max_new_tokens, job.seed) == (4, 9, 42)
 
 
 async def test_a_problem_has_a_key_that_fixes_it_and_the_form_survives_quitting():

@@ -80,7 +80,9 @@ class ChartGrid(Grid, can_focus=True):
         self._is_painting = False
 
     def compose(self) -> ComposeResult:
-        yield from self._charts
+        for chart in self._charts:
+            chart.display = False  # until there is something to show
+            yield chart
 
     def on_mount(self) -> None:
         self.app.theme_changed_signal.subscribe(self, lambda _: self._update())

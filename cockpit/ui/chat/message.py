@@ -12,7 +12,7 @@ class Editor(TextArea):
 
     BINDINGS = [
         Binding("enter", "submit", show=False, priority=True),
-        Binding("ctrl+j", "break_line", "new line", priority=True),
+        Binding("ctrl+j", "break_line", priority=True),
     ]
 
     @dataclass
@@ -34,7 +34,7 @@ class MessageBox(Editor):
     """At its first and last line, the arrow keys recall earlier messages."""
 
     def __init__(self) -> None:
-        hint = "Type a message, or /image PATH, and press enter"
+        hint = "Type a message, or /image PATH. enter sends, ctrl+j begins a line"
         super().__init__(placeholder=hint, id="message", highlight_cursor_line=False)
         self._sent, self._place = [""], 0
         """The last is the one being written."""

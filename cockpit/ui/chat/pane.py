@@ -54,7 +54,7 @@ class ChatPane(Pane):
         Binding("ctrl+e", "edit", "edit", priority=True, tooltip="Take the last message back, to change it"),
         Binding("ctrl+s", "keep", "keep", tooltip="Correct the last reply, and keep it as a row for SFT"),
         Binding("ctrl+g", "prefer", "pair", tooltip="Keep the better of two replies as a pair for DPO"),
-        Binding("ctrl+n", "new", "new", tooltip="Start a new conversation"),
+        Binding("ctrl+n", "new", tooltip="Start a new conversation"),
         Binding("ctrl+f", "fold", priority=True, tooltip="Show or fold the reasoning"),
         Binding("ctrl+y", "copy", priority=True, tooltip="Copy the last reply, also over SSH"),
         Binding("pageup", "page(-1)", id="page_up", priority=True, tooltip="Scroll up"),
