@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from cockpit.config.algorithms import Kind
 from cockpit.data.formats import chats
-from cockpit.data.formats.catalog import recognise
+from cockpit.data.formats.catalog import UnknownColumns, recognise
 from cockpit.data.formats.columns import MISSING, lookup
 from cockpit.data.formats.values import as_json_text
 from cockpit.data.kinds import (
@@ -20,6 +20,7 @@ from cockpit.data.kinds import (
 from cockpit.data.reasoning import split_reasoning
 from cockpit.data.rows import BadRow, Message, Row, conversation, image_count, text_of
 from cockpit.data.transcripts import without_end_tokens
+from cockpit.text import listed
 
 ANSWER_COLUMNS = (*chats.ANSWERS, *chats.ANSWERS_TO_TEXT, "chosen", "rejected")
 _PLACEHOLDER = "?"
@@ -105,7 +106,15 @@ def question_in(
     # Some columns are read as a question only beside an answer.
     source = source_row(raw, answerless, "prompt")
     bare = {key: value for key, value in source.items() if key not in ANSWER_COLUMNS}
-    row = recognise(bare | {"completion": _PLACEHOLDER}, folder, answerless | {"completion": "completion"})
+    try:
+        row = recognise(
+            bare | {"completion": _PLACEHOLDER}, folder, answerless | {"completion": "completion"}
+        )
+    except UnknownColumns:  # it would name the placeholder's column
+        named = listed(list(source)) or "none"
+        raise BadRow(
+            f"it has no prompt. Its columns are {named}: name one, as in columns.prompt=Ticket."
+        ) from None
     question = question_of(row | {"columns": {"answer": None} | reward_columns(raw, answerless)})
     if question is None:
         raise BadRow("it has no prompt.")

@@ -52,6 +52,8 @@ def questions_in(data: Data, job: Job | None, note: Callable[[str], None], is_wh
             account.drop("unreadable", f"{place}: {error}".rstrip("."))
     for line in account.lines().values():
         note(line)
+    if not questions:
+        raise InputError(f"{data.source} holds no rows.")
     return sampled(questions, data.rows, 0)
 
 

@@ -156,9 +156,13 @@ def test_lm_eval_scores_a_run_and_its_start_on_a_local_task(classifier, monkeypa
         ("org/model", {"data": "sums.jsonl", "to": "sums.jsonl"}, "exists"),
         ("org/model", {"data": "sums.jsonl", "rewards": [{"use": "math", "column": "gold"}]}, "column gold"),
         ("org/model", {"data": "missing.csv"}, "no file"),
+        ("org/model", {"data": "empty.csv", "rewards": ["length"]}, "empty.csv holds no rows"),
+        ("org/model", {"data": "odd.csv"}, "line 2: it has no prompt. Its columns are Ticket"),
     ],
 )
 def test_bad_requests_are_refused_before_any_model_is_asked(sums, models, options, message):
+    Path("empty.csv").write_text("prompt\n")
+    Path("odd.csv").write_text("Ticket\nlate\n")
     with pytest.raises(InputError, match=message):
         here(api.evaluate, models, **options)
 

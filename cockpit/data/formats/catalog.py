@@ -77,11 +77,15 @@ def recognise(row: Row, folder: Path | None, mapped: dict[str, str]) -> Row:
         raise BadRow(f"it is not laid out as its format asks ({type(error).__name__}: {error}).") from error
 
 
+class UnknownColumns(BadRow):
+    pass
+
+
 def _unknown(row: Row) -> BadRow:
     if nulls := [name for name in KNOWN_COLUMNS if row.get(name, "") is None]:
         return BadRow(f"its {min(nulls)} is null.")
     names = {name.strip().lower(): name for name in reversed(row)}
-    return BadRow(
+    return UnknownColumns(
         f"no known format has the columns {', '.join(n for n in row if n in names.values()) or '(none)'}. "
         'Name them, as in columns = {prompt = "Ticket", completion = "Reply"}.'
     )
