@@ -36,9 +36,7 @@ def opening():
 
     with lock.hold(run.folder):
         times["run"] = _opened(COCKPIT, lambda screen: "2 Monitor" in screen, is_charted)
-    times["watch"] = _opened(
-        [*COCKPIT, "watch", run.metrics.path], lambda screen: "quit" in screen, is_charted
-    )
+    times["watch"] = _opened([*COCKPIT, "watch", run.metrics.path], str.strip, is_charted)
     if python := os.environ.get("WANDB_PYTHON"):
         subprocess.run([python, "-c", _PEER_LOGGER, run.metrics.path], check=True, capture_output=True)
         leet = [Path(python).with_name("wandb"), "leet", Path("wandb/latest-run").resolve()]

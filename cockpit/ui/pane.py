@@ -64,6 +64,11 @@ def showing_errors(node: DOMNode) -> Iterator[None]:
 
 
 class Pane(Vertical, can_focus=True):
+    @property
+    def is_loading(self) -> bool:
+        """Keys wait meanwhile, since what they do depends on what is being read."""
+        return False
+
     def enter(self) -> None:
         """Called when the pane comes to the front."""
         self.focus()

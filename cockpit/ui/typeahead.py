@@ -11,6 +11,8 @@ from typing import Any
 from textual.app import App
 from textual.message_pump import MessagePump
 
+from cockpit.ui.pane import Pane
+
 HOLDS_KEYS = "holds keys"
 """The group of workers whose result decides where the next key goes."""
 
@@ -31,7 +33,8 @@ async def _is_quiet(app: App[Any]) -> bool:
         await _handled(node)
     is_same = app.screen_stack and app.screen is screen and app.focused is focused
     is_held = any(worker.group == HOLDS_KEYS and not worker.is_finished for worker in app.workers)
-    is_busy = any(node.message_queue_size for node in (focused or screen).ancestors_with_self)
+    nodes = (focused or screen).ancestors_with_self
+    is_busy = any(node.message_queue_size or (isinstance(node, Pane) and node.is_loading) for node in nodes)
     return bool(is_same and screen.is_mounted and not (is_held or is_busy))
 
 

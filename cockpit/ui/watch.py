@@ -38,7 +38,7 @@ class Watch(BaseApp):
         self._source = log
 
     def compose(self) -> ComposeResult:
-        yield from (Static(id="status"), Static(id="position"))
+        yield from (Static(styled(("Reading the log…", MUTED)), id="status"), Static(id="position"))
         yield Footer(compact=True, show_command_palette=False)
 
     def every_binding(self) -> list[Binding]:

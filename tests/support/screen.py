@@ -4,6 +4,8 @@ import asyncio
 import time
 from contextlib import asynccontextmanager
 
+from textual import events
+
 
 def screen_text(app):
     return "\n".join(strip.text for strip in app.screen._compositor.render_strips())
@@ -37,3 +39,13 @@ async def opened(app, **options):
                 await pilot.pause(0.01)
         await pilot.pause()
         yield pilot
+
+
+def burst(app, *keys):
+    """All at once. A string that is no key's name is typed."""
+    named = ("enter", "tab", "down", "up", "right", "escape")
+    for key in keys:
+        for one in [key] if key in named or key.startswith("ctrl+") else key:
+            app.post_message(
+                events.Key({"/": "slash", " ": "space"}.get(one, one), one if len(one) == 1 else None)
+            )

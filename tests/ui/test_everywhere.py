@@ -1,9 +1,10 @@
 """The header, the list of runs, the palette and the help."""
 
+import time
 from unittest.mock import patch
 
 from support.folders import stored_run
-from support.screen import opened, screen_text, see
+from support.screen import burst, opened, screen_text, see
 from support.shell import cockpit
 from typer.main import get_command
 
@@ -13,6 +14,8 @@ from cockpit.config import devices
 from cockpit.launch import queue
 from cockpit.ui.app import Cockpit
 from cockpit.ui.commands import COMMANDS
+from cockpit.ui.monitor.feed import Feed
+from cockpit.ui.rollouts.pane import read_page
 
 WITH_KEYS = {
     *(
@@ -99,3 +102,15 @@ async def test_runs_are_filtered_and_sorted_and_show_their_disk():
         await pilot.press("slash", *"finished", "enter")
         await see(pilot, "2 with finished", 5)
         assert order() == ["beta", "alpha"]
+
+
+async def test_keys_wait_for_what_a_pane_is_still_reading(monkeypatch):
+    def slowly(function):
+        return lambda *arguments: time.sleep(0.2) or function(*arguments)
+
+    monkeypatch.setattr(Feed, "poll", slowly(Feed.poll))
+    monkeypatch.setattr("cockpit.ui.rollouts.pane.read_page", slowly(read_page))
+    stored_run("one")
+    async with opened(Cockpit()) as pilot:
+        burst(pilot.app, "2", "enter", "enter")
+        await see(pilot, "<user>my parcel is late", 5)

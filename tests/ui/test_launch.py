@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas
 import pytest
 from support import tickets
-from support.screen import go_to_field, opened, screen_text, see, type_text
+from support.screen import burst, go_to_field, opened, screen_text, see, type_text
 from support.shell import column, wait_for, write_job
 from support.tiny import TEMPLATE, build_tiny_model
 from support.trainer import conducted, unspawned
@@ -24,16 +24,6 @@ from cockpit.runs import store
 from cockpit.ui.app import Cockpit
 from cockpit.ui.launch.pane import Form
 from cockpit.ui.monitor.pane import MonitorPane
-
-
-def burst(app, *keys):
-    """All at once. A string that is no key's name is typed."""
-    named = ("enter", "tab", "down", "up", "right", "escape")
-    for key in keys:
-        for one in [key] if key in named or key.startswith("ctrl+") else key:
-            app.post_message(
-                events.Key({"/": "slash", " ": "space"}.get(one, one), one if len(one) == 1 else None)
-            )
 
 
 def model_is(folder):

@@ -71,6 +71,10 @@ class MonitorPane(Pane):
         yield from (Static(id="status"), self._grid, Static(id="position"), Static(id="notice"))
         yield Horizontal(Static(id="samples"), self._run_log, id="below")
 
+    @property
+    def is_loading(self) -> bool:
+        return self._feed is not None and self.summary is None
+
     def open_run(self, run: Run | None) -> None:
         self.summary, self.history, self._episodes = None, History(), []
         self._feed = Feed(run) if run else None

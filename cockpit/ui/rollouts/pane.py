@@ -46,6 +46,7 @@ class RolloutsPane(Pane):
     def __init__(self) -> None:
         super().__init__(id="rollouts", classes="empty")
         self._run: Run | None = None
+        self._awaited: Page | None = None
         self._page, self._listing, self._rows = Page(), Listing(""), Rows()
         self._trail: list[tuple[Page, int]] = []
         self._cards = [Static(classes="card") for _ in range(_MOST_CARDS)]
@@ -58,6 +59,11 @@ class RolloutsPane(Pane):
         self._run, self._page, self._trail, self._listing = run, Page(), [], Listing("")
         self._rows.fill("", 0, lambda _: styled())
         self.set_class(run is None, "empty")
+
+    @property
+    def is_loading(self) -> bool:
+        """A search of every step may be long, and must not hold the key that leaves it."""
+        return self._awaited is self._page and not self._page.spans_the_run
 
     def go_to(self, step: int | None) -> None:
         self._page, self._trail, self._rows.cursor = Page(step), [], 0
@@ -153,7 +159,7 @@ class RolloutsPane(Pane):
 
     def _show(self, page: Page, cursor: int = 0) -> None:
         if self._run:
-            self._page = page
+            self._page = self._awaited = page
             if page.spans_the_run:
                 self._list(page, Listing("reading every step…"), 0)
             self._read(self._run, page, cursor)
@@ -171,7 +177,7 @@ class RolloutsPane(Pane):
     def _list(self, page: Page, listing: Listing, cursor: int) -> None:
         if page is not self._page or not self._run:
             return
-        self._listing = listing
+        self._listing, self._awaited = listing, None
         if listing.step is not None and page.step is not None:
             self._page = replace(page, step=listing.step)
         put(self.query_one("#page", Static), styled((self._run.name, "bold"), (" · ", MUTED), listing.title))
