@@ -46,7 +46,7 @@ def _tokens_a_second(client, clients):
 
 def evaluation_share():
     """Whatever is not a step or loading counts as evaluation, checkpoints too."""
-    tickets.write_workbook("tickets.xlsx", 3000)
+    tickets.write_workbook("tickets.xlsx", 4500)
     Path("job.toml").write_text(_CLASSIFIER)
     began = time.time()
     output(*COCKPIT, "train", "job.toml", "--name", "scored")
@@ -54,7 +54,7 @@ def evaluation_share():
     loading = (run.folder / "versions.json").stat().st_mtime - began
     plain = loading + sum(step["step_time"] for step in run.metrics.read())
     yield (
-        "Default scoring, on 3,000 tickets",
+        "Default scoring, on 4,500 tickets",
         f"{whole:.0f} s against {plain:.0f} s: +{whole / plain - 1:.0%}",
     )
     print(output(*COCKPIT, "result", "scored"))

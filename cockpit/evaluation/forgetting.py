@@ -48,6 +48,7 @@ def compare_general(
             "right": list(map(sum, passed)),
             "stops": list(map(sum, stopped)),
             "skills": skills,
+            "broken": sum(old and not new for old, new in zip(*passed, strict=True)),
             "changed": sum(old != new for old, new in zip(*said, strict=True)),
             "drift": fall / sum(old["turns"][0]["tokens"] for old, _ in pairs),
             "losses": losses,

@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 from scipy.special import stdtrit
 from scipy.stats import pearson3, permutation_test
 
+from cockpit.runs.result import FEWEST_FOR_A_VERDICT
+
 Scores = NDArray[np.float64]
 
 LEVEL = 0.95
 _RESAMPLES = 4999
-_FEWEST_WINS = 6
 
 
 def paired_interval(differences: Scores, span: float, level: float = LEVEL) -> tuple[float, float]:
@@ -43,7 +44,7 @@ def detectable_gains(examples: int) -> tuple[float, float]:
     likely = 0.5
     for _ in range(20):  # the normal approximation, with a little more for the width of Gaffke's bound
         likely = (2.8 * math.sqrt(examples * max(likely + 0.1 - likely**2, 0)) + 2) / examples
-    return _FEWEST_WINS / examples, min(max(likely, _FEWEST_WINS / examples), 1.0)
+    return FEWEST_FOR_A_VERDICT / examples, min(max(likely, FEWEST_FOR_A_VERDICT / examples), 1.0)
 
 
 def span_of(before: Sequence[float], after: Sequence[float]) -> float:

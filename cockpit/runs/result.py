@@ -8,6 +8,7 @@ from cockpit.text import listed, one_line
 CONSTANT, FEW_SHOT = "the commonest training answer", "the starting model, few-shot"
 _RIVALS = {CONSTANT: "a constant", FEW_SHOT: "a few-shot prompt"}
 _NO_LEAD = 0.1
+FEWEST_FOR_A_VERDICT = 6  # with fewer, even a gain on every one fails the sign test
 _VERDICTS = {
     "better": "The model is better than before",
     "worse": "The model is worse than before",
@@ -77,6 +78,8 @@ def _unbeaten(result: dict[str, Any]) -> list[str]:
 
 def _flaws(result: dict[str, Any]) -> list[str]:
     flaws = []
+    if result["verdict"] == "cannot tell" and result["examples"] < FEWEST_FOR_A_VERDICT:
+        flaws.append(f"Too few examples are held out: no gain can be shown on under {FEWEST_FOR_A_VERDICT}.")
     if never := result.get("answers", {}).get("never_given"):
         flaws.append(f"It never answers {listed([one_line(name, 30) for name in never])}.")
     if errors := result.get("errors"):

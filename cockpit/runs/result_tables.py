@@ -74,8 +74,9 @@ def general_table(general: Record | None) -> Table:
     return [
         [f"{general['prompts']} general prompts", "before", "after"],
         *([name, *map(str, ends)] for name, ends in counts.items()),
+        ["right before, wrong now", "", str(general["broken"])],
         ["replies changed", "", str(general["changed"])],
-        ["drift from its start", "", f"{float(general['drift']):.2f}"],
+        ["drift, in nats a token", "", f"{float(general['drift']):.2f}"],
     ]
 
 

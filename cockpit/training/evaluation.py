@@ -32,7 +32,7 @@ from cockpit.training.step_logging import record_episodes
 from cockpit.training.trainer import BaseTrainer
 
 _SCORES_PER_RUN, _FEWEST_STEPS_BETWEEN = 5, 5
-_SHARE_OF_TIME, _SECONDS_ALWAYS_ALLOWED = 0.05, 30
+_SHARE_OF_TIME, _SECONDS_ALWAYS_ALLOWED = 0.05, 20
 
 
 class Evaluator:

@@ -105,6 +105,8 @@ class BaseApp(App[None]):
             elif isinstance(event, events.Paste) and isinstance(self.focused, Input):
                 event.text = "↵".join(event.text.strip("\r\n").splitlines())  # it would keep only one line
             await super().on_event(event)
+            while self._typed and self._is_text(event) and self._is_text(self._typed[0]):
+                await super().on_event(self._typed.popleft())
             self.release_keys()
 
     def release_keys(self) -> None:
@@ -116,6 +118,13 @@ class BaseApp(App[None]):
                 self.post_message(self._released)
 
         self._releasing = asyncio.create_task(release())
+
+    def _is_text(self, event: events.Event) -> bool:
+        """A letter typed into a field moves no focus, so the next need not wait a frame for it."""
+        if not (isinstance(event, events.Key) and event.character and self.focused):
+            return False
+        is_plain = event.character.isalnum() or event.character == " "
+        return is_plain and self.focused.check_consume_key(event.key, event.character)
 
     def every_binding(self) -> list[Binding]:
         owners = [ui_class(path) for path in (*PANES.values(), "charts.grid.ChartGrid")]

@@ -5,7 +5,7 @@ from cockpit.evaluation.comparison import compare
 from cockpit.rollouts.advantages import assign_advantages, batch_metrics
 from cockpit.rollouts.episode import Episode, Turn
 from cockpit.runs.examples import examples_of
-from cockpit.runs.result import result_lines, verdict
+from cockpit.runs.result import result_lines
 from cockpit.runs.result import verdict as sentence
 
 
@@ -106,5 +106,8 @@ def test_a_large_lead_on_few_episodes_may_be_chance_and_other_starts_are_neither
         [{"reward": reward, "subject": str(n), "start": f"{end} {n}"} for n, reward in enumerate(rewards)]
         for end, rewards in enumerate([(0, 1, 1), (1, 0, 1), (0, 0, 1)])
     )
-    assert "its lead over waiting (0.33) may be chance" in verdict(compare(before, after, {"waiting": rival}))
+    assert "its lead over waiting (0.33) may be chance" in sentence(
+        compare(before, after, {"waiting": rival})
+    )
+    assert "Too few examples are held out" in sentence(compare(before, after, {}))
     assert [len(some) for some in examples_of(before, after).values()] == [1, 0, 0]

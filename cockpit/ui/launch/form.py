@@ -65,7 +65,7 @@ def build_groups() -> dict[str, list[Field]]:
                 paths=True,
             ),
             ColumnsField(),
-            LinesField("data.prompts", "prompts", "Or type the prompts here, one a line. Tab moves on."),
+            LinesField("data.prompts", "prompts", "Type or paste the prompts, one a line. Tab moves on."),
             RewardsField(),
             _text("tools", "tools", paths=True),
             _text("system", "system"),

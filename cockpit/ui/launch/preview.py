@@ -15,6 +15,7 @@ from cockpit.config.paths import split_function
 from cockpit.errors import InputError
 from cockpit.preflight.check import Plan
 from cockpit.preflight.live_preview import MOST_ROWS, shows_rows
+from cockpit.runs.result import FEWEST_FOR_A_VERDICT
 from cockpit.text import counted, duration, listed, one_line
 from cockpit.ui.launch.fixes import Fix
 from cockpit.ui.pane import MUTED, put, styled
@@ -123,6 +124,8 @@ def _verdict(outlook: Outlook, awaited: str | None, fix: Fix | None, keys: dict[
     action = f"{keys['start']} {'queues' if plan.waits else 'starts'} it"
     head = ("✓ Ready: ", "bold $success") if found else ("Checking memory… ", MUTED)
     warnings = [note for topic, note in found.get("topics", {}).items() if topic != "sample"]
+    if is_whole and 0 < found["held_out"] < FEWEST_FOR_A_VERDICT:
+        warnings.insert(0, f"Too few for a verdict: that takes {5 * FEWEST_FOR_A_VERDICT} {noun}s or more.")
     warnings += [f"It runs {listed(list(dict.fromkeys(map(_short, plan.code))))}."] * bool(plan.code)
     if fastest := " ".join(f"{key}={str(value).lower()}" for key, value in plan.offer.items()):
         warnings.append(f"The self-test found {fastest} fastest here: {keys['fastest']} sets it.")

@@ -41,7 +41,11 @@ class ExampleList(Vertical):
                 (one_line(examples[index].after["subject"]), MUTED),
             )
 
-        heading = cell("expected" if has_expected else "before", left) + cell("given", right) + "prompt"
+        heading = (
+            cell("expected" if has_expected else "before", left)
+            + cell("given" if has_expected else "after", right)
+            + "prompt"
+        )
         self.rows.fill(heading if examples else "There are none.", len(examples), row)
 
     def on_rows_highlighted(self) -> None:
@@ -58,7 +62,7 @@ def in_full(example: Example, longest: int = 100_000) -> Content:
     after, lines = example.after, []
     if "expected" in after:
         lines.append(line("expected", after["expected"]))
-    for label, end in (("given", after), ("before", example.before)):
+    for label, end in (("after", after), ("before", example.before)):
         remark = f"  ({number(end['reward'])}{', cut short' * end['turns'][-1]['clipped']})"
         lines.append(line(label, answer_of(end), _tone(end["reward"]), remark))
     return Content("\n").join(

@@ -105,7 +105,7 @@ class Outcome(Dialog[None]):
             blocks.append(styled(("There is no held-out result yet.", MUTED)))
         blocks += [styled((f"Earlier. {line}", MUTED)) for line in evidence.summary.earlier_lines]
         scores = {f"held out, {moment}": evidence.scores(moment) for moment in ("before", "after")}
-        spreads = [*_histograms(scores), *_histograms({"turns in training": evidence.step_rewards})]
+        spreads = [*_histograms(scores), *_histograms({"training rewards": evidence.step_rewards})]
         self.query_one("#figures", Static).update(
             Content("\n\n").join([*blocks, Content("\n").join(spreads)])
         )
