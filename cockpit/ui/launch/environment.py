@@ -38,6 +38,7 @@ def play(pane: Widget, values: Values) -> None:
     """Hands the terminal to `cockpit env play` for one episode."""
     with tempfile.TemporaryDirectory() as folder, pane.app.suspend():
         save_values(values, file := Path(folder, "job.toml"))
+        print("Type each action as the model would. ctrl+d ends the episode.\n")
         try:
             subprocess.run([sys.executable, "-P", "-m", "cockpit", "env", "play", str(file)])
             input("\nPress enter to go back.")
