@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from cockpit.config.job import Data, Job
-from cockpit.config.tool_classes import defines_class
 from cockpit.data.account import Account
 from cockpit.data.questions import question_in
 from cockpit.data.rows import BadRow, Row, Unfit
@@ -28,7 +27,7 @@ def predict(request: dict[str, Any], status: Status, note: Callable[[str], None]
     rows = [_as_row(place, raw) for place, raw, _ in found]
     column = _free_column(request["column"], rows)
     asked, unanswered = dict[int, Row](), dict[int, str]()
-    is_whole = bool(job and (job.agent or any(map(defines_class, job.tools))))
+    is_whole = bool(job and job.takes_whole_rows)
     for index, (_, raw, folder) in enumerate(found):
         try:
             asked[index] = question_in(raw, folder, columns, bool(job and job.is_rl), is_whole).row

@@ -84,12 +84,9 @@ class Judge(Builtin):
             """A judge may quote a reply, and with it the score that the reply gave itself."""
             return _compact(part) not in written
 
-        parts = [
-            (value, part == text.strip("`\n").removeprefix("json\n"))
-            for part, value in _json_in(text)
-            if is_own(part)
-        ]
-        candidates = [found for value, is_all in parts if (found := _items(value, is_all))]
+        unfenced = text.strip("`\n").removeprefix("json\n")
+        own = [(part, value) for part, value in _json_in(text) if is_own(part)]
+        candidates = [found for part, value in own if (found := _items(value, part == unfenced))]
         if len(replies) == 1 and not candidates:
             said = [m[1] for m in _SAID.finditer(text) if is_own(m[0])]
             said = said or re.findall(rf"\A\W*({_NUMBER})(?:\s*/\s*{self.scale:g})?\W*\Z", text)

@@ -37,7 +37,7 @@ class AnswerScorer:
         return self.scored(questions, episodes, state)
 
     def scored(self, questions: Sequence[Question], episodes: list[Episode], state: Any) -> list[Episode]:
-        """An agent's own score is added to the rewards, and takes the place of an accuracy."""
+        """An agent's own score, unless dropped, is added to the rewards and replaces an accuracy."""
         for question, episode in zip(questions, episodes, strict=True):
             episode.expected = question.expected
             if self._scores_alone:

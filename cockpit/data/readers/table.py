@@ -121,9 +121,8 @@ def _header_index(rows: list[list[str]], known_columns: Collection[str]) -> int:
         known = _familiarity(names, known_columns)
         is_enough = not is_under_a_row or known >= min(usual, 2)
         is_alone = known == widths[index]  # quoted text below it may only seem to have more cells
-        return known * (is_enough and (known > 1 or is_alone or widths[index] >= usual)), widths[
-            index
-        ] >= usual
+        is_full = widths[index] >= usual
+        return known * (is_enough and (known > 1 or is_alone or is_full)), is_full
 
     return max((index for index, width in enumerate(widths) if width), key=likelihood)
 

@@ -47,9 +47,8 @@ class Transcript(VerticalScroll, can_focus=False):
             side: Static(self._text(exchange.replies[side]), classes=f"reply {side}") for side in sides
         }
         for side, box in self._latest.items():
-            box.border_title = box.border_subtitle = styled(
-                titles.get(side, side)
-            )  # a long reply hides its top
+            # Below too, since a long reply hides its top.
+            box.border_title = box.border_subtitle = styled(titles.get(side, side))
         yield Horizontal(*self._latest.values(), classes="replies")
 
     def _text(self, reply: Reply) -> Content:
