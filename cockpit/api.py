@@ -14,11 +14,10 @@ from typing import Any
 
 from cockpit.config.algorithms import learns_from_rewards
 from cockpit.config.job import Data, Job
-from cockpit.config.jobfile import find_job, load_job
-from cockpit.config.paths import anchor_paths
+from cockpit.config.jobfile import assigned, find_job, load_job
 from cockpit.config.profiles import env_key
 from cockpit.config.table import validate
-from cockpit.config.values import Values, override, parse_assignment
+from cockpit.config.values import Values
 from cockpit.errors import CockpitError, InputError
 from cockpit.home import content
 from cockpit.inference.client import Listener, work
@@ -108,7 +107,7 @@ def evaluate(
     values |= {"data": [_table("source", data)]} if data else {}
     values |= {"env": _table(env_key(env) if isinstance(env, str) else "", env)} if env else {}
     values |= {"to": str(values["to"])} if "to" in values else {}
-    request = validate(EvalRequest, _assigned(values, assignments))
+    request = validate(EvalRequest, assigned(values, assignments))
     request.check(yes)
     return work("eval", request.model_dump(exclude_unset=True) | {"tasks": request.tasks}, listener)
 
@@ -129,16 +128,21 @@ def predict(
     from cockpit.data.writers import check_target
     from cockpit.inference.request import weights_of
 
-    check_target(Path(to))
+    check_target(Path(to), str(source))
     check_weights(weights_of(model), yes)
     keyed = [f"data.{assignment.removeprefix('data.')}" for assignment in assignments]
-    data = validate(Data, _assigned({"data": [{"source": str(source)}]}, keyed)["data"][0])
+    data = validate(Data, assigned({"data": [{"source": str(source)}]}, keyed)["data"][0])
     request = {"model": model, "data": data.model_dump(), "to": str(to)}
     return work("predict", request | {"column": column, "length": length, "system": system}, listener)
 
 
 def rescore(
-    run: str, assignments: Sequence[str] = (), *, steps: int | None = None, listener: Listener = _SILENT
+    run: str,
+    assignments: Sequence[str] = (),
+    *,
+    steps: int | None = None,
+    reuse: bool = False,
+    listener: Listener = _SILENT,
 ) -> dict[str, Any]:
     """Of the last `steps`, or all. Assignments change the rewards for this call only."""
     from cockpit.rewards.catalog import check_reward
@@ -151,10 +155,11 @@ def rescore(
         raise InputError(
             f"{run} has no [[rewards]] to apply.", f"To score its model again: cockpit eval {run}"
         )
-    job = validate(Job, _assigned(found.job_values(), assignments))
+    job = validate(Job, assigned(found.job_values(), assignments))
     for reward in job.rewards:
         check_reward(reward)
-    return work("rescore", {"folder": str(found.folder), "job": job.as_values(), "steps": steps}, listener)
+    request = {"folder": str(found.folder), "job": job.as_values(), "steps": steps, "reuse": reuse}
+    return work("rescore", request, listener)
 
 
 def collect(
@@ -178,7 +183,7 @@ def collect(
             teacher = f"{Path((job.env and job.env.use) or '', 'teacher.py')}:teach"
             if not Path(teacher.rpartition(":")[0]).is_file():
                 raise InputError("This job's environment has no teacher.py.", "Name another --teacher.")
-        values |= {"job": job.as_values()} | _assigned({"teacher": teacher}, ())
+        values |= {"job": job.as_values()} | assigned({"teacher": teacher}, ())
     elif run and not assignments:
         run.require_own_trainer()
         values["run"] = str(run.folder)
@@ -218,16 +223,9 @@ def export(
 
 def _job(job: JobSource, assignments: Sequence[str]) -> Job:
     if isinstance(job, Mapping):
-        return validate(Job, _assigned(deepcopy(dict(job)), assignments))
+        return validate(Job, assigned(deepcopy(dict(job)), assignments))
     return load_job(str(job), assignments)
 
 
 def _table(key: str, value: Any) -> Values:
     return deepcopy(dict(value)) if isinstance(value, Mapping) else {key: str(value)}
-
-
-def _assigned(values: Values, assignments: Sequence[str]) -> Values:
-    for assignment in assignments:
-        override(values, *parse_assignment(assignment))
-    anchor_paths(values, Path.cwd())
-    return values

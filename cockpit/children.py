@@ -4,34 +4,44 @@ import atexit
 import json
 import multiprocessing
 import os
+import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import IO, Any, NoReturn
+from functools import cache
+from pathlib import Path
+from typing import Any, NoReturn
 
 from cockpit.errors import CockpitError, InputError
+from cockpit.logs import Log
+from cockpit.text import without_secrets
 
 _SECONDS_FOR_EXIT_HANDLERS = 60
+_SCRATCH_VARIABLE = "COCKPIT_SCRATCH"
 
 
 class Child:
     """The owner's end. Ctrl-C does not reach the child, since that is for the owner to interpret."""
 
-    def __init__(self, module: str, *arguments: str, environment: dict[str, str], log: IO[str]) -> None:
-        # A temporary log has a descriptor for a name.
-        self._log_name = log.name if str(log.name).startswith("/") else "the log"
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", module, *arguments],
-            env=environment,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=log,
-            text=True,
-            start_new_session=True,
-        )
+    def __init__(self, module: str, *arguments: str, environment: dict[str, str], log: Path | None) -> None:
+        """Without a `log`, it has one that is removed with its other temporary files."""
+        self._scratch = tempfile.TemporaryDirectory(prefix="cockpit-", ignore_cleanup_errors=True)
+        self._log_name = str(log or "the log")
+        self.log = Log(log or Path(self._scratch.name, "log"))
+        with self.log as output:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", module, *arguments],
+                env=environment | {_SCRATCH_VARIABLE: self._scratch.name},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=output,
+                text=True,
+                start_new_session=True,
+            )
 
     def send(self, message: Any) -> None:
         with suppress(BrokenPipeError):  # reading then shows that the process has ended
@@ -60,24 +70,41 @@ class Child:
             with suppress(ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
+        self._scratch.cleanup()
 
 
 def as_message(error: CockpitError) -> dict[str, str]:
     key = {"key": error.key} if isinstance(error, InputError) else {}
-    return {"cause": error.cause, "remedy": error.remedy} | key
+    return {"cause": without_secrets(error.cause), "remedy": without_secrets(error.remedy)} | key
 
 
 def private_output() -> Callable[..., None]:
     """Returns the one way to write to the owner, a JSON object a line. Other printing goes to the log."""
+    _use_scratch()
     out = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     os.register_at_fork(after_in_child=out.close)  # or the owner would wait for a reward's workers too
     return lambda **fields: print(json.dumps(fields), file=out, flush=True)
 
 
+@cache
+def _use_scratch() -> str | None:
+    """Put temporary files into the folder that the owner removes, since a killed process removes nothing."""
+    if scratch := os.environ.pop(_SCRATCH_VARIABLE, None):
+        tempfile.tempdir = scratch
+    return scratch
+
+
+def remove_scratch() -> None:
+    """Do what the owner would have done, once it has gone."""
+    if scratch := _use_scratch():
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
 def end_with_owner(last_act: Callable[[], None] = lambda: None) -> None:
     def wait() -> None:
         os.read(0, 1)  # returns when the owner has gone, however it went
+        remove_scratch()
         last_act()
         os._exit(1)
 

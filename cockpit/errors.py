@@ -35,6 +35,10 @@ def suggest(word: str, known: Iterable[str]) -> str:
     return f"Choose from: {', '.join(choices[:12])}{', …' if len(choices) > 12 else '.'}"
 
 
+class Outage(CockpitError):
+    """An environment or another service failed, and not the model. The work is done again, never scored."""
+
+
 class Paused(CockpitError):
     """The run cannot go on for now, through no fault of the job."""
 

@@ -1,6 +1,8 @@
 """Where runs live, and where jobs, presets and themes are looked up."""
 
 import os
+import stat
+from contextlib import suppress
 from pathlib import Path
 
 from platformdirs import user_data_path
@@ -11,8 +13,18 @@ SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.
 
 
 def home() -> Path:
+    """The folder holds the user's rows, answers and logs, so it is made private to them.
+
+    One that has been set up for sharing, with the setgid or the sticky bit, keeps its mode.
+    """
     chosen = os.environ.get("COCKPIT_HOME")
-    return Path(chosen).expanduser().absolute() if chosen else user_data_path("training-cockpit")
+    folder = Path(chosen).expanduser().absolute() if chosen else user_data_path("training-cockpit")
+    with suppress(OSError):  # Whatever writes there reports that it cannot.
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        mode = folder.stat().st_mode
+        if mode & 0o077 and not mode & (stat.S_ISGID | stat.S_ISVTX):
+            folder.chmod(mode & 0o700)
+    return folder
 
 
 def content(folder: str, pattern: str = "*.toml") -> dict[str, Path]:

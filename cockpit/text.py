@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from collections.abc import Sequence
 
 # Sequences cut off at the end match too, so text that arrives in pieces never shows half of one.
 _ESCAPES = re.compile(
@@ -21,15 +22,28 @@ def plain(text: str) -> str:
 
 def without_secrets(text: str) -> str:
     """An exception may quote a key that the user's code took from the environment."""
-    for name, value in os.environ.items():
-        if len(value) >= 8 and _SECRET_NAME.search(name):
-            text = text.replace(value, "***")
+    for secret in secret_values():
+        text = text.replace(secret, "***")
     return text
+
+
+def secret_values() -> list[str]:
+    """Return the values of the variables that are named like keys. The longest comes first."""
+    found = (value for name, value in os.environ.items() if len(value) >= 8 and _SECRET_NAME.search(name))
+    return sorted(found, key=len, reverse=True)
 
 
 def one_line(text: str, limit: int = 400) -> str:
     line = " ".join(plain(text).split())
     return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def settled(text: str, markers: Sequence[str]) -> str:
+    """Return the part of a growing reply that comes before any marker, whole or begun."""
+    ends = [text.index(marker) for marker in markers if marker in text]
+    ends += [len(text) - n for marker in markers for n in range(1, len(marker)) if text.endswith(marker[:n])]
+    # A character may take several tokens, and is a replacement character until the last has come.
+    return text[: min(ends, default=len(text))].rstrip().rstrip("\ufffd")
 
 
 def number(value: float) -> str:

@@ -11,6 +11,7 @@ from cockpit.runs.records import Record
 from cockpit.text import counted, number
 
 _ALWAYS_TOO_FAR = 10
+_LEAST_COLLAPSE = 3  # In nats. That of a near-certain label can double without harm.
 _LARGEST_MISMATCH = 0.1  # several times what rounding to bf16 gives
 
 
@@ -19,6 +20,7 @@ def diagnose(window: MetricWindow) -> list[Alert]:
         not_finite,
         loss_spike,
         overfitting,
+        degenerating,
         equal_rewards,
         clipped,
         entropy_collapse,
@@ -90,6 +92,25 @@ def overfitting(window: MetricWindow) -> Alert | None:
         "the model is memorising its rows.",
         ["stop"],
     )
+
+
+def degenerating(window: MetricWindow) -> Alert | None:
+    if not (sign := chosen_collapse(window)):
+        return None
+    message = f"The replies are degenerating: {sign}. The margin can rise while the model writes nonsense."
+    return Alert("degenerating", message, window.scaled("train.learning_rate", 0.1))
+
+
+def chosen_collapse(window: MetricWindow) -> str | None:
+    """Return a clause if dpo or kto has made the chosen replies far less likely than they were."""
+    logprobs, rewards = window.recent("logps/chosen", 3), window.recent("rewards/chosen", 3)
+    if not (logprobs and rewards and (beta := window.setting("preference.beta"))):
+        return None
+    # The reward is beta times the log-ratio, so it gives the reference's value for the very same rows.
+    now, change = fmean(logprobs), fmean(rewards) / beta
+    if change > min(now / 2, -_LEAST_COLLAPSE):
+        return None
+    return f"the log-probability of the chosen ones has fallen from {number(now - change)} to {number(now)}"
 
 
 def equal_rewards(window: MetricWindow) -> Alert | None:
@@ -205,8 +226,8 @@ def failing_agent(window: MetricWindow) -> Alert | None:
         return None
     return Alert(
         "failing_agent",
-        f"{fmean(shares):.0%} of episodes in the last {len(shares)} steps ended in an error, and teach "
-        "nothing. Where the model is at fault, catch the error in the agent and return a low reward.",
+        f"{fmean(shares):.0%} of episodes in the last {len(shares)} steps ended in an error, and ranked "
+        "last. The rollouts say why. If the fault is in your code, the model is being punished for it.",
     )
 
 

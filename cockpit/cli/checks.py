@@ -77,7 +77,7 @@ def _rows(
 
     values = {"data": [{"source": source, "stream": True}]}
     for assignment in assignments:
-        set_value(values, *parse_assignment(f"data.0.{assignment}"))
+        set_value(values, *parse_assignment(f"data.0.{assignment.removeprefix('data.')}"))
     anchor_paths(values, Path.cwd())
     table, account = validate(Data, values["data"][0]), Account()
     table.rows = table.rows or most

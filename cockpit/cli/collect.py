@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from cockpit.cli.options import AsJson, Assignments, Length
+from cockpit.cli.options import AsJson, Assignments, Length, ReuseAnswers
 from cockpit.cli.output import say, say_json, tell
 from cockpit.cli.progress import listening
 from cockpit.text import counted, number
@@ -34,13 +34,20 @@ def collect(
         bool, typer.Option("--pairs", help="Write chosen and rejected replies, for dpo.")
     ] = False,
     key_env: Annotated[str | None, typer.Option(metavar="VARIABLE", help="Holds the URL's key.")] = None,
+    reuse: ReuseAnswers = False,
     as_json: AsJson = False,
 ) -> None:
     """Keep a teacher's good episodes, or a run's, as rows to learn from before RL."""
     from cockpit import api
 
     options: dict[str, Any] = {"examples": examples, "samples": samples, "temperature": temperature}
-    options |= {"length": length, "min_reward": min_reward, "pairs": pairs, "key_env": key_env}
+    options |= {
+        "length": length,
+        "min_reward": min_reward,
+        "pairs": pairs,
+        "key_env": key_env,
+        "reuse": reuse,
+    }
     with listening() as listener:
         found = api.collect(source, to, assignments or [], teacher=teacher, listener=listener, **options)
     if as_json:

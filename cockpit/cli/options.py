@@ -43,3 +43,6 @@ ModelName = Annotated[
 ]
 Length = Annotated[int | None, typer.Option(min=1, help="Longest reply, in tokens. Default: 512.")]
 System = Annotated[str | None, typer.Option(help="A system prompt. Default: the one used in training.")]
+ReuseAnswers = Annotated[
+    bool, typer.Option("--reuse", help="Use a server's earlier answers, if you know that it has not changed.")
+]

@@ -5,12 +5,12 @@ from typing import Annotated, Any
 
 import typer
 
-from cockpit.cli.options import AsJson, Assignments, Detach, Length, Now, RunName, System, Yes
+from cockpit.cli.options import AsJson, Assignments, Detach, Length, Now, ReuseAnswers, RunName, System, Yes
 from cockpit.cli.output import say, say_json, say_table
 from cockpit.cli.progress import listening
 from cockpit.cli.training import asking_about_changes, follow_unless
 from cockpit.errors import InputError
-from cockpit.runs.result import interval
+from cockpit.runs.result import interval, not_compared
 from cockpit.runs.result_tables import aligned, answer_tables
 from cockpit.runs.store import find_run
 from cockpit.text import counted, listed, number, one_line
@@ -47,6 +47,7 @@ def evaluate(
     ] = None,
     to: Annotated[str | None, typer.Option(metavar="FILE", help="Also write every answer here.")] = None,
     fresh: Annotated[bool, typer.Option("--fresh", help="Use no answer that was kept.")] = False,
+    reuse: ReuseAnswers = False,
     as_json: AsJson = False,
     detach: Detach = False,
     now: Now = False,
@@ -61,7 +62,7 @@ def evaluate(
         "tasks": [task.strip() for task in tasks.split(",") if task.strip()],
         "task_folder": task_folder,
     }
-    options |= {"keys": _keys(key_env or [], models), "fresh": fresh, "agent": agent}
+    options |= {"keys": _keys(key_env or [], models), "fresh": fresh, "reuse": reuse, "agent": agent}
     options = {name: value for name, value in options.items() if value not in (None, [], {}, False)}
     if tools is not None:
         options["tools"] = [tool.strip() for tool in tools.split(",") if tool.strip() not in ("", "none")]
@@ -90,13 +91,14 @@ def rescore(
     run: RunName,
     assignments: Assignments = None,
     steps: Annotated[int | None, typer.Option(min=1, help="Only the last so many. Default: all.")] = None,
+    reuse: ReuseAnswers = False,
     as_json: AsJson = False,
 ) -> None:
     """Apply the rewards as they are now to the stored rollouts. Loads no model, and changes nothing."""
     from cockpit import api
 
     with listening() as listener:
-        found = api.rescore(run, assignments or [], steps=steps, listener=listener)
+        found = api.rescore(run, assignments or [], steps=steps, reuse=reuse, listener=listener)
     if as_json:
         say_json(found, indent=2)
         return
@@ -136,6 +138,7 @@ def _say_scores(items: list[dict[str, Any]]) -> None:
             "score" if "task" in item else item["score"]: f"{float(item['mean']):.3f}",
             "95% interval": "{:.2f} to {:.2f}".format(*item["interval"]) if item["interval"] else "",
             "n": f"{item['examples'] or 0:,}",
+            "errors": f"{item['errors']:,}" if item.get("errors") else "",
             f"pass@{item.get('samples')}": f"{item['pass_at_k']:.3f}" if "pass_at_k" in item else "",
             "standing": against.get("standing", ""),
             "from the leader": f"{against['difference']:+.2f} ({interval(against)})"
@@ -149,5 +152,7 @@ def _say_scores(items: list[dict[str, Any]]) -> None:
     tied = [row["model"] for row in rows if row["standing"] == "tie" and not row["task"]]
     if tied:
         say(f"\nA tie: the differences between {listed(tied, 10)} may be chance.")
+    if left_out := not_compared(items[0].get("answers", {})):
+        say(f"\n{left_out}")
     for table in answer_tables(items[0].get("answers", {})) if len(items) == 1 else ():
         say("\n" + "\n".join(aligned(table)))

@@ -16,7 +16,6 @@ SETTINGS: dict[str, dict[str, dict[str, Any]]] = {
 
 def remember_fastest(device: str, fastest: dict[str, str]) -> None:
     """By the name of the device, since machines may share a home."""
-    home().mkdir(parents=True, exist_ok=True)
     write_json(_file(), (read_json(_file()) or {}) | {device: fastest})
 
 

@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 else:
     _AlgorithmName = Literal[*ALGORITHMS]
 
-ONLY_WITH_REWARDS = ("generations", "beta", "iterations", "resample", "max_turns", "timeout", "concurrency")
+ONLY_WITH_REWARDS = (
+    *("generations", "beta", "iterations", "resample"),
+    *("max_turns", "timeout", "patience", "concurrency"),
+)
 """The keys of [rl] that distill does not have."""
 
 
@@ -30,6 +33,12 @@ class Data(Table):
     )
     split: str | None = Field(default=None, description="The split to use. Default: train, or the only one.")
     encoding: str | None = Field(default=None, description="Of text files, such as cp1252. Default: UTF-8.")
+    header: bool = Field(
+        default=True, description="Without one, a table's columns are called 0, 1 and so on."
+    )
+    quotes: bool | Literal["'"] | None = Field(
+        default=None, description="Whether quotation marks enclose cells; or '. Default: by the file."
+    )
     stream: bool = Field(default=False, description="Read from the Hub only as many rows as are used.")
     columns: dict[str, str] = Field(
         default={}, description='Other columns: {prompt = "{Subject}: {Text}", completion = "meta.queue"}.'
@@ -160,7 +169,12 @@ class Rl(Table):
     lag: int = Field(default=0, ge=0, le=16, description="Steps that rollouts may run ahead of the update.")
     resample: bool = Field(default=False, description="Replace groups whose rewards are all equal.")
     max_turns: int = Field(default=20, gt=0, description="With an agent or tools: most replies an episode.")
-    timeout: float = Field(default=600, gt=0, description="Seconds for an agent's episode, or a tool's call.")
+    timeout: float = Field(
+        default=600, gt=0, description="Seconds for an agent's episode, or a call of your other code."
+    )
+    patience: float = Field(
+        default=120, ge=0, description="Seconds to wait for a service that your code calls."
+    )
     concurrency: int = Field(
         default=32, gt=0, le=1024, description="Most agents, or calls of tools, at once."
     )
@@ -327,9 +341,9 @@ class Job(Table):
 
     @property
     def eval_data(self) -> Data:
-        """The user's own held-out set, whose columns and encoding are those of the training data."""
-        first = self.data[0]
-        return HeldOutData(source=self.eval.source, columns=first.columns, encoding=first.encoding)
+        """The user's own held-out set, which is read as the training data is."""
+        settings = self.data[0].model_dump(include={"columns", "encoding", "header", "quotes"})
+        return HeldOutData(source=self.eval.source, **settings)
 
     @property
     def all_rewards(self) -> list[Reward]:
@@ -358,7 +372,7 @@ class Job(Table):
         env = values.get("env") if isinstance(values, dict) else None
         if not (isinstance(env, dict) and (found := tool_class_in(str(env.get("use", ""))))):
             return values
-        limits = {key: env[key] for key in ("max_turns", "timeout", "concurrency") if key in env}
+        limits = {key: env[key] for key in ("max_turns", "timeout", "patience", "concurrency") if key in env}
         for key in env.keys() - {"use", "system", *limits}:
             raise KeyProblem(f"env.{key}", "this has no meaning for a class of tools.")
         if not (isinstance(values.get("tools", []), list) and isinstance(values.get("rl", {}), dict)):

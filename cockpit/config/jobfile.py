@@ -1,5 +1,6 @@
 """Finding, loading and saving job files."""
 
+import os
 from collections.abc import Sequence
 from copy import deepcopy
 from pathlib import Path
@@ -13,7 +14,10 @@ from cockpit.config.table import problems_in, validate
 from cockpit.config.values import FIELDS, Values, get_value, override, parse_assignment
 from cockpit.errors import InputError, suggest
 from cockpit.files import read_toml, write_atomically
-from cockpit.home import content
+from cockpit.home import SHIPPED, content, home
+
+_FOR_ITS_MODEL = ("train.learning_rate", "train.schedule", "train.warmup", "train.micro_batch")
+_FOR_ITS_DATA = ("train.steps", "train.batch_size", "rl.generations", "eval.source")
 
 
 def find_job(name: str) -> Path:
@@ -34,12 +38,45 @@ def read_values(file: Path) -> Values:
 def load_job(name: str, assignments: Sequence[str] = ()) -> Job:
     file = find_job(name)
     written = read_values(file)
-    values = deepcopy(written)
+    values = assigned(deepcopy(written), assignments)
+    if keys := outgrown_keys(file, values):
+        values = assigned(deepcopy(written), [*(f"{key}=" for key in keys), *assignments])
+    overridden = any(get_value(values, p.key) != get_value(written, p.key) for p in problems_in(Job, values))
+    return validate(Job, values, None if overridden else file)
+
+
+def assigned(values: Values, assignments: Sequence[str]) -> Values:
     for assignment in assignments:
         override(values, *parse_assignment(assignment))
     anchor_paths(values, Path.cwd())
-    overridden = any(get_value(values, p.key) != get_value(written, p.key) for p in problems_in(Job, values))
-    return validate(Job, values, None if overridden else file)
+    return values
+
+
+def outgrown_keys(file: Path, values: Values) -> list[str]:
+    """Return the keys that a shipped job sets for its own model or data, where `values` have others."""
+    if file.parent != SHIPPED / "jobs" or not file.is_file():
+        return []
+
+    def sources(job: Values) -> object:
+        tables = job.get("data") if isinstance(job.get("data"), list) else []
+        return [(get_value(table, "source"), get_value(table, "prompts")) for table in tables or ()]
+
+    written, keys = read_values(file), list[str]()
+    if _base_of(str(values.get("model"))) != written["model"]:
+        keys += _FOR_ITS_MODEL
+    # A job that counts epochs is meant for data of any size.
+    if sources(values) != sources(written) and get_value(written, "train.epochs") is None:
+        keys += (*_FOR_ITS_MODEL, *_FOR_ITS_DATA)
+    return [key for key in dict.fromkeys(keys) if get_value(written, key) is not None]
+
+
+def _base_of(model: str) -> str:
+    """Return the model that a run goes back to, through any earlier runs."""
+    seen = set[Path]()
+    while os.path.isfile(job := home() / "runs" / model.partition("@")[0] / "job.toml") and job not in seen:
+        seen.add(job)
+        model = str(read_toml(job).get("model"))
+    return model
 
 
 def as_toml(values: Values) -> str:

@@ -26,7 +26,7 @@ def split_function(reference: str) -> tuple[Path, str] | None:
 def is_hub_id(source: str) -> bool:
     """Of a data set. A name that ends like a data file is a file, though it may be missing."""
     is_file = re.search(
-        r"\.(jsonl?|ndjson|[ct]sv|parquet|arrow|feather|txt|gz|zst|bz2|xz|zip|xls[xm]?)$",
+        r"\.(jsonl?|ndjson|[ct]sv|parquet|arrow|feather|txt|md|gz|zst|bz2|xz|zip|xls[xm]?)$",
         source,
         re.IGNORECASE,
     )

@@ -21,6 +21,8 @@ def parse_value(key: str, text: str) -> Any:
     field = FIELDS.get(without_positions(key))
     if field and field.annotation in (str, str | None):
         return text
+    if re.search(r"(^|\.)columns\.\w+$", key) and not text.startswith(("'", '"')):
+        return text  # a column may be called 0
     if key == "env.command" and not text.startswith("["):
         return text
     try:

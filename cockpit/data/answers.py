@@ -1,23 +1,29 @@
-"""Answers that can be checked without a reward: telling their kind from the data, and comparing two."""
+"""Answers that can be checked without a reward: telling their kind from the data, and grading one."""
 
-import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from typing import Any
 
+from cockpit.data.equality import are_equal, canonical_value, items_in, json_in, normalized
+from cockpit.data.label_sets import ListSurvey
 from cockpit.data.questions import Question
-from cockpit.files import is_too_deep
+from cockpit.data.rows import conversation, text_of
+from cockpit.data.schemas import parameters_of
+from cockpit.data.words import words_of
 
 MOST_CLASSES = 200
 _ROWS_A_CLASS = 3
 _MOST_NUMBERS = 12  # more are quantities, and no classes
 _LABEL_WORDS, _VALUE_WORDS, _FIELD_WORDS = 8, 6, 12
 _LONGEST_VALUE = 100
-_WORD = re.compile(r"[\u3040-\u9fff]|[^\s\u3040-\u9fff]+")  # Chinese and Japanese have no spaces
-_FENCE = re.compile(r"```\w*\n(.*)```", re.DOTALL)
-_FREE_TEXT = object()
+_WHOLE_TEXT = ""
+"""The name of the one field of an answer that is no JSON."""
+
+Tools = list[dict[str, Any]] | None
 
 
 class AnswerKind(StrEnum):
@@ -35,6 +41,7 @@ class AnswerSurvey:
         """As `label_of` writes them. None for a row whose answer is missing or long."""
         self._spellings = defaultdict[str, Counter[str]](Counter)
         self._counts, self._answered = Counter[AnswerKind](), 0
+        self._lists = ListSurvey()
         for question in questions:
             self.add(question)
 
@@ -45,10 +52,14 @@ class AnswerSurvey:
         self._answered += 1
         if calls := question.answer.get("tool_calls"):
             arguments = (_leaves(call["function"]["arguments"]).values() for call in calls)
-            self._counts[AnswerKind.CALLS] += all(_FREE_TEXT not in values for values in arguments)
+            self._counts[AnswerKind.CALLS] += not any(any(map(_has_free_text, some)) for some in arguments)
         elif (fields := fields_of(text)) is not None:
-            self._counts[AnswerKind.JSON] += any(value is not _FREE_TEXT for value in fields.values())
-        elif len(text) <= _LONGEST_VALUE and (words := _words(text)) <= _LABEL_WORDS:
+            self._counts[AnswerKind.JSON] += not all(map(_has_free_text, fields.values()))
+            for name, value in fields.items():
+                if isinstance(value, list) and all(isinstance(item, str) for item in value):
+                    self._lists.add(name, value, _asked(question))
+        elif len(text) <= _LONGEST_VALUE and (words := len(words_of(text))) <= _LABEL_WORDS:
+            self._lists.add(_WHOLE_TEXT, items_in(label_of(text)), _asked(question))
             self.labels[-1] = label = label_of(text)
             self._spellings[label][text] += 1
             self._counts[AnswerKind.LABELS] += 1
@@ -72,71 +83,91 @@ class AnswerSurvey:
         ranked = sorted(self._spellings.items(), key=lambda item: (-item[1].total(), item[0]))
         return {label: spellings.most_common(1)[0][0] for label, spellings in ranked}
 
+    def sets(self) -> list[str]:
+        """Return the fields that hold sets of labels."""
+        return self._lists.sets()
 
-def accuracy(kind: AnswerKind, expected: str, given: str) -> float:
-    """For JSON, the share of its fields that are right. Otherwise 0 or 1."""
-    if kind is AnswerKind.LABELS:
-        return float(label_of(expected) == label_of(given))
-    if kind is AnswerKind.CALLS:
-        return float(_are_same_calls(calls_of(expected), calls_of(given)))
-    if kind is AnswerKind.JSON and fields_of(expected) is not None:
-        right = right_fields(expected, given)
-        return sum(right.values()) / len(right) if right else float(fields_of(given) is not None)
-    return float(expected.split() == given.split())
+
+@dataclass
+class Grade:
+    is_right: bool
+    fields: dict[str, bool | None] = field(default_factory=dict)
+    """Of JSON, by dotted name. None is for free text, which is not compared."""
+
+
+@dataclass(frozen=True)
+class Grader:
+    kind: AnswerKind
+    classes: Sequence[str] = ()
+    sets: Sequence[str] = ()
+    """The fields whose order does not count."""
+
+    def grade(self, expected: str, given: str | None, tools: Tools = None) -> Grade:
+        """`given` is None where the model failed to answer."""
+        if self.kind is AnswerKind.JSON and (wanted := fields_of(expected)) is not None:
+            found = fields_of(given or "")
+            fields = {name: self._is_field_right(name, wanted, found or {}) for name in wanted}
+            is_whole = found is not None and found.keys() == wanted.keys()
+            return Grade(is_whole and False not in fields.values(), fields)
+        if given is None:
+            return Grade(False)
+        if self.kind is AnswerKind.CALLS:
+            return Grade(_canonical_calls(expected, tools) == _canonical_calls(given, tools))
+        if self.kind is AnswerKind.LABELS:
+            expected, given = label_of(expected), label_of(given)
+            if expected in self._labels and given in self._labels:  # The data may tell 1.1 from 1.10.
+                return Grade(expected == given)
+        return Grade(are_equal(expected, given, _WHOLE_TEXT in self.sets))
+
+    @cached_property
+    def _labels(self) -> set[str]:
+        return set(map(label_of, self.classes))
+
+    def _is_field_right(self, name: str, wanted: dict[str, Any], found: dict[str, Any]) -> bool | None:
+        if name not in found:
+            return False
+        if _has_free_text(wanted[name]):
+            return None
+        first, second = (canonical_value(side[name], None, name in self.sets) for side in (wanted, found))
+        return first == second
 
 
 def label_of(text: str) -> str:
-    return " ".join(text.casefold().split()).removesuffix(".")
+    return " ".join(normalized(text.casefold()).split()).removesuffix(".")
 
 
 def fields_of(text: str) -> dict[str, Any] | None:
     """By dotted name. None unless the text is a JSON object or list."""
-    value = _parsed(text)
-    return _leaves(value) if isinstance(value, dict | list) else None
-
-
-def right_fields(expected: str, given: str) -> dict[str, bool]:
-    """A field that should not be there is wrong. Free text counts only if it is missing."""
-    wanted, found = fields_of(expected) or {}, fields_of(given) or {}
-    return {
-        name: name in wanted and name in found and wanted[name] == found[name]
-        for name in wanted | found
-        if not (wanted.get(name) is _FREE_TEXT and name in found)
-    }
+    value = json_in(text)
+    return None if value is None else _leaves(value)
 
 
 def calls_of(text: str) -> list[dict[str, Any]]:
-    value = _parsed(text)
+    value = json_in(text)
     is_calls = isinstance(value, list) and all(isinstance(c, dict) and "name" in c for c in value)
     return value if is_calls else []
 
 
-def _are_same_calls(expected: Sequence[Any], given: Sequence[Any]) -> bool:
-    """In any order."""
-    return len(expected) == len(given) and all(expected.count(call) == given.count(call) for call in expected)
-
-
-def _parsed(text: str) -> Any:
-    bare = fenced[1].strip() if (fenced := _FENCE.fullmatch(text.strip())) else text.strip()
-    try:
-        value = json.loads(bare) if bare.startswith(("{", "[")) else None
-    except (ValueError, RecursionError):
-        return None
-    return None if is_too_deep(value) else value
+def _canonical_calls(text: str, tools: Tools) -> Counter[object]:
+    """Calls may come in any order."""
+    return Counter(
+        (str(call["name"]), canonical_value(call.get("arguments", {}), parameters_of(tools, call["name"])))
+        for call in calls_of(text)
+    )
 
 
 def _leaves(value: Any, name: str = "") -> dict[str, Any]:
     if isinstance(value, dict) and (value or not name):
         inner = (_leaves(item, f"{name}.{key}" if name else key) for key, item in value.items())
         return {key: leaf for leaves in inner for key, leaf in leaves.items()}
-    return {name or "the list": _FREE_TEXT if _has_free_text(value) else value}
+    return {normalized(name) or "the list": value}
 
 
 def _has_free_text(value: Any) -> bool:
     if isinstance(value, dict | list):
         return any(map(_has_free_text, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, str) and _words(value[:2000]) > _FIELD_WORDS
+    return isinstance(value, str) and len(words_of(value[:2000])) > _FIELD_WORDS
 
 
-def _words(text: str) -> int:
-    return len(_WORD.findall(text))
+def _asked(question: Question) -> str:
+    return text_of(conversation(question.row["prompt"], None)[-1])

@@ -17,7 +17,7 @@ from cockpit.data.mixing import in_turn, shuffled, stirred
 from cockpit.data.overlap import Overlaps
 from cockpit.data.questions import question_of
 from cockpit.data.reading import Parts, PlacedRow
-from cockpit.data.rows import Row, Unfit, conversation, text_of, uses_tools
+from cockpit.data.rows import BadRow, Row, Unfit, conversation, text_of, uses_tools
 from cockpit.errors import InputError
 
 CHECKED_WHOLE = 50_000
@@ -37,7 +37,7 @@ class Measured:
 
 
 Measure = Callable[[Row], list[Measured]]
-"""A row as the model will get it: itself, or the pieces of a long text. Raises Unfit."""
+"""A row as the model will get it: itself, or the pieces of a long text. Raises Unfit or BadRow."""
 
 
 @dataclass
@@ -108,7 +108,10 @@ class Copier:
             number, pieces = UNCHECKED, [offset]
             if index in checked:
                 row = self._row_at(offset)
-                number, pieces = self.overlaps.add(row), self._checked(row, offset, places[index])
+                number, pieces = (
+                    self.overlaps.add(row),
+                    self._checked(copied.data, row, offset, places[index]),
+                )
                 self.answers.add(None if self._job.is_rl else question_of(row))
                 self._progress(self.kept + len(pieces))
             unfit += not pieces
@@ -118,11 +121,18 @@ class Copier:
             copied.part_numbers.extend([parts[index]] * len(pieces))
         return unfit
 
-    def _checked(self, row: Row, offset: int, place: str) -> list[int]:
+    def _checked(self, data: Data, row: Row, offset: int, place: str) -> list[int]:
         try:
             pieces = self._measure(row)
         except Unfit as reason:
             self.account.drop(str(reason), place)
+            return []
+        except BadRow as error:
+            if not data.skip_bad_rows:
+                raise InputError(
+                    f"{place}: {error}", "Change the row, or set skip_bad_rows.", key="data"
+                ) from error
+            self.account.drop("unreadable", f"{place}: {error}".rstrip("."))
             return []
         except InputError as error:
             raise InputError(f"{place}: {error.cause}", error.remedy, key=error.key) from error

@@ -14,7 +14,7 @@ from cockpit.data.copying import UNCHECKED, Copied, Copier
 from cockpit.text import counted, listed
 
 _FEWEST, _FEWEST_FROM_VALIDATION = 32, 200
-_LEAST_SELECTION, _MOST_SELECTION = 50, 200
+_LEAST_SELECTION, _MOST_SELECTION, _LEAST_SPARED = 50, 200, 20
 
 Mask = NDArray[np.bool_]
 Picked = dict[int, int]
@@ -46,8 +46,10 @@ def rows_from_validation(job: Job, rows: int) -> int:
     return job.eval.examples or max(usual_size(job, rows), _FEWEST_FROM_VALIDATION)
 
 
-def choose_held_out(job: Job, copier: Copier, given: list[Copied], to_divide: list[Copied]) -> HeldOut:
-    """`given` are validation splits or `eval.source`."""
+def choose_held_out(
+    job: Job, copier: Copier, given: list[Copied], to_divide: list[Copied], trained: list[Copied]
+) -> HeldOut:
+    """`given` are validation splits or `eval.source`. `to_divide` are the `trained` that have neither."""
     asked, overlaps = job.eval.examples, copier.overlaps
     groups, prompts = overlaps.groups(), np.frombuffer(overlaps.prompts, np.uint64)
     labels = copier.answers.labels
@@ -81,6 +83,12 @@ def choose_held_out(job: Job, copier: Copier, given: list[Copied], to_divide: li
     is_enough = from_given <= len(own) and 5 * (wanted - from_given) <= len(drawn)
     more_first, more_rest = (own.pick(from_given), drawn.pick(wanted - from_given)) if is_enough else ({}, {})
     is_barred = overlaps.touching([*first.values(), *more_first.values()])
+    if first and not (rest or more_first) and job.eval.every != 0:
+        # The user's own set has none to spare, and must not choose the checkpoint that it is to judge.
+        is_free = is_small & ~overlaps.is_boilerplate() & ~np.isin(groups, groups[list(first.values())])
+        spare = _Candidates(trained, prompts, groups, is_free, labels, spares=1)
+        count = min(len(first), len(spare) // 10, _MOST_SELECTION)
+        more_rest = spare.pick(count) if count >= _LEAST_SPARED else {}
     is_barred |= np.isin(groups, groups[[*rest.values(), *more_rest.values()]])
     held_out = HeldOut(first | rest, more_first | more_rest, is_barred)
     held_out.notes = _notes(asked, held_out, distinct) | _notes_on_classes(copier, held_out, labels)

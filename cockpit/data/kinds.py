@@ -8,6 +8,7 @@ from cockpit.config.algorithms import Kind
 from cockpit.data.formats import chats
 from cockpit.data.formats.catalog import recognise
 from cockpit.data.formats.columns import MISSING, lookup, named
+from cockpit.data.formats.logs import ENDINGS
 from cockpit.data.formats.messages import are_messages
 from cockpit.data.formats.values import as_json_text
 from cockpit.data.rows import WRITTEN, BadRow, Row, text_of
@@ -17,7 +18,7 @@ from cockpit.text import one_line
 REWARD_ARGUMENTS = {"prompts", "completions", "completion_ids", "trainer_state", "log_metric", "log_extra"}
 FOR_THE_TEMPLATE = ("tools", "chat_template_kwargs")
 _IN_A_PROMPT = ("prompt", "images", "image", *chats.INSTRUCTIONS, *FOR_THE_TEMPLATE)
-GOLD_ANSWERS = ("reward_model.ground_truth", "ground_truth")
+GOLD_ANSWERS = ("reward_model.ground_truth", "ground_truth", *chats.EXPECTED)
 
 
 def rows_for(kind: Kind | None, raw: Any, folder: Path | None, columns: dict[str, str]) -> list[Row]:
@@ -69,11 +70,15 @@ def _prompt(source: Row, folder: Path | None, columns: dict[str, str]) -> Row:
     """Every column is kept for the rewards. A prompt that was plain text stays so, as in TRL."""
     if taken := REWARD_ARGUMENTS & source.keys():
         raise BadRow(f"rewards already have an argument {taken.pop()}. Rename that column.")
-    has_prompt = "prompt" in source and "prompt" not in columns.values()
+    is_replaced = "prompt" in columns.values() or (
+        "prompt" not in columns and columns.keys() & {*chats.QUESTIONS, *chats.CHATS} - {"input"}
+    )
+    has_prompt = "prompt" in source and not is_replaced
     if has_prompt and not isinstance(source["prompt"], str | list):
         raise BadRow("a prompt must be text or a list of messages.")
     if has_prompt:
-        row = recognise({key: source[key] for key in _IN_A_PROMPT if key in source}, folder, {})
+        keys = [*_IN_A_PROMPT, *(key for key in ("input", "context", "history") if key in columns)]
+        row = recognise({key: source[key] for key in keys if key in source}, folder, {})
     else:
         row = recognise(_without_gold(source), folder, columns)
     messages = row.get("prompt") or row.get("messages") or [{"role": "user", "content": row["text"]}]
@@ -98,6 +103,7 @@ def _prompt(source: Row, folder: Path | None, columns: dict[str, str]) -> Row:
 def _without_gold(source: Row) -> Row:
     """A right answer is only for the rewards, so it may be empty, a list or an object."""
     answers = chats.ANSWERS + chats.ANSWERS_TO_TEXT
+    source = {key: value for key, value in source.items() if key not in ENDINGS}
     return {
         key: value
         for key, value in source.items()

@@ -5,16 +5,18 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePath
 
 import fsspec
 
 from cockpit.data.readers.arrow import read_arrow, read_parquet
+from cockpit.data.readers.delimited import read_table
 from cockpit.data.readers.file import File, ReadOptions, suffix_of
 from cockpit.data.readers.json_rows import read_json, read_json_lines
-from cockpit.data.readers.table import read_table, read_workbook
-from cockpit.data.readers.text import Reader, read_text, structured_reader
+from cockpit.data.readers.text import Reader, read_document, read_text, structured_reader
+from cockpit.data.readers.workbook import read_workbook
 from cockpit.errors import InputError
 from cockpit.files import read_json as read_json_file
 
@@ -30,7 +32,9 @@ READERS: dict[str, Reader] = {
     ".arrow": read_arrow,
     ".feather": read_arrow,
     ".txt": read_text,
+    ".md": read_document,
 }
+_PLAIN_TEXT = (".txt", ".md")
 _BOOKKEEPING = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
 _NOT_DATA = re.compile(r"(readme|licen[cs]e|copying|notice|requirements)\b|config\.json$|~\$", re.IGNORECASE)
 
@@ -72,13 +76,17 @@ def data_files(source: str, options: ReadOptions) -> dict[PurePath, File]:
         for name, file in found.items()
         if file.suffix in READERS and not _NOT_DATA.match(name.name) and not _is_stale_arrow(file)
     }
-    # Beside other data in a folder, plain text is likely to be a note.
+    # Beside other data, plain text is likely to be a note.
     structured = {
         name: file
         for name, file in readable.items()
-        if file.suffix != ".txt" or not Path(source).is_dir() or structured_reader(file, options)
+        if file.suffix not in _PLAIN_TEXT or (file.suffix == ".txt" and structured_reader(file, options))
     }
-    if not (used := structured or readable):
+    # A few documents of a folder may happen to look like tables.
+    if all(file.suffix in _PLAIN_TEXT for file in readable.values()) and 2 * len(structured) < len(readable):
+        structured = {}
+    documents = {name: _as_document(file, options) for name, file in readable.items()}
+    if not (used := structured or documents):
         remedy = "Save it as .xlsx." if source.endswith((".xls", ".ods")) else f"Use {', '.join(READERS)}."
         raise InputError(f"{source} is no data that can be read.", remedy)
     suffixes = Counter(name.suffix for name in found if name not in used)
@@ -86,6 +94,14 @@ def data_files(source: str, options: ReadOptions) -> dict[PurePath, File]:
         count = suffixes[name.suffix]
         options.leave_unused(f"{count:,} {name.suffix} files as rows" if count > 3 else f"the file {name}")
     return used
+
+
+def _as_document(file: File, options: ReadOptions) -> File:
+    """A file such as train.txt holds a whole split, so it has a row a line."""
+    is_split = re.fullmatch(
+        r"(.*\.)?(train|valid|validation|val|dev|test)\.txt", Path(file.label).name.lower()
+    )
+    return replace(file, is_document=file.suffix == ".md" or (options.reads_documents and not is_split))
 
 
 def _walk(folder: Path) -> Iterator[Path]:

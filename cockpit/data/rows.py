@@ -14,12 +14,19 @@ Row = dict[str, Any]
 Message = dict[str, Any]
 
 MESSAGE_KEYS = ("messages", "prompt", "chosen", "rejected", "completion")
+NO_HEADER = "If a table's first row is data, set header = false. Its columns are then 0, 1 and so on."
+STOPS = "stop strings"
+"""Holds the texts at which a reply is to end, where an agent has asked for that."""
 WRITTEN = "as written"
 """Holds the source's own row, where an agent or a class of tools is to get it."""
 
 
 class BadRow(Exception):
     """Whoever knows the row's place adds it."""
+
+
+class LeftOut(BadRow):
+    """A row that can be read, but whose reply is no answer to learn. It is counted, and stops no job."""
 
 
 class Unfit(Exception):

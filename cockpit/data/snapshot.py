@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from cockpit.children import exit_process
 from cockpit.config.devices import environment_for
@@ -48,10 +49,10 @@ class Snapshot:
         # A program can set a file's mtime back, but not its ctime.
         return self.folder.exists() and file.exists() and file.stat().st_ctime > self.folder.stat().st_mtime
 
-    def open(self, data: Data, account: Account) -> Source:
+    def open(self, data: Data, account: Account, as_prompts: bool) -> Source:
         """Rows, messages and images' paths name the user's own files, not the copies."""
         if not (data.source and self.holds(data)):
-            return open_source(data, account)
+            return open_source(data, account, as_prompts)
         copy, root = self._place_of(data.source), root_of(data.source)
         if split_function(data.source):
             return Source({"": _saved_rows(copy)})
@@ -73,7 +74,7 @@ class Snapshot:
 
         with naming_originals():
             name = Path(data.source).relative_to(root)
-            source = open_source(data.model_copy(update={"source": str(copy / name)}), account)
+            source = open_source(data.model_copy(update={"source": str(copy / name)}), account, as_prompts)
         parts, validation = (
             {name: as_originals(found) for name, found in some.items()}
             for some in (source.parts, source.validation)
@@ -95,9 +96,8 @@ class Snapshot:
     def _call(self, source: str, directory: Path) -> None:
         """A function that fails here, as one that needs the busy GPU would, is left to the trainer."""
         command = [sys.executable, "-P", "-m", __spec__.name, source, str(self._place_of(source))]
-        done = subprocess.run(
-            command, cwd=directory, env=environment_for(None), stdin=subprocess.DEVNULL, capture_output=True
-        )
+        silent: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+        done = subprocess.run(command, cwd=directory, env=environment_for(None), **silent)
         if done.returncode:
             self._place_of(source).unlink(missing_ok=True)
 

@@ -8,6 +8,7 @@ from statistics import fmean
 
 from cockpit.config.job import Data
 from cockpit.data.account import Account
+from cockpit.data.ambiguity import NAMES_AN_ANSWER, is_bookkeeping, words_of
 from cockpit.data.formats.columns import names_in
 from cockpit.data.formats.values import as_json_text
 from cockpit.data.kinds import rows_for
@@ -16,10 +17,6 @@ from cockpit.data.sources import open_source
 
 _ROWS = 200
 PROMPT, ANSWER = "prompt", "answer"
-_NAMES_AN_ANSWER = re.compile(
-    r"\b(label|class|category|sentiment|intent|topic|queue|team|target|answer|reply|response|output)\b",
-    re.IGNORECASE,
-)
 
 
 @dataclass
@@ -48,14 +45,15 @@ def sniff(data: Data) -> Sniffed:
             if row.keys() & {"chosen", "label", "messages", "completion"}:
                 return Sniffed(values, "dpo" if "chosen" in row else "kto" if "label" in row else "sft")
             # Beside a lone text or question, another column may be what is to be learned.
-            return Sniffed(values, None if len(names) > 1 else "sft" if "text" in row else "grpo", True)
+            others = [name for name in names if not is_bookkeeping(name, values[name])]
+            return Sniffed(values, None if len(others) > 1 else "sft" if "text" in row else "grpo", True)
     return Sniffed(values, None)
 
 
 def proposed_roles(sniffed: Sniffed, roles: list[str]) -> dict[str, str]:
     """By column. The answer is named like one, or is the last column of words. Running text is the prompt."""
     words = {name: fmean(len(value.split()) for value in some) for name, some in sniffed.values.items()}
-    names = [name for name in words if words[name] and not _is_incidental(sniffed.values[name])]
+    names = [name for name in words if words[name] and not is_bookkeeping(name, sniffed.values[name])]
     answers = [role for role in roles if role in (ANSWER, "chosen", "rejected", "label")][: len(names) - 1]
     if answers == [ANSWER]:
         texts = [name for name in names if words[name] > 2]
@@ -72,10 +70,4 @@ def proposed_roles(sniffed: Sniffed, roles: list[str]) -> dict[str, str]:
 
 def _answer_rank(name: str, values: list[str], is_the_only_text: bool) -> tuple[bool, ...]:
     is_numeric = all(re.fullmatch(r"[-\d.,%]*", value) for value in values)
-    return not is_the_only_text, bool(_NAMES_AN_ANSWER.search(name.replace("_", " "))), not is_numeric
-
-
-def _is_incidental(values: list[str]) -> bool:
-    """An id, a date or an address: each is different, and has a digit or an @ but no running text."""
-    is_code = all(len(value.split()) <= 2 and any(c.isdigit() or c == "@" for c in value) for value in values)
-    return is_code and len(set(values)) > max(0.9 * len(values), 5)
+    return not is_the_only_text, bool(NAMES_AN_ANSWER.search(words_of(name))), not is_numeric

@@ -1,10 +1,11 @@
 """From a [[data]] table to its raw rows, with its splits kept apart."""
 
 import json
+import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path, PurePath
@@ -13,9 +14,9 @@ from typing import Any
 from cockpit.config.job import Data
 from cockpit.config.paths import is_hub_id, split_function
 from cockpit.data.account import Account
-from cockpit.data.formats.columns import known_columns
+from cockpit.data.formats.columns import KNOWN_COLUMNS, mapped_columns
 from cockpit.data.local_files import READERS, data_files
-from cockpit.data.readers.file import DEFAULT_ENCODING, File, RawRow, ReadOptions
+from cockpit.data.readers.file import DEFAULT_ENCODING, File, RawRow, ReadOptions, split_role
 from cockpit.data.user_code import describe, load_function
 from cockpit.errors import CockpitError, InputError
 from cockpit.files import Encoding, text_chunks
@@ -23,13 +24,6 @@ from cockpit.text import one_line
 
 Found = tuple[str, Any, Path | None]
 """A row's place, the row, and the folder that its paths start from."""
-
-# The words by which the datasets library knows splits.
-_SPLIT_WORDS = {
-    "test": {"test", "testing", "eval", "evaluation"},
-    "validation": {"validation", "valid", "val", "dev", "holdout", "heldout"},
-    "train": {"train", "training"},
-}
 
 
 @dataclass
@@ -39,21 +33,27 @@ class Source:
     validation: dict[str, Iterator[Found]] = field(default_factory=dict)
 
 
-def open_source(data: Data, account: Account) -> Source:
+def open_source(data: Data, account: Account, as_prompts: bool = False) -> Source:
+    """Prompts are listed a line each. Otherwise each text file of a folder is a document."""
     if data.source is None:
         typed = enumerate(data.prompts or [], 1)
         return Source({"": ((f"Prompt {n}", prompt.strip(), None) for n, prompt in typed if prompt.strip())})
     if function := split_function(data.source):
         return Source({"": generated(*function)})
-    return (_from_card if has_card(data) else _from_disk)(data, _options(data, account))
+    options = replace(read_options(data, account), reads_documents=not as_prompts)
+    return (_from_card if has_card(data) else _from_disk)(data, options)
 
 
-def every_row(data: Data, account: Account) -> Iterator[Found]:
+def every_row(data: Data, account: Account, keeps_values: bool = False) -> Iterator[Found]:
     """Of local files, whatever split they are in, unless one is named."""
-    if data.source is None or data.split or split_function(data.source) or has_card(data):
-        yield from chain.from_iterable(open_source(data, account).parts.values())
+    if data.source is None or split_function(data.source):
+        yield from open_source(data, account).parts[""]
         return
-    options = _options(data, account)
+    options = replace(read_options(data, account), keeps_values=keeps_values)
+    if data.split or has_card(data):
+        source = (_from_card if has_card(data) else _from_disk)(data, options)
+        yield from chain.from_iterable(source.parts.values())
+        return
     with _reading(data.source):
         files = data_files(data.source, options)
     yield from (
@@ -61,9 +61,17 @@ def every_row(data: Data, account: Account) -> Iterator[Found]:
     )
 
 
-def _options(data: Data, account: Account) -> ReadOptions:
+def only_file(data: Data) -> File | None:
+    """Return the source as a file, if it is one local file and all its rows are read."""
+    if data.split or not os.path.isfile(data.source or ""):
+        return None
+    return data_files(str(data.source), read_options(data, Account())).get(PurePath())
+
+
+def read_options(data: Data, account: Account) -> ReadOptions:
     encoding = Encoding(data.encoding, "Check the source's encoding.") if data.encoding else DEFAULT_ENCODING
-    return ReadOptions(known_columns(data.columns), encoding, partial(account.leave_unused, data.label))
+    mapped, leave_unused = mapped_columns(data.columns), partial(account.leave_unused, data.label)
+    return ReadOptions(KNOWN_COLUMNS | mapped, mapped, encoding, leave_unused, data.header, data.quotes)
 
 
 def has_card(data: Data) -> bool:
@@ -122,9 +130,10 @@ def _splits_in(file: File, name: PurePath, options: ReadOptions) -> dict[str, st
 
     A file's own name counts first, so that train.jsonl is trained whatever a column says of its origin.
     """
-    parts = [part for part in name.parts if _role(part)]
+    # A document may be called testing.md, so only its folders name its split.
+    parts = [part for part in (name.parent if file.is_document else name).parts if split_role(part)]
     if parts:
-        return {"": _role(parts[0])}
+        return {"": split_role(parts[0])}
     rows = _read(file, options)
     first = next(rows, None)
     if first is None or not (first.split or _split_column(first) is not None):
@@ -141,25 +150,18 @@ def _split_column(row: RawRow) -> str | None:
     return next((v.strip() for k, v in cells if k.lower() == "split" and isinstance(v, str)), None)
 
 
-def _role(name: str) -> str:
-    words = {
-        re.sub("(set|data|split)$", "", word.lower()) for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", name)
-    }
-    return next((role for role, known in _SPLIT_WORDS.items() if words & known), "")
-
-
 def _choose(
     data: Data, names: Collection[str], options: ReadOptions, merges: bool
 ) -> tuple[list[str], list[str]]:
     """The splits to read, and those to hold out. On a card, two splits of one role are alternatives."""
 
     def having(*roles: str) -> list[str]:
-        return [name for name in names if _role(name) in roles]
+        return [name for name in names if split_role(name) in roles]
 
     validation: list[str] = []
     if data.split:
-        is_alias = merges and data.split not in names and _role(data.split)
-        main = having(_role(data.split)) if is_alias else [name for name in names if name == data.split]
+        is_alias = merges and data.split not in names and split_role(data.split)
+        main = having(split_role(data.split)) if is_alias else [name for name in names if name == data.split]
     elif data.is_held_out:
         main = having("validation") or having("test") or having("train", "")
     elif len(names) == 1:

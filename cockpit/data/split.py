@@ -32,7 +32,7 @@ def write_split(
     measure: Measure,
     progress: Callable[[int], None] = lambda _: None,
     rewards: RewardNeeds | None = None,
-    opener: Callable[[Data, Account], Source] = open_source,
+    opener: Callable[[Data, Account, bool], Source] = open_source,
 ) -> None:
     """Copy the rows once, so that editing a file cannot change a run or leak its held-out set."""
     draft, rewards = folder.with_name(f".{folder.name}.new"), rewards or RewardNeeds()
@@ -55,7 +55,7 @@ def write_split(
         if job.eval.source and job.eval.examples != 0:
             main, _ = Reader(job.eval_data, job.kind, copier.account, rewards, opener).open()
             given.append(copier.copy(job.eval_data, main, None))
-        held_out = choose_held_out(job, copier, given, to_divide)
+        held_out = choose_held_out(job, copier, given, to_divide, sources)
     notes, withheld = notes | held_out.notes, held_out.verdict | held_out.selection
     if copier.unchecked:
         keys = copier.overlaps.keys_of(list(withheld.values()))
@@ -67,6 +67,7 @@ def write_split(
         "selection": list(held_out.selection),
         "answers": (kind := copier.answers.kind()),
         "classes": class_counts(copier, held_out, sources) if kind is AnswerKind.LABELS else {},
+        "sets": copier.answers.sets(),
         "columns": sorted(copier.columns - {"prompt", WRITTEN}),
         "uses_tools": copier.uses_tools,
         "added_tokens": sorted(copier.added_tokens),
@@ -93,7 +94,7 @@ def _wanted(job: Job, data: Data) -> int | None:
         if any(d.weight for d in job.data)
         else 1
     )
-    extra = 0 if job.eval.source else most_held_out(job, job.train.examples * 5 // 4)
+    extra = most_held_out(job, job.train.examples * 5 // 4)
     wanted = math.ceil(job.train.examples * share) + math.ceil(extra * share)
     return min(wanted, data.rows or wanted)
 

@@ -11,35 +11,40 @@ Column = tuple[str, ...]
 """A column, or a column and a key of the objects that it lists."""
 
 
-class UnusedColumns:
-    """Only the first row of each shape is tried, so that the cost does not grow with the rows."""
+class Shapes:
+    """The sets of filled columns that rows have had. Only the first row of each needs to be tried."""
 
     def __init__(self) -> None:
-        self._shapes: set[frozenset[Column]] = set()
+        self._seen: set[frozenset[Column]] = set()
 
-    def of(self, raw: Any, read: Callable[[Any], Any]) -> Iterator[str]:
-        columns = _filled(raw) if isinstance(raw, dict) and len(self._shapes) < _MOST_SHAPES else {}
-        if not columns or frozenset(columns) in self._shapes:
-            return
-        self._shapes.add(frozenset(columns))
-        whole = read(raw)
-        # What goes stays gone, so that of two columns that say the same, only one is unused.
-        for column in [c for depth in (1, 2) for c in reversed(columns) if len(c) == depth]:
-            if column[0] not in raw:
-                continue
-            try:
-                is_unused = read(less := _without(raw, column)) == whole
-            except BadRow:
-                continue
-            if is_unused:
-                raw = less
-                yield ".".join(column)
+    def is_new(self, raw: Any) -> bool:
+        if not isinstance(raw, dict) or len(self._seen) >= _MOST_SHAPES:
+            return False
+        shape = frozenset(_filled(raw))
+        is_new = shape not in self._seen
+        self._seen.add(shape)
+        return is_new
+
+
+def unused_columns(raw: dict[str, Any], read: Callable[[Any], Any]) -> Iterator[str]:
+    columns, whole = _filled(raw), read(raw)
+    # What goes stays gone, so that of two columns that say the same, only one is unused.
+    for column in [c for depth in (1, 2) for c in reversed(columns) if len(c) == depth]:
+        if column[0] not in raw:
+            continue
+        try:
+            is_unused = read(less := _without(raw, column)) == whole
+        except BadRow:
+            continue
+        if is_unused:
+            raw = less
+            yield ".".join(column)
 
 
 def _filled(raw: dict[str, Any]) -> dict[Column, None]:
     columns: dict[Column, None] = {}
     for name, value in raw.items():
-        if not _is_empty(value):
+        if not is_empty(value):
             columns[name,] = None
         for item in value if isinstance(value, list) else ():
             # A key that only frames an item, or that is at its usual value, says nothing of its own.
@@ -51,12 +56,12 @@ def _filled(raw: dict[str, Any]) -> dict[Column, None]:
 _FRAMING = {"role", "from", "type", "id", "class_", "source", "status"}
 
 
-def _is_empty(value: Any) -> bool:
+def is_empty(value: Any) -> bool:
     return value in (None, "", "[]", [], {}) or value != value
 
 
 def _is_usual(value: Any) -> bool:
-    return _is_empty(value) or value in (0, 1)
+    return is_empty(value) or value in (0, 1)
 
 
 def _without(raw: dict[str, Any], column: Column) -> dict[str, Any]:

@@ -3,13 +3,28 @@
 import ast
 import inspect
 import traceback
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from cockpit.data.user_imports import import_file, with_plain_names
 from cockpit.errors import InputError, suggest
 from cockpit.files import numbered_lines
-from cockpit.text import one_line
+from cockpit.text import one_line, without_secrets
+
+# These are names, so that no client library is imported: the standard library's, httpx's, requests',
+# urllib3's, aiohttp's, and those of OpenAI's and Anthropic's clients.
+_NETWORK_ERRORS = {
+    *("ConnectionError", "gaierror", "NetworkError", "TimeoutException", "RemoteProtocolError"),
+    *("ConnectTimeoutError", "ReadTimeoutError", "ClientConnectionError", "APIConnectionError"),
+}
+
+
+@dataclass(frozen=True)
+class Pickled:
+    """An object of the user's on its way between workers. Opening it imports their code, so no owner does."""
+
+    data: bytes
 
 
 def check_defined(file: Path, name: str) -> None:
@@ -46,4 +61,27 @@ def describe(error: BaseException, file: Path | None) -> str:
     """The exception, and the last line of the user's file that it passed through."""
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if Path(frame.filename) == file]
     place = f" at {Path(frames[-1].filename).name}, line {frames[-1].lineno}" if frames else ""
-    return f"{type(error).__name__}{place}: {one_line(with_plain_names(str(error)))}".rstrip(":. ")
+    return f"{type(error).__name__}{place}: {one_line(without_secrets(with_plain_names(str(error))))}".rstrip(
+        ":. "
+    )
+
+
+def is_outage(error: BaseException) -> bool:
+    """Return whether an exception, or one that led to it, is a connection error, a 429 or a 5xx."""
+    waiting, seen = [error], set[int]()
+    while waiting:
+        if id(one := waiting.pop()) in seen:
+            continue
+        seen.add(id(one))
+        holders = (one, getattr(one, "response", None))
+        statuses = [getattr(holder, name, None) for holder in holders for name in ("status_code", "status")]
+        if any(isinstance(status, int) and (status == 429 or 500 <= status < 600) for status in statuses):
+            return True
+        # A pipe breaks when a subprocess ends early, as one that runs a model's code may.
+        if not isinstance(one, BrokenPipeError) and any(
+            k.__name__ in _NETWORK_ERRORS for k in type(one).__mro__
+        ):
+            return True
+        waiting += filter(None, [one.__cause__, one.__context__])
+        waiting += one.exceptions if isinstance(one, BaseExceptionGroup) else ()
+    return False

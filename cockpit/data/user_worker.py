@@ -1,4 +1,7 @@
-"""A process that runs the user's code for its owner, and the fork server that starts such workers."""
+"""The processes that run the user's code: a host that loads it, and workers that are copies of the host.
+
+The host forks a fork server just after loading, so every worker begins with the globals of that moment.
+"""
 
 import atexit
 import faulthandler
@@ -9,17 +12,22 @@ import signal
 import socket
 import sys
 import tempfile
+import threading
 import time
 import traceback
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from multiprocessing.connection import Connection
-from typing import IO, Any
+from typing import IO, Any, NoReturn
 from weakref import WeakSet
 
 from cockpit.children import exit_process
 from cockpit.data import user_imports
 from cockpit.errors import CockpitError
+from cockpit.runs.signals import on_pausing_signals
+from cockpit.text import without_secrets
 
 SHOW_STACK = signal.SIGURG
 """Makes a worker write where it is into its dump."""
@@ -29,10 +37,65 @@ private_ends = WeakSet[Any]()
 """Of connections. A forked process closes them, or the other end would never see its peer go."""
 
 
-def serve_forks(owner: socket.socket, code: object) -> None:
-    """Until the owner has gone, however it went. Then it ends all that the workers have started."""
-    os.setsid()
-    atexit._clear()  # those are the owner's to run
+@dataclass
+class CallResult:
+    value: Any
+    error: CockpitError | None
+    imported: set[str]
+    """The files that the user's code has imported during the call."""
+
+
+class Host:
+    """What a call is given in place of the code, until that has been loaded."""
+
+    def __init__(self, requests: socket.socket) -> None:
+        self.code: Any = self
+        self._requests, self._fork_server = requests, 0
+
+    def load(self, load: Callable[[], Any], may_fork: bool) -> str | None:
+        """Return why the code cannot be copied into workers, if it cannot."""
+        threads, files = set(threading.enumerate()), _open_files()
+        self.code = load()
+        if not may_fork:
+            return None
+        if set(threading.enumerate()) - threads:
+            return "it starts a thread as it loads"
+        if _open_files() - files:
+            return "it opens a file, a connection or a GPU as it loads"
+        sys.stdout.flush()
+        private_ends.discard(self._requests)
+        if not (pid := os.fork()):
+            try:
+                _serve_forks(self._requests, self.code)
+            finally:
+                os._exit(0)
+        self._fork_server = pid
+        self._requests.close()
+        return None
+
+    def wait_for_workers(self) -> None:
+        if self._fork_server:
+            with suppress(ChildProcessError):
+                os.waitpid(self._fork_server, 0)
+
+
+def main() -> NoReturn:
+    """The arguments are descriptors: of the requests for workers, of the calls, and of the dump."""
+    requests, calls, dump = map(int, sys.argv[1:])
+    del sys.argv[1:]
+    on_pausing_signals(lambda: None)  # A shutdown signals every process, and the trainer ends its step first.
+    private_ends.add(opened := socket.socket(fileno=requests))
+    opened.set_inheritable(False)
+    os.register_at_fork(after_in_child=faulthandler.disable)
+    host = Host(opened)
+    _serve_calls(lambda: host.code, calls, dump, lambda: None)
+    host.wait_for_workers()
+    exit_process(0)
+
+
+def _serve_forks(owner: socket.socket, code: object) -> None:
+    """Start a worker for each request, until the owner has gone."""
+    atexit._clear()  # Those are the host's to run.
     private_ends.add(owner)
     workers, context = [], multiprocessing.get_context("fork")
     with tempfile.TemporaryFile() as locks:
@@ -42,31 +105,53 @@ def serve_forks(owner: socket.socket, code: object) -> None:
             for descriptor in descriptors:
                 os.close(descriptor)
     deadline = time.monotonic() + _SECONDS_TO_END
-    while any(worker.is_alive() for worker in workers) and time.monotonic() < deadline:
-        time.sleep(0.005)
-    os.killpg(0, signal.SIGKILL)
+    for worker in workers:
+        worker.join(max(deadline - time.monotonic(), 0))
 
 
-def _work(code: object, locks: IO[bytes], descriptor: int, dump: int) -> None:
-    owner = Connection(descriptor)
-    os.set_inheritable(descriptor, False)
-    private_ends.add(owner)
-    faulthandler.enable(dump)
-    faulthandler.register(SHOW_STACK, dump)
+def _work(code: object, locks: IO[bytes], calls: int, dump: int) -> None:
     _use_one_thread()
     _lock_overwritten_files(locks)
-    with suppress(EOFError, OSError):
+    _serve_calls(lambda: code, calls, dump, lambda: fcntl.lockf(locks, fcntl.LOCK_UN))
+    exit_process(0)
+
+
+def _serve_calls(code: Callable[[], Any], calls: int, dump: int, after_call: Callable[[], object]) -> None:
+    os.set_inheritable(calls, False)
+    private_ends.add(owner := Connection(calls))
+    faulthandler.enable(dump)
+    faulthandler.register(SHOW_STACK, dump)
+    with suppress(EOFError, ConnectionError):
         owner.send(os.getpid())
         while True:
             function, arguments = owner.recv()
-            result, failure, known = None, None, set(user_imports.seen_files)
+            result, known = CallResult(None, None, set()), set(user_imports.seen_files)
             try:
-                result = function(code, *arguments)
+                result.value = function(code(), *arguments)
             except CockpitError as error:
-                failure = error.cause, error.remedy, traceback.format_exc()
-            fcntl.lockf(locks, fcntl.LOCK_UN)
-            owner.send((result, failure, user_imports.seen_files - known))
-    exit_process(0)
+                error.add_note(without_secrets(traceback.format_exc()))
+                result.error = error
+            after_call()
+            result.imported = user_imports.seen_files - known
+            owner.send(result)
+
+
+def holdings(_: object) -> tuple[int, bool]:
+    """Return the bytes that this process has to itself, and whether it uses a GPU."""
+    import psutil
+
+    torch = sys.modules.get("torch")
+    return psutil.Process().memory_full_info().uss, bool(torch and torch.cuda.is_initialized())
+
+
+def _open_files() -> set[tuple[int, int]]:
+    """Those that workers could not share. They may all write to a log."""
+    found = set()
+    for descriptor in map(int, os.listdir("/dev/fd")):  # noqa: PTH208
+        with suppress(OSError):
+            if fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_WRONLY:
+                found.add((descriptor, os.fstat(descriptor).st_ino))
+    return found
 
 
 def _lock_overwritten_files(locks: IO[bytes]) -> None:

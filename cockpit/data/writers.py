@@ -6,7 +6,8 @@ import json
 import os
 import re
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -20,11 +21,15 @@ from cockpit.errors import InputError
 
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
 _NUMBER = re.compile(r"[-+]?\d*[.,]?\d+(?:[eE][-+]?\d+)?%?")
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_LARGEST_EXACT = 10**15  # a spreadsheet keeps fifteen digits
 _CELL_CHARACTERS, _SHEET_ROWS = 32_767, 1_048_575
 
 
-def check_target(target: Path) -> None:
-    if suffix_of(target.name) not in _WRITERS:
+def check_target(target: Path, source: str = "") -> None:
+    """A workbook with macros can be written only as a copy of the `source`."""
+    suffix = suffix_of(target.name)
+    if suffix not in _WRITERS and not suffix == suffix_of(source) == ".xlsm":
         raise InputError(f"Cannot write {target}.", f"End its name in one of {', '.join(_WRITERS)}.")
     if os.path.lexists(target):
         raise InputError(f"{target} exists.", "Choose a new name.")
@@ -33,19 +38,38 @@ def check_target(target: Path) -> None:
 
 
 def write_rows(target: Path, rows: Sequence[Row]) -> None:
-    """It appears whole, and never in the place of another file."""
+    check_target(target)
+    with new_file(target) as file:
+        _WRITERS[suffix_of(target.name)](file, rows)
+
+
+@contextmanager
+def new_file(target: Path) -> Iterator[IO[bytes]]:
+    """The file appears whole, and never in the place of another."""
     draft = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}")
     try:
         with fsspec.filesystem("file").open(
             str(draft), "wb", compression=infer_compression(target.name)
         ) as file:
-            _WRITERS[suffix_of(target.name)](file, rows)
+            yield file
         target.touch(exist_ok=False)
         draft.replace(target)
     except FileExistsError as error:
         raise InputError(f"{target} exists.", "Choose a new name.") from error
     finally:
         draft.unlink(missing_ok=True)
+
+
+def without_formula(text: str) -> str:
+    """Return a CSV cell that a spreadsheet will show, and not run."""
+    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+
+
+def as_cell_text(text: str) -> str:
+    """Return text that a workbook's cell can hold."""
+    if len(text) > _CELL_CHARACTERS:
+        raise InputError("A workbook cannot hold so long a text.", "Write CSV or JSON Lines.")
+    return _NOT_IN_XML.sub("", text)
 
 
 def check_appendable(target: Path, column: str) -> None:
@@ -72,8 +96,7 @@ def _columns(rows: Sequence[Row]) -> list[str]:
 
 def _table(delimiter: str) -> Callable[[IO[bytes], Sequence[Row]], None]:
     def cell(value: Any) -> str:
-        text = as_json_text(value)
-        return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+        return without_formula(as_json_text(value))
 
     def write(file: IO[bytes], rows: Sequence[Row]) -> None:
         with io.TextIOWrapper(file, "utf-8", "replace", newline="") as text:
@@ -86,14 +109,15 @@ def _table(delimiter: str) -> Callable[[IO[bytes], Sequence[Row]], None]:
 
 def _workbook(file: IO[bytes], rows: Sequence[Row]) -> None:
     import openpyxl
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+    from openpyxl.cell.cell import WriteOnlyCell
+
+    if len(rows) > _SHEET_ROWS:
+        raise InputError("A workbook cannot hold so many rows.", "Write CSV or JSON Lines.")
 
     def cell(value: Any) -> Any:
-        text = ILLEGAL_CHARACTERS_RE.sub("", as_json_text(value))
-        if len(text) > _CELL_CHARACTERS or len(rows) > _SHEET_ROWS:
-            raise InputError(
-                "A workbook cannot hold so long a text, or so many rows.", "Write CSV or JSON Lines."
-            )
+        if isinstance(value, int | float) and abs(value) < _LARGEST_EXACT:
+            return value
+        text = as_cell_text(as_json_text(value))
         # Only a number that would be shown as it is written: 007 stays text.
         if re.fullmatch(r"-?(0|[1-9]\d{0,10})(\.\d{0,3}[1-9])?", text):
             return float(text)

@@ -1,9 +1,11 @@
 """Asking an OpenAI-compatible server. Its failures are retried, and never pass for answers."""
 
 import os
+import re
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -20,6 +22,9 @@ Result = TypeVar("Result")
 CONCURRENCY = 16
 _TIMEOUT = httpx.Timeout(600, connect=10)
 _LONGEST_WAIT, _WHEN_ASKED_AGAIN = 15, 0.7
+_REMEDIES = {402: "Check the account's credit."} | dict.fromkeys(
+    (404, 405, 501), "Check the URL and the model's name."
+)
 
 
 def is_url(name: str) -> bool:
@@ -52,6 +57,16 @@ def key_in(variable: str | None) -> str | None:
             "The variable that should hold the key is not set to one.", "Give its name, without $."
         )
     return key or None
+
+
+def _asked_wait(headers: httpx.Headers) -> float | None:
+    """Return the seconds after which a server wants to be asked again, if it says."""
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+        if re.fullmatch(r"\d+(\.\d*)?", headers.get(name, "")):
+            return float(headers[name]) * unit
+    with suppress(ValueError):
+        return max(parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time(), 0)
+    return None
 
 
 class Endpoint:
@@ -109,7 +124,8 @@ class Endpoint:
             if response.status_code in (400, 413, 422):
                 raise Refused(self._told(response))
             if not response.is_success:
-                raise InputError(f"{self.url} {self._told(response)}.", "Check the URL and the model's name.")
+                remedy = _REMEDIES.get(response.status_code, "Check the URL." if response.is_redirect else "")
+                raise InputError(f"{self.url} {self._told(response)}.", remedy)
             reply = parse_reply(response.json())
             if body.get("temperature") == 0:
                 body["temperature"] = _WHEN_ASKED_AGAIN  # if `read` refuses it, greedy would say the same
@@ -148,8 +164,8 @@ class Endpoint:
                 left = self._patience - (time.monotonic() - since)
                 if failures and left <= 0:
                     raise Paused(f"{self.url} kept failing for {self._patience:g} s: {reason}.") from None
-                asked = error.response.headers.get("retry-after", "") if hasattr(error, "response") else ""
-                seconds = int(asked) if asked.isdecimal() else min(0.25 * 2**failures, _LONGEST_WAIT)
+                asked = _asked_wait(error.response.headers) if hasattr(error, "response") else None
+                seconds = min(0.25 * 2**failures, _LONGEST_WAIT) if asked is None else asked
             self._wait(min(seconds, max(left, 0)), f"{self.url} failed: {reason}.")
             failures = min(failures + 1, 10)
 

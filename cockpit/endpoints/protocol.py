@@ -9,17 +9,33 @@ from pathlib import Path
 from secrets import token_hex
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from cockpit.data.formats.catalog import template_options
 from cockpit.data.formats.messages import messages
 from cockpit.data.formats.tools import calls, tools
-from cockpit.data.rows import BadRow, Message, Row
+from cockpit.data.formats.values import parsed
+from cockpit.data.rows import BadRow, Message, Row, text_of
 from cockpit.errors import InputError
 from cockpit.files import is_too_deep
 
-# Ignoring one of these would give another answer than the one asked for.
-_UNSUPPORTED = ("logprobs", "logit_bias", "frequency_penalty", "presence_penalty", "functions", "audio")
+_CHANGE_NO_REPLY = {
+    *("user", "metadata", "store", "service_tier", "safety_identifier"),
+    *("prompt_cache_key", "prompt_cache_retention", "prediction"),
+}
+# At these values a field asks for what is done anyway. For any other field, that is false, 0 or nothing.
+_NEUTRAL = {
+    "repetition_penalty": 1,
+    "repeat_penalty": 1,
+    "length_penalty": 1,
+    "best_of": 1,
+    "modalities": ["text"],
+    "truncation": "disabled",
+    "verbosity": "medium",
+    "skip_special_tokens": True,
+    "add_generation_prompt": True,
+}
+_MOST_STOPS, _LONGEST_STOP = 32, 256
 
 
 class ChatRequest(BaseModel):
@@ -31,6 +47,10 @@ class ChatRequest(BaseModel):
     tool_choice: Literal["none", "auto", "required"] | dict[str, Any] | None = None
     temperature: float | None = Field(None, ge=0, le=2)
     top_p: float | None = Field(None, gt=0, le=1)
+    top_k: int | None = Field(None, ge=-1)
+    min_p: float | None = Field(None, ge=0, le=1)
+    parallel_tool_calls: bool | None = None
+    reasoning_effort: str | None = None
     max_tokens: int | None = Field(None, gt=0)
     max_completion_tokens: int | None = Field(None, gt=0)
     n: int | None = Field(None, gt=0, le=16)
@@ -47,9 +67,24 @@ class ChatRequest(BaseModel):
 
     @property
     def unsupported(self) -> list[str]:
-        is_constrained = (self.response_format or {}).get("type", "text") != "text"
-        extra = self.model_extra or {}
-        return [name for name in _UNSUPPORTED if extra.get(name)] + ["response_format"] * is_constrained
+        """The fields that ask for something which is not done. Ignoring one would give another reply."""
+        extra = (self.model_extra or {}).items()
+        names = [
+            name for name, value in extra if name not in _CHANGE_NO_REPLY and not _is_neutral(name, value)
+        ]
+        if (self.response_format or {}).get("type", "text") != "text":
+            names.append("response_format")
+        if self.tool_choice not in (None, "none", "auto"):
+            names.append("A tool_choice that forces a call")
+        return names
+
+    @field_validator("stop")
+    @classmethod
+    def _is_short(cls, stop: str | list[str] | None) -> str | list[str] | None:
+        stops = [stop] if isinstance(stop, str) else stop or []
+        if len(stops) > _MOST_STOPS or any(len(one) > _LONGEST_STOP for one in stops):
+            raise ValueError(f"give at most {_MOST_STOPS} strings, of up to {_LONGEST_STOP} characters")
+        return stop
 
 
 @dataclass
@@ -77,7 +112,7 @@ def parse_request(body: bytes) -> tuple[ChatRequest, Row]:
         request = ChatRequest.model_validate_json(body)
         if is_too_deep(request.model_dump()):
             raise BadRow("it is nested too deeply.")
-        request.messages = messages(request.messages)
+        request.messages = messages(list(map(_with_readable_calls, request.messages)))
         row = {"chat_template_kwargs": template_options(request.model_dump(include={"chat_template_kwargs"}))}
         row |= {"images": _take_images(request.messages), "tools": _offered(request)}  # type: ignore[dict-item]
     except ValidationError as error:
@@ -119,14 +154,21 @@ def parse_reply(body: Any) -> Reply:
     try:
         choice, usage = body["choices"][0], body.get("usage") or {}
         message, ending = choice["message"], choice.get("finish_reason")
+        content, reasoning = (
+            message.get("content"),
+            message.get("reasoning_content") or message.get("reasoning"),
+        )
+        if isinstance(content, list):
+            [said] = messages([{"role": "assistant", "content": content}])
+            content, reasoning = text_of(said), reasoning or said.get("reasoning_content")
         reply = Reply(
-            message.get("content") or message.get("refusal") or "",
-            message.get("reasoning_content") or message.get("reasoning") or "",
+            content or message.get("refusal") or "",
+            reasoning or "",
             is_clipped=ending == "length",
             prompt_tokens=int(usage.get("prompt_tokens") or 0),
             completion_tokens=int(usage.get("completion_tokens") or 0),
         )
-    except (LookupError, TypeError, AttributeError) as error:
+    except (LookupError, TypeError, AttributeError, BadRow) as error:
         raise ValueError("its reply holds no message") from error
     if (
         ending in ("error", "abort")
@@ -139,6 +181,23 @@ def parse_reply(body: Any) -> Reply:
     except (BadRow, AttributeError):  # the model's fault, and so an answer
         reply.content += json.dumps(message["tool_calls"])
     return reply
+
+
+def _is_neutral(name: str, value: Any) -> bool:
+    return value in (None, _NEUTRAL[name]) if name in _NEUTRAL else not value
+
+
+def _with_readable_calls(item: Message) -> Message:
+    """An agent sends back whatever the model wrote, even arguments that are no JSON object."""
+    functions = [call.get("function") or {} for call in item.get("tool_calls") or ()]
+    for function in [item] if item.get("type") == "function_call" else functions:
+        try:
+            is_object = isinstance(parsed(function.get("arguments"), ""), dict | None)
+        except BadRow:
+            is_object = False
+        if not is_object:
+            function["arguments"] = {"arguments": function["arguments"]}
+    return item
 
 
 def _offered(request: ChatRequest) -> list[dict[str, Any]] | None:

@@ -8,7 +8,8 @@ from typing import Any
 from cockpit.endpoints.protocol import Reply
 from cockpit.errors import InputError
 
-_KEPT = ("model", "temperature", "top_p", "stream")
+# Other fields pass as they are, so that the chat API obeys or refuses them.
+_TRANSLATED = ("input", "instructions", "max_output_tokens", "text", "reasoning", "include", "stream_options")
 
 
 def as_chat_request(body: bytes) -> bytes:
@@ -22,13 +23,16 @@ def as_chat_request(body: bytes) -> bytes:
             (asked.get("text") or {}).get("format"),
         )
         system = [{"role": "system", "content": asked["instructions"]}] if asked.get("instructions") else []
-        chat = {key: asked.get(key) for key in _KEPT} | {
+        chat = {key: value for key, value in asked.items() if key not in _TRANSLATED} | {
             "model": asked.get("model") or "",
             "messages": system + ([{"role": "user", "content": given}] if isinstance(given, str) else given),
             "tools": asked.get("tools"),
             "tool_choice": {"function": choice} if isinstance(choice, dict) else choice,
             "max_tokens": asked.get("max_output_tokens"),
             "response_format": form and {"type": form["type"], "json_schema": form},
+            "verbosity": (asked.get("text") or {}).get("verbosity"),
+            "reasoning_effort": (asked.get("reasoning") or {}).get("effort"),
+            "logprobs": "message.output_text.logprobs" in (asked.get("include") or ()),
         }
         return json.dumps(chat).encode()
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:

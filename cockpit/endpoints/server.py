@@ -24,6 +24,7 @@ from cockpit.data.rows import Row, Unfit
 from cockpit.endpoints.protocol import ChatRequest, Reply, parse_request
 from cockpit.endpoints.responses import as_chat_request, as_events, as_response
 from cockpit.errors import CockpitError, InputError
+from cockpit.text import settled
 
 MOST_BYTES, MOST_BYTES_WITH_IMAGES = 2**22, 2**25
 _SECONDS_BETWEEN_LOOKS = 0.05
@@ -75,15 +76,6 @@ def serving(listener: socket.socket, backend_of: Callable[[str], Backend | None]
     finally:
         server.should_exit = True
         thread.join()
-
-
-def settled(text: str, markers: Sequence[str]) -> str:
-    """Of a reply that is still growing: what comes before any marker, whole or begun."""
-    ends = [text.index(marker) for marker in markers if marker in text]
-    ends += [len(text) - n for marker in markers for n in range(1, len(marker)) if text.endswith(marker[:n])]
-    return (
-        text[: min(ends, default=len(text))].rstrip().rstrip("\ufffd")
-    )  # a character may take several tokens
 
 
 def _app(backend_of: Callable[[str], Backend | None]) -> Starlette:

@@ -3,13 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from cockpit.errors import CockpitError
-
 Action = dict[str, Any] | str
-
-
-class Outage(CockpitError):
-    """The environment failed, not the model. The episode is dropped, never scored."""
 
 
 @dataclass

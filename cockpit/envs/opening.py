@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from cockpit.config.env import Env
+from cockpit.config.job import Rl
 from cockpit.config.profiles import code_of
 from cockpit.data.seeds import digest
-from cockpit.envs.interface import Environment, Outage
+from cockpit.envs.interface import Environment
 from cockpit.envs.pool import EnvPool
 from cockpit.envs.probing import Probe
 from cockpit.envs.python import PythonEnvironment
@@ -21,19 +22,21 @@ from cockpit.envs.remote.listing import is_obeyed, listing_of, task_api
 from cockpit.envs.remote.managed import ManagedServer, free_url
 from cockpit.envs.remote.websocket import NotSpoken, WebSocketEnvironment
 from cockpit.envs.tasks import Task, chosen_tasks
-from cockpit.errors import CockpitError, InputError
+from cockpit.errors import CockpitError, InputError, Outage
 from cockpit.home import home
 
 
 @contextmanager
-def open_pool(env: Env, server_log: Path, record_file: Path | None = None) -> Iterator[EnvPool]:
-    """`record_file` keeps the tasks, starts and score that a run began with."""
+def open_pool(
+    env: Env, server_log: Path, record_file: Path | None = None, rl: Rl | None = None
+) -> Iterator[EnvPool]:
+    """`record_file` keeps the tasks, starts and score that a run began with. `rl` limits a Python class."""
     record, tasks = Record(record_file), {name: Task(given) for name, given in env.task_arguments.items()}
     with ExitStack() as stack:
         revive: Callable[[], None] | None = None
         environment: Environment
         if file := code_of(env):
-            environment = PythonEnvironment(env, file)
+            environment = PythonEnvironment(env, file, (rl or Rl()).timeout)
             stack.callback(environment.processes.close)
         else:
             connection = Connection(env, env.url or free_url())
@@ -131,7 +134,7 @@ def _detect(connection: Connection, arguments: dict[str, Any], openapi: dict[str
 def _claim(url: str) -> Iterator[Callable[[], None]]:
     """On a server with one global episode, even a check would wreck the episode of a live run."""
     folder = home() / "locks"
-    folder.mkdir(parents=True, exist_ok=True)
+    folder.mkdir(exist_ok=True)
     with (folder / f"{digest(url.replace('localhost', '127.0.0.1')):x}").open("w") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

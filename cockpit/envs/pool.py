@@ -10,7 +10,7 @@ from cockpit.config.env import Env
 from cockpit.data.seeds import digest
 from cockpit.envs.actions import ActionFormat
 from cockpit.envs.guessing import listed_actions, still_listed
-from cockpit.envs.interface import Action, Environment, Outage, Session, Step
+from cockpit.envs.interface import Action, Environment, Session, Step
 from cockpit.envs.observations import goal_of, strings_in, with_metadata
 from cockpit.envs.prompting import instructions, is_refused
 from cockpit.envs.refusals import RefusalSigns
@@ -18,6 +18,7 @@ from cockpit.envs.schemas import Undrawable, draw, fits, is_finite
 from cockpit.envs.stalling import Comparison, Score
 from cockpit.envs.starts import Starts, fingerprint
 from cockpit.envs.tasks import Task
+from cockpit.errors import Outage
 
 _TRIES_AFTER_A_CRASH = 8
 STARTS_THAT_PROVE_AN_ACTION = 4

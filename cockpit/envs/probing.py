@@ -8,7 +8,7 @@ from functools import partial
 
 from cockpit.envs.actions import Unparsable
 from cockpit.envs.guessing import FILLER, NONSENSE, distinct, likely_actions
-from cockpit.envs.interface import Action, Outage, Step
+from cockpit.envs.interface import Action, Step
 from cockpit.envs.observations import without_counters
 from cockpit.envs.pool import STARTS_THAT_PROVE_AN_ACTION, EnvPool, Start
 from cockpit.envs.prompting import check_fields
@@ -18,7 +18,7 @@ from cockpit.envs.replies import TOKEN_REWARD
 from cockpit.envs.schemas import is_finite
 from cockpit.envs.stalling import Play, compare
 from cockpit.envs.starts import Starts, common_likeness, fingerprint, survey
-from cockpit.errors import CockpitError
+from cockpit.errors import CockpitError, Outage
 
 _SECONDS_TO_SURVEY = 20
 _MOST_REPEATED, _TURNS_TO_FINISH = 3, 12

@@ -3,7 +3,9 @@
 import inspect
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from copy import deepcopy
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -14,21 +16,21 @@ from referencing import Registry
 
 from cockpit.config.env import Env
 from cockpit.data.global_random import GlobalRandom
-from cockpit.data.user_code import describe, load_function
+from cockpit.data.user_code import describe, is_outage, load_function
 from cockpit.data.user_processes import UserProcesses
 from cockpit.envs.interface import Action, EnvInfo, Step
 from cockpit.envs.replies import error_text, read_reply
-from cockpit.errors import CockpitError
+from cockpit.errors import CockpitError, Outage, Paused
 
 CLASS_NAME = "Environment"
 
 
 class PythonEnvironment:
-    def __init__(self, env: Env, file: Path) -> None:
+    def __init__(self, env: Env, file: Path, seconds: float) -> None:
         self.env, self._slots = env, count()
         workers = env.concurrency if env.concurrency > 1 else 0
         self.processes = UserProcesses(
-            lambda: _Instances(env, file), lambda _: workers, {"env": {"use": file.parent}}
+            partial(_Instances, env, file), workers, {"env": {"use": file.parent}}, seconds
         )
         self.info = EnvInfo("Python", env.concurrency, env.action_schema, is_remote=False)
         self._first_reset: tuple[dict[str, Any], int, Any] | None = None
@@ -78,7 +80,8 @@ class PythonSession:
     def close(self) -> None:
         if self._is_open:
             self._is_open = False
-            self._environment.processes.call(self._slot, _Instances.close, self._slot)
+            with suppress(Paused):  # The run is ending, and its workers with it.
+                self._environment.processes.call(self._slot, _Instances.close, self._slot)
 
 
 class _Instances:
@@ -117,6 +120,8 @@ class _Instances:
             with self._chances[slot].in_use():
                 return function()
         except (Exception, SystemExit) as error:
+            if is_outage(error):
+                raise Outage(f"Its {method} raised {describe(error, self._file)}.") from error
             refusing = ' To refuse an action, return {"error": "why"}.' if method == "step" else ""
             if method == "step" and self._env.actions == "auto":
                 refusing = f' If it expects text and not a dict, set actions = "text".{refusing}'

@@ -5,8 +5,8 @@ import math
 from numbers import Real
 from typing import Any
 
-from cockpit.envs.interface import Outage, Step
-from cockpit.errors import CockpitError
+from cockpit.envs.interface import Step
+from cockpit.errors import CockpitError, Outage
 from cockpit.text import one_line
 
 # Servers that must keep rewards above 0 pay this much, or less, for nothing.

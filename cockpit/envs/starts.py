@@ -9,8 +9,9 @@ from itertools import count
 from typing import Literal
 
 from cockpit.data.seeds import digest
-from cockpit.envs.interface import Outage, Step
+from cockpit.envs.interface import Step
 from cockpit.envs.observations import goal_of, without_noise
+from cockpit.errors import Outage
 
 Likeness = Literal["observation", "goal", "task"]
 Reset = Callable[[int], Step]

@@ -4,25 +4,26 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 
-from cockpit.data.answers import AnswerKind, accuracy, calls_of, fields_of, label_of, right_fields
+from cockpit.data.answers import AnswerKind, calls_of, fields_of, label_of
 from cockpit.runs.records import Record
 from cockpit.runs.result_tables import NO_CLASS
-
-Answers = list[tuple[str, str]]
-"""Each as expected, and as given."""
 
 
 def breakdown(kind: AnswerKind, records: Sequence[Record], classes: Sequence[str] = ()) -> Record:
     """`classes` are spelt and ordered as they are to be shown."""
-    answers = [(record["expected"], record["given"]) for record in records if record.get("expected")]
-    if not answers or kind is AnswerKind.VALUES:
+    graded = [record for record in records if "grade" in record]
+    if not graded or kind is AnswerKind.VALUES:
         return {"kind": kind}
     if kind is AnswerKind.LABELS:
-        return {"kind": kind} | _by_class(answers, classes)
-    return {"kind": kind, "parts": _by_field(answers) if kind is AnswerKind.JSON else _by_call(answers)}
+        return {"kind": kind} | _by_class(graded, classes)
+    if kind is AnswerKind.CALLS:
+        return {"kind": kind, "parts": _by_call(graded)}
+    skipped = (name for r in graded for name, is_right in r["grade"]["fields"].items() if is_right is None)
+    return {"kind": kind, "parts": _by_field(graded), "not_compared": list(dict.fromkeys(skipped))}
 
 
-def _by_class(answers: Answers, classes: Sequence[str]) -> Record:
+def _by_class(records: list[Record], classes: Sequence[str]) -> Record:
+    answers = [(r["expected"], r["expected"] if r["grade"]["is_right"] else r["given"]) for r in records]
     names: dict[str, str] = {}
     for name in (*classes, *(expected for expected, _ in answers)):
         names.setdefault(label_of(name), name)
@@ -48,23 +49,22 @@ def _by_class(answers: Answers, classes: Sequence[str]) -> Record:
     }
 
 
-def _by_field(answers: Answers) -> dict[str, Record]:
+def _by_field(records: list[Record]) -> dict[str, Record]:
     parts = defaultdict[str, list[float]](list)
-    for expected, given in answers:
-        parts["valid JSON"].append(fields_of(given) is not None)
-        parts["all fields"].append(accuracy(AnswerKind.JSON, expected, given) == 1)
-        wanted = fields_of(expected) or {}
-        for name, is_right in right_fields(expected, given).items():
-            if name in wanted:
+    for record in records:
+        parts["all fields"].append(record["grade"]["is_right"])
+        parts["valid JSON"].append(fields_of(record["given"]) is not None)
+        for name, is_right in record["grade"]["fields"].items():
+            if is_right is not None:
                 parts[f"field {name}"].append(is_right)
     return _means(parts)
 
 
-def _by_call(answers: Answers) -> dict[str, Record]:
+def _by_call(records: list[Record]) -> dict[str, Record]:
     parts = defaultdict[str, list[float]](list, names=[], arguments=[])
-    for expected, given in answers:
-        wanted, found = (sorted(str(call["name"]) for call in calls_of(text)) for text in (expected, given))
-        is_right = accuracy(AnswerKind.CALLS, expected, given)
+    for record in records:
+        texts, is_right = (record["expected"], record["given"]), record["grade"]["is_right"]
+        wanted, found = (sorted(str(call["name"]) for call in calls_of(text)) for text in texts)
         parts["names"].append(wanted == found)
         parts["arguments"] += [is_right] * bool(wanted and wanted == found)  # of calls that are named rightly
         for part in [f"calls of {name}" for name in dict.fromkeys(wanted)] or ["no call"]:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -49,6 +49,33 @@ def compare(
             for name, rival in rivals.items()
         },
     }
+
+
+def failure_score(rewards: Iterable[float | None]) -> float:
+    """A failure scores 0, or the lowest score that was seen if that is lower."""
+    return min([0.0, *(reward for reward in rewards if isinstance(reward, int | float))])
+
+
+def with_failures_scored(
+    sides: Sequence[Sequence[Record]], compared: int | None = None
+) -> list[list[Record]]:
+    """Give every failure on these sides the same score, so that failing never lifts one side over another.
+
+    An example that has a score on one side is a failure wherever it has none. Only the first `compared` sides
+    decide that, and the score, so that a rival never changes the figures of a model.
+    """
+    deciding = sides[:compared]
+    lowest = failure_score(record["reward"] for side in deciding for record in side)
+    counts = [any(record["reward"] is not None for record in some) for some in zip(*deciding, strict=True)]
+    return [
+        [
+            record | {"reward": lowest, "error": record.get("error", "No reward gave it a score.")}
+            if is_counted and (record["reward"] is None or "error" in record)
+            else record
+            for record, is_counted in zip(side, counts, strict=True)
+        ]
+        for side in sides
+    ]
 
 
 def scored_pairs(first: Sequence[Record], second: Sequence[Record]) -> Pairs:

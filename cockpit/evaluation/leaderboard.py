@@ -16,7 +16,7 @@ Samples = Sequence[Sequence[Record]]
 def leaderboard(
     models: Sequence[str], samples: Sequence[Samples], score: str, full_marks: float | None = None
 ) -> list[Record]:
-    """In the order given, on the examples that all have a score for. With `full_marks`, also pass@k."""
+    """In the order given, once failures have their scores. With `full_marks`, also pass@k."""
     by_example = [list(zip(*own, strict=True)) for own in samples]
     shared = [
         index
@@ -24,7 +24,7 @@ def leaderboard(
         if all(episode["reward"] is not None for own in by_example for episode in own[index])
     ]
     if len(shared) < 2:
-        raise CockpitError("Fewer than two examples have a score from every model.")
+        raise CockpitError("Fewer than two examples have a score.")
     items, means = list[Record](), list[list[Record]]()
     for model, own in zip(models, by_example, strict=True):
         tries = [own[index] for index in shared]
@@ -33,6 +33,8 @@ def leaderboard(
         clipped = sum(turn["clipped"] for some in tries for e in some for turn in e.get("turns", [])[-1:])
         item = {"model": model, "score": score, "mean": fmean(scores), "interval": mean_interval(scores)}
         items.append(item | {"examples": len(shared), "clipped": clipped})
+        items[-1]["errors"] = sum("error" in episode for some in tries for episode in some)
+        items[-1]["unscored"] = len(own) - len(shared)
         if full_marks is not None:
             passed = [float(any(e["reward"] >= full_marks - 1e-9 for e in some)) for some in tries]
             items[-1] |= {"samples": len(tries[0]), "pass_at_k": fmean(passed)}

@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from cockpit.config.algorithms import LOSSES
-from cockpit.evaluation.comparison import Pairs, difference, scored_pairs
+from cockpit.evaluation.comparison import Pairs, difference, scored_pairs, with_failures_scored
 from cockpit.evaluation.intervals import LEVEL
 from cockpit.files import read_json
 from cockpit.runs.records import Record
@@ -14,21 +14,38 @@ from cockpit.runs.summary import Summary
 from cockpit.text import listed
 
 Standings = dict[str, Record]
-"""By run, the leader first: its `standing`, and its `difference` from the leader with an `interval`."""
+"""By run: its `group` and `standing`, and its `difference` from that group's leader with an `interval`."""
 
-_KEPT_FIELDS = ("subject", "task", "start", "reward")
+_KEPT_FIELDS = ("subject", "task", "start", "reward", "error")
+
+
+def comparable_groups(summaries: Sequence[Summary]) -> list[list[Summary]]:
+    """Divide the runs that have a result into those with one kind of score on like examples."""
+    groups: list[list[Summary]] = []
+    for summary in summaries:
+        if summary.result and summary.result["after"] is not None:
+            alike = (group for group in groups if _are_comparable(group[0], summary))
+            if group := next(alike, None):
+                group.append(summary)
+            else:
+                groups.append([summary])
+    return groups
 
 
 def against_leader(ranked: Sequence[Summary]) -> Standings:
-    scored = [summary for summary in ranked if summary.result and summary.result["after"] is not None]
-    if len(scored) < 2:
-        return {}
-    leader, *others = scored
-    level = level_among(len(scored))
-    standings = {other.run.name: _standing(leader, other, level) for other in others}
-    found = {entry["standing"] for entry in standings.values()}
-    own = "best" if found == {"behind"} else "tie" if "tie" in found else "first"
-    return {} if found == {"not comparable"} else {leader.run.name: {"standing": own}} | standings
+    """Each group of comparable runs has its own leader."""
+    groups, standings = comparable_groups(ranked), Standings()
+    for number, (leader, *others) in enumerate(groups, 1):
+        own = {other.run.name: _standing(leader, other, level_among(len(others) + 1)) for other in others}
+        found = {entry["standing"] for entry in own.values()}
+        lead = "best" if found == {"behind"} else "tie" if "tie" in found else "first"
+        if leader.result and leader.result.get("degenerated"):
+            lead = "degenerated"
+        elif not others:
+            lead = "not comparable"
+        own = {leader.run.name: {"standing": lead}} | own
+        standings |= {name: entry | {"group": number} for name, entry in own.items()}
+    return standings if len(standings) > 1 else {}
 
 
 def level_among(count: int) -> float:
@@ -46,19 +63,28 @@ def standing_of(from_leader: Record) -> Record:
 
 
 def conclusion(standings: Standings) -> str | None:
-    if tied := [name for name, entry in standings.items() if entry["standing"] == "tie"]:
-        return f"A tie: {tied[0]}'s lead over {listed(tied[1:])} may be chance."
-    best = (name for name, entry in standings.items() if entry["standing"] == "best")
-    return next((f"{name} is the best, by more than chance would give." for name in best), None)
+    numbers, sentences = dict.fromkeys(entry["group"] for entry in standings.values()), []
+    for number in numbers:
+        group = {name: entry["standing"] for name, entry in standings.items() if entry["group"] == number}
+        leader, where = next(iter(group)), f" in group {number}" if len(numbers) > 1 else ""
+        if tied := [name for name, standing in group.items() if standing == "tie"][1:]:
+            sentences.append(f"A tie{where}: {leader}'s lead over {listed(tied)} may be chance.")
+        elif group[leader] == "best":
+            sentences.append(f"{leader} is the best{where}, by more than chance would give.")
+    return " ".join(sentences) or None
 
 
 def _standing(leader: Summary, other: Summary, level: float) -> Record:
     assert leader.result and other.result
-    pairs, score = _pairs(leader, other), leader.result["score"]
-    if len(pairs) < 2 or _measure(leader) != _measure(other):
-        return {"standing": "not comparable"}
+    if other.result.get("degenerated"):
+        return {"standing": "degenerated"}
     # An accuracy starts at a half only against a run's own start.
-    return standing_of(difference(pairs, "loss" if score in LOSSES else "reward", level))
+    score = "loss" if leader.result["score"] in LOSSES else "reward"
+    return standing_of(difference(_pairs(leader, other), score, level))
+
+
+def _are_comparable(first: Summary, second: Summary) -> bool:
+    return _measure(first) == _measure(second) and len(_pairs(first, second)) > 1
 
 
 def _measure(summary: Summary) -> object:
@@ -66,7 +92,9 @@ def _measure(summary: Summary) -> object:
     scoring = [env.get(key) for key in ("use", "score", "score_field", "penalty")]
     result = summary.result or {}
     rewards = job.get("eval", {}).get("rewards") or job.get("rewards")
-    return result.get("score"), "answers" in result, rewards, scoring
+    # A preference is measured against each run's own start.
+    start = job.get("model") if "preference" in job and "answers" not in result and not rewards else None
+    return result.get("score"), "answers" in result, rewards, scoring, start
 
 
 def _pairs(first: Summary, second: Summary) -> Pairs:
@@ -77,7 +105,9 @@ def _pairs(first: Summary, second: Summary) -> Pairs:
     if all(first.job.get(key) == second.job.get(key) for key in ("data", "eval", "env")):
         rest = [[side[key] for key in side if key not in shared] for side in (ours, theirs)]
         sides = [side + own[: min(map(len, rest))] for side, own in zip(sides, rest, strict=True)]
-    return scored_pairs(*sides)
+    return scored_pairs(
+        *(sides if first.result and first.result["score"] in LOSSES else with_failures_scored(sides))
+    )
 
 
 def _by_example(file: Path) -> dict[object, Record]:
@@ -90,5 +120,5 @@ def _read_scores(file: Path, version: int) -> dict[object, Record]:
     for episode in read_json(file) or []:
         name = episode.get("task") or episode["subject"]
         seen[name] += 1  # a task's episodes are paired in their order
-        found[name, seen[name]] = {key: episode.get(key) for key in _KEPT_FIELDS}
+        found[name, seen[name]] = {key: episode[key] for key in _KEPT_FIELDS if key in episode}
     return found

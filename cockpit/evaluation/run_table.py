@@ -8,7 +8,7 @@ from os.path import commonprefix
 
 from cockpit.config.algorithms import LOSSES, learns_from_rewards
 from cockpit.config.values import flattened
-from cockpit.evaluation.ranking import Standings
+from cockpit.evaluation.ranking import Standings, comparable_groups
 from cockpit.files import read_json
 from cockpit.runs.events import last_rescaling
 from cockpit.runs.result import interval
@@ -28,7 +28,6 @@ _YARDSTICK = (
 )
 # Runs of different kinds differ in nearly every key, so only these are shown.
 _HEADLINE = ("data.0.source", "env.use", "env.url", "train.learning_rate")
-_VERDICTS = ("worse", "cannot tell", "better")
 
 
 def differing(summaries: Sequence[Summary]) -> dict[str, list[str]]:
@@ -49,33 +48,33 @@ def differing(summaries: Sequence[Summary]) -> dict[str, list[str]]:
 
 
 def ranked(summaries: Sequence[Summary]) -> list[Summary]:
-    """By held-out score, the best first. Without one, by the last steps of training, after all others."""
-    by_verdict = _mixes_scores(summaries)
+    """Each group of comparable runs by its held-out score. Runs without one follow, by their last steps."""
 
-    def rank(summary: Summary) -> tuple[int, float]:
-        if (result := summary.result) and result["after"] is not None:
-            if by_verdict:
-                return 2, _VERDICTS.index(result["verdict"])
-            after = float(result["after"])
-            return (
-                (2, after * (-1 if result["score"] in LOSSES else 1)) if math.isfinite(after) else (-1, 0.0)
-            )
+    def held_out(summary: Summary) -> tuple[bool, float]:
+        assert summary.result
+        after = float(summary.result["after"]) * (-1 if summary.result["score"] in LOSSES else 1)
+        return not summary.result.get("degenerated"), after if math.isfinite(after) else -math.inf
+
+    def in_training(summary: Summary) -> tuple[bool, str, float]:
         name, value = _training_score(summary)
-        return (0, 0.0) if value is None else (1, value * (-1 if name == "loss" else 1))
+        return value is not None, name, (value or 0.0) * (-1 if name == "loss" else 1)
 
-    return sorted(summaries, key=rank, reverse=True)
+    groups = sorted(comparable_groups(summaries), key=len, reverse=True)
+    scored = [summary for group in groups for summary in sorted(group, key=held_out, reverse=True)]
+    return scored + sorted((s for s in summaries if s not in scored), key=in_training, reverse=True)
 
 
 def comparison(summaries: Sequence[Summary], standings: Standings) -> list[list[str]]:
     """A heading, and a row for each run."""
-    settings = differing(summaries)
-    rows = [["run", *["standing"] * bool(standings), "result", "held out", "change", "training", *settings]]
+    settings, has_groups = differing(summaries), any(entry["group"] > 1 for entry in standings.values())
+    ranks = ["group", "standing"] if has_groups else ["standing"] if standings else []
+    rows = [["run", *ranks, "result", "held out", "change", "training", *settings]]
     for index, summary in enumerate(summaries):
         result, (name, value) = summary.result, _training_score(summary)
         rows.append(
             [
                 summary.run.name,
-                *[standings.get(summary.run.name, {}).get("standing", "")] * bool(standings),
+                *(str(standings.get(summary.run.name, {}).get(key, "")) for key in ranks),
                 result["verdict"] if result and result["after"] is not None else summary.state.status,
                 summary.scores,
                 interval(result) if result and result["after"] is not None else "",
@@ -88,8 +87,8 @@ def comparison(summaries: Sequence[Summary], standings: Standings) -> list[list[
 
 def caveat(summaries: Sequence[Summary]) -> str | None:
     keys = [key for key in differing(summaries) if key.startswith(_YARDSTICK)]
-    if _mixes_scores(summaries):
-        keys = ["algorithm"]
+    if len(comparable_groups(summaries)) > 1:
+        return "Groups differ in their kind of score or their examples, so each is ranked by itself."
     keys += ["their data or code"] * _inputs_differ(summaries)
     return f"They differ in {keys[0]}, so scores may not compare." if keys else None
 
@@ -102,11 +101,6 @@ def _inputs_differ(summaries: Sequence[Summary]) -> bool:
             for place, digest in (inputs.get(kind) or {}).items():
                 digests[inputs.get("sampled", True), place].add(digest)
     return any(len(found) > 1 for found in digests.values())
-
-
-def _mixes_scores(summaries: Sequence[Summary]) -> bool:
-    """A loss and a reward cannot be compared, but their verdicts can."""
-    return len({summary.result["score"] for summary in summaries if summary.result}) > 1
 
 
 def _training_score(summary: Summary) -> tuple[str, float | None]:

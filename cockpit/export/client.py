@@ -23,11 +23,10 @@ class Export:
         self._scratch = (target if target.exists() else target.parent) / f".export-{uuid.uuid4().hex[:8]}"
         self._log = home() / "export.log"
         asked = json.dumps(asdict(request) | {"target": str(target)})
-        with self._log.open("w") as log:
-            self._scratch.mkdir(parents=True)
-            self._child = Child(
-                "cockpit.export", asked, str(self._scratch), environment=free.environment, log=log
-            )
+        self._scratch.mkdir(parents=True)
+        self._child = Child(
+            "cockpit.export", asked, str(self._scratch), environment=free.environment, log=self._log
+        )
 
     def events(self) -> Iterator[tuple[str, str]]:
         """("status", what it is doing) and ("result", a line of the outcome), until the export has ended."""

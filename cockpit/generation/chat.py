@@ -25,11 +25,9 @@ class Chat:
         self.notes: list[str] = []
         self._conversation = Conversation()
         self._log = home() / "chat.log"
-        self._log.parent.mkdir(parents=True, exist_ok=True)
-        with self._log.open("w") as log:
-            self._child = Child(
-                "cockpit.generation.chat_process", model, environment=free.environment, log=log
-            )
+        self._child = Child(
+            "cockpit.generation.chat_process", model, environment=free.environment, log=self._log
+        )
 
     def wait_until_ready(self, status: Callable[[str], object], agreed: bool = False) -> None:
         """Raises InputsChanged where an adapter's base has changed. It may then be called again."""

@@ -15,6 +15,7 @@ from cockpit.data.rows import Message
 from cockpit.errors import CockpitError, InputError
 from cockpit.generation.continuous import can_batch_continuously
 from cockpit.generation.engine import Engine, EngineOptions
+from cockpit.generation.fairness import FairEngines
 from cockpit.generation.generator import Completion, Request, Sampling
 from cockpit.generation.in_process import InProcessGenerator, complete
 from cockpit.generation.policy import ModelPolicy, PolicySettings
@@ -80,15 +81,18 @@ class ChatModel:
             return complete(InProcessGenerator(Engine(model, options)), [request])[0]
 
     @contextmanager
-    def policy(self, side: str, length: int, temperature: float) -> Iterator[ModelPolicy]:
-        """It samples while this thread waits for it."""
+    def policy(
+        self, side: str, length: int, temperature: float, is_shared: bool = False
+    ) -> Iterator[ModelPolicy]:
+        """It samples while this thread waits for it. If it `is_shared`, no request holds up the others."""
         longest, stop_ids = self.chat.context or _LONGEST_UNLESS_STATED, tuple(self.chat.stop_ids)
         settings = PolicySettings(
             longest, lambda greedy: Sampling(length, 0 if greedy else temperature, stop_ids)
         )
         with self.model(side) as model:
             is_continuous = can_batch_continuously(model.config, longest)
-            engine = Engine(model, EngineOptions(is_continuous=is_continuous, most_requests=_MOST_REQUESTS))
+            options = EngineOptions(is_continuous=is_continuous, most_requests=_MOST_REQUESTS)
+            engine = FairEngines(model, options) if is_shared else Engine(model, options)
             with (generator := InProcessGenerator(engine)).serving(0):
                 yield ModelPolicy(model, self.chat, generator, settings)
 

@@ -1,7 +1,7 @@
 """Continuous batching: requests join between tokens, and a finished one gives up its row at once."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,16 +53,23 @@ class ContinuousBatch:
             return max(2 ** (rows - 1).bit_length(), 2), _round_up(length, max(_quarter_of(length), 256))
         return rows, _round_up(length, 32)
 
-    def join(self, requests: Sequence[RunningRequest]) -> None:
+    def join(self, requests: Sequence[RunningRequest], in_small_pieces: bool) -> Iterator[None]:
+        """Read the prompts, and yield between pieces of that work. The batch may decode meanwhile."""
         by_prompt = defaultdict[tuple[int, ...], list[RunningRequest]](list)
         for running in requests:
             by_prompt[tuple(running.request.prompt)].append(running)
         new = [_Row(list(prompt), by_prompt[prompt]) for prompt in sorted(by_prompt)]
-        size = len(self._rows) + len(new), max(len(row.tokens) for row in self._rows + new)
+        waiting, longest = len(new), max(len(row.tokens) for row in new)
         for rows in ([row] for row in new) if self._is_hybrid else _trees_of(new):
-            filled, paths = self._read_alone(rows[0]) if self._is_hybrid else self._read_as_tree(rows)
+            if waiting < len(new):
+                yield
+            if self._is_hybrid:
+                filled, paths = self._read_alone(rows[0])
+            else:
+                filled, paths = yield from self._read_as_tree(rows, in_small_pieces)
             self._cache = self._cache or RowCache(filled, self._cache_tokens, bool(self._compiled))
-            self._resize(*size)
+            self._resize(len(self._rows) + waiting, max([longest, *(len(row.tokens) for row in self._rows)]))
+            waiting -= len(rows)
             for row, path in zip(rows, paths, strict=True):
                 self._cache.write(len(self._rows), filled, path[: len(row.tokens) - 1])
                 self._rows.append(row)
@@ -118,7 +125,9 @@ class ContinuousBatch:
             placed |= zip(targets, (row for _, row in moving), strict=True)
         self._rows = [placed[index] for index in range(len(placed))]
 
-    def _read_as_tree(self, rows: list[_Row]) -> tuple[Any, torch.Tensor]:
+    def _read_as_tree(
+        self, rows: list[_Row], in_small_pieces: bool
+    ) -> Generator[None, None, tuple[Any, torch.Tensor]]:
         """A cache of the prompts, in which each shared prefix is computed once, and each prompt's places."""
         prompts = [row.tokens[:-1] for row in rows]
         paths, tokens, positions, ends = (to_device(a, self._device) for a in depth_first_tree(prompts))
@@ -130,8 +139,16 @@ class ContinuousBatch:
         )
         filled = self._cache.read(donor, known) if known else DynamicCache()
         order, chunk = torch.arange(len(tokens), device=self._device), _PREFILL_CHUNK[self._device.type]
-        for start in range(known, len(tokens), chunk):
-            end = start + chunk
+        end = known
+        while (start := end) < len(tokens):
+            if start > known:
+                yield
+            # A token takes longer the more come before it, so pieces of equal time grow smaller.
+            end += (
+                max(chunk * _TOKENS_PER_TREE // (start + 2 * _TOKENS_PER_TREE), 32)
+                if in_small_pieces
+                else chunk
+            )
             own = order[start:end, None]
             sees = (own >= order[:end]) & (own < ends[:end])
             inputs = tree_inputs(self.model, tokens[start:end], positions[:end], sees)

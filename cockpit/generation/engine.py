@@ -34,6 +34,8 @@ class EngineOptions:
     cache_tokens: int = 2**40
     """A compiled step keeps a cache of this size."""
     may_shrink: bool = True
+    reads_in_pieces: bool = False
+    """Whether running requests get tokens between the pieces of a new prompt."""
     gathers_experts: bool = field(default_factory=torch.cuda.is_available)
 
 
@@ -47,6 +49,8 @@ class Engine:
         self.model, self._note = model, note or (lambda *_: None)
         self._unfinished: dict[int, RunningRequest] = {}
         self._waiting: list[RunningRequest] = []
+        self._joining: Iterator[None] | None = None
+        """Reads the next piece of the prompts that are being admitted."""
         self._is_fresh = False
         # Experts and recurrent layers sync with the host, which a CUDA graph cannot.
         self._has_experts = any(name.endswith(".experts") for name, _ in model.named_modules())
@@ -72,6 +76,7 @@ class Engine:
     def release(self) -> None:
         """Before the weights change. Only a compiled step keeps its memory."""
         self._unfinished, self._waiting, self._is_fresh = {}, [], False
+        self._joining = None
         self._greedy.clear()
         self._sampled.clear()
         if self._scratch and not self._options.compiles:
@@ -94,7 +99,9 @@ class Engine:
             self._scratch.refresh()
             self._is_fresh = True
         with autocast(self._options.precision):
-            if self._waiting and self._needs_padding(self._waiting[0]):
+            if self._joining:
+                self._read_prompts()
+            elif self._waiting and self._needs_padding(self._waiting[0]):
                 self._run_padded()
             elif self._waiting:
                 self._admit()
@@ -109,7 +116,15 @@ class Engine:
         batch = self._sampled if _is_sampled(self._waiting[0]) else self._greedy
         running = batch.requests
         if joining := self._take(running, lambda one: not self._needs_padding(one), batch.shape):
-            batch.join(joining)
+            self._joining = batch.join(joining, self._options.reads_in_pieces)
+            self._read_prompts()
+
+    def _read_prompts(self) -> None:
+        assert self._joining
+        for _ in self._joining:
+            if self._options.reads_in_pieces:
+                return
+        self._joining = None
 
     def _run_padded(self) -> None:
         """A batch is all text, or one prompt with its images."""

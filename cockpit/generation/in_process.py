@@ -23,6 +23,7 @@ class InProcessGenerator:
         self._engine, self._keys, self._lock = engine, count(), threading.Lock()
         self._futures: dict[int, Future[Completion]] = {}
         self._queued: dict[int, Request] = {}
+        self._running: dict[int, Request] = {}
         self._arrival = Future[None]()
         self._owner: threading.Thread | None = None
         self._version = 0
@@ -64,11 +65,33 @@ class InProcessGenerator:
 
     def cancel(self) -> None:
         with self._lock:
-            futures, self._futures, self._queued = self._futures, {}, {}
+            futures, self._futures, self._queued, self._running = self._futures, {}, {}, {}
         for future in futures.values():
             future.set_exception(CancelledError())
         if threading.current_thread() is self._owner:
             self._engine.release()
+
+    def isolate_failure(self) -> None:
+        """After a failure in `wait`: finish the running requests, and fail only those that fail alone.
+
+        They begin again with the same random numbers, so what has been streamed of them stays true.
+        """
+        suspects = [dict(self._running)]
+        while suspects:
+            requests = suspects.pop()
+            self._engine.release()
+            try:
+                joining = requests
+                while any(key in self._running for key in requests):
+                    self._advance(joining)
+                    joining = {}
+            except Exception as error:
+                left = [(key, request) for key, request in requests.items() if key in self._running]
+                if len(left) > 1:
+                    suspects += [dict(left[::2]), dict(left[1::2])]
+                else:
+                    self._finished(left[0][0]).set_exception(error)
+        self._engine.release()
 
     def close(self) -> None:
         self.cancel()
@@ -79,11 +102,15 @@ class InProcessGenerator:
         return queued
 
     def _advance(self, joining: dict[int, Request]) -> None:
+        self._running |= joining
         for key, completion in self._engine.advance(joining).items():
             completion.version = self._version
-            with self._lock:
-                future = self._futures.pop(key)
-            future.set_result(completion)
+            self._finished(key).set_result(completion)
+
+    def _finished(self, key: int) -> Future[Completion]:
+        with self._lock:
+            del self._running[key]
+            return self._futures.pop(key)
 
 
 def complete(generator: Generator, requests: Sequence[Request], version: int = 0) -> list[Completion]:

@@ -1,19 +1,21 @@
 """A model as a task sees it: conversations in, sampled turns out."""
 
 import threading
+from bisect import bisect_left
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from cockpit.data.rows import Message, Row, Unfit
+from cockpit.data.rows import STOPS, Message, Row, Unfit
 from cockpit.generation.generator import Completion, Generator, Request, Sampling
 from cockpit.generation.in_process import complete
 from cockpit.models.chat_format import ChatFormat, is_prefill
 from cockpit.models.images import encode_with_images
-from cockpit.models.tool_calls import split_calls
 from cockpit.rollouts.episode import Turn
+
+_CHARACTERS_AT_ONCE, _TOKENS_FROM_A_CUT = 20_000, 8
 
 Watch = Callable[[Callable[[], Turn]], bool]
 """After each token, gets a way to read the turn so far, and ends it by returning True."""
@@ -27,6 +29,8 @@ class PolicySettings:
     """As it is now, for greedy turns or sampled ones."""
     is_repeatable: bool = False
     keeps_logprobs: bool = False
+    can_watch: bool = True
+    """False where requests go to other processes, which take no function with them."""
 
 
 class ModelPolicy:
@@ -48,6 +52,8 @@ class ModelPolicy:
         sampling = replace(self._settings.sampling(seeds is None), **overrides)
         with self._tokenizing:
             texts = list(map(self._render, conversations, rows))
+            if any(row.get("tools") for row in rows):
+                self.chat.calls.require_readable()
             asked = [(text, tuple(row.get("images") or ())) for text, row in zip(texts, rows, strict=True)]
             encoded = {key: encode_with_images(self.chat, *key) for key in dict.fromkeys(asked)}
         turns, requests, readers = [Future[Turn]() for _ in asked], list[Request](), []
@@ -61,7 +67,12 @@ class ModelPolicy:
             own = own if own.max_new_tokens <= room else replace(own, max_new_tokens=room)
             requests.append(request := Request(ids, own, seeds[index] if seeds else 0, images))
             read = partial(self._read, conversations[index], rows[index], texts[index], request)
-            request.watch = watch and partial(_watching, watch, read)
+            if watch:
+                request.watch = partial(_watching, watch, read)
+            elif rows[index].get(STOPS) and self._settings.can_watch:
+                request.watch = partial(
+                    self._has_just_stopped, conversations[index], rows[index], texts[index]
+                )
             readers.append((turns[index], read))
         for (turn, read), future in zip(readers, self.generator.submit(requests), strict=True):
             future.add_done_callback(partial(_deliver, turn, read))
@@ -85,6 +96,17 @@ class ModelPolicy:
             text = self._render(messages, row or {})
             return len(encode_with_images(self.chat, text, (row or {}).get("images") or ())[0])
 
+    def exceeds_limit(self, text: str) -> bool:
+        """Return whether a text is surely too long for a prompt. Only as much is tokenized as shows that."""
+        tokens = 0
+        for start in range(0, len(text) if len(text) > self.max_tokens else 0, _CHARACTERS_AT_ONCE):
+            with self._tokenizing:
+                piece = self.chat.tokenizer.tokenize(text[start : start + _CHARACTERS_AT_ONCE], verbose=False)
+            tokens += len(piece) - _TOKENS_FROM_A_CUT
+            if tokens > self.max_tokens:
+                return True
+        return False
+
     def without_reasoning(self, messages: list[Message]) -> list[Message]:
         """Makes a reasoning model answer at once, by beginning its turn with the reasoning closed."""
         with self._tokenizing:
@@ -96,14 +118,43 @@ class ModelPolicy:
 
     def _read(self, messages: list[Message], row: Row, text: str, request: Request, said: Completion) -> Turn:
         with self._tokenizing:
+            said, stop = self._until_stop(messages, row, text, said)
             turn = self._turn(text, request, said).asked(messages, row)
             turn.reasoning, answer = self.chat.reasoning_and_answer(messages, text, turn.completion)
-            turn.answer = turn.content = self.chat.template.without_reserved(answer)
+            if stop:
+                answer, turn.clipped = answer.partition(stop)[0], False
+            calls, without_reserved = self.chat.calls, self.chat.template.without_reserved
+            turn.answer = turn.content = without_reserved(calls.without_headers(answer))
             if not turn.clipped:  # half a call might pass for one with fewer arguments
-                turn.content, turn.tool_calls = split_calls(
-                    self.chat.tokenizer.chat_template, answer, row.get("tools")
-                )
+                content, turn.tool_calls = calls.split(answer, row.get("tools"))
+                turn.content = without_reserved(content)
+            elif row.get("tools"):
+                turn.content = without_reserved(calls.before_calls(answer))
         return turn
+
+    def _until_stop(
+        self, messages: list[Message], row: Row, text: str, said: Completion
+    ) -> tuple[Completion, str | None]:
+        """Return the tokens up to the one that completes a stop string, and that string."""
+        if not (row.get(STOPS) and self._stop_in(messages, row, text, said.ids)):
+            return said, None
+        lengths = range(len(said.ids) + 1)
+        end = bisect_left(lengths, True, key=lambda n: bool(self._stop_in(messages, row, text, said.ids[:n])))
+        kept = replace(said, ids=said.ids[:end], logprobs=said.logprobs[:end])
+        return kept, self._stop_in(messages, row, text, kept.ids)
+
+    def _has_just_stopped(self, messages: list[Message], row: Row, text: str, ids: list[int]) -> bool:
+        with self._tokenizing:
+            # No token is shorter than a byte, so a stop string that has just ended is within these.
+            latest = self.chat.decode(ids[-max(len(stop.encode()) for stop in row[STOPS]) - 1 :])
+            return any(stop in latest for stop in row[STOPS]) and bool(
+                self._stop_in(messages, row, text, ids)
+            )
+
+    def _stop_in(self, messages: list[Message], row: Row, text: str, ids: list[int]) -> str | None:
+        """Return the first stop string in the answer. One within the reasoning does not count."""
+        _, answer = self.chat.reasoning_and_answer(messages, text, self.chat.decode(ids))
+        return min((stop for stop in row[STOPS] if stop in answer), key=answer.index, default=None)
 
     def _turn(self, text: str, request: Request, completion: Completion) -> Turn:
         return Turn(

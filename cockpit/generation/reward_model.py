@@ -63,6 +63,10 @@ class Classifier:
             text = self._tokenizer.apply_chat_template(messages, tokenize=False)
         else:
             text = "\n".join(message["content"] for message in messages)
+            # TRL's RewardTrainer reads a decoder's score at an end token, which its tokenizer does not add.
+            is_ended = self._tokenizer("a")["input_ids"][-1] in self._tokenizer.all_special_ids
+            if self._tokenizer.eos_token and not is_ended:
+                text += self._tokenizer.eos_token
         return self._tokenizer(
             text, add_special_tokens=not has_template, truncation=True, max_length=self._most
         )

@@ -10,6 +10,9 @@ from transformers import MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 from cockpit.generation.generator import Completion, Request, Sampling
 
+_LOWEST_TEMPERATURE = 1e-6
+"""It is as good as greedy. Dividing by a far lower one would overflow."""
+
 
 class RunningRequest:
     def __init__(self, request: Request) -> None:
@@ -44,7 +47,8 @@ def draw_tokens(logits: torch.Tensor, readers: Sequence[tuple[int, RunningReques
 def draw(logits: torch.Tensor, sampling: Sampling, rows: list[int], uniforms: list[float]) -> torch.Tensor:
     """Pairs of a token and its log-probability, which is taken before any token is ruled out."""
     index = to_device(rows, logits.device)
-    scores = logprobs = (logits.float() / (sampling.temperature or 1)).log_softmax(-1)
+    temperature = max(sampling.temperature, _LOWEST_TEMPERATURE) if sampling.temperature else 1
+    scores = logprobs = (logits.float() / temperature).log_softmax(-1)
     if sampling.banned_ids:
         scores = scores.index_fill(1, to_device(sampling.banned_ids, logits.device), -torch.inf)
     if sampling.temperature == 0:

@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Mapping
@@ -11,6 +10,8 @@ from pathlib import Path
 from cockpit.config.devices import environment_for
 from cockpit.errors import CockpitError
 from cockpit.generation.vllm_client import VllmClient
+from cockpit.guard import guarded
+from cockpit.logs import Log
 from cockpit.text import one_line
 
 _SECONDS_TO_START = 3600
@@ -40,18 +41,16 @@ class VllmServer:
         self, program: Path, model: Path, options: Mapping[str, object], gpu: str, log: Path
     ) -> None:
         """An option that is True is a flag. Without a `gpu` it runs on the CPU."""
-        self._log, self._folder = (
-            log,
-            tempfile.TemporaryDirectory(prefix="cockpit-vllm-"),
-        )  # only ours to read
+        self._log = Log(log)
+        self._folder = tempfile.TemporaryDirectory(prefix="cockpit-vllm-")  # Only its user can open it.
         self.socket = Path(self._folder.name, "socket")
         given = {**_OPTIONS, **options, "uds": self.socket}.items()
         words = [f"--{name}" if value is True else f"--{name}={value}" for name, value in given if value]
         inherited = {n: v for n, v in environment_for(None).items() if not n.startswith(_NOT_INHERITED)}
         own = {"CUDA_VISIBLE_DEVICES": gpu, "PATH": f"{program.parent}{os.pathsep}{os.environ['PATH']}"}
-        with log.open("wb") as file:
+        with self._log as file:
             self._guard = subprocess.Popen(
-                [sys.executable, "-P", "-m", "cockpit.guard", program, "serve", model, *words],
+                guarded(program, "serve", model, *words),
                 env=inherited | _VARIABLES | own,
                 stdin=subprocess.PIPE,
                 stdout=file,
@@ -63,7 +62,7 @@ class VllmServer:
         deadline = time.monotonic() + _SECONDS_TO_START
         while not client.is_up():
             if self._guard.poll() is not None or time.monotonic() > deadline:
-                raise CockpitError(f"vLLM did not start. {self._reason()}".strip(), f"See {self._log}.")
+                raise CockpitError(f"vLLM did not start. {self._reason()}".strip(), f"See {self._log.path}.")
             time.sleep(0.2)
 
     def close(self) -> None:
@@ -72,6 +71,6 @@ class VllmServer:
 
     def _reason(self) -> str:
         """The first exception that it printed. The later ones only say that its engine has failed."""
-        lines = self._log.read_text(errors="replace").strip().splitlines()
+        lines = self._log.lines()
         reason = next((line for line in lines if "Error: " in line), "".join(lines[-1:]))
         return reason and f"It said: {one_line(reason.rpartition('] ')[2], 300)}"

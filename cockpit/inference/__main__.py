@@ -15,13 +15,14 @@ from cockpit.imports import importing
 from cockpit.inference.named_model import Status
 from cockpit.inference.request import CollectRequest, EvalRequest
 from cockpit.models.failures import explain
+from cockpit.text import without_secrets
 
 _SECONDS_BETWEEN_NEWS = 0.1
 
 
 def work(name: str, request: dict[str, Any], status: Status, say: Callable[[str, Any], None]) -> Any:
     def note(text: str) -> None:
-        say("note", text)
+        say("note", without_secrets(text))
 
     if name == "serve":
         from cockpit.inference.serving import serve

@@ -5,7 +5,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
 from typing import Any
 
-from cockpit.data.rows import Message, Row
+from cockpit.data.rows import STOPS, Message, Row
 from cockpit.rollouts.episode import Turn
 from cockpit.rollouts.task import Policy
 from cockpit.runs.digests import file_digests
@@ -17,11 +17,8 @@ _FIELDS = ("completion", "completion_ids", "clipped", "reasoning", "answer", "co
 class CachedPolicy:
     """The model is loaded only once an answer is missing."""
 
-    def __init__(
-        self, identity: object, sampling: object, load: Callable[[], Policy], is_fresh: bool
-    ) -> None:
-        self._answers = KeptAnswers(identity)
-        self._sampling, self._load, self._is_fresh = sampling, load, is_fresh
+    def __init__(self, answers: KeptAnswers, sampling: object, load: Callable[[], Policy]) -> None:
+        self._answers, self._sampling, self._load = answers, sampling, load
         self._policy: Policy | None = None
         self.is_repeatable = False
         self.reused = 0
@@ -71,10 +68,10 @@ class CachedPolicy:
             row.get("chat_template_kwargs"),
             [digests.get(i, i) for i in images],
         ]
-        return [asked, seed, self._sampling]
+        return [asked, seed, self._sampling, row.get(STOPS) or None]
 
     def _kept(self, key: object, messages: list[Message]) -> Turn | None:
-        if self._is_fresh or not (found := self._answers.get(key)):
+        if not (found := self._answers.get(key)):
             return None
         turn = Turn.of_parts(messages, "", "", [])
         vars(turn).update(found)

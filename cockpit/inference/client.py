@@ -24,11 +24,9 @@ class Listener:
 def work(name: str, request: Any, listener: Listener, ready: Callable[[str], None] = lambda url: None) -> Any:
     """On a GPU that no run holds, or else the CPU. However this call ends, so does the process."""
     log, free = home() / f"{name}.log", free_device()
-    log.parent.mkdir(parents=True, exist_ok=True)
     if free.gpu is None and free.name != "CPU" and name != "rescore":
         listener.note(f"Using the {free.name}.")
-    with log.open("w") as opened:
-        child = Child("cockpit.inference", name, environment=free.environment, log=opened)
+    child = Child("cockpit.inference", name, environment=free.environment, log=log)
     try:
         child.send(request)
         listener.started(child)

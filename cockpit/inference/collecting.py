@@ -2,7 +2,6 @@
 
 import json
 import tempfile
-import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -21,6 +20,7 @@ from cockpit.data.split import write_split
 from cockpit.data.writers import write_rows
 from cockpit.envs.opening import open_pool
 from cockpit.errors import CockpitError
+from cockpit.evaluation.comparison import failure_score
 from cockpit.imports import importing
 from cockpit.inference.named_model import Status
 from cockpit.inference.request import DEFAULT_LENGTH, CollectRequest
@@ -31,12 +31,14 @@ from cockpit.rollouts.choose_player import open_player
 from cockpit.rollouts.collector import RolloutCollector
 from cockpit.rollouts.demonstrations import Group, good_episodes, pair_rows, sft_rows
 from cockpit.rollouts.environment_task import EnvironmentTask
+from cockpit.rollouts.model_rewards import Hooks
 from cockpit.rollouts.prompt_task import PromptTask
 from cockpit.rollouts.scorer import Scorer
 from cockpit.rollouts.stored import stored_groups
 from cockpit.rollouts.task import Task
 from cockpit.runs.events import last_rescaling
 from cockpit.runs.folder import Run
+from cockpit.runs.kept_answers import Reuse, command_scope
 from cockpit.runs.parent import weights_to_check
 from cockpit.text import counted, number, one_line
 
@@ -49,14 +51,19 @@ Note = Callable[[str], None]
 
 
 def collect(request: CollectRequest, status: Status, note: Note) -> dict[str, Any]:
-    groups = _stored(Run(Path(request.run)), note) if request.run else _played(request, status, note)
+    if request.run:
+        groups = _stored(Run(Path(request.run)), note)
+    else:
+        with command_scope([request.teacher, request.to]) as scope:
+            groups = _played(request, Reuse(scope, trusts_servers=request.reuse), status, note)
     episodes = [episode for group in groups for episode in group]
-    rewards = [episode.reward for episode in episodes if episode.reward is not None]
+    rewards = [episode.reward for episode in episodes if episode.reward is not None and not episode.error]
     errors = [episode.error for episode in episodes if episode.error]
     if not rewards:
         raise CockpitError(f"No episode has a score. {errors[0] if errors else ''}".strip())
     if errors:
-        note(f"Left out {counted(len(errors), 'episode')} without a score. {errors[0]}")
+        note(f"{counted(len(errors), 'episode')} ended in an error. {errors[0]}")
+    rewards += [failure_score(rewards)] * sum(episode.is_failure for episode in episodes)
     good = good_episodes(groups, request.min_reward)
     if request.pairs:
         rows = [row for group in groups for row in pair_rows(group)]
@@ -74,7 +81,12 @@ def collect(request: CollectRequest, status: Status, note: Note) -> dict[str, An
         )
     write_rows(Path(request.to), rows)
     kept = {} if request.pairs else {"kept": len(good), "kept_reward": fmean(e.reward or 0 for e in good)}
-    return {"episodes": len(rewards), "reward": fmean(rewards), "rows": len(rows)} | kept
+    return {
+        "episodes": len(rewards),
+        "reward": fmean(rewards),
+        "errors": len(errors),
+        "rows": len(rows),
+    } | kept
 
 
 def _stored(run: Run, note: Note) -> list[Group]:
@@ -87,18 +99,20 @@ def _stored(run: Run, note: Note) -> list[Group]:
     return list(whole)
 
 
-def _played(request: CollectRequest, status: Status, note: Note) -> list[Group]:
+def _played(request: CollectRequest, reuse: Reuse, status: Status, note: Note) -> list[Group]:
     job = Job.model_validate(request.job)
     status("reading the job", None)
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        task, chat, most = _task(job, scratch, stack)
+        task, chat, most = _task(job, scratch, reuse, stack)
         wanted = min(request.examples or (_STARTS if job.env else _MOST_ROWS), most)
         # Only now, since the held-out set must be that of the job as it is.
         job.rl.generations = request.tries
         job.train.batch_size = max(_EPISODES_AT_ONCE // request.tries, 1) * request.tries
         length = request.length or max(DEFAULT_LENGTH, job.longest_reply)
-        teacher = Teacher(stack.enter_context(teacher_policy(request, length, status)), _overflow(job, chat))
+        teacher = Teacher(
+            stack.enter_context(teacher_policy(request, length, reuse, status)), _overflow(job, chat)
+        )
         groups, done = list[Group](), 0
         for step in count(1):
             if not (problems := task.draw(step).problems[: wanted - done]):
@@ -122,18 +136,21 @@ def _played(request: CollectRequest, status: Status, note: Note) -> list[Group]:
     return groups
 
 
-def _task(job: Job, scratch: Path, stack: ExitStack) -> tuple[Task, "ChatFormat", int]:
+def _task(job: Job, scratch: Path, reuse: Reuse, stack: ExitStack) -> tuple[Task, "ChatFormat", int]:
     """As a run of the job would make it, and so with the same held-out set. Also how many problems it has."""
     if job.env:
         if stages := job.env.curriculum:
             job.env.curriculum = [
                 Stage(tasks=list(dict.fromkeys(t for stage in stages for t in stage.tasks)))
             ]
-        pool = stack.enter_context(open_pool(job.env, scratch / "server.log"))
-        collector = RolloutCollector(pool, lambda seconds, _: time.sleep(seconds))
+        pool = stack.enter_context(open_pool(job.env, scratch / "server.log", None, job.rl))
+        collector = RolloutCollector(pool)
         return EnvironmentTask(job, pool, collector, []), _student(job), 10**9
     player = stack.enter_context(closing(open_player(job.agent, job.tools, job.rl, bool(job.rewards))))
-    scorer, chat = stack.enter_context(closing(Scorer(job.rewards))), _student(job)
+    scorer, chat = (
+        stack.enter_context(closing(Scorer(job.rewards, job.rl, Hooks(reuse=reuse)))),
+        _student(job),
+    )
     from cockpit.models.examples import Encoder
 
     write_split(job, scratch / "data", Encoder.of(job, chat, player.tools).measure, rewards=needs_of_job(job))

@@ -2,18 +2,18 @@
 
 import shutil
 import tempfile
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from types import SimpleNamespace
 
-from cockpit.config.job import Job, Reward, Rl
+from cockpit.config.job import Job, Reward
 from cockpit.config.presets import resolve
 from cockpit.config.tool_classes import defines_class
-from cockpit.data.answers import AnswerKind
+from cockpit.data.answers import Grader
 from cockpit.data.questions import Question
 from cockpit.data.rows import WRITTEN, BadRow, Unfit
 from cockpit.data.seeds import digest
@@ -21,12 +21,13 @@ from cockpit.data.writers import write_rows
 from cockpit.envs.opening import open_pool
 from cockpit.errors import CockpitError, InputError
 from cockpit.evaluation.breakdown import breakdown
+from cockpit.evaluation.comparison import with_failures_scored
 from cockpit.evaluation.leaderboard import leaderboard
 from cockpit.inference.answer_cache import CachedPolicy
 from cockpit.inference.named_model import NamedModel, Status
 from cockpit.inference.questions import (
-    answer_kind,
     contamination,
+    grader_for,
     held_out_questions,
     job_of,
     questions_in,
@@ -38,10 +39,12 @@ from cockpit.rollouts.answer_scorer import AnswerScorer
 from cockpit.rollouts.choose_player import open_player
 from cockpit.rollouts.collector import RolloutCollector
 from cockpit.rollouts.environment_task import EnvironmentTask
-from cockpit.rollouts.episode import Episode, Turn
+from cockpit.rollouts.episode import Episode
+from cockpit.rollouts.model_rewards import Hooks
 from cockpit.rollouts.scorer import Scorer
 from cockpit.rollouts.task import Policy
 from cockpit.runs.examples import answer_of
+from cockpit.runs.kept_answers import Reuse, command_scope
 from cockpit.runs.records import Record, jsonable
 from cockpit.text import counted
 
@@ -57,8 +60,7 @@ class Exam:
     """Scored episodes, the same examples in the same order each time. Without a seed they are greedy."""
     score: str
     length: int
-    kind: AnswerKind | None = None
-    classes: Sequence[str] = ()
+    grader: Grader | None = None
     full_marks: float = 1.0
 
 
@@ -66,10 +68,14 @@ def evaluate(request: EvalRequest, status: Status, note: Note) -> list[Record]:
     run = request.first_run
     job = job_of(run)
     with ExitStack() as stack:
+        scope = stack.enter_context(
+            command_scope(request.model_dump(include={"models", "data"}), request.fresh)
+        )
+        reuse = Reuse(scope, request.fresh, request.reuse)
         if request.env or (job and job.env and not request.data):
             exam = _environment(request, None if request.env else job, stack, status, note)
         else:
-            exam = _questions(request, job, stack, note)
+            exam = _questions(request, job, reuse, stack, note)
         models = [
             NamedModel(name, status, request.key_variable(name), request.patience) for name in request.models
         ]
@@ -80,30 +86,51 @@ def evaluate(request: EvalRequest, status: Status, note: Note) -> list[Record]:
             note(
                 "Each model is asked with the system prompt of its own training. --system gives all the same."
             )
-        samples = [list(_samples(request, exam, model, note)) for model in models]
+        samples = [list(_samples(request, exam, model, reuse, note)) for model in models]
+    _report_errors(request.models, samples, note)
+    scored = iter(with_failures_scored([records for own in samples for records in own]))
+    samples = [list(islice(scored, len(own))) for own in samples]
     if request.to:
         write_rows(Path(request.to), _answer_rows(request.models, samples))
     items = leaderboard(request.models, samples, exam.score, exam.full_marks if request.samples else None)
     for item, records in zip(items, samples, strict=True):
-        if exam.kind:
-            item["answers"] = breakdown(
-                exam.kind, [r for some in records for r in some if r["reward"] is not None], exam.classes
-            )
+        if exam.grader:
+            graded = [record for some in records for record in some if record["reward"] is not None]
+            item["answers"] = breakdown(exam.grader.kind, graded, exam.grader.classes)
         if 10 * item["clipped"] > item["examples"] * len(records):
             note(f"{item['model']} was cut at --length {exam.length} in {item['clipped']:,} answers.")
+    if unscored := items[0]["unscored"]:
+        note(f"Left out {counted(unscored, 'example')} that no model has a score for.")
     return jsonable(items)
 
 
-def _samples(request: EvalRequest, exam: Exam, model: NamedModel, note: Note) -> Iterator[list[Record]]:
+def _report_errors(models: list[str], samples: list[list[list[Record]]], note: Note) -> None:
+    """Where every episode of every model has an error, the fault is not likely to be the models'."""
+    told, has_finished = [], False
+    for model, own in zip(models, samples, strict=True):
+        records = [record for some in own for record in some]
+        errors = [record["error"] for record in records if "error" in record]
+        has_finished |= len(errors) < len(records)
+        if errors:
+            told.append(f"With {model}, {len(errors):,} of {len(records):,} ended in an error. {errors[0]}")
+    if told and not has_finished:
+        raise CockpitError(told[0])
+    for line in told:
+        note(line)
+
+
+def _samples(
+    request: EvalRequest, exam: Exam, model: NamedModel, reuse: Reuse, note: Note
+) -> Iterator[list[Record]]:
     seeds = [digest(request.seed, n) if request.samples else None for n in range(request.samples or 1)]
-    with model.policy(exam.length, request.temperature if request.samples else 0, request.fresh) as policy:
+    with model.policy(exam.length, request.temperature if request.samples else 0, reuse) as policy:
         for seed in seeds:
             yield [episode.as_record(with_messages=False) for episode in exam.play(model, policy, seed)]
         if policy.reused and model.endpoint:
             note(f"Reused {counted(policy.reused, 'answer')} of {model.name}. --fresh asks again.")
 
 
-def _questions(request: EvalRequest, job: Job | None, stack: ExitStack, note: Note) -> Exam:
+def _questions(request: EvalRequest, job: Job | None, reuse: Reuse, stack: ExitStack, note: Note) -> Exam:
     run, system, rewards, length = request.first_run, request.system, request.rewards, DEFAULT_LENGTH
     agent = job.agent if job and request.agent is None and not request.tools else request.agent
     tools = (job.tools if job and not agent else []) if request.tools is None else request.tools
@@ -118,19 +145,22 @@ def _questions(request: EvalRequest, job: Job | None, stack: ExitStack, note: No
         questions, system = held_out_questions(run, job), job.system if system is None else system
         length = job.eval.max_new_tokens or (job.rl.max_new_tokens if job.is_rl else length)
     rewards = rewards or (job.eval.rewards or job.rewards if job else [])
-    kind, classes = answer_kind(questions, run, is_held_out=not request.data)
+    grader = grader_for(questions, run, is_held_out=not request.data)
+    kind, limits = grader.kind if grader else None, request.limits(job)
     questions = sampled(questions, request.examples, request.seed)
-    player = stack.enter_context(
-        closing(open_player(agent, tools, job.rl if job else Rl(), bool(rewards or kind)))
-    )
+    player = stack.enter_context(closing(open_player(agent, tools, limits, bool(rewards or kind))))
     if not (rewards or kind or player.has_reward):
         cause = "The examples have no labels, short values, JSON or tool calls to compare with."
         raise InputError(cause, "Name a --reward.")
     columns = sorted({column for question in questions for column in question.row} - {"prompt", WRITTEN})
     columns += player.columns
-    scorer = stack.enter_context(closing(_scorer(rewards, questions, columns))) if rewards else None
+    scorer = None
+    if rewards:
+        _require_answers(rewards, questions)
+        scorer = stack.enter_context(closing(Scorer(rewards, limits, Hooks(reuse=reuse))))
+        scorer.require_columns(columns)
     scores_alone = bool(request.rewards or (job and job.eval.rewards))
-    answers = AnswerScorer(kind, scorer, columns, _BATCH_SIZE, request.seed, scores_alone)
+    answers = AnswerScorer(grader, scorer, columns, _BATCH_SIZE, request.seed, scores_alone)
     questions = questions if player.has_reward else list(filter(answers.can_score, questions))
     for other in dict.fromkeys(request.runs):
         if request.data and (warning := contamination(other, questions)):
@@ -143,28 +173,12 @@ def _questions(request: EvalRequest, job: Job | None, stack: ExitStack, note: No
 
     def play(model: NamedModel, policy: Policy, seed: int | None) -> list[Episode]:
         turns = list(model.answers(policy, rows, system, seeds_of(seed), request.tools != []))
-        answered = {index: turn for index, turn in enumerate(turns) if isinstance(turn, Turn)}
-        if refusals := [turn for turn in turns if isinstance(turn, Unfit)]:
-            if not answered:
-                raise CockpitError(f"{model.name} took none of the prompts: {refusals[0]}.")
-            note(
-                f"Left out {counted(len(refusals), 'example')} that {model.name} did not take: {refusals[0]}."
-            )
-        scored = answers.episodes([questions[index] for index in answered], [*answered.values()], _STATE)
-        by_index = dict(zip(answered, scored, strict=True))
-        return [
-            by_index.get(index) or Episode(index, "", [Turn.written("", "")]) for index in range(len(turns))
-        ]
+        return answers.episodes(questions, turns, _STATE)
 
     def play_episodes(model: NamedModel, policy: CachedPolicy, seed: int | None) -> list[Episode]:
         episodes = model.episodes(
             policy, player, rows, system, job.seed if job else request.seed, seeds_of(seed)
         )
-        if errors := [episode.error for episode in episodes if episode.error]:
-            told = f"With {model.name}, {len(errors):,} of {len(episodes):,} have no score. {errors[0]}"
-            if len(errors) == len(episodes):
-                raise CockpitError(told)
-            note(told)
         return answers.scored(questions, episodes, _STATE)
 
     full_marks = sum(max(reward.weight, 0) for reward in rewards) or 1.0
@@ -175,19 +189,16 @@ def _questions(request: EvalRequest, job: Job | None, stack: ExitStack, note: No
             request.length or length,
             full_marks=full_marks,
         )
-    return Exam(play, answers.score, request.length or length, kind, classes, full_marks)
+    return Exam(play, answers.score, request.length or length, grader, full_marks)
 
 
-def _scorer(rewards: list[Reward], questions: list[Question], columns: list[str]) -> Scorer:
+def _require_answers(rewards: list[Reward], questions: list[Question]) -> None:
     check = needs_of(rewards).check
     for number, question in enumerate(questions, 1):
         try:
             check(question.row)
         except BadRow as error:
             raise InputError(f"Example {number}: {error}") from error
-    scorer = Scorer(rewards)
-    scorer.require_columns(columns)
-    return scorer
 
 
 def _environment(request: EvalRequest, job: Job | None, stack: ExitStack, status: Status, note: Note) -> Exam:
@@ -202,10 +213,9 @@ def _environment(request: EvalRequest, job: Job | None, stack: ExitStack, status
     job.eval.examples = job.eval.examples if keeps_split else request.examples
     job.env.system = job.env.system if request.system is None else request.system
     status("opening the environment", None)
-    env_pool = stack.enter_context(open_pool(job.env, scratch / "server.log", scratch / "environment.json"))
-    task = EnvironmentTask(
-        job, env_pool, RolloutCollector(env_pool, lambda seconds, _: time.sleep(seconds)), []
-    )
+    files = scratch / "server.log", scratch / "environment.json"
+    env_pool = stack.enter_context(open_pool(job.env, *files, request.limits(job)))
+    task = EnvironmentTask(job, env_pool, RolloutCollector(env_pool), [])
     has_rows = any(one.size and one.role == "both" for one in env_pool.tasks.values())
     if has_rows and not keeps_split and any(other.environment_file.exists() for other in request.runs):
         note("These rows are not chosen from those that a run held out, so it may have trained on some.")
@@ -225,6 +235,7 @@ def _answer_rows(models: list[str], samples: list[list[list[Record]]]) -> list[R
     return [
         {"model": model, "example": number, "sample": sample, "prompt": record["subject"]}
         | {"expected": record.get("expected"), "answer": answer_of(record), "score": record["reward"]}
+        | ({"error": record["error"]} if "error" in record else {})
         for model, some in zip(models, samples, strict=True)
         for sample, records in enumerate(some, 1)
         for number, record in enumerate(records, 1)

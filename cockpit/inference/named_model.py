@@ -23,6 +23,7 @@ from cockpit.rollouts.players import Player, Problem
 from cockpit.rollouts.task import Policy
 from cockpit.runs.digests import combined, file_digests
 from cockpit.runs.inputs import model_files
+from cockpit.runs.kept_answers import KeptAnswers, Reuse
 from cockpit.runs.weights import Weights, start_of
 
 if TYPE_CHECKING:
@@ -44,6 +45,7 @@ class NamedModel:
         self.weights = None if self.endpoint else weights_of(name)
         self.settings: dict[str, Any] = {}
         """The system prompt and tools of its training."""
+        self.are_weights_known = not self.endpoint or bool(self.endpoint.model().get("fingerprint"))
         if self.endpoint:
             listed = self.endpoint.model()
             self.identity = combined([self.endpoint.url, str(listed["id"]), str(listed.get("fingerprint"))])
@@ -63,7 +65,7 @@ class NamedModel:
         return ChatModel(self.weights, self._folder)
 
     @contextmanager
-    def policy(self, length: int, temperature: float, is_fresh: bool = False) -> Iterator[CachedPolicy]:
+    def policy(self, length: int, temperature: float, reuse: Reuse | None = None) -> Iterator[CachedPolicy]:
         """`temperature` is for requests that have a seed."""
 
         def load() -> Policy:
@@ -72,9 +74,8 @@ class NamedModel:
             return stack.enter_context(self.load().policy(self.side, length, temperature))
 
         with ExitStack() as stack:
-            yield stack.enter_context(
-                closing(CachedPolicy(self.identity, [length, temperature], load, is_fresh))
-            )
+            answers = KeptAnswers(self.identity, self.are_weights_known, reuse or Reuse())
+            yield stack.enter_context(closing(CachedPolicy(answers, [length, temperature], load)))
         free_memory()
 
     def answers(

@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from cockpit.config.job import Data, Job
+from cockpit.config.paths import split_function
 from cockpit.data.account import Account
+from cockpit.data.added_column import NewColumn, copy_with_column
 from cockpit.data.questions import question_in
 from cockpit.data.rows import BadRow, Row, Unfit
-from cockpit.data.sources import Found, every_row
+from cockpit.data.sources import Found, every_row, has_card, only_file, read_options
 from cockpit.data.writers import write_rows
 from cockpit.errors import InputError
 from cockpit.inference.answer_cache import CachedPolicy
@@ -22,10 +24,10 @@ from cockpit.text import counted, one_line
 
 
 def predict(request: dict[str, Any], status: Status, note: Callable[[str], None]) -> dict[str, Any]:
-    job, target = job_of(weights_of(request["model"]).run), Path(request["to"])
-    found, columns = _read(Data.model_validate(request["data"]), job, note)
-    rows = [_as_row(place, raw) for place, raw, _ in found]
-    column = _free_column(request["column"], rows)
+    job, data = job_of(weights_of(request["model"]).run), Data.model_validate(request["data"])
+    found, columns = _read(data, job, note)
+    column = _free_column(request["column"], [_as_row(place, raw) for place, raw, _ in found])
+    answers: dict[int, str] = {}
     asked, unanswered = dict[int, Row](), dict[int, str]()
     is_whole = bool(job and job.takes_whole_rows)
     for index, (_, raw, folder) in enumerate(found):
@@ -43,17 +45,16 @@ def predict(request: dict[str, Any], status: Status, note: Callable[[str], None]
             if isinstance(turn, Unfit):
                 unanswered[index] = f"{turn}."
             else:
-                rows[index][column], clipped = turn.given, clipped + turn.clipped
-    for index in unanswered:
-        rows[index][column] = None
-    write_rows(target, rows)
+                answers[index] = turn.given
+                clipped += turn.clipped
+    _write(data, found, NewColumn(column, answers), Path(request["to"]))
     if unanswered:
         first = min(unanswered)
         example = one_line(f"{found[first][0]}: {unanswered[first]}").rstrip(".")
         note(f"Left {counted(len(unanswered), 'row')} without an answer (first: {example}).")
     if clipped:
         note(f"Cut {counted(clipped, 'answer')} short, at {length:,} tokens. See --length.")
-    return {"rows": len(rows), "answered": len(rows) - len(unanswered), "column": column}
+    return {"rows": len(found), "answered": len(answers), "column": column}
 
 
 def _answers(
@@ -84,6 +85,16 @@ def _read(data: Data, job: Job | None, note: Callable[[str], None]) -> tuple[lis
     for line in account.lines().values():
         note(line)
     return found, columns
+
+
+def _write(data: Data, found: list[Found], column: NewColumn, target: Path) -> None:
+    file = only_file(data)
+    if file and copy_with_column(file, read_options(data, Account()), column, target):
+        return
+    if not (split_function(data.source or "") or has_card(data)):
+        found = list(every_row(data, Account(), keeps_values=True))  # a prompt has each cell as it is shown
+    rows = (_as_row(place, raw) for place, raw, _ in found)
+    write_rows(target, [row | {column.name: column.cells.get(index)} for index, row in enumerate(rows)])
 
 
 def _as_row(place: str, raw: Any) -> Row:

@@ -8,7 +8,7 @@ from itertools import chain, islice
 from cockpit.config.job import Data, HeldOutData, Job
 from cockpit.config.table import validate
 from cockpit.data.account import Account
-from cockpit.data.answers import AnswerKind, AnswerSurvey, label_of
+from cockpit.data.answers import AnswerKind, AnswerSurvey, Grader, label_of
 from cockpit.data.formats.columns import MISSING, lookup, names_in
 from cockpit.data.questions import ANSWER_COLUMNS, Question, question_in, question_of, rl_question
 from cockpit.data.row_set import RowSet
@@ -38,7 +38,7 @@ def questions_in(data: Data, job: Job | None, note: Callable[[str], None], is_wh
     held_out, account = HeldOutData(**data.model_dump()), Account()
     for columns in [data.columns] if data.columns or not job else [*trained_columns(job), {}]:
         held_out.columns, account = columns, Account()
-        rows = chain.from_iterable(open_source(held_out, account).parts.values())
+        rows = chain.from_iterable(open_source(held_out, account, as_prompts=True).parts.values())
         top = list(islice(rows, 1))
         if not top or has_columns(top[0][1], columns):
             break
@@ -57,16 +57,19 @@ def questions_in(data: Data, job: Job | None, note: Callable[[str], None], is_wh
     return sampled(questions, data.rows, 0)
 
 
-def answer_kind(
-    questions: list[Question], run: Run | None, is_held_out: bool
-) -> tuple[AnswerKind | None, list[str]]:
-    """With the classes. Too few rows do not show their kind, so the run's is kept where it applies."""
+def grader_for(questions: list[Question], run: Run | None, is_held_out: bool) -> Grader | None:
+    """Too few rows do not show their kind, so the run's is kept where it applies."""
     survey, account = AnswerSurvey(questions), (run and read_json(run.folder / "data" / "split.json")) or {}
     trained = {label_of(name): name for name in account.get("classes", ())}
     has_its_labels = 2 * sum(label in trained for label in survey.labels) > len(questions)
+    sets = [*survey.sets(), *account.get("sets", ())]
     if account.get("answers") and (is_held_out or has_its_labels):
-        return AnswerKind(account["answers"]), [*(trained | survey.classes() | trained).values()]
-    return survey.kind(), [*survey.classes().values()]
+        classes = [*(trained | survey.classes() | trained).values()]
+        return Grader(
+            AnswerKind(account["answers"]), classes, account.get("sets", ()) if is_held_out else sets
+        )
+    kind = survey.kind()
+    return Grader(kind, [*survey.classes().values()], survey.sets()) if kind else None
 
 
 def trained_columns(job: Job) -> list[dict[str, str]]:

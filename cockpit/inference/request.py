@@ -7,9 +7,9 @@ from typing import Any
 from pydantic import Field
 
 from cockpit.config.env import Env
-from cockpit.config.job import Data, Reward
+from cockpit.config.job import Data, Job, Reward, Rl
 from cockpit.config.paths import split_function
-from cockpit.config.table import Table
+from cockpit.config.table import Table, validate
 from cockpit.data.user_code import check_defined
 from cockpit.data.writers import check_target
 from cockpit.endpoints.client import base_url, is_url, key_in
@@ -22,6 +22,7 @@ from cockpit.runs.weights import Weights, find_weights
 
 DEFAULT_LENGTH = 512
 START = "@0"
+_LIMITS = ("timeout", "patience", "max_turns", "concurrency")
 
 
 class EvalRequest(Table):
@@ -44,6 +45,9 @@ class EvalRequest(Table):
     """By URL, the variable that holds its key."""
     patience: float = Field(default=60, ge=0)
     fresh: bool = False
+    reuse: bool = False
+    rl: dict[str, Any] = {}
+    """Limits on the user's code, in place of the first run's."""
     to: str | None = None
 
     @property
@@ -53,6 +57,11 @@ class EvalRequest(Table):
     @property
     def first_run(self) -> Run | None:
         return next(iter(self.runs), None)
+
+    def limits(self, job: Job | None) -> Rl:
+        for key in self.rl.keys() - set(_LIMITS):
+            raise InputError(f"rl.{key} has no meaning for eval.", f"These have: rl.{', rl.'.join(_LIMITS)}.")
+        return validate(Rl, (job.rl.model_dump() if job else {}) | self.rl)
 
     def key_variable(self, model: str) -> str | None:
         named = (
@@ -68,6 +77,9 @@ class EvalRequest(Table):
             raise InputError(f"A key is named for {url}, which is not among the models.")
         for reward in self.rewards:
             check_reward(reward)
+        self.limits(None)
+        if self.fresh and self.reuse:
+            raise InputError("Give --fresh or --reuse, not both.")
         run = self.first_run
         is_played = self.env or self.tasks or (run and not self.data and run.job_values().get("env"))
         for reference in filter(None, [self.agent, *(self.tools or ())]):
@@ -106,6 +118,7 @@ class CollectRequest(Table):
     length: int | None = Field(default=None, gt=0)
     min_reward: float | None = None
     pairs: bool = False
+    reuse: bool = False
 
     @property
     def tries(self) -> int:

@@ -17,12 +17,15 @@ from cockpit.data.seeds import digest
 from cockpit.errors import InputError
 from cockpit.inference.named_model import Status
 from cockpit.rewards.catalog import chart_names
+from cockpit.rollouts.advantages import rank_failures_last
 from cockpit.rollouts.episode import Episode
+from cockpit.rollouts.model_rewards import Hooks
 from cockpit.rollouts.prompt_task import row_key
 from cockpit.rollouts.scorer import Scorer
 from cockpit.rollouts.stored import stored_groups
 from cockpit.runs.folder import Run
 from cockpit.runs.inputs import code_files, last_checkpoint
+from cockpit.runs.kept_answers import Reuse, command_scope
 from cockpit.runs.records import Record
 from cockpit.text import counted
 
@@ -43,7 +46,12 @@ def rescore(request: dict[str, Any], status: Status, note: Callable[[str], None]
     if lost := sum(_key(group) not in rows for group in stored):
         note(f"Left out {counted(lost, 'group')} whose row cannot be told from others with its prompt.")
     columns, groups = RowSet(run.folder / "data", job.seed).columns, list[Group]()
-    with closing(Scorer(job.rewards)) as scorer:
+    with (
+        command_scope(request["folder"]) as scope,
+        closing(
+            Scorer(job.rewards, job.rl, Hooks(reuse=Reuse(scope, trusts_servers=request["reuse"])))
+        ) as scorer,
+    ):
         scorer.require_columns([*columns, "environments"] if job.tools else columns)
         try:
             scorer.require_columns(columns)
@@ -58,6 +66,7 @@ def rescore(request: dict[str, Any], status: Status, note: Callable[[str], None]
             own = [rows[_key(group)] for group in played for _ in group]
             state = SimpleNamespace(global_step=step - 1, max_steps=run.state().total_steps, epoch=0.0)
             scorer.score(episodes, own, columns, state, digest(job.seed, "rollouts", step))
+            rank_failures_last(episodes)
             groups += played
     return _findings(groups)
 

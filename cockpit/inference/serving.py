@@ -4,18 +4,22 @@ import time
 import traceback
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
 from secrets import compare_digest, randbits
 from typing import TYPE_CHECKING, Any
 
-from cockpit.data.reasoning import SYNTAXES
-from cockpit.data.rows import Row, conversation
+from cockpit.data.formats.values import as_json_text
+from cockpit.data.reasoning import SYNTAXES, split_reasoning
+from cockpit.data.rows import Message, Row, conversation, text_of
 from cockpit.data.seeds import digest
 from cockpit.endpoints import server
 from cockpit.endpoints.protocol import ChatRequest, Reply
 from cockpit.errors import InputError
+from cockpit.generation.in_process import InProcessGenerator
 from cockpit.inference.named_model import NamedModel, Status
 from cockpit.rollouts.episode import Turn
+from cockpit.text import settled
 
 if TYPE_CHECKING:
     from cockpit.generation.policy import ModelPolicy
@@ -27,7 +31,9 @@ def serve(request: dict[str, Any], status: Status, ready: Callable[[str], None])
     key = request["key"].encode()
     with server.listen(request["host"], request["port"]) as listener:
         named = NamedModel(request["model"], status)
-        with named.load().policy(named.side, _LONGEST_REPLY, request["temperature"]) as policy:
+        with named.load().policy(
+            named.side, _LONGEST_REPLY, request["temperature"], is_shared=True
+        ) as policy:
             backend = ModelBackend(policy, named.name, named.identity)
             with server.serving(
                 listener, lambda given: backend if compare_digest(given.encode(), key) else None
@@ -37,13 +43,15 @@ def serve(request: dict[str, Any], status: Status, ready: Callable[[str], None])
 
 
 def sample_until(end: Future[Any], policy: "ModelPolicy") -> None:
-    """A failure, such as running out of memory, ends only the requests that were running."""
+    """A failure ends only the request that causes it."""
+    generator = policy.generator
+    assert isinstance(generator, InProcessGenerator)
     while not end.done():
         try:
             policy.wait([end])
         except Exception:
             traceback.print_exc()
-            policy.generator.cancel()
+            generator.isolate_failure()
 
 
 class ModelBackend:
@@ -53,32 +61,56 @@ class ModelBackend:
         self.most_bytes = server.MOST_BYTES_WITH_IMAGES if policy.chat.processor else server.MOST_BYTES
 
     def start(self, request: ChatRequest, row: Row) -> Sequence[server.Generation]:
-        from cockpit.models.tool_calls import call_openers
-
         if request.unsupported:
             raise InputError(f"{request.unsupported[0]} is not supported.")
         row = row | {"tools": self._chat.tools if row["tools"] is None else row["tools"] or None}
+        if request.reasoning_effort:
+            if "reasoning_effort" not in self._chat.tokenizer.chat_template:
+                raise InputError("reasoning_effort is not supported by this model's template.")
+            row["chat_template_kwargs"] |= {"reasoning_effort": request.reasoning_effort}
         messages = conversation(request.messages, self._chat.system)
-        length = request.max_completion_tokens or request.max_tokens
-        asked = {"temperature": request.temperature, "top_p": request.top_p, "max_new_tokens": length}
-        sampling = {name: value for name, value in asked.items() if value is not None}
+        if len(messages) > self._policy.max_tokens or self._policy.exceeds_limit(_all_text(messages, row)):
+            limit = f"{self._policy.max_tokens:,}"
+            raise InputError(f"The maximum context length is exceeded: the prompt has over {limit} tokens.")
         generations = []
         for choice in range(request.n or 1):
-            generation = _Generation(
-                call_openers(self._chat.tokenizer.chat_template) if row["tools"] else None
-            )
+            generation = _Generation(bool(row["tools"]), request.parallel_tool_calls is not False)
             seed = randbits(64) if request.seed is None else digest(request.seed, choice)
-            [generation.done] = self._policy.submit([messages], [seed], [row], generation.watch, **sampling)
+            [generation.done] = self._policy.submit(
+                [messages], [seed], [row], generation.watch, **_sampling(request)
+            )
             generations.append(generation)
         return generations
+
+
+def _sampling(request: ChatRequest) -> dict[str, Any]:
+    asked = {
+        "temperature": request.temperature,
+        "top_p": request.top_p,
+        "top_k": max(request.top_k or 0, 0) or None,
+        "min_p": request.min_p,
+        "max_new_tokens": request.max_completion_tokens or request.max_tokens,
+    }
+    return {name: value for name, value in asked.items() if value is not None}
+
+
+def _all_text(messages: list[Message], row: Row) -> str:
+    """Return what any template would put into the prompt. Some leave out earlier reasoning."""
+    texts = (
+        split_reasoning(text_of(m))[1] or "" if m["role"] == "assistant" else text_of(m) for m in messages
+    )
+    calls = (call["function"]["arguments"].values() for m in messages for call in m.get("tool_calls", ()))
+    descriptions = (tool["function"].get("description") for tool in row["tools"] or ())
+    return "".join([*texts, *map(as_json_text, chain(*calls, descriptions))])
 
 
 class _Generation:
     done: Future[Turn]
 
-    def __init__(self, call_openers: list[str] | None) -> None:
-        """Without tools there are no `call_openers`, and whatever looks like a call is text."""
-        self._openers, self._is_cancelled = call_openers, False
+    def __init__(self, has_tools: bool, allows_several_calls: bool) -> None:
+        """Without tools, whatever looks like a call is text."""
+        self._has_tools, self._allows_several_calls = has_tools, allows_several_calls
+        self._is_cancelled = False
         self._so_far: Callable[[], Turn] | None = None
 
     def watch(self, so_far: Callable[[], Turn]) -> bool:
@@ -89,10 +121,16 @@ class _Generation:
         self._is_cancelled = True
 
     def read(self) -> Reply:
-        with suppress(TimeoutError):
-            return self.done.result(0).as_reply(with_calls=self._openers is not None)
-        reply = self._so_far().as_reply(with_calls=False) if self._so_far else Reply()
-        is_undecided = any(syntax.opener.startswith(reply.content.lstrip()) for syntax in SYNTAXES)
-        reply.content = "" if is_undecided else server.settled(reply.content, self._openers or [])
-        reply.reasoning = server.settled(reply.reasoning, [syntax.closer for syntax in SYNTAXES])
+        if self.done.done():
+            reply = self.done.result().as_reply(with_calls=self._has_tools)
+            return reply if self._allows_several_calls else replace(reply, tool_calls=reply.tool_calls[:1])
+        if self._so_far is None:
+            return Reply()
+        turn = self._so_far()
+        reply = turn.as_reply(with_calls=False)
+        if any(syntax.opener.startswith(reply.content.lstrip()) for syntax in SYNTAXES):
+            reply.content = ""
+        elif self._has_tools:
+            reply.content = turn.content
+        reply.reasoning = settled(reply.reasoning, [syntax.closer for syntax in SYNTAXES])
         return reply

@@ -22,6 +22,7 @@ from cockpit.inference.request import CollectRequest
 from cockpit.rollouts.episode import Turn
 from cockpit.rollouts.scripted_policy import ScriptedPolicy
 from cockpit.rollouts.task import Policy
+from cockpit.runs.kept_answers import Reuse
 from cockpit.text import one_line
 
 
@@ -46,14 +47,14 @@ class Teacher:
 
 
 @contextmanager
-def teacher_policy(request: CollectRequest, length: int, status: Status) -> Iterator[Policy]:
+def teacher_policy(request: CollectRequest, length: int, reuse: Reuse, status: Status) -> Iterator[Policy]:
     assert request.teacher
     if function := split_function(request.teacher):
         yield ScriptedPolicy(_scripted(*function))
         return
     temperature = 0.7 * (request.tries > 1) if request.temperature is None else request.temperature
     model = NamedModel(request.teacher, status, request.key_env)
-    with model.policy(length, temperature) as policy:
+    with model.policy(length, temperature, reuse) as policy:
         policy.loaded()  # on this thread, which then does the sampling
         yield policy
 

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import threading
@@ -21,6 +20,7 @@ from cockpit.data.snapshot import Snapshot
 from cockpit.errors import InputError
 from cockpit.files import write_json
 from cockpit.launch import queue
+from cockpit.logs import Log
 from cockpit.runs import controls, heartbeat, lock, store
 from cockpit.runs.folder import UNFINISHED_EVAL, Run
 from cockpit.runs.inputs import (
@@ -32,7 +32,7 @@ from cockpit.runs.inputs import (
     require_same_inputs,
 )
 from cockpit.runs.parent import await_parent, live_parent
-from cockpit.runs.signals import PAUSING
+from cockpit.runs.signals import defer_signals
 from cockpit.runs.state import State, Status
 from cockpit.runs.steering import changed_job, editing, write_job
 from cockpit.runs.weights import find_weights, pin_start
@@ -48,6 +48,7 @@ RESUME_KEYS = (
     "train.keep_checkpoints",
     "rl.lag",
     "rl.timeout",
+    "rl.patience",
     "rl.concurrency",
     "rewards.url",
     "rewards.patience",
@@ -206,7 +207,7 @@ def _spawn(
     ]
     if foreground:
         _become(command, run, lock_descriptor)
-    with run.log_file.open("ab") as log:
+    with Log(run.log_file, appends=True) as log:
         process = subprocess.Popen(
             command,
             cwd=_directory(run),
@@ -221,14 +222,12 @@ def _spawn(
 
 
 def _become(command: list[str], run: Run, lock_descriptor: int) -> NoReturn:
-    """Its output goes to the log and to the terminal. tee must outlast the signals that pause a run."""
-    signal.pthread_sigmask(signal.SIG_BLOCK, [*PAUSING, signal.SIGPIPE])
-    tee = subprocess.Popen(["tee", "-a", run.log_file], stdin=subprocess.PIPE)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGPIPE])
-    assert tee.stdin
-    for stream in (sys.stdout, sys.stderr):
-        stream.flush()
-        os.dup2(tee.stdin.fileno(), stream.fileno())
+    """Its output goes to the log and to the terminal."""
+    defer_signals()
+    with Log(run.log_file, appends=True, echoes=True) as log:
+        for stream in (sys.stdout, sys.stderr):
+            stream.flush()
+            os.dup2(log.fileno(), stream.fileno())
     os.set_inheritable(lock_descriptor, True)
     os.chdir(_directory(run))
     os.execve(sys.executable, command, environment_for(None))

@@ -28,6 +28,7 @@ from cockpit.models.template import (
     Tools,
     calling,
 )
+from cockpit.models.tool_calls import CallReader
 
 SETTINGS_FILE = "chat.json"
 Offsets = list[tuple[int, int]]
@@ -55,6 +56,7 @@ class ChatFormat:
     """Whether the adapter holds embeddings that replace the base's."""
     tokens_in_data: list[int] = field(default_factory=list)
     """The added tokens that the training data uses."""
+    _call_readers: dict[str, CallReader] = field(default_factory=dict)
 
     @classmethod
     def load(
@@ -96,6 +98,15 @@ class ChatFormat:
     @cached_property
     def added_tokens(self) -> dict[int, str]:
         return {number: token.content for number, token in self.tokenizer.added_tokens_decoder.items()}
+
+    @property
+    def calls(self) -> CallReader:
+        """Teaching the template tools changes how it writes them."""
+        template = self.tokenizer.chat_template
+        if template not in self._call_readers:
+            stops = self.tokenizer.convert_ids_to_tokens(self.stop_ids)
+            self._call_readers[template] = CallReader.of(self.template, stops)
+        return self._call_readers[template]
 
     @property
     def context(self) -> int | None:

@@ -6,6 +6,7 @@ from typing import Any, Self
 from cockpit.config.job import Job
 from cockpit.data.copying import Measured
 from cockpit.data.rows import Message, Row, Unfit, conversation, joined, subject_of, text_of
+from cockpit.models.call_check import lost_in_calls
 from cockpit.models.chat_format import ChatFormat, is_prefill
 from cockpit.models.images import encode_with_images
 from cockpit.models.masking import Passage, Tokens, passage_tokens, passages_of, text_pieces, text_tokens
@@ -50,6 +51,13 @@ class Encoder:
 
     def measure(self, row: Row) -> list[Measured]:
         example = self.encode(row)
+        if self.tools or (self.reply_length is not None and row.get("tools")):
+            self.chat.calls.require_readable()
+        elif self.reply_length is None:
+            answers = [
+                m for key in ("messages", "completion", "chosen", "rejected") for m in row.get(key, ())
+            ]
+            example.lost += lost_in_calls(self.chat, answers, row.get("tools"))
         if not (_is_text(row) and len(example.sequences) > 1):
             return [self._measured(row, example)]
         *first, last = text_pieces(self.chat, row["text"], self.chat.max_tokens(self.max_length))

@@ -45,8 +45,17 @@ def _open(address: str) -> Image.Image:
     is_embedded = address.startswith("data:")
     try:
         with Image.open(BytesIO(b64decode(address.partition(",")[2])) if is_embedded else address) as image:
-            return ImageOps.exif_transpose(image).convert("RGB")
+            return _on_white(ImageOps.exif_transpose(image))
     except (OSError, ValueError, Image.DecompressionBombError) as error:
         raise InputError(
             f"Cannot read {'an embedded image' if is_embedded else address}: {error}."
         ) from error
+
+
+def _on_white(image: Image.Image) -> Image.Image:
+    """Return the image in RGB as a viewer shows it. Clear pixels are mostly stored as black."""
+    if image.mode.startswith("I;16"):  # converting would turn all but the darkest greys to white
+        image = image.point(lambda level: level / 256).convert("L")
+    if not image.has_transparency_data:
+        return image.convert("RGB")
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")

@@ -1,67 +1,111 @@
-"""Finding the tool calls in a reply, in the format of the model's own family."""
+"""Finding the tool calls in a reply, in the format that the model's own template writes."""
 
+import json
 import re
-from typing import Any
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
 
-from transformers.utils.chat_parsing import parse_response
-
-from cockpit.data.formats.tools import calls
+from cockpit.data.formats.tools import call
 from cockpit.data.rows import BadRow
-from cockpit.models.template import Tools
+from cockpit.errors import InputError
+from cockpit.models.call_formats import FORMATS, HERMES, Call, CallFormat, json_body
+from cockpit.models.prefix_tree import shared_length
+from cockpit.models.template import ANSWER, QUESTION, Refused, Template, Tools
+from cockpit.text import one_line, settled
 
-_AS_FUNCTION = {"type": "function", "function": {"name": "{name}", "arguments": "{content}"}}
-_JSON_CALL = {"repeats": True, "content": "json", "transform": _AS_FUNCTION}
-# By what a chat template writes and a call begins with: TRL's name for the format, or a field of our own.
-_FORMATS: dict[tuple[str, str], str | dict[str, Any]] = {
-    ("<function=", "<tool_call>"): "qwen3_5_template",
-    ("<arg_key>", "<tool_call>"): "glm4moe_template",
-    ("<|tool_call>", "<|tool_call>"): "gemma4_template",
-    ("<|tool_call_start|>", "<|tool_call_start|>"): "lfm2_2_5_template",
-    ('"parameters": ', '{"name"'): _JSON_CALL
-    | {
-        "open_pattern": r'(?:<\|python_tag\|>)?\{"name":\s*"(?P<name>[^"]+)",\s*"parameters":\s*',
-        "close_pattern": r"\}\s*$",
-    },
-    # gpt-oss names the function before or after the channel, and its template knows only the first.
-    ("<|call|>", "to=functions."): _JSON_CALL
-    | {
-        "open_pattern": r"(?:<\|start\|>assistant)?(?:<\|channel\|>\w+)?\s*to=functions\.(?P<name>[^\s<]+)"
-        r"(?:[^<]|<\|c\w+\|>)*<\|message\|>",
-        "close_pattern": r"<\|call\|>",
-    },
-    ("[ARGS]", "[TOOL_CALLS]"): _JSON_CALL
-    | {
-        "open_pattern": r"\[TOOL_CALLS\](?P<name>[^\[]+)(?:\[CALL_ID\]\w+)?\[ARGS\]",
-        "close_pattern": r"(?=\[TOOL_CALLS\])",
-    },
-    ("[TOOL_CALLS]", "[TOOL_CALLS]"): {"open": "[TOOL_CALLS]", "content": "json"},
-    ("", "<tool_call>"): "qwen3_template",  # also that of templates which have none
-}
+# The backslash and the line break show whether a template escapes its strings.
+_PROBE = call("MARKCALL", {"MARKKEY": "a\\b\nc"}, "callid000")
 
 
-def call_openers(template: str) -> list[str]:
-    """What a reply may hold before it is known to be a call."""
-    openers = [opener for written, opener in _FORMATS if written in template]
-    return openers + ["<|start|>", "<|channel|>"] * ("to=functions." in openers)
+@dataclass(frozen=True)
+class CallReader:
+    format: CallFormat
+    unreadable: str | None = None
+    """A call as the template writes it, if no format reads that."""
+
+    @classmethod
+    def of(cls, template: Template, stops: Sequence[str]) -> Self:
+        """The format is the one that reads back a call which the template has written."""
+        written = _written(template, [_PROBE], stops)
+        if "MARKCALL" not in written:
+            return cls(HERMES)
+        learned = _learned_format(written, _written(template, [_PROBE, _PROBE], stops))
+        for candidate in filter(None, (*FORMATS, learned)):
+            if [one["function"] for one in _split(candidate, written, None)[1]] == [_PROBE["function"]]:
+                return cls(candidate)
+        return cls(HERMES, written)
+
+    def require_readable(self) -> None:
+        if self.unreadable:
+            written = one_line(self.unreadable, 160)
+            raise InputError(
+                f"The model's tool calls cannot be read. Its template writes: {written}",
+                "Use a model whose template writes a call's arguments as JSON.",
+                key="model",
+            )
+
+    def split(self, answer: str, tools: Tools) -> tuple[str, list[Call]]:
+        """Return the text beside the calls, and the calls. If any call is malformed, all stays text."""
+        text, calls = _split(self.format, answer, tools)
+        if not calls and self.format is not HERMES:
+            text, calls = _split(HERMES, answer, tools)
+        return self.without_headers(text).strip() if calls else self.without_headers(text), calls
+
+    def without_headers(self, answer: str) -> str:
+        return re.sub(self.format.headers, "", answer)
+
+    def before_calls(self, answer: str) -> str:
+        """Return the part of an unfinished answer that is sure to be text."""
+        return settled(self.without_headers(answer), [*self.format.markers, *HERMES.markers])
 
 
-def split_calls(template: str, answer: str, tools: Tools) -> tuple[str, list[dict[str, Any]]]:
-    """The text beside the calls, and the calls. One that is malformed stays text."""
-    for (written, opener), field in _FORMATS.items():
-        if written not in template or opener not in answer:
-            continue
-        if isinstance(field, str):
-            from trl import chat_template_utils  # slow to import
-
-            field = getattr(chat_template_utils, field)["fields"]["tool_calls"]
-        # The first call's place is kept out of the patterns' reach, as some would match prose too.
-        start = answer.index(opener) if opener.startswith("<") else 0
-        layout = {"start_anchor": "\0", "fields": {"tool_calls": field, "content": {"content": "text"}}}
+def _split(call_format: CallFormat, answer: str, tools: Tools) -> tuple[str, list[Call]]:
+    opening, text, calls, position = re.compile(call_format.opening), "", list[Call](), 0
+    while found := opening.search(answer, position):
         try:
-            message = parse_response(answer[start:], layout, prefix="", tools=tools)
-            found = calls(message.get("tool_calls"))
-        except (ValueError, TypeError, KeyError, AttributeError, RecursionError, BadRow, re.error):
-            continue
-        if found:
-            return (answer[:start] + message.get("content", "")).strip(), found
-    return answer, []
+            some, end = call_format.read_body(found, tools)
+        except (ValueError, TypeError, AttributeError, RecursionError, BadRow):
+            if calls or not _is_mentioned(found):
+                return answer, []
+            some, end = [], found.end()
+        text += answer[position : found.start() if some else end]
+        calls += some
+        position = end
+    return (text + answer[position:], calls) if calls else (answer, [])
+
+
+def _is_mentioned(opening: re.Match[str]) -> bool:
+    """Return whether the reply only speaks of the tag, and begins no call with it."""
+    return not opening.string[opening.end() :].lstrip().startswith(("{", "[", "<"))
+
+
+def _written(template: Template, calls: list[Call], stops: Sequence[str]) -> str:
+    """Return the reply that makes these calls, without its end."""
+    with suppress(Refused):
+        whole = template.apply([QUESTION, ANSWER | {"content": "", "tool_calls": calls}], False)
+        before, _, after = template.apply([QUESTION, ANSWER], False).partition(ANSWER["content"])
+        reply = whole[shared_length(whole, before) :].removesuffix(after)
+        return reply[: min((reply.index(stop) for stop in stops if stop in reply), default=None)].strip()
+    return ""
+
+
+def _learned_format(one: str, two: str) -> CallFormat | None:
+    """Return the format of a template that writes a call as its name, and then its arguments as JSON."""
+    probe = r'MARKCALL(.*?)\{\s*"MARKKEY"\s*:\s*' + re.escape(json.dumps("a\\b\nc")) + r"\s*\}"
+    parts, several = re.split(probe, one, flags=re.DOTALL), re.split(probe, two, flags=re.DOTALL)
+    if len(parts) != 3 or not parts[0].strip():
+        return None
+    head, middle, tail = parts
+    heads = "|".join(map(_loosely, [head, *several[2:3]] if len(several) == 5 else [head]))
+    # What follows a call is the tail, unless it is what leads to the next call.
+    between = f"(?={_loosely(several[2])})|" if len(several) == 5 else ""
+    opening = rf"(?:{heads})(?P<name>[^\s\"'<>]+?){_loosely(middle)}(?=\{{)"
+    return CallFormat(opening, json_body(between + _loosely(tail)), (head.split()[0],))
+
+
+def _loosely(text: str) -> str:
+    """Return a pattern for the text with any white space, and with any id or number for a call."""
+    pieces = (re.sub(r"callid000|\d+", r"\\w+", re.escape(piece)) for piece in text.split())
+    return r"\s*".join(["", *pieces, ""])

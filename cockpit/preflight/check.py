@@ -67,7 +67,8 @@ class Plan:
         try:
             yield
         except InputError as error:
-            self.problems.append(InputError(error.cause, error.remedy, key=key or error.key))
+            error.key = key or error.key
+            self.problems.append(error)
         except OSError as error:
             self.problems.append(InputError(f"{key or 'A path'}: {error.strerror}.", key=key))
 

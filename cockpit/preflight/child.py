@@ -3,7 +3,6 @@
 import json
 import os
 import sys
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import Any
@@ -21,17 +20,13 @@ def ask(
     started: Callable[[Child], None] | None = None,
 ) -> Iterator[Any]:
     """The answers of a module that calls `serve`. By default it sees no GPU, so takes nothing from a run."""
-    with (
-        tempfile.TemporaryFile("w+", errors="replace") as log,
-        closing(Child(module, environment=environment or environment_for(None), log=log)) as child,
-    ):
+    with closing(Child(module, environment=environment or environment_for(None), log=None)) as child:
         child.send(request)
         if started:
             started(child)
         yield from (message["answer"] for message in child.messages())
         if child.wait():
-            log.seek(0)
-            raise CockpitError(f"The check failed: {one_line(log.read()[-300:])}")
+            raise CockpitError(f"The check failed: {one_line(' '.join(child.log.lines())[-300:])}")
 
 
 def serve(answers: Callable[[Any], Iterator[Any]]) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cockpit.config.env import Env
+from cockpit.config.job import Rl
 from cockpit.envs.opening import open_pool
 from cockpit.envs.pool import EnvPool
 from cockpit.envs.probing import nonsense_reply
@@ -18,14 +19,17 @@ from cockpit.rollouts.live_episode import LiveEpisode
 
 
 @contextmanager
-def trial_pool(env: Env) -> Iterator[EnvPool]:
+def trial_pool(env: Env, rl: Rl | None = None) -> Iterator[EnvPool]:
     check_settings(env)
-    with tempfile.TemporaryDirectory() as folder, open_pool(env, Path(folder, "server.log")) as env_pool:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        open_pool(env, Path(folder, "server.log"), None, rl) as env_pool,
+    ):
         yield env_pool
 
 
-def probe(env: Env) -> dict[str, Any]:
-    with trial_pool(env) as env_pool:
+def probe(env: Env, rl: Rl | None = None) -> dict[str, Any]:
+    with trial_pool(env, rl) as env_pool:
         found, problem = env_pool.findings, score_problem(env_pool)
         prompt = LiveEpisode(env_pool, env_pool.sessions[0], env_pool.first_start, 1).messages()
         valid = _earnings(env_pool, found.valid_reply) if found.valid_reply else None
@@ -68,4 +72,4 @@ def _earnings(env_pool: EnvPool, reply: str) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    serve(lambda request: iter([probe(Env.model_validate(request))]))
+    serve(lambda request: iter([probe(Env(**request["env"]), Rl(**request["rl"]))]))

@@ -3,13 +3,14 @@
 from typing import Any
 
 from cockpit.config.env import Env
+from cockpit.config.job import Rl
 from cockpit.preflight.child import ask
 from cockpit.text import counted, number, one_line
 
 
-def probe_apart(env: Env) -> dict[str, Any]:
+def probe_apart(env: Env, rl: Rl | None = None) -> dict[str, Any]:
     """In a child process, since a Python environment may import anything."""
-    [found] = ask("cockpit.preflight.env_probe", env.model_dump())
+    [found] = ask("cockpit.preflight.env_probe", {"env": env.model_dump(), "rl": (rl or Rl()).model_dump()})
     return found
 
 

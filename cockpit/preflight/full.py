@@ -37,7 +37,7 @@ def resources(plan: Plan, found: dict[str, Any], problems: list[InputError]) -> 
 
 
 def _environment(plan: Plan, _: dict[str, Any]) -> dict[str, Any]:
-    return {"environment": probe_apart(plan.job.env)} if plan.job.env else {}
+    return {"environment": probe_apart(plan.job.env, plan.job.rl)} if plan.job.env else {}
 
 
 def _data_and_model(plan: Plan, found: dict[str, Any]) -> dict[str, Any]:

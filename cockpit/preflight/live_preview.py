@@ -1,7 +1,6 @@
 """What a job in the form would train on, from a process that stays loaded and runs no code of the user's."""
 
 import json
-import tempfile
 import threading
 from contextlib import suppress
 from typing import Any
@@ -44,11 +43,8 @@ class LivePreview:
 
     def _ask(self, request: dict[str, Any]) -> dict[str, Any]:
         if self._child is None:
-            with tempfile.TemporaryFile("w") as log:
-                environment = environment_for(None) | {"OMP_NUM_THREADS": "1"}
-                self._child = Child(
-                    "cockpit.training.preview_process", "live", environment=environment, log=log
-                )
+            environment = environment_for(None) | {"OMP_NUM_THREADS": "1"}
+            self._child = Child("cockpit.training.preview_process", "live", environment=environment, log=None)
         child = self._child
         child.send(request)
         for message in child.messages():

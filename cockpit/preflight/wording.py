@@ -93,7 +93,7 @@ def _signal_facts(signal: dict[str, Any]) -> list[list[str]]:
             f"{idle} of {groups} sampled groups ({idle / groups:.0%}) would teach nothing: equal rewards",
         ],
         ["clipped", f"{signal['clipped']:.0%} of completions"],
-        *[["errors", f"{signal['errors']:.0%} of episodes cannot be scored. {signal['error']}"]]
+        *[["errors", f"{signal['errors']:.0%} of episodes end in an error. {signal['error']}"]]
         * bool(signal["error"]),
         *([probe["name"], _probe_line(probe)] for probe in signal["judges"]),
         ["duration", f"{whole}{signal['seconds_per_step']:.1f} s a step, without loading and scoring"],

@@ -6,24 +6,25 @@ from typing import Any, NoReturn
 
 from pydantic import Field, field_validator
 
+from cockpit.data.equality import are_equal
 from cockpit.data.reasoning import SYNTAXES
 from cockpit.data.rows import Row
+from cockpit.data.words import words_of
 from cockpit.rewards.builtin import AgainstColumn, Rule, tagged_answer
 
 
 class ExactMatch(AgainstColumn):
-    """1 if the completion is the row's answer, apart from spacing."""
+    """1 if the completion is the row's answer, apart from spacing and how a number or a letter is encoded."""
 
     ignore_case: bool = Field(True, description="Whether Paris matches paris.")
+    any_order: bool = Field(False, description="Whether the answer is a set, so that a, b matches b, a.")
 
     def matches(self, completion: str, answer: Any) -> bool:
-        # pandas turns a column of whole numbers into floats if one cell is empty.
-        spellings = [answer, int(answer)] if isinstance(answer, float) and answer.is_integer() else [answer]
-        said = [self._words(completion), self._words(tagged_answer(completion))]
-        return any(self._words(str(spelling)) in said for spelling in spellings)
-
-    def _words(self, text: str) -> list[str]:
-        return (text.casefold() if self.ignore_case else text).split()
+        expected, *said = (
+            text.casefold() if self.ignore_case else text
+            for text in (str(answer), completion, tagged_answer(completion))
+        )
+        return any(are_equal(expected, given, self.any_order) for given in said)
 
 
 class Regex(Rule):
@@ -76,7 +77,7 @@ class Length(Rule):
     words: int = Field(50, gt=0, description="The number of words that earns 1.")
 
     def score(self, completion: str, row: Row) -> float:
-        return min(len(completion.split()) / self.words, 1.0)
+        return min(len(words_of(completion)) / self.words, 1.0)
 
 
 class Diversity(Rule):
@@ -85,4 +86,4 @@ class Diversity(Rule):
     words: int = Field(20, gt=0, description="The number of distinct words that earns 1.")
 
     def score(self, completion: str, row: Row) -> float:
-        return min(len(set(completion.lower().split())) / self.words, 1.0)
+        return min(len(set(words_of(completion.lower()))) / self.words, 1.0)

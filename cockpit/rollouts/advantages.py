@@ -10,6 +10,15 @@ from cockpit.rollouts.episode import Episode
 _EPSILON = 1e-4  # as in TRL
 
 
+def rank_failures_last(episodes: Sequence[Episode]) -> None:
+    """Give each failure a reward that is as far below all others as the best of those is above the worst."""
+    finished = _known(episode.reward for episode in episodes if not episode.is_failure) or [0.0]
+    reward = min(*finished, 0.0) - (max(finished) - min(finished) or 1.0)
+    for episode in episodes:
+        if episode.is_failure:
+            episode.reward = reward
+
+
 def assign_advantages(episodes: Sequence[Episode], scale: str) -> None:
     """`scale` is TRL's `scale_rewards`: divide by the spread of the group, of the batch, or not at all."""
     groups = _rewards_by_group(episodes)
@@ -36,7 +45,7 @@ def assign_leave_one_out_advantages(
         if episode.reward is not None:
             groups[episode.group].append((episode, min(max(episode.reward, low), high) - penalty))
     compared = []
-    for group in (group for group in groups.values() if len(group) > 1):
+    for group in (_with_failures_last(group) for group in groups.values() if len(group) > 1):
         total = sum(own for _, own in group)
         for episode, own in group:
             episode.advantage = own - (total - own) / (len(group) - 1)
@@ -44,6 +53,15 @@ def assign_leave_one_out_advantages(
     spread = _spread([episode.advantage for episode in compared]) + _EPSILON
     for episode in compared if normalize else ():
         episode.advantage /= spread  # their mean is 0 already
+
+
+def _with_failures_last(group: list[tuple[Episode, float]]) -> list[tuple[Episode, float]]:
+    """Neither clipping nor the others' penalties may lift a failure above a finished episode."""
+    finished = [(episode.reward or 0.0, own) for episode, own in group if not episode.is_failure]
+    if not finished:
+        return group
+    shift = min(own for _, own in finished) - min(reward for reward, _ in finished)
+    return [(e, (e.reward or 0.0) + shift if e.is_failure else own) for e, own in group]
 
 
 def batch_metrics(episodes: Sequence[Episode]) -> dict[str, float]:

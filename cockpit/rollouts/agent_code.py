@@ -12,10 +12,10 @@ from typing import Any
 
 from cockpit.data.global_random import GlobalRandom
 from cockpit.data.rows import Row
-from cockpit.data.time_limit import TimedOut, call_within
-from cockpit.data.user_code import describe, load_function
+from cockpit.data.time_limit import TimedOut, call_within, too_slow
+from cockpit.data.user_code import describe, is_outage, load_function
 from cockpit.errors import InputError
-from cockpit.text import one_line
+from cockpit.text import one_line, without_secrets
 
 _PARAMETERS = ("row", "base_url", "api_key")
 
@@ -27,6 +27,7 @@ class Returned:
     error: str | None = None
     """As in "the agent …"."""
     details: str = ""
+    is_outage: bool = False
 
 
 class AgentCode:
@@ -47,13 +48,10 @@ class AgentCode:
             with GlobalRandom(seed).in_use():
                 return _read(call_within(seconds, self._loop, call))
         except TimedOut:
-            return Returned(error=too_slow(seconds), details=traceback.format_exc())
+            return Returned(error=too_slow(seconds), details=without_secrets(traceback.format_exc()))
         except BaseException as error:  # also CancelledError and SystemExit
-            return Returned(error=f"raised {describe(error, self._file)}", details=traceback.format_exc())
-
-
-def too_slow(seconds: float) -> str:
-    return f"took longer than rl.timeout ({seconds:g} s)"
+            told, details = f"raised {describe(error, self._file)}", without_secrets(traceback.format_exc())
+            return Returned(error=told, details=details, is_outage=is_outage(error))
 
 
 def _read(result: Any) -> Returned:

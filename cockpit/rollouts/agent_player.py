@@ -4,26 +4,27 @@ import json
 import os
 import sys
 import threading
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from secrets import token_urlsafe
 
 from cockpit.config.job import Rl
 from cockpit.config.paths import split_function
 from cockpit.data.kinds import as_written
-from cockpit.data.rows import Message, Refused, Row, Unfit, joined
+from cockpit.data.rows import STOPS, Message, Refused, Row, Unfit, joined
 from cockpit.data.seeds import digest
-from cockpit.data.user_processes import UserProcesses
+from cockpit.data.user_processes import Overdue, UserProcesses
 from cockpit.endpoints import server
 from cockpit.endpoints.protocol import ChatRequest, Reply
-from cockpit.errors import InputError
-from cockpit.rollouts.agent_code import AgentCode, Returned, too_slow
+from cockpit.errors import InputError, Outage, Paused
+from cockpit.rollouts.agent_code import AgentCode, Returned
 from cockpit.rollouts.episode import Episode, Turn
-from cockpit.rollouts.players import Player, Problem
+from cockpit.rollouts.outages import BackOff, Wait
+from cockpit.rollouts.players import Player, Problem, play_through_outages
 from cockpit.rollouts.task import Policy, Progress, in_order
 from cockpit.text import without_secrets
 
@@ -34,15 +35,14 @@ _MOST_TRACEBACKS = 10
 class AgentPlayer(Player):
     has_reward = True
 
-    def __init__(self, reference: str, rl: Rl, has_rewards: bool) -> None:
+    def __init__(self, reference: str, rl: Rl, has_rewards: bool, wait: Wait) -> None:
         function = split_function(reference)
         assert function
         bypassed = ",".join(filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), _HOST]))
         os.environ.update(no_proxy=bypassed, NO_PROXY=bypassed)  # or a proxy would be sent the calls
-        self._processes = UserProcesses(
-            lambda: AgentCode(*function), lambda _: rl.concurrency, {"agent": reference}
-        )
-        self._rl, self._has_rewards = rl, has_rewards
+        load = partial(AgentCode, *function)
+        self._processes = UserProcesses(load, rl.concurrency, {"agent": reference}, rl.timeout)
+        self._rl, self._has_rewards, self._wait = rl, has_rewards, wait
         self._calls: dict[str, _Calls] = {}
         self._slots, self._slot = count(), threading.local()
         self._threads = ThreadPoolExecutor(rl.concurrency, initializer=self._take_slot)
@@ -52,18 +52,22 @@ class AgentPlayer(Player):
         self.notes = {"agent turns": f"The agent's episodes take turns, because {reason}."} if reason else {}
 
     def play(self, policy: Policy, problems: Sequence[Problem], progress: Progress) -> list[Episode]:
-        with self._lock:  # not before, as other code is forked while it loads
+        with self._lock:
             self._url = self._url or self._stack.enter_context(
                 server.serving(self._stack.enter_context(server.listen(_HOST, 0)), self._calls.get)
             )
+        outages = BackOff(self._rl.patience, self._wait)
+        return play_through_outages(partial(self._attempt, policy, progress), problems, outages)
+
+    def _attempt(self, policy: Policy, progress: Progress, problems: list[Problem]) -> list[Episode | Outage]:
         everyone = [_Calls(policy, problem, self._rl.max_turns) for problem in problems]
-        futures = [self._threads.submit(self._episode, n, calls) for n, calls in enumerate(everyone)]
+        futures = [self._threads.submit(self._episode, calls) for calls in everyone]
         try:
             return in_order(policy, futures, progress)
         finally:
             for future, calls in zip(futures, everyone, strict=True):
                 future.cancel()
-                calls.deadline = 0
+                calls.is_over = True
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
@@ -73,17 +77,25 @@ class AgentPlayer(Player):
     def _take_slot(self) -> None:
         self._slot.number = next(self._slots)
 
-    def _episode(self, number: int, calls: "_Calls") -> Episode:
-        returned = self._run(calls)
-        if calls.failure:  # the model's or the machine's, and not the agent's
+    def _episode(self, calls: "_Calls") -> Episode | Outage:
+        error: str | None = None
+        try:
+            returned = self._run(calls)
+        except Overdue as overdue:
+            returned, error = Returned(), overdue.cause
+        if calls.failure:  # the machine's or a server's, and neither the model's nor the agent's
             raise calls.failure
         subject, turns = calls.problem.subject, [turn for _, turn in sorted(calls.turns.items())]
-        episode = Episode(number, subject, turns or [Turn.written(subject, "")])
-        if error := returned.error or self._flaw(returned, turns):
-            episode.error = without_secrets(f"The agent {error}.")
-            if returned.details and error not in self._logged and len(self._logged) < _MOST_TRACEBACKS:
-                self._logged.add(error)
-                print(without_secrets(returned.details), file=sys.stderr, flush=True)
+        if flaw := returned.error or self._flaw(returned, turns):
+            error = error or without_secrets(f"The agent {flaw}.")
+        if returned.details and error not in self._logged and len(self._logged) < _MOST_TRACEBACKS:
+            self._logged.add(str(error))
+            print(returned.details, file=sys.stderr, flush=True)
+        if returned.is_outage:
+            return Outage(str(error))
+        episode = Episode(0, subject, turns or [Turn.written(subject, "")], error=error)
+        if error:
+            episode.is_failure = bool(turns or calls.refusal or calls.was_too_long)
             return episode
         episode.rewards = dict(returned.parts)
         episode.reward = sum(returned.parts.values()) if returned.parts else None
@@ -102,16 +114,16 @@ class AgentPlayer(Player):
 
     def _call(self, slot: int, calls: "_Calls") -> Returned:
         key, seconds, problem = f"sk-{token_urlsafe(24)}", self._rl.timeout, calls.problem
-        self._calls[key], calls.deadline = calls, min(calls.deadline, time.monotonic() + seconds)
+        self._calls[key] = calls
         try:
+            if calls.is_over:
+                raise Paused("The step has been given up.")
             given = as_written(problem.row), self._url, key, problem.start, seconds
             returned = self._processes.call(slot, AgentCode.run, *given)
         finally:
             del self._calls[key]
-        # An agent may have caught the refusal, and scored the episode as the model's failure.
-        if calls.refusal:
-            return Returned(error=f"called a server that {calls.refusal}")
-        return Returned(error=too_slow(seconds)) if calls.was_late else returned
+        # An agent may have caught the refusal, and given the episode a score of its own.
+        return Returned(error=f"called a server that {calls.refusal}") if calls.refusal else returned
 
     def _flaw(self, returned: Returned, turns: list[Turn]) -> str | None:
         if not turns:
@@ -133,18 +145,17 @@ class _Calls:
         """Those that reached the agent, by the order in which they were asked for."""
         self.failure: BaseException | None = None
         self.refusal: Refused | None = None
-        self.deadline, self.was_late = float("inf"), False
+        self.is_over = self.was_too_long = False
 
     def start(self, request: ChatRequest, row: Row) -> Sequence[server.Generation]:
         """The request's sampling settings are ignored, since the loss assumes the job's."""
-        self.was_late |= time.monotonic() > self.deadline
-        if self.was_late or self.failure:
+        if self.is_over or self.failure:
             raise InputError("The episode has ended.")
         numbers, seed = [next(self._numbers) for _ in range(request.n or 1)], self.problem.seed
         if numbers[-1] >= self._most:
             raise InputError(f"The episode has had its {self._most} calls (rl.max_turns).")
         seeds = None if seed is None else [digest(seed, number) for number in numbers]
-        asked, row = _with_format(request), row | {"row": as_written(self.problem.row)}
+        asked, row = _with_format(request), row | {"row": as_written(self.problem.row), STOPS: request.stops}
         futures = self._policy.submit([asked] * len(numbers), seeds, [row] * len(numbers))
         for future in futures:
             future.add_done_callback(self._note_failure)
@@ -156,7 +167,9 @@ class _Calls:
     def _note_failure(self, future: Future[Turn]) -> None:
         if isinstance(error := future.exception(), Refused):
             self.refusal = error
-        elif not isinstance(error, Unfit):
+        elif isinstance(error, Unfit):
+            self.was_too_long = True
+        else:
             self.failure = self.failure or error
 
 

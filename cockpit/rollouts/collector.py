@@ -1,21 +1,18 @@
 """Playing many episodes at once, and riding out outages."""
 
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from typing import Any
 
-from cockpit.envs.interface import Outage
 from cockpit.envs.pool import EnvPool, Start
-from cockpit.errors import Paused
+from cockpit.errors import Outage
 from cockpit.rollouts.episode import Episode, Turn
 from cockpit.rollouts.live_episode import LiveEpisode
+from cockpit.rollouts.outages import BackOff, Wait, sleep
 from cockpit.rollouts.task import Progress
-
-_LONGEST_WAIT = 15
 
 
 @dataclass
@@ -50,11 +47,9 @@ class Played:
 class RolloutCollector:
     """Several threads may play at once. They share the sessions, and whoever came first goes first."""
 
-    def __init__(self, env_pool: EnvPool, wait: Callable[[float, str], None]) -> None:
-        """`wait` sleeps through a back-off, given its length and its reason."""
-        self._env_pool, self._wait = env_pool, wait
-        self._failing_since: float | None = None
-        self._failures = 0
+    def __init__(self, env_pool: EnvPool, wait: Wait = sleep) -> None:
+        self._env_pool = env_pool
+        self._outages = BackOff(env_pool.env.patience, wait, "The environment")
         self._redraws = any(
             some.pool and not some.per_connection for some in env_pool.findings.starts.values()
         )
@@ -129,7 +124,8 @@ class RolloutCollector:
                 self._drop(played, index, outage)
                 continue
             if live.is_over:
-                self._failing_since, self._failures, played.outage = None, 0, None
+                self._outages.note_success()
+                played.outage = None
                 self._free(played, index)
             else:
                 played.ready.append(index)
@@ -160,12 +156,7 @@ class RolloutCollector:
         return _now(function, *arguments)
 
     def _back_off(self, outage: Outage) -> None:
-        since = self._failing_since = self._failing_since or time.monotonic()
-        if self._failures and time.monotonic() - since >= self._env_pool.env.patience:
-            remedy = f"{outage.remedy} Resume the run when the server is back.".strip()
-            raise Paused(f"The environment stayed down: {outage.cause}", remedy)
-        self._wait(min(0.25 * 2**self._failures, _LONGEST_WAIT), outage.cause)
-        self._failures += 1
+        self._outages.wait_out(outage)
         if self._env_pool.revive:
             with self._reviving:
                 self._env_pool.revive()

@@ -17,11 +17,12 @@ def good_episodes(groups: Sequence[Group], least: float | None) -> list[Episode]
     By default that is more than 0, and its task's mean, or nine tenths of its task's best if that is lower.
     """
     by_task = defaultdict[str | None, list[float]](list)
-    for episode in (episode for group in groups for episode in group if episode.reward is not None):
+    groups = [[episode for episode in _scored(group) if not episode.is_failure] for group in groups]
+    for episode in (episode for group in groups for episode in group):
         by_task[episode.task].append(_reward(episode))
     bars = {task: max(min(fmean(some), 0.9 * max(some)), 2 * _TIE) for task, some in by_task.items()}
     good = []
-    for group in map(_scored, groups):
+    for group in groups:
         best = max(map(_reward, group), default=0)
         good += [
             episode
@@ -48,7 +49,7 @@ def sft_rows(episode: Episode) -> Iterator[Row]:
 def pair_rows(group: Group) -> Iterator[Row]:
     """The best episode against the worst, at the turn where they part."""
     ranked = sorted(_scored(group), key=_reward)
-    if not ranked or _reward(ranked[-1]) - _reward(ranked[0]) <= _TIE:
+    if not ranked or ranked[-1].is_failure or _reward(ranked[-1]) - _reward(ranked[0]) <= _TIE:
         return
     for better, worse in zip(ranked[-1].turns, ranked[0].turns, strict=False):
         if _said(better.as_message()) != _said(worse.as_message()):

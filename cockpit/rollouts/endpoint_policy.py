@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any
 
-from cockpit.data.rows import Message, Row
+from cockpit.data.rows import STOPS, Message, Row
 from cockpit.endpoints.client import CONCURRENCY, Endpoint
 from cockpit.endpoints.protocol import Reply
 from cockpit.rollouts.episode import Turn
@@ -35,9 +35,10 @@ class EndpointPolicy:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
     def _turn(self, messages: list[Message], row: Row, seed: int | None) -> Turn:
-        sampling = (
+        sampling: dict[str, Any] = (
             {"temperature": 0} if seed is None else {"temperature": self._temperature, "seed": seed % 2**31}
         )
+        sampling |= {"stop": row[STOPS]} if row.get(STOPS) else {}
         reply: Reply = self._endpoint.chat(messages, row, lambda reply: reply, self._length, **sampling)
         turn = Turn.of_parts(messages, reply.reasoning, reply.content, reply.tool_calls, reply.is_clipped)
         return turn.asked(messages, row)

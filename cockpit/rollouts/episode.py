@@ -6,6 +6,7 @@ from itertools import takewhile
 from operator import eq
 from typing import Any, Self
 
+from cockpit.data.answers import Grade
 from cockpit.data.formats.values import as_json_text
 from cockpit.data.kinds import FOR_THE_TEMPLATE
 from cockpit.data.questions import final_text
@@ -137,11 +138,14 @@ class Episode:
     """From prompts: a digest of the row."""
     expected: str | None = None
     """Of a held-out row: the data's answer."""
+    grade: Grade | None = None
 
     reply: Turn | None = None
     """What rewards score, where that is not simply its one turn."""
     error: str | None = None
-    """Why it cannot be scored."""
+    """Why its rewards cannot be computed."""
+    is_failure: bool = False
+    """Whether the error is the model's. The episode then gets the lowest score, and otherwise none."""
     columns: Row = field(default_factory=dict)
     """For rewards, beside those of its row."""
     metrics: dict[str, float] = field(default_factory=dict)
@@ -170,6 +174,7 @@ class Episode:
             **({"task": self.task, "start": self.start} if self.task else {}),
             **({"row": self.row} if self.row else {}),
             **({"expected": self.expected, "given": self.final.given} if self.expected else {}),
+            **({"grade": asdict(self.grade)} if self.grade else {}),
             **({"messages": messages} if messages else {}),
             **({"extra": self.extra} if self.extra else {}),
         }

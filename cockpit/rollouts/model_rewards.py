@@ -4,14 +4,12 @@ import json
 import math
 import os
 import random
-import sys
 import threading
-import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from secrets import token_urlsafe
 from typing import Any
 
@@ -21,18 +19,20 @@ from cockpit.data.seeds import digest
 from cockpit.endpoints.client import Endpoint
 from cockpit.endpoints.protocol import Reply
 from cockpit.errors import CockpitError, InputError, Paused
+from cockpit.home import home
 from cockpit.rewards.judge import Grade, Judge
 from cockpit.rewards.reward_model import RewardModel
 from cockpit.rollouts.episode import Turn
+from cockpit.rollouts.outages import Wait, sleep
 from cockpit.rollouts.reward_functions import Scores
-from cockpit.runs.kept_answers import KeptAnswers
+from cockpit.runs.kept_answers import KeptAnswers, Reuse
 
 
 @dataclass
 class Hooks:
-    wait: Callable[[float, str], None] = lambda seconds, _: time.sleep(seconds)
-    """Sleeps through a back-off, given its length and its reason."""
+    wait: Wait = sleep
     spent: Callable[[str, int, int], None] = lambda name, calls, tokens: None
+    reuse: Reuse = field(default_factory=Reuse)
 
 
 class JudgeReward:
@@ -120,7 +120,8 @@ class JudgeReward:
                 endpoint = Endpoint(url, name, options.key_env, options.patience, self._back_off, key)
                 listed = self._stack.enter_context(closing(endpoint)).model()
                 identity = ["judge", options.url and endpoint.url, listed["id"], listed.get("fingerprint")]
-                self._opened = endpoint, self._stack.enter_context(closing(KeptAnswers(identity)))
+                kept = KeptAnswers(identity, bool(listed.get("fingerprint")), self._hooks.reuse)
+                self._opened = endpoint, self._stack.enter_context(closing(kept))
             return self._opened
 
     def _serve(self) -> tuple[str, str]:
@@ -182,4 +183,4 @@ class ClassifierReward:
 
 
 def _child(module: str, *arguments: str) -> Child:
-    return Child(module, *arguments, environment=dict(os.environ), log=sys.stderr)
+    return Child(module, *arguments, environment=dict(os.environ), log=home() / "reward-model.log")

@@ -1,11 +1,13 @@
 """What makes an episode of a row: one reply, a loop of tool calls, or the user's agent."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from cockpit.data.rows import Row, conversation, subject_of
+from cockpit.errors import Outage
 from cockpit.rollouts.episode import Episode
+from cockpit.rollouts.outages import BackOff
 from cockpit.rollouts.task import Policy, Progress, in_order
 
 
@@ -37,6 +39,26 @@ class Player(Protocol):
 
     def close(self) -> None:
         return
+
+
+def play_through_outages(
+    attempt: Callable[[list[Problem]], Sequence[Episode | Outage]],
+    problems: Sequence[Problem],
+    outages: BackOff,
+) -> list[Episode]:
+    """Play each problem again from its start, for as long as an outage cuts it short."""
+    episodes: dict[int, Episode] = {}
+    while waiting := [index for index in range(len(problems)) if index not in episodes]:
+        last_outage = None
+        for index, played in zip(waiting, attempt([problems[index] for index in waiting]), strict=True):
+            if isinstance(played, Outage):
+                last_outage = played
+            else:
+                played.group, episodes[index] = index, played
+                outages.note_success()
+        if last_outage:
+            outages.wait_out(last_outage)
+    return [episodes[index] for index in range(len(problems))]
 
 
 class SingleTurn(Player):

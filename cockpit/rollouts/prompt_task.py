@@ -12,6 +12,7 @@ from cockpit.data.row_set import RowSet
 from cockpit.data.rows import Row
 from cockpit.data.seeds import digest
 from cockpit.errors import CockpitError
+from cockpit.rollouts.advantages import rank_failures_last
 from cockpit.rollouts.answer_scorer import AnswerScorer
 from cockpit.rollouts.episode import Episode
 from cockpit.rollouts.players import Player, Problem
@@ -20,7 +21,7 @@ from cockpit.rollouts.scripted_policy import ScriptedPolicy
 from cockpit.rollouts.task import REPEATED, Batch, Draw, Policy, Progress
 
 _MOST_FAILED_BATCHES = 3
-_FIX = "Its traceback is in the log. Where the model is at fault, catch that and return a low reward."
+_FIX = "Its traceback is in the log. If the model is at fault, teach it the format with sft first."
 
 
 class PromptTask:
@@ -62,6 +63,7 @@ class PromptTask:
             episode.group, episode.row = index // size, keys[index // size]
         self._require_some(episodes)
         metrics = self._scorer.score(episodes, rows, self._columns, trainer_state, seed)
+        rank_failures_last(episodes)
         return Batch(episodes, metrics | (_means(episodes) if self._job.agent or self._job.tools else {}))
 
     def record(self, step: int, metrics: dict[str, float]) -> None:
@@ -97,11 +99,11 @@ class PromptTask:
         self._failed_batches = self._failed_batches + 1 if all(e.error for e in episodes) else 0
         is_silent = not any(turn.messages for episode in episodes for turn in episode.turns)
         if self._failed_batches >= (1 if is_silent else _MOST_FAILED_BATCHES):
-            raise CockpitError(f"No episode could be scored. {error}", _FIX * ("raised" in str(error)))
+            raise CockpitError(f"Every episode ended in an error. {error}", _FIX * ("raised" in str(error)))
 
     def _name_errors(self, episodes: list[Episode]) -> str | None:
         for error, _ in Counter(episode.error for episode in episodes if episode.error).most_common(1):
-            self._note("errors", f"Some episodes were not scored. {error}")
+            self._note("errors", f"Some episodes ended in an error. {error}")
             return error
         return None
 

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import math
+import pickle
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,9 +15,11 @@ from cockpit.config.job import Reward
 from cockpit.config.paths import split_function
 from cockpit.data.formats.columns import MISSING, lookup
 from cockpit.data.global_random import GlobalRandom
+from cockpit.data.kinds import GOLD_ANSWERS
 from cockpit.data.rows import Row
-from cockpit.data.user_code import accepted, describe, load_function
-from cockpit.errors import CockpitError, InputError
+from cockpit.data.time_limit import TimedOut, await_within, too_slow
+from cockpit.data.user_code import Pickled, accepted, describe, is_outage, load_function
+from cockpit.errors import CockpitError, InputError, Outage
 from cockpit.rewards.builtin import Rule
 from cockpit.rewards.catalog import chart_names, check_reward
 from cockpit.rewards.needs import require_column
@@ -52,7 +55,8 @@ class Scores:
 
 
 class RewardFunctions:
-    def __init__(self, rewards: Sequence[Reward]) -> None:
+    def __init__(self, rewards: Sequence[Reward], seconds: float) -> None:
+        self._seconds = seconds
         self.by_name = dict(zip(chart_names(rewards), rewards, strict=True))
         self._builtins = {name: check_reward(reward) for name, reward in self.by_name.items()}
         self._functions = {
@@ -126,7 +130,7 @@ class RewardFunctions:
     async def _awaited(self, names: list[str], calls: dict[str, list[Any]], given: Completions) -> list[Any]:
         async def results(name: str) -> list[Any]:
             with self._blaming(name, given):
-                return await asyncio.gather(*calls[name])
+                return await await_within(self._seconds, asyncio.gather(*calls[name]))
 
         return await asyncio.gather(*map(results, names))
 
@@ -136,8 +140,12 @@ class RewardFunctions:
         assert reference
         try:
             yield
+        except TimedOut:
+            raise CockpitError(f"{self._label(name)} {too_slow(self._seconds)}.", _FIX) from None
         except BaseException as error:  # also CancelledError, SystemExit and a timeout library's own
             cause = f"{self._label(name)} raised {describe(error, reference[0])}."
+            if is_outage(error):
+                raise Outage(cause) from error
             raise CockpitError(
                 cause, _hint(error, isinstance(given.rows[0]["prompt"], str)) + _FIX
             ) from error
@@ -164,7 +172,11 @@ def _arguments(turns: list[Turn], rows: list[Row], columns: list[str]) -> dict[s
         "completion_ids": [list(turn.completion_ids) for turn in turns],
         "completion_answers": [turn.answer for turn in turns],
         "completion_reasoning": [turn.reasoning for turn in turns],
-    } | {column: [deepcopy(row.get(column)) for row in rows] for column in columns}
+    } | {column: [_own_copy(row.get(column)) for row in rows] for column in columns}
+
+
+def _own_copy(value: Any) -> Any:
+    return pickle.loads(value.data) if isinstance(value, Pickled) else deepcopy(value)
 
 
 def _takes_one(function: Callable[..., Any]) -> bool:
@@ -175,7 +187,7 @@ def _takes_one(function: Callable[..., Any]) -> bool:
 
 def _one_of(arguments: dict[str, Any], index: int, turn: Turn, row: Row) -> dict[str, Any]:
     one = {name: values[index] for name, values in arguments.items()}
-    golds = (lookup(row, name) for name in ("reward_model.ground_truth", "ground_truth", "answer"))
+    golds = (lookup(row, name) for name in (*GOLD_ANSWERS, "answer"))
     verl = {
         "data_source": one.get("data_source"),
         "solution_str": turn.completion,

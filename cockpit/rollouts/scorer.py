@@ -5,42 +5,44 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from statistics import fmean
+from types import SimpleNamespace
 from typing import Any
 
-from cockpit.config.job import Reward
+from cockpit.config.job import Reward, Rl
 from cockpit.config.paths import split_function
 from cockpit.data.rows import Row
 from cockpit.data.seeds import digest
-from cockpit.data.user_processes import UserProcesses
-from cockpit.rewards.catalog import check_reward
+from cockpit.data.user_processes import HOST, UserProcesses
+from cockpit.rewards.catalog import chart_names, check_reward
 from cockpit.rewards.judge import Judge
 from cockpit.rewards.reward_model import RewardModel
 from cockpit.rollouts.episode import Episode, Turn
 from cockpit.rollouts.model_rewards import ClassifierReward, Hooks, JudgeReward
+from cockpit.rollouts.outages import BackOff
 from cockpit.rollouts.reward_functions import Completions, RewardFunctions, Scores
 
 _WORKERS = 32
 
 
 class Scorer:
-    """A function of one completion runs in workers. Those of a whole batch run here, as they would in TRL."""
+    """Functions of one completion run in workers. Those of a whole batch share one process, as in TRL."""
 
-    def __init__(
-        self, rewards: Sequence[Reward], is_lagging: bool = False, hooks: Hooks | None = None
-    ) -> None:
-        """With a lag, the others get a worker too: the trainer is using this process's main thread."""
+    def __init__(self, rewards: Sequence[Reward], rl: Rl | None = None, hooks: Hooks | None = None) -> None:
+        self._rl, self._hooks = rl or Rl(), hooks or Hooks()
+        self._rewards = dict(zip(chart_names(rewards), rewards, strict=True))
         self._processes = UserProcesses(
-            lambda: RewardFunctions(rewards),
-            lambda functions: _WORKERS if functions.one_at_a_time else int(is_lagging),
+            partial(RewardFunctions, rewards, self._rl.timeout),
+            _WORKERS if any(split_function(reward.use) for reward in rewards) else 0,
             {"rewards": [reward.model_dump() for reward in rewards]},
+            self._rl.timeout,
         )
-        self._rewards, self._is_lagging = self._processes.code.by_name, is_lagging
-        self._singles = self._processes.code.one_at_a_time
+        self._singles: list[str] = self._processes.read("one_at_a_time")
         self._models: dict[str, JudgeReward | ClassifierReward] = {}
         for name, reward in self._rewards.items():
             if isinstance(options := check_reward(reward), Judge):
-                self._models[name] = JudgeReward(name, options, hooks or Hooks())
+                self._models[name] = JudgeReward(name, options, self._hooks)
             elif isinstance(options, RewardModel):
                 self._models[name] = ClassifierReward(name, reward.use, options)
         self._others = [name for name in self._rewards if name not in (*self._singles, *self._models)]
@@ -48,11 +50,11 @@ class Scorer:
 
     @property
     def notes(self) -> dict[str, str]:
-        reason = self._processes.why_alone
+        reason = self._singles and self._processes.why_alone
         return {"turns": f"The rewards' calls take turns, because {reason}."} if reason else {}
 
     def require_columns(self, columns: list[str]) -> None:
-        self._processes.code.require_columns(columns)
+        self._processes.call(HOST, RewardFunctions.require_columns, columns)
 
     def score(
         self, episodes: list[Episode], rows: list[Row], columns: list[str], trainer_state: Any, seed: int = 0
@@ -65,7 +67,10 @@ class Scorer:
             return {}
         turns, groups = [_without_images(e.final) for e in episodes], [episode.group for episode in episodes]
         asking = [self._threads.submit(model.score, turns, rows, groups) for model in self._models.values()]
-        whole = Completions(turns, rows, columns, trainer_state, seed)
+        # A worker would have to import transformers, and so torch, to open the state itself.
+        whole = Completions(
+            turns, rows, columns, trainer_state and SimpleNamespace(**vars(trainer_state)), seed
+        )
         each = [
             replace(whole, turns=[turn], rows=[row], seed=digest(seed, index))
             for index, (turn, row) in enumerate(zip(turns, rows, strict=True))
@@ -75,8 +80,7 @@ class Scorer:
 
         def score_singles(indices: Sequence[int]) -> None:
             for index in indices:
-                call = RewardFunctions.score, self._singles, each[index]
-                singles[index] = self._processes.call(index % _WORKERS, *call)
+                singles[index] = self._call(index % _WORKERS, self._singles, each[index])
 
         if each and not self._has_scored:
             score_singles([0])
@@ -90,7 +94,7 @@ class Scorer:
         else:
             score_singles(rest)
             waiting = []
-        together = self._score_together(whole) + [future.result() for future in asking]
+        together = [self._call(HOST, self._others, whole), *(future.result() for future in asking)]
         for future in waiting:
             future.result()
         return self._assign(episodes, together, [singles[index] for index in sorted(singles)])
@@ -100,15 +104,9 @@ class Scorer:
             model.close()
         self._processes.close()
 
-    def _score_together(self, whole: Completions) -> list[Scores]:
-        processes, score = self._processes, RewardFunctions.score
-        if not self._is_lagging:
-            return [score(processes.code, self._others, whole)]
-        users = [name for name in self._others if split_function(self._rewards[name].use)]
-        builtins = [name for name in self._others if name not in users]
-        # `math` limits its time by a signal, so it needs a main thread even if the user's code cannot move.
-        scores = [processes.call_in_worker(_WORKERS + 1, score, builtins, whole)] if builtins else []
-        return scores + ([processes.call(_WORKERS, score, users, whole)] if users else [])
+    def _call(self, slot: int, names: list[str], given: Completions) -> Scores:
+        attempt = partial(self._processes.call, slot, RewardFunctions.score, names, given)
+        return BackOff(self._rl.patience, self._hooks.wait).retrying(attempt)
 
     def _assign(
         self, episodes: list[Episode], together: list[Scores], singles: list[Scores]

@@ -43,6 +43,7 @@ def _episode(record: Record, first: Turn) -> Episode:
         record["group"], record["subject"], turns, error=record.get("error"), task=record.get("task")
     )
     episode.reward = record["reward"] if isinstance(record["reward"], int | float) else None
+    episode.is_failure = bool(episode.error) and episode.reward is not None
     episode.rewards, episode.extra = dict(record["rewards"]), dict(record.get("extra", {}))
     episode.reply = turns[-1].saying(record["reply"]) if "reply" in record else None
     return episode

@@ -5,6 +5,7 @@ import inspect
 import json
 import math
 import pickle
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import deepcopy
@@ -17,18 +18,23 @@ from typing import Any
 from cockpit.config.paths import split_function
 from cockpit.data.global_random import GlobalRandom
 from cockpit.data.rows import Row
-from cockpit.data.time_limit import TimedOut, call_within
-from cockpit.data.user_code import accepted, describe, load_function
-from cockpit.errors import CockpitError, InputError, suggest
-from cockpit.text import one_line, without_secrets
+from cockpit.data.time_limit import TimedOut, call_within, too_slow
+from cockpit.data.user_code import Pickled, accepted, describe, is_outage, load_function
+from cockpit.errors import CockpitError, InputError, Outage, suggest
+from cockpit.text import one_line
 
 _NO_TOOLS = ("reset", "get_reward")
+_ADDRESS = re.compile(r'://|"(?:[\w-]+\.)+[a-z]{2,}(?:[:/][^" ]*)?"')
 
 
 @dataclass
 class _Episode:
     instances: list[tuple[Path, Any]]
     chance: GlobalRandom
+
+
+class StateLost(CockpitError):
+    """Another episode has hung the worker that held this one's instances, and that worker was killed."""
 
 
 class Toolbox:
@@ -66,7 +72,7 @@ class Toolbox:
 
     def call(self, number: int, name: str, arguments: dict[str, Any]) -> tuple[str, bool]:
         """What the model is shown, and whether it is an error."""
-        episode = self._episodes[number]
+        episode = self._episode(number)
         tools = {function.__name__: function for function in self._functions}
         tools |= {n: getattr(one, n) for _, one in episode.instances for n, _ in _methods(type(one))}
         if name not in tools:
@@ -79,13 +85,18 @@ class Toolbox:
                     return json.dumps(result, ensure_ascii=False), False
             return str(result), False
         except TimedOut:
-            return f"Error: no result within {self._seconds:g} s.", True
+            return no_result(self._seconds), True
         except (Exception, SystemExit) as error:
-            return without_secrets(f"Error: {describe(error, None)}"), True
+            # Where the model has chosen the address, it must see that nothing answers there.
+            if is_outage(error) and not _ADDRESS.search(json.dumps(arguments)):
+                del self._episodes[number]
+                raise Outage(f"The tool {name} raised {describe(error, None)}.") from error
+            return f"Error: {describe(error, None)}", True
 
-    def end(self, number: int) -> tuple[dict[str, float], Any]:
+    def end(self, number: int) -> tuple[dict[str, float], Pickled]:
         """The classes' own rewards, and a copy of the first instance for the job's."""
-        episode, rewards = self._episodes.pop(number), dict[str, float]()
+        episode, rewards = self._episode(number), dict[str, float]()
+        del self._episodes[number]
         for file, instance in (pair for pair in episode.instances if hasattr(pair[1], "get_reward")):
             reward = self._own(episode, file, "get_reward", instance.get_reward)
             try:
@@ -98,16 +109,29 @@ class Toolbox:
                 told = f"get_reward in {file.name} returned {one_line(repr(reward), 60)}."
                 raise CockpitError(told, "It must return a finite number.")
         state = _copy_of(episode.instances[0][1]) if episode.instances else None
-        return rewards, state
+        return rewards, Pickled(pickle.dumps(state))
+
+    def _episode(self, number: int) -> _Episode:
+        if number not in self._episodes and self.has_state:
+            raise StateLost("A worker was killed.")
+        return self._episodes.setdefault(number, _Episode([], GlobalRandom(number)))
 
     def _own(self, episode: _Episode, file: Path, method: str, function: Callable[[], Any]) -> Any:
         """The model has not called this, so its failure is a bug and is not scored."""
         try:
             with episode.chance.in_use():
                 return call_within(self._seconds, self._loop, function)
-        except (Exception, SystemExit, TimedOut) as error:
+        except TimedOut:
+            raise CockpitError(f"The environment's {method} {too_slow(self._seconds)}.") from None
+        except (Exception, SystemExit) as error:
             told = f"The environment's {method} raised {describe(error, file)}."
+            if is_outage(error):
+                raise Outage(told) from error
             raise CockpitError(told, "Fix it; a run can then be resumed.") from error
+
+
+def no_result(seconds: float) -> str:
+    return f"Error: no result within {seconds:g} s."
 
 
 def _methods(kind: type) -> list[tuple[str, Any]]:

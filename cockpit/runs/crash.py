@@ -1,9 +1,9 @@
-"""Telling from faulthandler's traceback whose code crashed a process."""
+"""Telling from faulthandler's traceback whose code crashed a process, or hangs in it."""
 
 import codecs
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from cockpit.errors import CockpitError
 from cockpit.text import one_line
@@ -11,6 +11,12 @@ from cockpit.text import one_line
 _LOG_BYTES = 2**18
 _OWN_LINE = re.compile(r"^\d\d:\d\d:\d\d ", re.MULTILINE)
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
+
+
+class Culprit(NamedTuple):
+    name: str
+    """As a sentence begins with it."""
+    place: str
 
 
 def crash_in_log(log: Path, job: dict[str, Any]) -> CockpitError | None:
@@ -27,10 +33,18 @@ def crash_in(output: str, job: dict[str, Any]) -> CockpitError | None:
     reason = one_line(dump.partition("\n")[0], 80)
     # A thread that a library started in C has no Python frames, and then all the others are searched.
     stack = dump.partition("Current thread")[2].partition("\n\n")[0] or dump
-    frames = [(Path(_unescaped(file)), line, _unescaped(name)) for file, line, name in _FRAME.findall(stack)]
+    if culprit := culprit_in(stack, job):
+        remedy = "The traceback is in the log. Fix it, then resume the run."
+        return CockpitError(f"{culprit.name} crashed at {culprit.place}: {reason}.", remedy)
+    place = "".join(f" at {file.name}, line {line}" for file, line, _ in _frames(stack)[:1])
+    return CockpitError(f"The process crashed{place}: {reason}.", "The traceback is in the log.")
+
+
+def culprit_in(stack: str, job: dict[str, Any]) -> Culprit | None:
+    """Return the piece of the job's code that a stack passes through, if there is one."""
     suspects = _suspects(job)
     folders = {file.parent for file, _ in suspects}
-    own = [f for f in frames if folders & set(f[0].parents) and "site-packages" not in f[0].parts]
+    own = [f for f in _frames(stack) if folders & set(f[0].parents) and "site-packages" not in f[0].parts]
     called = {(file, name) for file, _, name in own}
     # By its file and name; else by its name, as it may come from a neighbour; else by its file or folder.
     ranks = {
@@ -43,12 +57,12 @@ def crash_in(output: str, job: dict[str, Any]) -> CockpitError | None:
         for (file, name), label in reversed(suspects.items())
     }
     if not own or not any(max(ranks)[:3]):
-        place = f" at {frames[0][0].name}, line {frames[0][1]}" if frames else ""
-        return CockpitError(f"The process crashed{place}: {reason}.", "The traceback is in the log.")
-    return CockpitError(
-        f"{ranks[max(ranks)]} crashed at {own[0][0].name}, line {own[0][1]}: {reason}.",
-        "The traceback is in the log. Fix it, then resume the run.",
-    )
+        return None
+    return Culprit(ranks[max(ranks)], f"{own[0][0].name}, line {own[0][1]}")
+
+
+def _frames(stack: str) -> list[tuple[Path, str, str]]:
+    return [(Path(_unescaped(file)), line, _unescaped(name)) for file, line, name in _FRAME.findall(stack)]
 
 
 def _suspects(job: dict[str, Any]) -> dict[tuple[Path, str], str]:

@@ -40,7 +40,9 @@ def verdict(result: dict[str, Any]) -> str:
     low, high = map(float, result["interval"])
     if result["verdict"] == "cannot tell" and result["score"] in LOSSES and low * high > 0:
         sentence = "The model has hardly changed"
-    if unbeaten := _unbeaten(result):
+    if sign := result.get("degenerated"):
+        sentence += f", whatever its score, because its replies have degenerated: {sign}"
+    elif unbeaten := _unbeaten(result):
         sentence += f", {'but' if is_better else 'and'} {', and '.join(unbeaten)}"
     elif result["trivial"] and is_better:
         best = max(rival["score"] for rival in result["trivial"].values())
@@ -52,6 +54,11 @@ def verdict(result: dict[str, Any]) -> str:
 def is_fit(result: dict[str, Any]) -> bool:
     """Whether the verdict has no reservation."""
     return result["verdict"] == "better" and not (_unbeaten(result) or _flaws(result))
+
+
+def not_compared(answers: dict[str, Any]) -> str | None:
+    names = [one_line(name, 30) for name in answers.get("not_compared", ())]
+    return f"The score does not compare the free text in {listed(names, 6)}." if names else None
 
 
 def forgetting(general: dict[str, Any] | None) -> str | None:
@@ -86,6 +93,7 @@ def _flaws(result: dict[str, Any]) -> list[str]:
         flaws.append(
             "{before} of {episodes} episodes had an error before and {after} after.".format(**errors)
         )
+    flaws += filter(None, [not_compared(result.get("answers", {}))])
     if CONSTANT in result["trivial"] and 2 * result["clipped"] > result["examples"]:
         flaws.append("Most of its answers were cut short, at eval.max_new_tokens.")
     return [*flaws, *filter(None, [forgetting(result.get("general"))])]

@@ -79,10 +79,9 @@ def run_checks(gpus: list[Gpu], only: str) -> Iterator[Result]:
         done, log_file = 0, Path(folder, "log")
         while True:
             running = None
-            with (
-                log_file.open("w") as log,
-                closing(Child(_PROCESS, folder, only, str(done), environment=environment, log=log)) as child,
-            ):
+            with closing(
+                Child(_PROCESS, folder, only, str(done), environment=environment, log=log_file)
+            ) as child:
                 for message in child.messages():
                     if not (running := message.get("running")):
                         done += 1
@@ -90,7 +89,7 @@ def run_checks(gpus: list[Gpu], only: str) -> Iterator[Result]:
                         yield Result(**message)
                 if not (status := child.wait()):
                     return
-            last_words = log_file.read_text(errors="replace").strip().rpartition("\n")[2]
+            last_words = "".join(child.log.lines()[-1:])
             detail = _shareable(f"The process ended with status {status}: {last_words}", folder)
             if running:
                 done += 1

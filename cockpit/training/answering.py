@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import chain, zip_longest
 
 from cockpit.config.job import Job
-from cockpit.data.answers import AnswerKind, label_of
+from cockpit.data.answers import AnswerKind, Grader, label_of
 from cockpit.data.questions import Question, question_of
 from cockpit.data.reasoning import split_reasoning
 from cockpit.data.row_set import RowSet
@@ -29,7 +29,9 @@ def answering(job: Job, rows: RowSet, encoder: Encoder, scorer: Scorer | None) -
     if job.eval.score in ("loss", "preference") or not (kind or scorer):
         return None
     columns = [column for column in dict.fromkeys(["answer", *rows.columns]) if column != "prompt"]
-    answers = AnswerScorer(kind and AnswerKind(kind), scorer, columns, job.train.batch_size, job.seed)
+    classes, sets = (list(rows.account.get(key, ())) for key in ("classes", "sets"))
+    grader = Grader(AnswerKind(kind), classes, sets) if kind else None
+    answers = AnswerScorer(grader, scorer, columns, job.train.batch_size, job.seed)
     found = Answering(job, rows, encoder, answers)
     return found if len(found.held_out) > 1 else None
 

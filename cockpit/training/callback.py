@@ -11,6 +11,7 @@ from transformers import TrainerCallback
 
 from cockpit.alerts.rules import not_finite_evidence
 from cockpit.config.job import Job
+from cockpit.data import user_processes
 from cockpit.errors import NotFinite
 from cockpit.models.precision import peak_memory
 from cockpit.runs import controls
@@ -82,6 +83,7 @@ class RunCallback(TrainerCallback):
             controls.clear(run, *requests - ({Request.PAUSE} if ending is Status.FINISHED else set()))
             if ending:
                 self.ending, control.should_training_stop = ending, True
+                user_processes.ending.request()  # Steps that were begun ahead are not needed.
             else:
                 self.logger.enter(Phase.TRAINING, progress=step / state.max_steps)
 

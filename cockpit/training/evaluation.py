@@ -9,6 +9,7 @@ from typing import Any
 
 from transformers import set_seed
 
+from cockpit.alerts.rules import chosen_collapse
 from cockpit.alerts.window import MetricWindow
 from cockpit.config.algorithms import LOSSES
 from cockpit.config.job import Job
@@ -31,6 +32,8 @@ from cockpit.training.run_logger import RunLogger
 from cockpit.training.step_logging import record_episodes
 from cockpit.training.trainer import BaseTrainer
 
+_SCORING_VERSION = 2
+"""Raise it when the same replies would score otherwise, so that a resumed run scores its start again."""
 _SCORES_PER_RUN, _FEWEST_STEPS_BETWEEN = 5, 5
 _SHARE_OF_TIME, _SECONDS_ALWAYS_ALLOWED = 0.05, 20
 
@@ -52,6 +55,8 @@ class Evaluator:
         self._first_step = self._run.checkpoints.last_step()
         usual = max(source.total_steps // _SCORES_PER_RUN, _FEWEST_STEPS_BETWEEN)
         self._every = (0 if job.env else usual) if job.eval.every is None else job.eval.every
+        # The user's own test set gives the verdict, and must not also choose the checkpoint.
+        self._selects_on_held_out = bool(self._every) and (source.has_selection or not job.eval.source)
 
     def score_start(self) -> None:
         """Again on resuming, if the scoring may have changed: your code and servers can read anything.
@@ -85,7 +90,9 @@ class Evaluator:
 
     def best_metric(self, window: MetricWindow) -> tuple[str, float] | None:
         """Of the latest step, for choosing the best checkpoint: a measure, and a value to maximise."""
-        if self._every and read_json(self._run.evaluation_file("before")):
+        if chosen_collapse(window):
+            return None
+        if self._selects_on_held_out and read_json(self._run.evaluation_file("before")):
             return self._held_out_metric(window.latest)
         name, sign = ("reward", 1) if self._job.is_rl and not self._job.is_distill else ("loss", -1)
         values = window.recent(name, 5)
@@ -131,7 +138,7 @@ class Evaluator:
         episodes = self._at(step, self._logger.progress)
         self.sample(step)
         trivial = source.trivial(self._trainer, episodes, self._logger.progress) if episodes else {}
-        if episodes and self._every:
+        if episodes and self._selects_on_held_out:
             self._run.checkpoints.amend(step, merit=self._held_out_metric(metrics))
         return {
             "after": _records(episodes),
@@ -190,7 +197,7 @@ class Evaluator:
         file, rewards = self._run.evaluation_file("before"), self._job.rewards
         weights = {name: reward.weight for name, reward in zip(chart_names(rewards), rewards, strict=True)}
         if weights and not self._job.eval.rewards and (records := read_json(file)):
-            for record in records:
+            for record in (record for record in records if "error" not in record):
                 parts = record["rewards"].items()
                 scores = [weights.get(name, 1) * part for name, part in parts if part is not None]
                 record["reward"] = sum(scores) if scores else None
@@ -206,6 +213,8 @@ class Evaluator:
             self._logger.note(
                 "evaluation", "Evaluation is skipped: fewer than two held-out examples have a score."
             )
+        if result and result.get("degenerated"):
+            self._run.checkpoints.amend(self._run.checkpoints.last_step(), merit=None)
         write_json(self._run.result_file, result)
 
     def _metric_digest(self) -> str:
@@ -228,7 +237,7 @@ class Evaluator:
     def _scorer_digest(self) -> str:
         env = self._job.env
         code = [file.read_bytes().hex() for file in code_files(self._job)]
-        return f"{digest(code, env and env.url, *filter(None, [self._inputs_version])):x}"
+        return f"{digest(_SCORING_VERSION, code, env and env.url, *filter(None, [self._inputs_version])):x}"
 
 
 def _mean(episodes: list[Episode]) -> float | None:

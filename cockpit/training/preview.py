@@ -19,7 +19,7 @@ from cockpit.models.download import fetch, has_weights
 from cockpit.models.examples import Encoder
 from cockpit.rewards.needs import needs_of_job
 from cockpit.rollouts.choose_player import open_player
-from cockpit.rollouts.reward_functions import RewardFunctions
+from cockpit.rollouts.scorer import Scorer
 from cockpit.runs.parent import weights_to_check
 from cockpit.training.answering import answering
 from cockpit.training.assembly import load_chat
@@ -96,11 +96,12 @@ def _longest_turn(job: Job, chat: ChatFormat, first_prompt: list[Message]) -> in
 def _data(job: Job, chat: ChatFormat, folder: Path, runs_rewards: bool = True) -> dict[str, Any]:
     with closing(open_player(job.agent, job.tools, job.rl, bool(job.rewards))) as player:
         encoder, (sampled, remote) = Encoder.of(job, chat, player.tools), with_sampled_hub_data(job)
-    rewards = RewardFunctions(job.all_rewards if runs_rewards else [])
     write_split(sampled, folder, encoder.measure, rewards=needs_of_job(job))
     rows = RowSet(folder, job.seed)
     rows.fits = lambda row, _: _fits(encoder, row)
-    rewards.require_columns([*rows.columns, *player.columns])
+    if runs_rewards:
+        with closing(Scorer(job.all_rewards, job.rl)) as scorer:
+            scorer.require_columns([*rows.columns, *player.columns])
     follow_data(job, chat, rows, player.tools)
     examples = [encoder.encode(row) for row in rows.for_step(1, min(_SHOWN_ROWS, len(rows)))]
     notes = {

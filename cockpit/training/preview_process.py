@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from cockpit.children import as_message, private_output
+from cockpit.children import as_message, private_output, remove_scratch
 from cockpit.config.job import Data, Job
 from cockpit.data.account import Account
 from cockpit.data.reading import read_rows
@@ -42,7 +42,7 @@ def _trial(job: Job) -> dict[str, Any]:
     start = replace(weights_to_check(job.model), trusts_code=job.trust_remote_code)
     base = fetch(start, lambda _: None)
     with TemporaryDirectory() as scratch, ExitStack() as stack:
-        env_pool = stack.enter_context(trial_pool(job.env)) if job.env else None
+        env_pool = stack.enter_context(trial_pool(job.env, job.rl)) if job.env else None
         with importing():
             from cockpit.training.trial import trial
 
@@ -84,6 +84,7 @@ def serve_live() -> None:
             say(answer=live_preview(Job.model_validate(request["job"]), request["with_rows"]))
         except Exception as error:
             say(**as_message(explain(error, "")))
+    remove_scratch()
 
 
 if __name__ == "__main__":

@@ -53,7 +53,7 @@ def train(logger: RunLogger, alerts: AlertMonitor, only_scores: Status | None) -
         if job.env:
             logger.enter(Phase.LOADING, "the environment", 0.0)
             env_pool = stack.enter_context(
-                open_pool(job.env, run.folder / "server.log", run.environment_file)
+                open_pool(job.env, run.folder / "server.log", run.environment_file, job.rl)
             )
             logger.log(f"{env_pool.info.description}; up to {env_pool.info.capacity} at once.")
         logger.enter(Phase.LOADING, "the libraries", 0.1)

@@ -1,9 +1,10 @@
-"""Obeying pause and stop outside the training loop, where there is no progress to save first."""
+"""Obeying pause and stop where the training loop cannot: outside it, and while a step waits for others."""
 
 import threading
 import time
 
 from cockpit.children import exit_process
+from cockpit.data.user_processes import ending
 from cockpit.errors import Paused
 from cockpit.runs import controls
 from cockpit.runs.controls import requested_end
@@ -38,6 +39,9 @@ def _watch(logger: RunLogger) -> None:
         time.sleep(0.2)
         with logger.lock:  # so that the phase cannot change between the check and the exit
             idle = logger.state.status.is_live and logger.state.phase in _NOTHING_TO_LOSE
-            if idle and (status := requested_end(controls.pending(logger.run))):
+            status = requested_end(controls.pending(logger.run))
+            if idle and status:
                 logger.end(status)
                 exit_process(exit_status(status))
+            if status:
+                ending.request()

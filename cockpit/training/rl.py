@@ -38,7 +38,8 @@ class Sample:
         prompt = Tokens(turn.prompt_ids, [False] * len(turn.prompt_ids), extras=turn.image_inputs)
         tokens = prompt.with_answer(turn.completion_ids)
         sampled = torch.tensor(turn.sampled_logprobs or [math.nan] * len(turn.completion_ids))
-        return cls(tokens, episode, (masks_truncated and turn.clipped) or bool(episode.error), sampled)
+        is_unscored = bool(episode.error) and not episode.is_failure
+        return cls(tokens, episode, (masks_truncated and turn.clipped) or is_unscored, sampled)
 
     @property
     def mask(self) -> Tensor:

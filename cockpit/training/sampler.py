@@ -34,6 +34,7 @@ def policy_settings(job: Job, chat: ChatFormat) -> PolicySettings:
         sampling,
         is_repeatable=device().type == "cpu" and not job.rl.vllm,
         keeps_logprobs=not (job.trains_with_noise or is_constrained),
+        can_watch=job.world_size == 1,
     )
 
 

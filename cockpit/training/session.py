@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from cockpit.config.job import Job
+from cockpit.data import user_processes
 from cockpit.envs.pool import EnvPool
 from cockpit.errors import NotFinite
 from cockpit.files import link_folder, read_json, write_json
@@ -93,6 +94,7 @@ class Session:
         if step < self._source.total_steps:
             keep_final_checkpoint(run)
             status = self._train(step)
+            user_processes.ending.forget()  # Scoring the model is waited for.
         else:
             self._restore()
             status = Status.FINISHED

@@ -28,6 +28,7 @@ from cockpit.rollouts.prompt_task import PromptTask
 from cockpit.rollouts.scorer import Scorer
 from cockpit.runs.folder import Run
 from cockpit.runs.inputs import changes_since, image_files, inputs_of
+from cockpit.runs.kept_answers import Reuse
 from cockpit.text import counted, listed
 from cockpit.training.batches import BatchSource, PackedSource, RowSource
 from cockpit.training.episode_source import DistillSource, EpisodeSource
@@ -56,11 +57,13 @@ def batch_source(
             told = time.monotonic()
             logger.update(activity=f"the data ({count:,} rows)")
 
-    player = stack.enter_context(closing(open_player(job.agent, job.tools, job.rl, bool(job.rewards))))
-    hooks = Hooks(partial(wait_unless_ended, logger), partial(_count_usage, logger))
-    scorer = stack.enter_context(closing(Scorer(job.rewards, job.rl.lag > 0, hooks)))
+    hooks = Hooks(partial(wait_unless_ended, logger), partial(_count_usage, logger), _reuse_of(run))
+    player = stack.enter_context(
+        closing(open_player(job.agent, job.tools, job.rl, bool(job.rewards), hooks.wait))
+    )
+    scorer = stack.enter_context(closing(Scorer(job.rewards, job.rl, hooks)))
     eval_scorer = (
-        stack.enter_context(closing(Scorer(job.eval.rewards, False, hooks))) if job.eval.rewards else None
+        stack.enter_context(closing(Scorer(job.eval.rewards, job.rl, hooks))) if job.eval.rewards else None
     )
     encoder, folder = Encoder.of(job, chat, player.tools), run.folder / "data"
     if not folder.exists():
@@ -90,6 +93,13 @@ def follow_data(job: Job, chat: ChatFormat, rows: RowSet, tools: list[Row] | Non
     chat.tokens_in_data = rows.account.get("added_tokens", [])
     if rows.account["uses_tools"] or tools or job.agent:
         chat.teach_tools()
+
+
+def _reuse_of(run: Run) -> Reuse:
+    """A run goes on with its judges' grades. A trial has none yet, and scoring a run again asks again."""
+    if not run.header_file.exists() or run.state_before_eval_file.exists():
+        return Reuse()
+    return Reuse(f"{run.name} {run.header()['created']}")
 
 
 def _count_usage(logger: RunLogger, name: str, calls: int, tokens: int) -> None:

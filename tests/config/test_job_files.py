@@ -1,8 +1,9 @@
 from pathlib import Path
 
 import pytest
+from support.folders import write_files
 
-from cockpit.config.jobfile import load_job, read_values, save_values
+from cockpit.config.jobfile import find_job, load_job, read_values, save_values
 from cockpit.errors import InputError
 from cockpit.home import content
 from cockpit.preflight.check import plan_job
@@ -120,3 +121,20 @@ def test_preflight_finds_what_cannot_work_and_runs_no_code(assignment, message):
     Path("mine.py").write_text("raise SystemExit\ndef polite(completions): ...")
     [problem] = plan_job(load_job(file, [assignment])).problems
     assert message in str(problem)
+
+
+def test_a_ready_job_uses_the_defaults_for_other_data_and_another_model(home):
+    def settings(*assignments):
+        train = load_job(*assignments[:1], assignments[1:]).train
+        return train.steps, train.batch_size, train.learning_rate
+
+    assert settings("sft") == (24, 4, 1e-3)
+    assert settings("sft", "data.source=mine.csv") == (None, 16, None)
+    assert settings("sft", "train.steps=24", "data.source=mine.csv") == (24, 16, None)
+    assert settings("sft", "model=big/model") == (24, 4, None)
+    write_files({f"{home}/runs/sft-1/job.toml": find_job("sft").read_text()})
+    assert settings("sft", "model=sft-1@best") == (24, 4, 1e-3)
+    assert settings("warm-start", "data.source=mine.jsonl") == (None, 4, 5e-4)
+    assert load_job("demo", ["data.source=mine.csv"]).eval.source is None
+    Path("own.toml").write_text(find_job("sft").read_text())
+    assert settings("own.toml", "data.source=mine.csv") == (24, 4, 1e-3)

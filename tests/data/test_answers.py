@@ -8,10 +8,10 @@ import pytest
 
 from cockpit.config.algorithms import Kind
 from cockpit.config.job import Job
-from cockpit.data.answers import AnswerKind, AnswerSurvey, accuracy
+from cockpit.data.answers import AnswerKind, AnswerSurvey, Grader
 from cockpit.data.copying import Measured
 from cockpit.data.kinds import rows_for
-from cockpit.data.questions import question_in, question_of
+from cockpit.data.questions import Question, question_in, question_of
 from cockpit.data.row_set import RowSet
 from cockpit.data.split import write_split
 
@@ -42,6 +42,8 @@ def question(answer):
         (lambda n: json.dumps({"essay": PROSE}), None),
         (PROSE.format, None),
         (lambda n: "这个回答很长很长而且没有任何空格所以不是标签" + str(n), None),
+        (lambda n: "วันนี้ฉันไปโรงเรียนแต่เช้าและกลับบ้านตอนเย็นกับเพื่อนสองคน" + str(n), None),
+        (lambda n: ["กรุงเทพ", "เชียงใหม่"][n % 2], "labels"),
         (lambda n: "yes", None),
     ],
 )
@@ -50,32 +52,99 @@ def test_the_kind_of_answer_is_told_from_the_data(answer, kind):
 
 
 @pytest.mark.parametrize(
-    ("kind", "expected", "given", "score"),
+    ("kind", "expected", "given", "is_right"),
     [
-        ("labels", "Billing", " billing. ", 1),
-        ("labels", "Billing", "The queue is billing.", 0),
-        ("labels", "C", "C++", 0),
-        ("values", "NaCl", "nacl", 0),
-        ("json", '{"a": 1, "b": {"c": "x"}}', '```json\n{"b": {"c": "y"}, "a": 1.0}\n```', 0.5),
-        ("json", '{"a": 1}', '{"a": 1, "invented": 2}', 0.5),
-        ("json", json.dumps({"a": 1, "why": PROSE}), '{"a": 1, "why": "other words"}', 1),
-        ("json", json.dumps({"a": 1, "why": PROSE}), '{"a": 1}', 0.5),
-        ("json", '{"a": null}', "null", 0),
-        ("json", '{"a": 1}', "[" * 100_000, 0),
+        ("labels", "Billing", " billing. ", True),
+        ("labels", "Billing", "The queue is billing.", False),
+        ("labels", "C", "C++", False),
+        ("labels", "Café", "Cafe\u0301", True),
+        ("values", "NaCl", "nacl", False),
+        ("values", "Zürich", "Zu\u0308rich", True),
+        ("values", "ＡＢ１２", "AB12", True),
+        ("values", "x²", "x2", False),
+        ("values", "29.00", "29", True),
+        ("values", "1,200", "1200", True),
+        ("values", "1,2", "12", False),
+        ("values", "007", "7", False),
+        ("values", "12345678901234567891", "12345678901234567892", False),
+        ("values", "Oslo, Rome", "Rome, Oslo", False),
+        ("json", '{"a": 1, "b": {"c": "x"}}', '```json\n{"b": {"c": "x"}, "a": 1.0}\n```', True),
+        ("json", '{"a": 1, "b": {"c": "x"}}', '{"a": 1, "b": {"c": "y"}}', False),
+        ("json", '{"a": 1}', '{"a": 1, "invented": 2}', False),
+        ("json", '{"a": 1}', '{"a": true}', False),
+        ("json", '{"a": "é"}', '{"a": "e\u0301"}', True),
+        ("json", '{"a": ["x", "y"]}', '{"a": ["y", "x"]}', False),
+        ("json", json.dumps({"a": 1, "why": PROSE}), '{"a": 1, "why": "other words"}', True),
+        ("json", json.dumps({"a": 1, "why": PROSE}), '{"a": 1}', False),
+        ("json", '{"a": null}', "null", False),
+        ("json", '{"a": 1}', "[" * 100_000, False),
         (
             "calls",
             '[{"name": "f", "arguments": {"x": 1}}, {"name": "g"}]',
             '[{"name": "g"}, {"arguments": {"x": 1}, "name": "f"}]',
-            1,
+            True,
         ),
-        ("calls", '[{"name": "f", "arguments": {"x": 1}}]', '[{"name": "f", "arguments": {"x": "1"}}]', 0),
-        ("calls", "No tool fits.", "I cannot.", 1),
-        ("calls", "No tool fits.", '[{"name": "f"}]', 0),
+        (
+            "calls",
+            '[{"name": "f", "arguments": {"x": 1}}]',
+            '[{"name": "f", "arguments": {"x": "1"}}]',
+            False,
+        ),
+        ("calls", "No tool fits.", "I cannot.", True),
+        ("calls", "No tool fits.", '[{"name": "f"}]', False),
+        ("calls", "No tool fits.", None, False),
     ],
     ids=lambda value: str(value)[:12],
 )
-def test_accuracy(kind, expected, given, score):
-    assert accuracy(AnswerKind(kind), expected, given) == score
+def test_grading(kind, expected, given, is_right):
+    assert Grader(AnswerKind(kind)).grade(expected, given).is_right == is_right
+
+
+def test_classes_that_are_equal_as_numbers_stay_distinct():
+    grader = Grader(AnswerKind.LABELS, ["1.1", "1.10", "2"])
+    assert (grader.grade("1.1", "1.10").is_right, grader.grade("2", "2.0").is_right) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "is_right"),
+    [({"unit": "C"}, True), ({"unit": "F"}, False), ({"days": [2, 1]}, True), ({"route": ["b", "a"]}, False)],
+)
+def test_a_schemas_defaults_and_sets_count(arguments, is_right):
+    properties = {"unit": {"default": "C"}, "days": {"uniqueItems": True}}
+    tools = [{"function": {"name": "f", "parameters": {"properties": properties}}}]
+    usual = {"days": [1, 2], "route": ["a", "b"]}
+    expected, given = (json.dumps([{"name": "f", "arguments": usual | more}]) for more in ({}, arguments))
+    assert Grader(AnswerKind.CALLS).grade(expected, given, tools).is_right == is_right
+
+
+TAGS = [["billing", "refund"], ["login", "mobile"], ["billing", "mobile"], ["login"]]
+
+
+@pytest.mark.parametrize(
+    ("asked", "answer", "sets"),
+    [
+        (lambda tags: "Tag it.", ", ".join, [""]),
+        (lambda tags: "Choose from billing, refund, login and mobile.", "; ".join, [""]),
+        (lambda tags: "Tag it.", lambda tags: json.dumps({"tags": tags, "at": [3, 4]}), ["tags"]),
+        (lambda tags: f"Sort: {' '.join(tags[::-1])}", ", ".join, []),
+        (
+            lambda tags: "Which route?",
+            lambda tags: ", ".join(tags if tags[1:] else ["refund", "billing"]),
+            [],
+        ),
+        (lambda tags: "Where?", lambda tags: f"{len(tags[0])}, 9", []),
+    ],
+)
+def test_sets_of_labels_are_told_from_lists_whose_order_matters(asked, answer, sets):
+    questions = [
+        Question({"prompt": asked(tags)}, {"role": "assistant", "content": answer(tags)}) for tags in TAGS * 3
+    ]
+    survey = AnswerSurvey(questions)
+    assert survey.sets() == sets
+    grade = Grader(survey.kind(), [*survey.classes().values()], sets).grade(
+        answer(TAGS[2]), answer(TAGS[2][::-1])
+    )
+    assert grade.is_right == bool(sets)
 
 
 def test_a_conversation_is_asked_for_its_first_call_and_a_bad_answer_is_not_expected():
@@ -139,3 +208,12 @@ def test_the_held_out_set_grows_with_the_data_and_follows_from_it_and_the_seed(c
     assert len(trained) == count - verdict - selection
     assert prompts(split(labels, "longer", train={"steps": 9999}).held_out()) == held_out
     assert prompts(split(labels, "other", seed=1).held_out()) != held_out
+
+
+def test_the_best_checkpoint_is_never_chosen_on_the_users_own_held_out_set():
+    own = ({"prompt": f"case {n}", "completion": "ab"[n % 2]} for n in range(40))
+    Path("test.jsonl").write_text("\n".join(map(json.dumps, own)))
+    rows = split(["ab"[n % 2] for n in range(300)], eval={"source": "test.jsonl"})
+    held_out, chosen_on, trained = map(prompts, (rows.held_out(), rows.selection(), rows.sample(300)))
+    assert (len(held_out), len(chosen_on), len(trained)) == (40, 30, 270)
+    assert len(held_out | chosen_on | trained) == 340

@@ -1,9 +1,11 @@
+from dataclasses import asdict
+
 import numpy as np
 import pytest
 from scipy.stats import binomtest
 from sklearn.metrics import f1_score
 
-from cockpit.data.answers import AnswerKind
+from cockpit.data.answers import AnswerKind, Grader
 from cockpit.evaluation.breakdown import breakdown
 from cockpit.evaluation.comparison import difference
 from cockpit.evaluation.forgetting import compare_general
@@ -12,15 +14,16 @@ from cockpit.evaluation.intervals import detectable_gains, mean_interval
 from cockpit.runs.result_tables import aligned, answer_tables
 
 
-def records(*pairs):
-    return [{"expected": expected, "given": given} for expected, given in pairs]
+def records(kind, *pairs):
+    grade = Grader(kind).grade
+    return [{"expected": a, "given": b, "grade": asdict(grade(a, b))} for a, b in pairs]
 
 
 @pytest.mark.parametrize("classes", [3, 9, 40])
 def test_figures_by_class_are_scikit_learns_and_fit_a_narrow_screen(classes):
     chance, names = np.random.default_rng(0), [f"a rather long class {n}" for n in range(classes)]
     expected, given = [*names, *chance.choice(names, 200)], chance.choice([*names[1:], "?"], 200 + classes)
-    found = breakdown(AnswerKind.LABELS, records(*zip(expected, given, strict=True)))
+    found = breakdown(AnswerKind.LABELS, records(AnswerKind.LABELS, *zip(expected, given, strict=True)))
     assert found["macro_f1"] == pytest.approx(f1_score(expected, given, labels=names, average="macro"))
     assert names[0] in found["never_given"]
     assert max(len(line) for table in answer_tables(found) for line in aligned(table)) <= 76
@@ -28,7 +31,9 @@ def test_figures_by_class_are_scikit_learns_and_fit_a_narrow_screen(classes):
 
 def test_json_is_scored_by_field_and_calls_by_name_and_arguments():
     def shares(kind, *pairs):
-        return {name: one["accuracy"] for name, one in breakdown(kind, records(*pairs))["parts"].items()}
+        return {
+            name: one["accuracy"] for name, one in breakdown(kind, records(kind, *pairs))["parts"].items()
+        }
 
     whole = '{"a": 1, "b": 2}'
     assert shares(AnswerKind.JSON, (whole, whole), (whole, '{"a": 1}'), (whole, "no"), (whole, "{}")) == {

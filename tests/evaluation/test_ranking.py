@@ -10,7 +10,7 @@ from support.shell import cockpit
 from cockpit.evaluation.comparison import compare
 from cockpit.evaluation.ranking import against_leader
 from cockpit.evaluation.run_table import ranked
-from cockpit.files import write_json
+from cockpit.files import read_json, write_json
 from cockpit.runs.summary import summarize
 
 
@@ -56,11 +56,35 @@ def test_compare_names_a_clear_leader_and_those_tied_with_it():
     best, other = (
         run["against_leader"] for run in json.loads(cockpit("compare", "poor", "good", "--json").stdout)
     )
-    assert (best, other["difference"], other["interval"][1] < 0) == ({"standing": "best"}, -0.625, True)
+    assert (best, other["difference"], other["interval"][1] < 0) == (
+        {"standing": "best", "group": 1},
+        -0.625,
+        True,
+    )
 
 
 def test_runs_that_are_scored_otherwise_get_no_standing():
     high, low = (score(stored_run(f"r{value}", 1, scored=False), [value] * 32) for value in (1, 0))
     assert standings([high, low]) == {"r1": "best", "r0": "behind"}
     low.job_file.write_text(JOB + 'rewards = [{ use = "length" }]')
-    assert standings([high, low]) == {}
+    assert set(standings([high, low]).values()) == {"not comparable"}
+
+
+def test_runs_are_ranked_within_comparable_groups():
+    shares = {"other": 32, "half": 17, "most": 30}
+    runs = [score(stored_run(name, 1, scored=False), np.arange(32) < right) for name, right in shares.items()]
+    runs[0].job_file.write_text(JOB + 'rewards = [{ use = "length" }]')
+    shown = cockpit("compare", *shares)
+    assert [line.split()[:3] for line in shown.stdout.splitlines()] == [
+        ["run", "group", "standing"],
+        ["most", "1", "best"],
+        ["half", "1", "behind"],
+        ["other", "2", "not"],
+    ]
+    assert "most is the best in group 1" in shown.stderr
+
+
+def test_a_run_that_has_degenerated_is_never_first():
+    sound, broken = (score(stored_run(f"r{n}", 1, scored=False), np.arange(32) < n) for n in (20, 32))
+    write_json(broken.result_file, read_json(broken.result_file) | {"degenerated": "it loops"})
+    assert list(standings([broken, sound]).items()) == [("r20", "first"), ("r32", "degenerated")]

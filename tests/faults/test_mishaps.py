@@ -208,7 +208,8 @@ def test_a_cached_model_needs_no_network(tiny, tmp_path, monkeypatch):
 @pytest.mark.parametrize("arguments", [["chat", "unbroken"], ["check", "prompts", "model=unbroken"]], ids=str)
 def test_no_child_outlives_its_owner(unbroken, arguments):
     with subprocess.Popen(command(*arguments), stdin=subprocess.PIPE) as owner:
-        [child] = wait_for(lambda: psutil.Process(owner.pid).children())
-        wait_for(lambda: child.num_threads() > 1)
+        children = psutil.Process(owner.pid).children
+        wait_for(lambda: any(child.num_threads() > 1 for child in children()))
+        family = children()
         owner.kill()
-    wait_for(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE, 5)
+    wait_for(lambda: not any(one.is_running() and one.status() != psutil.STATUS_ZOMBIE for one in family), 5)

@@ -40,6 +40,8 @@ def test_the_command_prints_one_reply_from_a_checkpoint(unbroken):
 
 def test_the_chat_process_ends_with_its_owner(tiny):
     owner = psutil.Popen(command("chat", tiny), stdin=-1)
-    [server] = wait_for(owner.children)
+    [server] = wait_for(
+        lambda: [c for c in owner.children() if "cockpit.generation.chat_process" in c.cmdline()]
+    )
     owner.kill()
     assert wait_for(lambda: not server.is_running() or server.status() == psutil.STATUS_ZOMBIE, 20)

@@ -12,6 +12,7 @@ from support.openai_server import openai_server
 from support.shell import cockpit
 
 from cockpit import api
+from cockpit.endpoints.client import Endpoint
 from cockpit.errors import CockpitError, InputError
 from cockpit.files import read_json
 from cockpit.generation.chat_model import ChatModel
@@ -65,7 +66,7 @@ def test_failures_are_retried_and_a_tie_is_a_tie_and_a_key_goes_only_to_its_url(
         items = json.loads(cockpit(*arguments, "--reward", "exact_match", "--json").stdout)
         assert [(item["mean"], item["examples"]) for item in items] == [(1, 40), (39 / 40, 40)]
         assert (flaky.keys, sloppy.keys) == ({None}, {"Bearer secret-key"})
-        table = cockpit(*arguments).stdout
+        table = cockpit(*arguments, "--reuse").stdout
     assert (len(flaky.requests), len(sloppy.requests)) == (44, 40)
     assert "A tie" in table
     assert "-0.03 (" in table
@@ -83,14 +84,14 @@ def test_an_outage_scores_nothing_and_the_evaluation_then_goes_on(sums, monkeypa
     assert notes[0].startswith("Reused 25 answers")
 
 
-def test_a_prompt_that_one_model_refuses_is_left_out_for_all(sums):
+def test_a_server_with_several_models_needs_a_name_and_a_prompt_that_it_refuses_counts(sums):
     with openai_server(
         lambda request: 400 if adding(request) == "3" else adding(request), ("a", "b")
     ) as server:
         with pytest.raises(InputError, match="several models"):
             here(api.evaluate, server.url, data=sums)
         items, notes = here(api.evaluate, [f"{server.url}#a", f"{server.url}#b"], data=sums)
-    assert [(item["mean"], item["examples"]) for item in items] == [(1, 39)] * 2
+    assert [(item["mean"], item["examples"]) for item in items] == [(39 / 40, 40)] * 2
     assert ({request["model"] for request in server.requests}, len(notes)) == ({"a", "b"}, 2)
 
 
@@ -178,7 +179,7 @@ def test_a_few_rows_are_scored_as_the_runs_labels_and_a_rival_gets_its_instructi
     )
 
 
-def test_a_named_reward_replaces_an_agents_own_and_a_refusal_that_it_hides_is_not_scored(sums):
+def test_a_named_reward_replaces_an_agents_own_and_a_refusal_that_it_hides_is_a_failure(sums):
     Path("agent.py").write_text(
         "import httpx\n"
         "def run(row, base_url, api_key):\n"
@@ -195,4 +196,13 @@ def test_a_named_reward_replaces_an_agents_own_and_a_refusal_that_it_hides_is_no
 
     with openai_server(reply) as server:
         [item], _ = here(api.evaluate, server.url, data=sums, agent="agent.py:run", rewards=["exact_match"])
-    assert (item["mean"], item["examples"]) == (1, 39)
+    assert (item["mean"], item["examples"]) == (39 / 40, 40)
+
+
+@pytest.mark.parametrize(("header", "value"), [("retry-after-ms", "1500"), ("Retry-After", "1.5")])
+def test_a_server_is_asked_again_when_it_says(header, value):
+    waits, replies = [], [adding, lambda _: (429, {header: value})]
+    with openai_server(lambda request: replies.pop()(request)) as server:
+        endpoint = Endpoint(server.url, None, None, 60, lambda seconds, _: waits.append(seconds))
+        assert endpoint.chat([{"role": "user", "content": "1+1"}], {}, lambda reply: reply.content, 8) == "2"
+    assert waits == [1.5]

@@ -5,6 +5,7 @@ import subprocess
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from itertools import cycle
 from pathlib import Path
 from unittest.mock import patch
@@ -13,6 +14,7 @@ import httpx
 import openai
 import psutil
 import pytest
+import torch
 from support.inference import here
 from support.shell import command, wait_for
 from support.templates import chat_format
@@ -22,6 +24,10 @@ from cockpit import api
 from cockpit.endpoints import server
 from cockpit.generation.chat_model import ChatModel
 from cockpit.generation.continuous import ContinuousBatch
+from cockpit.generation.engine import EngineOptions
+from cockpit.generation.fairness import FairEngines
+from cockpit.generation.generator import Request, Sampling
+from cockpit.generation.in_process import InProcessGenerator
 from cockpit.generation.sampling import RunningRequest
 from cockpit.inference.serving import ModelBackend, sample_until
 from cockpit.runs.weights import find_weights
@@ -45,7 +51,7 @@ def served(name):
     end, started = Future(), Future()
 
     def run():
-        with loaded(name).policy("tuned", 4000, 0.7) as policy:
+        with loaded(name).policy("tuned", 4000, 0.7, is_shared=True) as policy:
             started.set_result(ModelBackend(policy, name, ""))
             sample_until(end, policy)
 
@@ -80,7 +86,7 @@ def test_the_command_serves_chats_greedy_answers_to_eval_and_ends_with_its_owner
     ) as process:
         try:
             url, key = (process.stdout.readline().strip().partition("=")[2] for _ in range(2))
-            [child] = process.children()
+            [child] = (one for one in process.children() if "cockpit.inference" in one.cmdline())
             assert [c.laddr.ip for c in child.net_connections() if c.status == "LISTEN"] == ["127.0.0.1"]
             client, chat_model = openai.OpenAI(base_url=url, api_key=key), loaded("triage")
             assert [model.id for model in client.models.list()] == ["triage"]
@@ -193,3 +199,90 @@ def test_bad_requests_are_refused_and_a_failure_ends_only_its_own(tiny):
         with patch.object(ContinuousBatch, "decode", side_effect=RuntimeError("device lost")):
             assert status(asking("a")) == 500
         assert status(asking("a") | {"max_tokens": 3}) == 200
+
+
+def test_a_field_is_obeyed_or_refused(tiny):
+    with served(str(tiny)) as client:
+        ask = partial(client.chat.completions.create, **asking("a"), max_tokens=8)
+        greedy = ask(temperature=0).choices[0].message.content
+        for same in (
+            {"temperature": 1e-45},
+            {"top_k": 1},
+            {"min_p": 1},
+            {"top_k": 1, "repetition_penalty": 1},
+        ):
+            assert ask(extra_body=same).choices[0].message.content == greedy
+        unobeyed = {"guided_json": {"type": "object"}, "repetition_penalty": 1.2, "stop": "x" * 300_000}
+        for name, value in (unobeyed | {"tool_choice": "required"}).items():
+            with pytest.raises(openai.BadRequestError, match=name):
+                ask(tools=TOOLS, extra_body={name: value})
+
+
+def test_a_call_with_broken_arguments_may_be_sent_back(caller):
+    broken = {"name": "add", "arguments": '{"a": "Ber'}
+    history = [
+        {"role": "assistant", "tool_calls": [{"id": "c1", "type": "function", "function": broken}]},
+        {"role": "tool", "tool_call_id": "c1", "content": "bad arguments"},
+    ]
+    items = [
+        {"type": "function_call", "call_id": "c1"} | broken,
+        {"type": "function_call_output", "call_id": "c1", "output": "bad arguments"},
+    ]
+    with served(str(caller)) as client:
+        question = asking("a")["messages"]
+        chat = client.chat.completions.create(model="any", messages=question + history, max_tokens=1)
+        response = client.responses.create(model="any", input=question + items, max_output_tokens=1)
+    assert chat.usage.prompt_tokens == response.usage.input_tokens > len(broken["arguments"])
+
+
+def test_a_huge_prompt_is_refused_before_most_of_it_is_tokenized(tiny):
+    tokenizer, lengths = type(loaded(str(tiny)).chat.tokenizer), []
+    usual = tokenizer._encode_plus
+
+    def encode(self, text, *arguments, **options):
+        lengths.append(len(text))
+        return usual(self, text, *arguments, **options)
+
+    refusal = pytest.raises(openai.BadRequestError, match="context length")
+    with served(str(tiny)) as client, patch.object(tokenizer, "_encode_plus", encode), refusal:
+        client.chat.completions.create(**asking("a " * 1_900_000))
+    assert 0 < sum(lengths) < 100_000
+
+
+def sampled_together(model, requests):
+    engine = FairEngines(model, EngineOptions(is_continuous=True))
+    with (generator := InProcessGenerator(engine)).serving(0):
+        futures, order = generator.submit(requests), []
+        for number, future in enumerate(futures):
+            future.add_done_callback(lambda _, number=number: order.append(number))
+        for future in futures:
+            try:
+                generator.wait([future])
+            except RuntimeError:
+                generator.isolate_failure()
+    return futures, order
+
+
+def test_a_long_prompt_is_read_in_pieces_between_the_tokens_of_a_short_one():
+    model, greedy = random_model(max_position_embeddings=20_000), Sampling(3, 0, ())
+    long = Request([7 + n % 30 for n in range(6000)], greedy)
+    (first, _), order = sampled_together(model, [long, Request([8, 9], greedy)])
+    assert order == [1, 0]
+    alone = model.generate(torch.tensor([long.prompt]), do_sample=False, max_new_tokens=3, eos_token_id=None)
+    assert first.result().ids == alone[0, -3:].tolist()
+
+
+def test_a_request_that_breaks_the_batch_fails_alone():
+    def poison(ids):
+        raise RuntimeError("device-side assert")
+
+    model = random_model()
+    requests = [Request([8 + n, 9], Sampling(5, 1.0, ()), seed=n) for n in range(4)]
+    sound = [future.result().ids for future in sampled_together(model, requests)[0]]
+    requests[1].watch = poison
+    futures, _ = sampled_together(model, requests)
+    assert [None if future.exception() else future.result().ids for future in futures] == [
+        sound[0],
+        None,
+        *sound[2:],
+    ]

@@ -64,7 +64,7 @@ def test_a_fork_from_the_start_has_the_first_settings_and_pushes_nowhere(tiny, t
 def test_a_forks_length_in_epochs_follows_its_own_settings(tiny):
     Path("rows.csv").write_text("question,answer\n" + "".join(f"case {n},yes\n" for n in range(16)))
     settings = ["data.source=rows.csv", "train.epochs=1", "eval.examples=0", "train.save_every=2"]
-    parent = train_here("sft", f"model={tiny}", *settings)
+    parent = train_here("sft", f"model={tiny}", "train.batch_size=4", *settings)
     with pytest.raises(InputError, match="would end at step 2"):
         fork_here(parent, 2, "train.batch_size=8")
     assert column(fork_here(parent, 4, "train.epochs=2"), "step") == list(range(1, 9))

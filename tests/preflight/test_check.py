@@ -28,7 +28,7 @@ def test_check_counts_rows_and_steps_and_marks_what_is_trained(tiny):
     write_rows()
     settings = [f"model={tiny}", "data.source=rows.csv", "train.max_length=36", "train.epochs=2"]
     found = json.loads(cockpit("check", "sft", *settings, "--json").stdout)
-    assert [found[key] for key in ("kept", "cut", "dropped", "held_out", "steps")] == [21, 1, 1, 4, 9]
+    assert [found[key] for key in ("kept", "cut", "dropped", "held_out", "steps")] == [21, 1, 1, 4, 3]
     assert "<assistant>⟦the answer<end>⟧" in findings_text(found).plain
 
 

@@ -158,12 +158,11 @@ def recall(completions):
 """
 
 
-@pytest.mark.parametrize("is_lagging", [False, True])
-def test_rewards_wait_together_and_repeat(is_lagging):
+def test_rewards_wait_together_and_repeat():
     Path("rewards.py").write_text(REWARDS)
     names = ("first", "remember", "one", "second", "recall")
     rewards, luck = [Reward(use=f"{Path.cwd()}/rewards.py:{name}") for name in names], []
-    with closing(Scorer(rewards, is_lagging)) as scorer:
+    with closing(Scorer(rewards)) as scorer:
         for count in (32, 2):
             episodes = [Episode(0, "", [Turn.written("", "x" * n)]) for n in range(count)]
             began = time.monotonic()
@@ -175,12 +174,12 @@ def test_rewards_wait_together_and_repeat(is_lagging):
     assert (len(set(luck[0])), luck[0][:2]) == (32, luck[1])
 
 
-def rewards_of(code, texts, *others, is_lagging=False):
+def rewards_of(code, texts, *others):
     Path("rewards.py").write_text(code)
     rewards = [Reward(use=use) for use in (f"{Path.cwd()}/rewards.py:reward", *others)]
     episodes = [Episode(0, "", [Turn.written("", text)]) for text in texts]
     rows = [{"prompt": "", "answer": "1/2"}] * len(texts)
-    with closing(Scorer(rewards, is_lagging)) as scorer, ThreadPoolExecutor(1) as thread:
+    with closing(Scorer(rewards)) as scorer, ThreadPoolExecutor(1) as thread:
         thread.submit(scorer.score, episodes, rows, ["answer"], None).result()
     return [episode.reward for episode in episodes]
 
@@ -204,7 +203,7 @@ def test_no_more_calls_compute_at_once_than_there_are_cores():
 
 def test_a_builtin_that_uses_signals_works_under_a_lag_beside_code_that_cannot_be_forked():
     code = "import socket\nopened = socket.socketpair()\ndef reward(completions): return [2] * 2"
-    assert rewards_of(code, ["0.5", "3"], "math", is_lagging=True) == [3, 2]
+    assert rewards_of(code, ["0.5", "3"], "math") == [3, 2]
 
 
 def test_a_stuck_worker_says_where_it_is():

@@ -9,9 +9,8 @@ from support import servers
 from support.playing import UP, applied_steps, play, pool_of
 from support.shell import wait_for
 
-from cockpit.envs.interface import Outage
 from cockpit.envs.pool import Start
-from cockpit.errors import CockpitError, Paused
+from cockpit.errors import CockpitError, Outage, Paused
 from cockpit.rollouts.collector import Actor, RolloutCollector
 
 COMMAND = ["{python}", servers.__file__, "{port}"]

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 @contextmanager
 def openai_server(reply, models=("stand-in",)):
-    """`reply` gets the request, and gives a text, a whole message, a status, or bytes to send as they are."""
+    """`reply` gets the request, and gives a text, a message, a status alone or with headers, or raw bytes."""
     seen = SimpleNamespace(requests=[], keys=set())
 
     class Handler(BaseHTTPRequestHandler):
@@ -19,19 +19,22 @@ def openai_server(reply, models=("stand-in",)):
         def do_POST(self):
             seen.requests.append(request := json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
             said = reply(request)
-            if isinstance(said, int):
-                self.send(said, {"error": {"message": f"no, {self.headers['Authorization']}"}})
+            if isinstance(said, int | tuple):
+                status, headers = said if isinstance(said, tuple) else (said, {})
+                self.send(status, {"error": {"message": f"no, {self.headers['Authorization']}"}}, headers)
                 return
             message = {"role": "assistant", "content": said} if isinstance(said, str) else said
             usage = {"prompt_tokens": 10, "completion_tokens": 2}
             whole = {"choices": [{"message": message, "finish_reason": "stop"}], "usage": usage}
             self.send(200, said if isinstance(said, bytes) else whole)
 
-        def send(self, status, value):
+        def send(self, status, value, headers=None):
             seen.keys.add(self.headers["Authorization"])
             body = value if isinstance(value, bytes) else json.dumps(value).encode()
             self.send_response(status)
             self.send_header("Content-Length", str(len(body)))
+            for header in (headers or {}).items():
+                self.send_header(*header)
             self.end_headers()
             self.wfile.write(body)
 

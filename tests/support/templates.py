@@ -38,7 +38,8 @@ def byte_tokenizer(template, tokens=()):
 
 
 def template_of(family):
-    own = {"chatml": CHATML, "none": None}
+    """A template may stand in place of a family's name."""
+    own = {"chatml": CHATML, "none": None} | ({family: family} if "{%" in family else {})
     return (
         own[family] if family in own else files("trl").joinpath(f"chat_templates/{family}.jinja").read_text()
     )

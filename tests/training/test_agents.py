@@ -1,6 +1,8 @@
 """The user's own agent, written against OpenAI's client, and trained through the policy's server."""
 
 import json
+import re
+from collections import defaultdict
 from pathlib import Path
 from unittest.mock import patch
 
@@ -134,7 +136,7 @@ def test_an_agent_of_openai_agents_learns_to_call_its_tool(caller):
     assert column(run, "reward")[-1] > column(run, "reward")[0] + 0.3
 
 
-def test_an_exception_and_a_timeout_are_named_and_never_scored(tiny):
+def test_an_exception_and_a_timeout_are_named_and_are_the_models_failure(tiny):
     settings = {"rl": {"generations": 2, "max_new_tokens": 3, "timeout": 1.5, "concurrency": 4}}
     run = train_here(job(tiny, FLAWED, steps=2, **settings))
     episodes = [*run.rollouts.read(), *read_json(run.evaluation_file("after"))]
@@ -143,7 +145,7 @@ def test_an_exception_and_a_timeout_are_named_and_never_scored(tiny):
         error = "raised KeyError at agent.py, line 13: 'lost'" if number % 4 == 0 else None
         error = "took longer than rl.timeout (1.5 s)" if number == 1 else error
         assert episode.get("error") == (error and f"The agent {error}.")
-        assert (episode["reward"] is None) == bool(error)
+        assert not error or (episode["reward"] < 0 if "step" in episode else episode["reward"] == 0)
     assert len({episode.get("error") for episode in episodes}) == 3
     assert "episodes had an error" in verdict(read_json(run.result_file))
 
@@ -170,3 +172,44 @@ def test_predict_gives_the_agents_answer(tiny):
     assert [json.loads(line)["answer"] for line in Path("out.jsonl").read_text().splitlines()] == [
         f"row {n}" for n in range(20)
     ]
+
+
+PARSING = """
+import json
+from urllib.request import Request, urlopen
+
+def ask(base_url, api_key, **more):
+    body = json.dumps({"messages": [{"role": "user", "content": "go"}]} | more).encode()
+    request = Request(f"{base_url}/chat/completions", body, {"Authorization": f"Bearer {api_key}"})
+    return json.load(urlopen(request))["choices"][0]["message"]["content"]
+
+def run(row, base_url, api_key):
+    if "a" <= ask(base_url, api_key)[:1] <= "z":
+        raise ValueError("does not parse")
+    return -5
+
+def stopping(row, base_url, api_key):
+    return ask(base_url, api_key, stop=list("aeiou"))
+"""
+
+
+@pytest.mark.parametrize(("algorithm", "trl"), [("grpo", {}), ("rloo", {"reward_clip_range": [-1, 1]})])
+def test_a_crash_ranks_below_every_finished_episode_and_is_unlearned(tiny, algorithm, trl):
+    run = train_here(job(tiny, PARSING, steps=8, algorithm=algorithm, trl=trl, eval={"examples": 0}))
+    groups = defaultdict(lambda: ([], []))
+    for episode in run.rollouts.read():
+        groups[episode["step"], episode["group"]]["error" in episode].append(episode["advantage"])
+    mixed = [(finished, failed) for finished, failed in groups.values() if finished and failed]
+    assert mixed and all(max(failed) < min(finished) for finished, failed in mixed)
+    errors = column(run, "error_ratio")
+    assert sum(errors[4:]) < sum(errors[:4]) / 2
+
+
+def test_sampling_ends_where_the_agent_asked_it_to_stop(tiny):
+    settings = {"rewards": [{"use": "length"}], "rl": {"max_new_tokens": 30}, "eval": {"examples": 0}}
+    episodes = list(train_here(job(tiny, PARSING, "stopping", **settings)).rollouts.read())
+    stopped = [episode for episode in episodes if set(episode["turns"][0]["completion"]) & set("aeiou")]
+    assert len(stopped) > 8
+    for episode in stopped:
+        last_token = episode["turns"][0]["completion"].removeprefix(episode["reply"])
+        assert re.fullmatch(r"[aeiou]|[aeiou]\w*>", last_token) and not set(episode["reply"]) & set("aeiou")

@@ -13,6 +13,7 @@ from support.trainer import resume_here, train_here
 
 from cockpit.files import read_json
 from cockpit.generation.chat_model import ChatModel
+from cockpit.runs.result import verdict
 from cockpit.runs.weights import find_weights
 
 QUESTIONS = [f"question {n}?" for n in range(40)]
@@ -148,3 +149,21 @@ def test_rows_that_are_cut_or_dropped_are_counted_and_none_left_is_an_error(tiny
 def test_a_change_too_small_to_matter_is_not_called_better(tiny, algorithm):
     run = train_here(job(tiny, algorithm, PAIRS, steps=5, rate=1e-7, eval={"examples": 20, "every": 0}))
     assert read_json(run.result_file)["verdict"] == "cannot tell"
+
+
+def test_dpo_that_wins_every_pair_by_making_both_replies_unlikely_is_not_better(tiny):
+    train_here(job(tiny, "sft", [{"prompt": q, "completion": "yes it is"} for q in QUESTIONS]), name="first")
+    pairs = [{"prompt": q, "chosen": "yes it is", "rejected": "yes it is no"} for q in QUESTIONS]
+    run = train_here(job("first", "dpo", pairs, rate=0.3))
+    result = read_json(run.result_file)
+    assert (result["after"] > 0.9, result["verdict"]) == (True, "worse")
+    assert "its replies have degenerated: the log-probability of the chosen ones" in verdict(result)
+    assert "degenerating" in {event.get("kind") for event in run.events.read()}
+    assert run.checkpoints.best() != 20
+
+
+def test_a_reward_that_rises_as_the_replies_become_a_loop_is_not_better(tiny, tmp_path):
+    settings = "rl.max_new_tokens=90", "train.steps=12", "train.batch_size=16", "eval.every=0"
+    result = read_json(train_here(write_job(tmp_path, tiny), *settings).result_file)
+    assert (result["difference"] > 5, result["verdict"]) == (True, "worse")
+    assert "repeat themselves" in result["degenerated"]

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import sys
 from contextlib import closing
 from pathlib import Path
 from statistics import fmean
@@ -114,7 +113,6 @@ def test_a_module_that_is_found_only_by_running_the_reward_counts_too(tiny):
         }
     )
     run = paused(job)
-    sys.path.remove("lib")
     Path("lib/task_shared.py").write_text("SCORE = 2")
     assert changes(run) == {"code": [str(Path("lib/task_shared.py").absolute())]}
 

@@ -21,7 +21,9 @@ from cockpit.generation.reward_model import Classifier
 from cockpit.preflight.wording import findings_text
 from cockpit.rewards.judge import Judge
 from cockpit.rollouts.episode import Episode, Turn
+from cockpit.rollouts.model_rewards import Hooks
 from cockpit.rollouts.scorer import Scorer
+from cockpit.runs.kept_answers import Reuse
 from cockpit.runs.weights import Weights
 from cockpit.training.preview import preview
 from cockpit.training.trial import trial
@@ -55,7 +57,7 @@ def scored(reward, texts, groups):
     episodes = [
         Episode(group, "", [Turn.written("", text)]) for text, group in zip(texts, groups, strict=True)
     ]
-    with closing(Scorer([Reward(**reward)])) as scorer:
+    with closing(Scorer([Reward(**reward)], None, Hooks(reuse=Reuse("one run")))) as scorer:
         scorer.score(episodes, [{"prompt": "say a"}] * len(texts), [], None)
     return [episode.reward for episode in episodes]
 
@@ -126,6 +128,11 @@ def test_a_group_is_shuffled_quoted_and_asked_about_once():
         ('{"score": NaN}', ["x"], None),
         ('{"scores": [{"id": 1, "score": 1}, {"id": 1, "score": 2}]}', ["x", "y"], None),
         ("Score: 7", ["x", "y"], None),
+        ("Score: 4/5", ["x"], [0.8]),
+        ("I would give it a rating of 3 out of 4.", ["x"], [0.75]),
+        ("Score: 85%", ["x"], [0.85]),
+        ("Score: -2", ["x"], None),
+        ("Score: 6-7", ["x"], None),
     ],
 )
 def test_an_answer_counts_only_with_a_score_of_the_judges_own_for_each_reply(answer, replies, scores):
@@ -167,5 +174,10 @@ def test_a_sequence_classifier_scores_as_it_does_alone(tiny):
             model(**tokenizer.apply_chat_template(chat, return_tensors="pt")).logits.item() for chat in chats
         ]
     assert scored({"use": str(Path("scorer").absolute())}, texts, [0] * 3) == pytest.approx(alone, abs=1e-5)
+    Path("scorer/chat_template.jinja").unlink()
+    with torch.no_grad():  # As TRL's RewardTrainer saw it, with an end token.
+        ended = model(**tokenizer("say a\na</s>", return_tensors="pt")).logits.item()
+    [score] = Classifier("scorer", None).scores([[{"content": "say a"}, {"content": "a"}]])
+    assert score == pytest.approx(ended)
     with pytest.raises(InputError, match="not a sequence-classification model"):
         Classifier(str(tiny), None)

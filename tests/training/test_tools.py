@@ -163,7 +163,7 @@ def test_a_teachers_calls_are_collected_as_rl_will_meet_them(tiny, tools):
     )
 
 
-def test_a_server_that_refuses_a_tools_result_is_not_scored(tools):
+def test_a_server_that_refuses_a_tools_result_is_named(tools):
     def reply(request):
         call = {"id": "1", "type": "function", "function": {"name": "add", "arguments": '{"a": 1, "b": 1}'}}
         return (
@@ -173,6 +173,6 @@ def test_a_server_that_refuses_a_tools_result_is_not_scored(tools):
     Path("rows.csv").write_text("prompt,answer\none,1\ntwo,2\n")
     with (
         openai_server(reply) as server,
-        pytest.raises(CockpitError, match=r"2 of 2 have no score. The server answered 400"),
+        pytest.raises(CockpitError, match=r"2 of 2 ended in an error. The server answered 400"),
     ):
         here(api.evaluate, server.url, data="rows.csv", tools=tools("add"))

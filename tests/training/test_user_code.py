@@ -197,3 +197,23 @@ def test_a_crash_is_laid_on_the_code_that_was_running(job, call, cause, tmp_path
     )
     job = json.loads(json.dumps(job).replace('"maze', f'"{tmp_path}/maze'))
     assert crash_in(done.stderr, job).cause.startswith(cause)
+
+
+def test_a_pause_does_not_wait_for_a_reward_that_hangs(tiny, tmp_path):
+    job = write_job(tmp_path, tiny)
+    code = """
+import pathlib
+def wanted_letter(completions, trainer_state):
+    if trainer_state.global_step == 1:
+        pathlib.Path("hanging").touch()
+        sum(range(10**12))
+    return [text.count("a") for text in completions]
+"""
+    write_files({"rewards.py": code})
+    cockpit("train", job, "eval.examples=0", "--name", "stuck", "--detach")
+    wait_for(Path("hanging").exists)
+    cockpit("pause", "stuck")
+    run = store.find_run("stuck")
+    wait_for(lambda: not run.is_alive(), 60)
+    assert (run.state().status, run.checkpoints.last_step()) == ("paused", 1)
+    assert "The reward rewards.py:wanted_letter kept the run from ending" in run.log_file.read_text()

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -16,13 +17,14 @@ from textual import events
 
 from cockpit.config.fastest import remember_fastest
 from cockpit.config.job import Job
-from cockpit.config.jobfile import load_job
+from cockpit.config.jobfile import load_job, read_values
 from cockpit.data.sniffing import Sniffed, proposed_roles
 from cockpit.home import content
 from cockpit.preflight.check import checked
 from cockpit.runs import store
 from cockpit.ui.app import Cockpit
-from cockpit.ui.launch.pane import Form
+from cockpit.ui.launch.draft import Draft
+from cockpit.ui.launch.pane import Form, LaunchPane
 from cockpit.ui.monitor.pane import MonitorPane
 
 
@@ -280,3 +282,27 @@ async def test_the_fastest_sampler_is_offered_and_set_only_when_asked():
         assert "vllm" not in values["rl"]
         await pilot.press("ctrl+l")
         assert values["rl"]["vllm"] == "colocate"
+
+
+def test_a_ready_job_in_the_form_loses_the_settings_that_suited_only_its_own_data():
+    draft = Draft.of(read_values(content("jobs")["sft"]), content("jobs")["sft"])
+    draft.write("train.batch_size", 8)
+    draft.write("data.source", "mine.csv")
+    assert draft.values["train"] == {"batch_size": 8}
+    draft.write("train.steps", 24)
+    draft.write("data.source", "mine.tsv")
+    assert draft.values["train"] == {"batch_size": 8, "steps": 24}
+
+
+async def test_a_column_beside_text_is_offered_as_its_answer_and_plain_text_as_the_other_reading():
+    Path("rows.csv").write_text("text,category\n" + "it has not come,post\nI paid twice,bill\n" * 9)
+    async with opened(Cockpit()) as pilot:
+        burst(pilot.app, "enter", "rows.csv", "enter")
+        await see(pilot, "The first row")
+        assert re.search(r"category.*answer", screen_text(pilot.app))
+        await pilot.press("escape")
+        await see(pilot, "shows both readings")
+        await pilot.press("ctrl+f")
+        await see(pilot, "learn category from text")
+        await pilot.press("down", "enter")
+        assert pilot.app.query_one(LaunchPane).draft.read("data.columns") == {"text": "text"}

@@ -10,10 +10,12 @@ from cockpit.data.formats.columns import KNOWN_COLUMNS, names_in
 from cockpit.data.formats.images import place_images
 from cockpit.data.formats.logs import unlogged
 from cockpit.data.formats.messages import content_of
+from cockpit.data.formats.preferences import require_label
 from cockpit.data.formats.tools import tools
 from cockpit.data.formats.values import parsed
-from cockpit.data.rows import MESSAGE_KEYS, BadRow, Message, Row, text_of
+from cockpit.data.rows import MESSAGE_KEYS, NO_HEADER, BadRow, Message, Row, text_of
 from cockpit.files import MAX_DEPTH, is_too_deep
+from cockpit.text import one_line
 
 # Each gives None for a row that is not its own. The first to take a row has it.
 _CONVERTERS = (
@@ -57,6 +59,8 @@ def recognise(row: Row, folder: Path | None, mapped: dict[str, str]) -> Row:
         row = {"text": row["text"]}
     try:
         row = unlogged(row)
+        if "label" in mapped:
+            require_label(row)
         if isinstance(row.get("input"), dict) and "messages" in row["input"]:  # OpenAI's pairs
             row = {key: value for key, value in row.items() if key != "input"} | row["input"]
         found = next(filter(None, (convert(row) for convert in FORMATS)), None)
@@ -85,10 +89,12 @@ def _unknown(row: Row) -> BadRow:
     if nulls := [name for name in KNOWN_COLUMNS if row.get(name, "") is None]:
         return BadRow(f"its {min(nulls)} is null.")
     names = {name.strip().lower(): name for name in reversed(row)}
-    return UnknownColumns(
-        f"no known format has the columns {', '.join(n for n in row if n in names.values()) or '(none)'}. "
-        'Name them, as in columns = {prompt = "Ticket", completion = "Reply"}.'
-    )
+    shown = [name for name in row if name in names.values()]
+    remedy = 'Name them, as in columns = {prompt = "Ticket", completion = "Reply"}.'
+    if any(len(name.split()) > 2 or len(name) > 30 for name in shown):
+        remedy += f" {NO_HEADER}"
+    columns = ", ".join(one_line(name, 60) for name in shown) or "(none)"
+    return UnknownColumns(f"no known format has the columns {columns}. {remedy}")
 
 
 def _instructions(row: Row, messages: list[Message]) -> list[Message]:

@@ -11,7 +11,8 @@ from cockpit.data.transcripts import prompt_turns, without_end_tokens
 CHATS = ("messages", "conversations", "conversation", "dialogue", "dialog", "chat")
 QUESTIONS = ("prompt", "question", "instruction", "query", "problem", "input")
 ANSWERS = ("completion", "answer", "output", "response", "solution")
-ANSWERS_TO_TEXT = ("reply", "summary", "target", "label_text", "label")
+EXPECTED = ("expected_answer", "expected_output")
+ANSWERS_TO_TEXT = (*EXPECTED, "reply", "summary", "target", "label_text", "label")
 """Answers only where none of the usual ones is there."""
 INSTRUCTIONS = ("system", "system_prompt", "instructions")
 REASONING = ("reasoning_content", "reasoning", "thinking")
@@ -74,7 +75,7 @@ def chat(row: Row) -> Row | None:
     if (name := _chat_column(row)) is None:
         return None
     found = messages(row[name])
-    awaits_answer = found and found[-1]["role"] != "assistant" and first_of(row, ANSWERS)
+    awaits_answer = found and found[-1]["role"] != "assistant" and first_of(row, ANSWERS + ANSWERS_TO_TEXT)
     return None if awaits_answer else {"messages": found}
 
 

@@ -16,17 +16,17 @@ KNOWN_COLUMNS = {
     *chats.INSTRUCTIONS,
     *chats.REASONING,
     *("answers", "chosen", "rejected", "text", "tools", "history", "image", "images", "context"),
-    *("chat_template_kwargs", "content", "contents", "steps", "request", "body"),
+    *("chat_template_kwargs", "content", "contents", "steps", "request", "body", "responses_create_params"),
 }
 MISSING: Any = object()
 
 _FIELD = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")
 
 
-def known_columns(columns: dict[str, str]) -> set[str]:
-    """In lower case, with those that the job names."""
+def mapped_columns(columns: dict[str, str]) -> set[str]:
+    """Return the source's columns that the job names, in lower case."""
     named = [name for theirs in columns.values() for name in names_in(theirs)]
-    return KNOWN_COLUMNS | {n.strip().lower() for name in named for n in (name, name.partition(".")[0])}
+    return {n.strip().lower() for name in named for n in (name, name.partition(".")[0])}
 
 
 def names_in(theirs: str) -> list[str]:

@@ -2,19 +2,46 @@
 
 from typing import Any
 
+from cockpit.data.formats.chats import QUESTIONS
 from cockpit.data.formats.messages import are_messages, messages
 from cockpit.data.formats.values import listed
-from cockpit.data.rows import BadRow, Message, Row
+from cockpit.data.rows import BadRow, LeftOut, Message, Row
 
+_HOLDS_A_REQUEST = ("request", "body", "responses_create_params")
 _REQUESTS = ("messages", "contents", "input")
 _RENAMED = {"contents": "messages", "systemInstruction": "system", "system_instruction": "system"}
+ENDINGS = ("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason")
+_CUT, _FILTERED, _FAILED = (
+    "the logged reply hit its limit",
+    "a filter stopped the logged reply",
+    "the logged call failed",
+)
+_UNFINISHED = {
+    **dict.fromkeys(
+        ("length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"), _CUT
+    ),
+    **dict.fromkeys(
+        (
+            *("content_filter", "content_filtered", "guardrail_intervened", "refusal"),
+            *("safety", "recitation", "blocklist", "prohibited_content", "spii"),
+        ),
+        _FILTERED,
+    ),
+    **dict.fromkeys(
+        ("error", "failed", "abort", "cancelled", "incomplete", "malformed_function_call"), _FAILED
+    ),
+}
 
 
 def unlogged(row: Row) -> Row:
     """A logged call as an ordinary row with `messages`. Any other row is left as it is."""
-    for key in ("request", "body"):
-        if isinstance(row.get(key), dict) and row[key].keys() & set(_REQUESTS):
-            row = {name: value for name, value in row.items() if name != key} | row[key]
+    is_logged = False
+    for key in _HOLDS_A_REQUEST:
+        if isinstance(request := row.get(key), dict) and request.keys() & set(_REQUESTS):
+            # The request is what the model was asked. A question beside it is only a part of that.
+            row = {name: value for name, value in row.items() if name not in (key, *QUESTIONS)} | request
+            is_logged = True
+    _require_finished(row, is_logged)
     if isinstance(row.get("contents"), list):
         settings = row["config"] if isinstance(row.get("config"), dict) else {}
         row = {_RENAMED.get(name, name): value for name, value in (settings | row).items()}
@@ -26,6 +53,30 @@ def unlogged(row: Row) -> Row:
     before = messages([{"role": "user", "content": asked}] if not are_messages(asked) else asked)
     rest = {key: value for key, value in row.items() if key not in ("input", "output", "response", "prompt")}
     return rest | {"messages": before + answer}
+
+
+def _require_finished(row: Row, is_logged: bool) -> None:
+    """Training would put an end token after a reply that was cut, and so teach the model to stop there."""
+    given = row.get("response")
+    envelope = given if isinstance(given, dict) else {}
+    # In a row that is no log, `status` and `error` may be about anything.
+    is_logged = is_logged or bool(envelope) or row.get("object") == "response"
+    body = envelope["body"] if isinstance(envelope.get("body"), dict) else envelope or row
+    options = body.get("choices") or body.get("candidates")
+    first = options[0] if isinstance(options, list) and options and isinstance(options[0], dict) else {}
+    details = body.get("incomplete_details")
+    endings = [details.get("reason")] if isinstance(details, dict) else []
+    keys = (*ENDINGS, "status") if is_logged else ENDINGS
+    endings += [part[key] for part in (first, body) for key in keys if key in part]
+    for ending in endings:
+        if reason := _UNFINISHED.get(str(ending).lower()):
+            raise LeftOut(reason)
+    if not is_logged:
+        return
+    if isinstance(feedback := body.get("promptFeedback"), dict) and feedback.get("blockReason"):
+        raise LeftOut(_FILTERED)
+    if row.get("error") or body.get("error") or str(envelope.get("status_code")).startswith(("4", "5")):
+        raise LeftOut(_FAILED)
 
 
 def _answer(response: dict[str, Any], is_nested: bool) -> list[Message] | None:

@@ -1,10 +1,15 @@
 """Pairs of a better and a worse answer, and single answers with a label."""
 
+import re
+from typing import Any
+
 from cockpit.data.formats.chats import ANSWERS, answer_in, first_of, question_in
-from cockpit.data.formats.values import truth
+from cockpit.data.formats.values import as_json_text, truth
 from cockpit.data.rows import BadRow, Message, Row
 from cockpit.data.transcripts import whole_turns
+from cockpit.text import one_line
 
+_RATINGS = dict.fromkeys(("up", "good", "👍"), True) | dict.fromkeys(("down", "bad", "👎"), False)
 _SIDES = (
     ("chosen", "rejected"),
     ("chosen_messages", "rejected_messages"),
@@ -42,7 +47,7 @@ def pair(row: Row) -> Row | None:
 
 def labelled(row: Row) -> Row | None:
     name = first_of(row, ("label", "kto_tag"))
-    label = truth(row[name]) if name else None
+    label = label_in(row[name]) if name else None
     if label is None or (asked := question_in(row)) is None:
         return None
     if answer := first_of(row, ANSWERS):
@@ -50,6 +55,23 @@ def labelled(row: Row) -> Row | None:
     if asked[-1]["role"] == "assistant":
         return {"prompt": asked[:-1], "completion": asked[-1:], "label": label}
     return None
+
+
+def label_in(value: Any) -> bool | None:
+    """Return whether a value calls an answer good, or None if it is no such label."""
+    word = re.sub("^thumbs?[ _-]?", "", str(value).strip().lower())
+    return _RATINGS.get(word, truth(value))
+
+
+def require_label(row: Row) -> None:
+    """Beside an answer, the column that the job maps to `label` must say whether that answer is good."""
+    asked = question_in(row)
+    has_answer = first_of(row, ANSWERS) or (asked and asked[-1]["role"] == "assistant")
+    if has_answer and label_in(row.get("label")) is None:
+        raise BadRow(
+            f"its label is {one_line(as_json_text(row.get('label')), 40) or 'empty'}. "
+            "A label is true or false, up or down, yes or no, good or bad, or 1 or 0."
+        )
 
 
 def _is_ranked_output(row: Row) -> bool:

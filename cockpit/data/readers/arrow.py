@@ -2,7 +2,7 @@
 
 from base64 import b64encode
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import IO, Any
 
 from cockpit.data.readers.file import File, RawRow, ReadOptions
 
@@ -15,17 +15,21 @@ def read_parquet(file: File, options: ReadOptions) -> Iterator[RawRow]:
 
 
 def read_arrow(file: File, options: ReadOptions) -> Iterator[RawRow]:
-    """The datasets library writes Arrow's stream format; pandas and Polars write its file format."""
     import pyarrow.ipc
 
     with file.open("rb") as opened:
-        is_stream = opened.read(6) != b"ARROW1"
-        opened.seek(0)
-        if is_stream:
+        if is_arrow_stream(opened):
             yield from _rows(file, pyarrow.ipc.open_stream(opened))
         else:
             reader = pyarrow.ipc.open_file(opened)
             yield from _rows(file, map(reader.get_batch, range(reader.num_record_batches)))
+
+
+def is_arrow_stream(opened: IO[bytes]) -> bool:
+    """The datasets library writes Arrow's stream format; pandas and Polars write its file format."""
+    is_stream = opened.read(6) != b"ARROW1"
+    opened.seek(0)
+    return is_stream
 
 
 def _rows(file: File, batches: Iterable[Any]) -> Iterator[RawRow]:
@@ -43,5 +47,8 @@ def _as_json(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_as_json(inner) for inner in value]
     if isinstance(value, bytes):
-        return value.decode(errors="replace")  # some writers store text as binary
+        try:
+            return value.decode()  # some writers store text as binary
+        except UnicodeDecodeError:
+            return "data:;base64," + b64encode(value).decode()
     return value if value is None or isinstance(value, str | int | float) else str(value)

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
 
-from cockpit.data.readers.file import File, RawRow, ReadOptions
+from cockpit.data.formats.messages import are_messages
+from cockpit.data.readers.file import File, RawRow, ReadOptions, split_role
 from cockpit.data.rows import BadRow
 from cockpit.errors import InputError
 from cockpit.files import MAX_LINE, numbered_lines, text_chunks
@@ -20,20 +21,31 @@ _ITEM_KEYS = {"role", "from", "class_"}
 
 
 def read_json_lines(file: File, options: ReadOptions) -> Iterator[RawRow]:
-    start = next(text_chunks(file, options.encoding), "").strip()
-    first, _, rest = start.partition("\n")
-    is_one_value = not rest and len(start) > 900_000  # on one line, longer than the chunk
-    if is_one_value or first.strip() == "{" or (start.startswith("[") and not _is_conversation(first)):
-        return read_json(file, options)
+    first, rest = _beginning(file, options)
+    is_one_value = not rest and len(first) > 900_000  # on one line, longer than the chunk
+    if is_one_value or first == "{" or (first.startswith("[") and not _is_list_a_line(first, rest)):
+        return _unwrapped(file, _values(file, options), options)
     return _unwrapped(file, _lines(file, options), options)
 
 
 def read_json(file: File, options: ReadOptions) -> Iterator[RawRow]:
-    return _unwrapped(file, _values(file, options), options)
+    read = _lines if _is_list_a_line(*_beginning(file, options)) else _values
+    return _unwrapped(file, read(file, options), options)
 
 
-def _is_conversation(line: str) -> bool:
-    return bool(re.match(r'\[\s*\{\s*"(role|from)"', line))
+def _beginning(file: File, options: ReadOptions) -> tuple[str, str]:
+    """Return the first line, and some of what follows it."""
+    first, _, rest = next(text_chunks(file, options.encoding), "").strip().partition("\n")
+    return first.strip(), rest
+
+
+def _is_list_a_line(first: str, rest: str) -> bool:
+    """Return whether the first line is a list that is one row: a conversation, or cells."""
+    try:
+        value = json.loads(first) if first.startswith("[") else None
+    except (ValueError, RecursionError):
+        return False
+    return are_messages(value) or bool(rest and _are_cells(value))
 
 
 def _lines(file: File, options: ReadOptions) -> Iterator[RawRow]:
@@ -86,10 +98,19 @@ def _unwrapped(file: File, rows: Iterator[RawRow], options: ReadOptions) -> Iter
     top = list(islice(rows, 2))
     whole = top[0].value if len(top) == 1 and isinstance(top[0].value, dict) else {}
     if not (tables := _tables_in(whole, options)):
-        yield from chain(top, rows)
+        yield from (row._replace(value=_numbered(row.value)) for row in chain(top, rows))
     for key, table in tables.items():
         for number, row in enumerate(table, 1):
-            yield RawRow(f"{file}, {key + ' ' if len(tables) > 1 else ''}row {number}", row, key)
+            yield RawRow(f"{file}, {key + ' ' if len(tables) > 1 else ''}row {number}", _numbered(row), key)
+
+
+def _numbered(row: Any) -> Any:
+    """A list of cells becomes a row whose columns are 0, 1 and so on."""
+    return {str(place): cell for place, cell in enumerate(row)} if _are_cells(row) else row
+
+
+def _are_cells(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and not any(isinstance(cell, dict) for cell in value)
 
 
 def _tables_in(whole: dict[str, Any], options: ReadOptions) -> dict[str, list[Any]]:
@@ -99,7 +120,10 @@ def _tables_in(whole: dict[str, Any], options: ReadOptions) -> dict[str, list[An
     if isinstance(whole.get("columns"), list) and isinstance(whole.get("data"), list):
         return {"": [dict(zip(whole["columns"], row, strict=True)) for row in whole["data"]]}
     lists = {
-        name: value for name, value in whole.items() if _holds_rows(value, options) and name != "segments"
+        name: value
+        for name, value in whole.items()
+        if name != "segments"
+        and (_holds_rows(value, options) or (not is_row and _is_named_as_rows(name, value)))
     }
     if lists and (not is_row or any(name.lower() in _WRAPPERS for name in lists)):
         for name in (name for name in names if name not in lists):
@@ -120,6 +144,13 @@ def _tables_in(whole: dict[str, Any], options: ReadOptions) -> dict[str, list[An
 def _holds_rows(value: Any, options: ReadOptions) -> bool:
     is_objects = isinstance(value, list) and value and isinstance(value[0], dict)
     return bool(is_objects and not _holds_items(value) and _has_known_column(value[0], options))
+
+
+def _is_named_as_rows(name: str, value: Any) -> bool:
+    """Return whether a key such as `train` or `data` holds a list, whatever columns its rows have."""
+    is_list = isinstance(value, list) and bool(value) and not _holds_items(value)
+    is_of_rows = is_list and (isinstance(value[0], dict | list) or name.lower() == split_role(name))
+    return is_of_rows and bool(name.lower() in _WRAPPERS or split_role(name))
 
 
 def _holds_items(value: list[Any]) -> bool:

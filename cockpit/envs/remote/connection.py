@@ -12,8 +12,7 @@ import httpx
 
 from cockpit.config.env import Env
 from cockpit.config.profiles import is_loopback
-from cockpit.envs.interface import Outage
-from cockpit.errors import InputError
+from cockpit.errors import InputError, Outage
 from cockpit.files import MAX_DEPTH, is_too_deep
 
 MAX_REPLY_BYTES = 16_000_000

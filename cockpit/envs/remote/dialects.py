@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from cockpit.envs.guessing import CHOICE_FIELDS, NONSENSE, likely_actions, listed_actions, still_listed
-from cockpit.envs.interface import Action, EnvInfo, Outage, Step
+from cockpit.envs.interface import Action, EnvInfo, Step
 from cockpit.envs.observations import changed_fields, listed_in, without_noise
 from cockpit.envs.remote.connection import Connection
 from cockpit.envs.remote.http import Dialect, HttpSession, issued_id
@@ -14,7 +14,7 @@ from cockpit.envs.remote.openapi import operation_of, schema_from_errors
 from cockpit.envs.remote.restarts import ServerIdentity
 from cockpit.envs.replies import from_gym
 from cockpit.envs.schemas import Schema, inlined, sole_text_field, without_keys
-from cockpit.errors import InputError
+from cockpit.errors import InputError, Outage
 
 _WRAPPINGS = {False: "bare", True: "wrapped in `action`", None: "both bare and wrapped in `action`"}
 _ID_KEYS = ("episode_id", "env_id", "instance_id", "sessionId", "episodeId")

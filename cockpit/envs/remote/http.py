@@ -6,11 +6,11 @@ import uuid
 from dataclasses import dataclass
 from typing import Any
 
-from cockpit.envs.interface import Action, Outage, Step
+from cockpit.envs.interface import Action, Step
 from cockpit.envs.remote.connection import Connection
 from cockpit.envs.remote.restarts import ServerIdentity
 from cockpit.envs.replies import error_text, from_gym, lookup, read_reply
-from cockpit.errors import InputError
+from cockpit.errors import InputError, Outage
 
 # How servers say that they do not know the episode, as they do after a restart.
 _LOST_EPISODE = re.compile(

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote
 
-from cockpit.envs.interface import Outage, Session
+from cockpit.envs.interface import Session
 from cockpit.envs.observations import goal_of, with_metadata, without_noise
 from cockpit.envs.remote.connection import Connection
 from cockpit.envs.remote.openapi import operation_of
 from cockpit.envs.replies import error_text
 from cockpit.envs.tasks import Task
-from cockpit.errors import InputError
+from cockpit.errors import InputError, Outage
 from cockpit.text import one_line
 
 _TASK_KEYS = ("task_id", "task", "task_name", "scenario", "difficulty", "level", "id", "name")

@@ -13,9 +13,10 @@ import psutil
 
 from cockpit.config.env import Env
 from cockpit.config.profiles import is_loopback
-from cockpit.envs.interface import Outage
 from cockpit.envs.remote.connection import Connection
-from cockpit.errors import CockpitError
+from cockpit.errors import CockpitError, Outage
+from cockpit.guard import guarded
+from cockpit.logs import Log
 from cockpit.text import one_line
 
 HOST = "127.0.0.1"
@@ -28,7 +29,7 @@ def free_url() -> str:
 
 class ManagedServer:
     def __init__(self, env: Env, connection: Connection, log: Path) -> None:
-        self._env, self._connection, self._log = env, connection, log
+        self._env, self._connection, self._log_file = env, connection, log
         self._address = urlsplit(connection.url)
         self._guard: subprocess.Popen[bytes] | None = None
 
@@ -45,9 +46,10 @@ class ManagedServer:
         words = self._env.command or []
         for mark, value in fillers.items():
             words = [word.replace(mark, value) for word in words]
-        with self._log.open("ab") as log:
+        self._log = Log(self._log_file, appends=True)
+        with self._log as log:
             self._guard = subprocess.Popen(
-                [sys.executable, "-P", "-m", "cockpit.guard", *words],
+                guarded(*words),
                 cwd=self._env.directory,
                 env=os.environ | {"HOST": host, "PORT": str(port), "PYTHONUNBUFFERED": "1"},
                 stdin=subprocess.PIPE,
@@ -91,5 +93,5 @@ class ManagedServer:
                         )
 
     def _last_words(self) -> str:
-        lines = self._log.read_text(errors="replace").strip().splitlines()
+        lines = self._log.lines()
         return f"It said: {one_line(self._connection.hide(lines[-1]))}" if lines else ""

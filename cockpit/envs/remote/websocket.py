@@ -7,11 +7,12 @@ from typing import Any
 from websockets.exceptions import ConnectionClosed, WebSocketException
 from websockets.sync.client import ClientConnection, connect
 
-from cockpit.envs.interface import Action, EnvInfo, Outage, Step
+from cockpit.envs.interface import Action, EnvInfo, Step
 from cockpit.envs.remote.connection import MAX_REPLY_BYTES, Connection
 from cockpit.envs.remote.tools import as_tool_call, read_tool_result, tools_schema
 from cockpit.envs.replies import error_text, read_reply
 from cockpit.envs.schemas import Schema, inlined, without_keys
+from cockpit.errors import Outage
 
 
 class NotSpoken(Outage):

@@ -1,22 +1,38 @@
 """Saying what each column of a file is, beside its first values."""
 
+from collections.abc import Callable
+
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.content import Content
 from textual.message import Message
+from textual.widget import Widget
 from textual.widgets import Static
 
+from cockpit.data.ambiguity import Readings
 from cockpit.data.formats.columns import names_in
 from cockpit.data.sniffing import ANSWER, PROMPT, Sniffed, proposed_roles
 from cockpit.text import one_line
-from cockpit.ui.dialogs import Dialog
+from cockpit.ui.dialogs import Dialog, Pick
 from cockpit.ui.launch.fields import Field, Selector, as_text
 from cockpit.ui.pane import MUTED, styled
 from cockpit.ui.rows import Rows, cell
 
-_UNUSED = "-"
-_ROLES = {"dpo": [PROMPT, "chosen", "rejected"], "kto": [PROMPT, ANSWER, "label"], "distill": [PROMPT]}
+_UNUSED, _TEXT = "-", "text"
+_ROLES = {
+    "sft": [PROMPT, ANSWER, _TEXT],
+    "dpo": [PROMPT, "chosen", "rejected"],
+    "kto": [PROMPT, ANSWER, "label"],
+    "distill": [PROMPT],
+}
 _SHOWN_VALUES = 8
+
+
+def choose_reading(pane: Widget, readings: Readings, accept: Callable[[dict[str, str]], None]) -> None:
+    choices = [(wish, "") for wish in readings]
+    pane.app.push_screen(
+        Pick("Which do you mean?", choices), lambda wish: accept(readings[wish]) if wish else None
+    )
 
 
 class MapColumns(Message):
@@ -78,6 +94,8 @@ class ColumnsDialog(Dialog[dict[str, str]]):
         if name != self._turned[0]:
             self._turned = name, self._roles
         kept = {other: its for other, its in self._turned[1].items() if its != role or role == PROMPT}
+        # Plain text is learned alone, with no prompt or answer.
+        kept = {other: its for other, its in kept.items() if _TEXT not in (its, role) or role == _UNUSED}
         self._roles = kept | {name: role}
         self._show()
 
@@ -85,12 +103,16 @@ class ColumnsDialog(Dialog[dict[str, str]]):
         self.app.bell() if self._missing() else self.dismiss(self._columns())
 
     def _missing(self) -> list[str]:
-        optional = {_UNUSED, "system", *[ANSWER] * (self._answer_key == ANSWER)}
+        if _TEXT in self._roles.values():
+            return []
+        optional = {_UNUSED, _TEXT, "system", *[ANSWER] * (self._answer_key == ANSWER)}
         return [role for role in self._choices if role not in {*optional, *self._roles.values()}]
 
     def _columns(self) -> dict[str, str]:
         if self._roles == self._first_roles:
             return self._mapped  # it may be a template of the user's own
+        if plain := [name for name, role in self._roles.items() if role == _TEXT]:
+            return {_TEXT: plain[0]}
         parts = [name for name in self._names if self._roles.get(name) == PROMPT]
         prompt = "\n".join(f"{name}: {{{name}}}" for name in parts)
         prompt = (
@@ -129,5 +151,9 @@ class ColumnsDialog(Dialog[dict[str, str]]):
             lines = [
                 styled((f"{role:<10}", MUTED), one_line(text[:400], 120)) for role, text in firsts.items()
             ]
+            if _TEXT in self._choices and _TEXT not in firsts:
+                lines.append(
+                    styled(("\nTo learn a column as plain text instead, make it the ‹ text ›.", MUTED))
+                )
             told = Content("\n").join([styled(("The first row", "bold")), *lines])
         self.query_one("#mapped", Static).update(told)

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from cockpit.config.algorithms import ALGORITHMS
 from cockpit.config.job import ONLY_WITH_REWARDS, Job, foreign_tables
+from cockpit.config.jobfile import outgrown_keys, read_values
 from cockpit.config.paths import anchor_paths, shorten_paths
 from cockpit.config.presets import load_preset, preset_names
 from cockpit.config.profiles import env_key
@@ -68,7 +69,6 @@ class Draft:
 
     def keep(self) -> None:
         with suppress(OSError, TypeError, ValueError):  # a read-only home must not stop the form
-            home().mkdir(parents=True, exist_ok=True)
             write_json(_file(), asdict(self) | {"values": self.job_values()})
 
     def job_values(self) -> Values:
@@ -97,7 +97,18 @@ class Draft:
         return get_value(self.values, key)
 
     def write(self, key: str, value: Any) -> None:
-        """None removes a key. The data fields stand for the first source and the first list of prompts."""
+        """None removes a key. A ready job that gets another model or other data loses what suited its own."""
+        outgrown = self._outgrown_keys()
+        self._write(key, value)
+        for stale in self._outgrown_keys() - outgrown:
+            if self.read(stale) == Draft.of(read_values(Path(self.file or ""))).read(stale):
+                self._write(stale, None)
+
+    def _outgrown_keys(self) -> set[str]:
+        return set(outgrown_keys(Path(self.file), self.job_values())) if self.file else set()
+
+    def _write(self, key: str, value: Any) -> None:
+        """The data fields stand for the first source and the first list of prompts."""
         section, _, name = key.partition(".")
         if key in (RUN_NAME, PLAYS):
             setattr(self, key, value)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from cockpit.config.job import Job
 from cockpit.config.values import Values, parse_assignment
+from cockpit.data.ambiguity import Readings, TwoReadings
 from cockpit.errors import InputError
 from cockpit.ui.launch.draft import Draft
 from cockpit.ui.launch.form import field_key
@@ -20,6 +21,8 @@ class Fix:
     settings: Values = field(default_factory=dict)
     key: str = ""
     """Without settings: the field or the key to go to."""
+    readings: Readings = field(default_factory=dict)
+    """The values of `key` among which the user chooses."""
 
 
 def lacks_columns(problem: InputError) -> bool:
@@ -28,6 +31,9 @@ def lacks_columns(problem: InputError) -> bool:
 
 def fix_for(problem: InputError, draft: Draft) -> Fix:
     told, key = str(problem), field_key(draft, problem.key)
+    if isinstance(problem, TwoReadings):
+        table = problem.key if problem.key[5:].isdecimal() else "data"
+        return Fix("choose one", key=f"{table}.columns", readings=problem.readings)
     if "It would fit with: " in told:
         return Fix("use that", dict(map(parse_assignment, told.rpartition(": ")[2].split())))
     if key == "data.source" and any(words in told for words in _OF_COLUMNS):

@@ -1,6 +1,7 @@
 """The Launch pane: a question, and then a form over a job beside what it would do."""
 
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from cockpit.config.jobfile import find_job, read_values
 from cockpit.config.paths import split_function
 from cockpit.config.table import problems_in, validate
 from cockpit.config.values import flattened
+from cockpit.data.ambiguity import TwoReadings
 from cockpit.data.sniffing import Sniffed, sniff
 from cockpit.errors import CockpitError, InputError
 from cockpit.preflight.check import check_and_start
@@ -22,7 +24,7 @@ from cockpit.runs.folder import Run
 from cockpit.text import counted
 from cockpit.ui.keys import first_keys, scoped
 from cockpit.ui.launch.checker import Checked, Checker, first_look
-from cockpit.ui.launch.columns import ColumnsDialog
+from cockpit.ui.launch.columns import ColumnsDialog, choose_reading
 from cockpit.ui.launch.draft import ENVIRONMENT, PLAYS, Draft
 from cockpit.ui.launch.environment import play
 from cockpit.ui.launch.fields import Edited, Field, Left, TextField
@@ -199,6 +201,8 @@ class LaunchPane(Pane):
             return
         if fix.settings:
             self._write(fix.settings)
+        elif fix.readings:
+            choose_reading(self, fix.readings, partial(self._set, fix.key))
         elif fix.key == "data.columns":
             self._sniff(is_asked=True)
         elif self._go_to(fix.key) and isinstance(field := self._fields[fix.key], RewardsField):
@@ -385,5 +389,7 @@ class LaunchPane(Pane):
             awaited = "Type the prompts, or name a file of them."
         if first == "data.source" and problems and lacks_columns(problems[0]):
             awaited = f"Say which columns to train on: {first_keys(self)['fix']} shows them."
+        if problems and isinstance(problems[0], TwoReadings):
+            awaited = f"{problems[0].cause} {first_keys(self)['fix']} shows both readings."
         self._preview.show(self._outlook, awaited, self._current_fix(), first_keys(self))
         self.refresh_bindings()

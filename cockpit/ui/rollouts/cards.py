@@ -145,7 +145,10 @@ def _extras(episode: Record) -> list[Content]:
     )
     shown = ({"scored": episode["reply"]} if is_other else {}) | episode.get("extra", {})
     lines = [styled((f"{name}: {str(value)[:_LONGEST_ON_A_CARD]}", MUTED)) for name, value in shown.items()]
-    return lines + ([styled((f"Not scored. {episode['error']}", "$error"))] if "error" in episode else [])
+    if "error" in episode:
+        outcome = "Not scored" if episode["reward"] is None else "Failed"
+        lines.append(styled((f"{outcome}. {episode['error']}", "$error")))
+    return lines
 
 
 def _flaws(turn: Record) -> Content:

@@ -1,0 +1,231 @@
+"""Copying a data file with one more column. All else in it stays as the user saved it."""
+
+import csv
+import io
+import json
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from copy import copy
+from dataclasses import dataclass
+from pathlib import Path
+from posixpath import join, normpath
+from string import digits
+from typing import IO, Any
+
+from cockpit.data.local_files import READERS
+from cockpit.data.readers.arrow import is_arrow_stream
+from cockpit.data.readers.delimited import ONE_COLUMN, layout_of, read_table, records
+from cockpit.data.readers.file import File, ReadOptions, suffix_of
+from cockpit.data.readers.workbook import read_workbook, sheets_with_rows
+from cockpit.data.writers import as_cell_text, new_file, without_formula
+from cockpit.errors import InputError
+
+_SHEET = "{http://schemas.openxmlformats.org/spreadsheetml/2006/main}"
+_KEEPS_SPACE = "{http://www.w3.org/XML/1998/namespace}space"
+_RELATION = "{http://schemas.openxmlformats.org/officeDocument/2006/relationships}id"
+
+
+@dataclass(frozen=True)
+class NewColumn:
+    name: str
+    cells: Mapping[int, str | None]
+    """By each row's position among those that the file's reader gives."""
+
+
+class _NoPlace(Exception):
+    """The file's layout has no place for another column, so its rows have to be written anew."""
+
+
+def copy_with_column(file: File, options: ReadOptions, column: NewColumn, target: Path) -> bool:
+    """Write the copy if the target is of the file's own format. Return whether that could be done."""
+    suffixes = {file.suffix, suffix_of(target.name)}
+    write = next((write for same, write in _FORMATS.items() if suffixes <= set(same)), None)
+    if write is None:
+        return False
+    try:
+        with new_file(target) as out:
+            write(file, options, column, out)
+    except _NoPlace:
+        return False
+    return True
+
+
+def _copy_table(file: File, options: ReadOptions, column: NewColumn, out: IO[bytes]) -> None:
+    """Append a cell to each record's own text, which keeps its quoting, line ends and byte-order mark."""
+    layout = layout_of(file, options)
+    assert layout
+    answers = {row.number: column.cells.get(n) for n, row in enumerate(read_table(file, options))}
+    header, *rows = (record for record in records(file, layout, options) if record.cells)
+    width = max(len(record.cells) for record in (header, *rows))
+    ends = {record.last_line: record for record in (header, *rows)}
+    is_lone = layout.delimiter == ONE_COLUMN
+    delimiter = ("\t" if file.suffix == ".tsv" else ",") if is_lone else layout.delimiter
+    quotes_all, encoding = False, options.encoding.name
+    with (
+        file.open("r", encoding=encoding, newline="") as lines,
+        io.TextIOWrapper(out, encoding, newline="") as text,
+    ):
+        for number, line in enumerate(lines, 1):
+            if not (record := ends.get(number)):
+                text.write(line)
+                continue
+            body = line.rstrip("\r\n")
+            ending = line[len(body) :]
+            if record is header:
+                quotes_all = body.endswith('"') and body.count('"') >= 2 * len(header.cells)
+            if is_lone and body == record.cells[0]:  # until now a delimiter in it needed no quotes
+                body = _quoted(body, delimiter, layout.quote or '"', quotes_all)
+            is_header = record.cells == header.cells and record.first_line not in answers
+            cell = without_formula(column.name if is_header else answers.get(record.first_line) or "")
+            cell = (
+                _quoted(cell, delimiter, layout.quote, quotes_all) if layout.quote else " ".join(cell.split())
+            )
+            gap = delimiter * (width - len(record.cells) + 1) + (" " if layout.is_padded else "")
+            try:
+                text.write(body + gap + cell + ending)
+            except UnicodeEncodeError as error:
+                cause = f"The answer to line {record.first_line} cannot be written in {encoding}."
+                raise InputError(cause, "The answers are kept. Write them to .xlsx or .jsonl.") from error
+
+
+def _copy_json(file: File, options: ReadOptions, column: NewColumn, out: IO[bytes]) -> None:
+    """Add a key to each row's own text, which keeps its numbers' digits and whatever is around the rows."""
+    with file.open("r", encoding=options.encoding.name, newline="") as opened:
+        text = opened.read()
+    rows = [row.value for row in READERS[file.suffix](file, options)]
+    is_ascii, pieces, copied = options.encoding.name != "UTF-8", [], 0
+    for index, end in enumerate(_objects_in(text, rows)):
+        last = len(text[copied : end - 1].rstrip()) + copied
+        pair = json.dumps({column.name: column.cells.get(index)}, ensure_ascii=is_ascii)[1:-1]
+        pieces += [text[copied:last], ", " if rows[index] else "", pair]
+        copied = last
+    out.write("".join([*pieces, text[copied:]]).encode(options.encoding.name, "backslashreplace"))
+
+
+def _copy_parquet(file: File, options: ReadOptions, column: NewColumn, out: IO[bytes]) -> None:
+    import pyarrow.parquet
+
+    with file.open("rb") as opened:
+        pyarrow.parquet.write_table(_with_column(pyarrow.parquet.read_table(opened), column), out)
+
+
+def _copy_arrow(file: File, options: ReadOptions, column: NewColumn, out: IO[bytes]) -> None:
+    import pyarrow.ipc
+
+    with file.open("rb") as opened:
+        is_stream = is_arrow_stream(opened)
+        table = (pyarrow.ipc.open_stream if is_stream else pyarrow.ipc.open_file)(opened).read_all()
+    table = _with_column(table, column)
+    with (pyarrow.ipc.new_stream if is_stream else pyarrow.ipc.new_file)(out, table.schema) as writer:
+        writer.write_table(table)
+
+
+def _copy_workbook(file: File, options: ReadOptions, column: NewColumn, out: IO[bytes]) -> None:
+    """Add cells to the sheets' XML. Saving through openpyxl would lose the formulas' results, and shapes."""
+    cells = {title: {next(rows)[0]: column.name} for title, rows in sheets_with_rows(file, options)}
+    for index, row in enumerate(read_workbook(file, options)):
+        cells[row.split][row.number] = column.cells.get(index) or ""
+    with file.open("rb") as opened, zipfile.ZipFile(opened) as book, zipfile.ZipFile(out, "w") as new:
+        changed = {part: cells[title] for title, part in _sheet_parts(book).items() if title in cells}
+        for member in book.infolist():
+            if member.filename in changed:
+                new.writestr(copy(member), _with_cells(book.read(member), changed[member.filename]))
+            else:
+                new.writestr(copy(member), book.read(member))
+
+
+def _quoted(cell: str, delimiter: str, quote: str, quotes_all: bool) -> str:
+    text = io.StringIO()
+    quoting: Any = csv.QUOTE_ALL if quotes_all else csv.QUOTE_MINIMAL
+    csv.writer(text, delimiter=delimiter, quotechar=quote, quoting=quoting).writerow([cell])
+    return text.getvalue().removesuffix("\r\n") if cell or quotes_all else ""
+
+
+def _objects_in(text: str, rows: list[Any]) -> Iterator[int]:
+    """Yield where each row ends in the text. The search goes into any object that is not the next row."""
+    decoder, position = json.JSONDecoder(), 0
+    for row in rows:
+        found = None
+        while found != row:
+            if not isinstance(row, dict) or (start := text.find("{", position)) < 0:
+                raise _NoPlace
+            try:
+                found, end = decoder.raw_decode(text, start)
+            except ValueError:  # a brace within a string
+                found = None
+            position = end if found == row else start + 1
+        yield position
+
+
+def _with_column(table: Any, column: NewColumn) -> Any:
+    import pyarrow
+
+    cells = [column.cells.get(index) for index in range(len(table))]
+    return table.append_column(column.name, pyarrow.array(cells, pyarrow.string()))
+
+
+def _parsed_xml(text: bytes) -> Any:
+    from lxml import etree
+
+    return etree.fromstring(text, etree.XMLParser(resolve_entities=False, huge_tree=True))
+
+
+def _sheet_parts(book: zipfile.ZipFile) -> dict[str, str]:
+    """Return the member of the archive that holds each sheet, by the sheet's title."""
+    targets = {
+        link.get("Id"): link.get("Target") for link in _parsed_xml(book.read("xl/_rels/workbook.xml.rels"))
+    }
+    sheets = _parsed_xml(book.read("xl/workbook.xml")).iter(f"{_SHEET}sheet")
+    return {sheet.get("name"): normpath(join("/xl", targets[sheet.get(_RELATION)]))[1:] for sheet in sheets}
+
+
+def _with_cells(xml: bytes, texts: dict[int, str]) -> bytes:
+    """Return the sheet with a column after the last that holds anything. `texts` are by row."""
+    from lxml import etree
+    from openpyxl.utils import column_index_from_string, get_column_letter, range_boundaries
+
+    def placed(parent: Any, tag: str, place_of: Callable[[str], int]) -> Iterator[tuple[int, Any]]:
+        """A row or a cell that does not say where it is follows the one before."""
+        place = 0
+        for element in parent.iterchildren(f"{_SHEET}{tag}"):
+            place = place_of(element.get("r")) if element.get("r") else place + 1
+            yield place, element
+
+    sheet = _parsed_xml(xml)
+    rows = {
+        number: (row, dict(placed(row, "c", lambda name: column_index_from_string(name.rstrip(digits)))))
+        for number, row in placed(sheet.find(f"{_SHEET}sheetData"), "row", int)
+    }
+    used = [place for _, cells in rows.values() for place, cell in cells.items() if len(cell)]
+    merged = [range_boundaries(span.get("ref"))[2] or 0 for span in sheet.iter(f"{_SHEET}mergeCell")]
+    column = max(used + merged) + 1
+    for number, text in texts.items():
+        row, cells = rows[number]
+        new = etree.Element(f"{_SHEET}c", r=f"{get_column_letter(column)}{number}", t="inlineStr")
+        written = etree.SubElement(
+            etree.SubElement(new, f"{_SHEET}is"), f"{_SHEET}t", {_KEEPS_SPACE: "preserve"}
+        )
+        written.text = as_cell_text(text)
+        before = [cell for place, cell in cells.items() if place < column]
+        if number == min(texts) and before[-1].get("s"):  # the new heading looks like its neighbour
+            new.set("s", before[-1].get("s"))
+        if column in cells:  # an empty cell with only a style
+            row.remove(cells[column])
+        row.insert(len(before), new)
+        row.attrib.pop("spans", None)
+    for size in sheet.iter(f"{_SHEET}dimension"):
+        widest = max(column, *(place for _, cells in rows.values() for place in cells))
+        size.set("ref", f"A1:{get_column_letter(widest)}{max(rows)}")
+    return etree.tostring(sheet, xml_declaration=True, encoding="UTF-8", standalone=True)
+
+
+_FORMATS: dict[tuple[str, ...], Callable[[File, ReadOptions, NewColumn, IO[bytes]], None]] = {
+    (".csv",): _copy_table,
+    (".tsv",): _copy_table,
+    (".jsonl", ".ndjson"): _copy_json,
+    (".json",): _copy_json,
+    (".parquet",): _copy_parquet,
+    (".arrow", ".feather"): _copy_arrow,
+    (".xlsx",): _copy_workbook,
+    (".xlsm",): _copy_workbook,
+}

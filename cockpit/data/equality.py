@@ -1,0 +1,77 @@
+"""The one comparison of answers. Two are equal if they have the same canonical form."""
+
+import json
+import re
+import unicodedata
+from decimal import Decimal
+from typing import Any
+
+from cockpit.data.schemas import Schema, items_of, property_of
+from cockpit.files import is_too_deep
+
+# Compatibility forms in general are not equal: NFKC would make x² into x2.
+_WIDTH_FORMS = re.compile(r"[\u3000\uff01-\uffee]+")
+# A leading zero makes a code, such as 007.
+_NUMBER = re.compile(r"[-+]?(?:(?:0|[1-9][0-9]*|[1-9][0-9]{0,2}(?:,[0-9]{3})+)(?:\.[0-9]+)?|\.[0-9]+)")
+_SEPARATOR = re.compile(r"[,;|\n、]")
+_FENCE = re.compile(r"```\w*\n(.*)```", re.DOTALL)
+
+
+def normalized(text: str) -> str:
+    """Return the text composed, and with full-width and half-width characters in their usual forms."""
+    return unicodedata.normalize("NFC", _WIDTH_FORMS.sub(lambda m: unicodedata.normalize("NFKC", m[0]), text))
+
+
+def canonical_text(text: str, any_order: bool = False) -> object:
+    """Spacing does not count. With `any_order`, the text is a set of items, as commas separate them."""
+    if any_order:
+        return frozenset(map(canonical_text, items_in(text)))
+    return _number_or(" ".join(normalized(text).split()))
+
+
+def canonical_value(value: Any, schema: Schema | None = None, any_order: bool = False) -> object:
+    """Of a JSON value. Its types count, and so does the white space in a string, which may be code."""
+    schema = schema or {}
+    if isinstance(value, dict):
+        items = ((key, item, property_of(schema, key)) for key, item in value.items())
+        return "object", frozenset(
+            (normalized(key), canonical_value(item, own))
+            for key, item, own in items
+            if "default" not in own or canonical_value(item, own) != canonical_value(own["default"], own)
+        )
+    if isinstance(value, list):
+        members = [canonical_value(item, items_of(schema)) for item in value]
+        return "list", frozenset(members) if any_order or schema.get("uniqueItems") else tuple(members)
+    if isinstance(value, str):
+        return "string", _number_or(normalized(value))
+    return "boolean" if isinstance(value, bool) else "number", value
+
+
+def items_in(text: str) -> list[str]:
+    return [item.strip() for item in _SEPARATOR.split(normalized(text)) if item.strip()]
+
+
+def is_number(text: str) -> bool:
+    return isinstance(_number_or(text), Decimal)
+
+
+def json_in(text: str) -> Any:
+    """Return the object or list that the text is, bare or in a fence, or else None."""
+    bare = fenced[1].strip() if (fenced := _FENCE.fullmatch(text.strip())) else text.strip()
+    try:
+        value = json.loads(bare) if bare.startswith(("{", "[")) else None
+    except (ValueError, RecursionError):
+        return None
+    return None if is_too_deep(value) else value
+
+
+def are_equal(expected: str, given: str, any_order: bool = False) -> bool:
+    """Compare two answers as JSON if the expected one is that, and otherwise as text."""
+    if (value := json_in(expected)) is not None:
+        return canonical_value(value, None, any_order) == canonical_value(json_in(given), None, any_order)
+    return canonical_text(expected, any_order) == canonical_text(given, any_order)
+
+
+def _number_or(text: str) -> Decimal | str:
+    signed = text.replace("−", "-")
+    return Decimal(signed.replace(",", "")) if _NUMBER.fullmatch(signed) else text
