@@ -14,6 +14,10 @@ INTRO = """# Job reference
 A job is a TOML file. Only `model`, `algorithm` and what to train on are required. Paths are relative to the
 file. On the command line, `KEY=VALUE` overrides a key: `train.steps=20`, `data.source=a.txt`,
 `rewards.1.weight=2`. `KEY=` removes one. Overrides win over `[presets.NAME]` tables, which win over the rest.
+
+A ready job's settings suit its own model and data. Given another model, it takes the default rate, schedule,
+warm-up and micro-batch. Given other data, it also takes the default steps, batch, `rl.generations` and
+`eval.source`, unless it counts epochs. A run of the job's own model is not another model.
 """
 LISTS = ("data", "rewards", "env.curriculum")
 
