@@ -28,6 +28,8 @@ _FROZEN_VARIABLE = "COCKPIT_FROZEN_CODE"
 
 seen_files: set[str] = set()
 """The file of every module that the user's code has imported so far, libraries included."""
+seen_folders: set[str] = set()
+"""The folders that the user's code has added to `sys.path` in its own processes."""
 _shared: set[str] = set()
 """The modules that are in `sys.modules` under their plain names too."""
 

@@ -223,6 +223,7 @@ class _Worker:
                 raise
             finally:
                 _busy.discard(self)
+        user_imports.seen_folders.update(result.folders)
         user_imports.seen_files.update(result.imported)
         if result.error:
             raise result.error

@@ -43,6 +43,8 @@ class CallResult:
     error: CockpitError | None
     imported: set[str]
     """The files that the user's code has imported during the call."""
+    folders: set[str]
+    """The folders that it has added to `sys.path` during the call."""
 
 
 class Host:
@@ -125,14 +127,16 @@ def _serve_calls(code: Callable[[], Any], calls: int, dump: int, after_call: Cal
         owner.send(os.getpid())
         while True:
             function, arguments = owner.recv()
-            result, known = CallResult(None, None, set()), set(user_imports.seen_files)
+            result = CallResult(None, None, set(), set())
+            known_files, known_folders = set(user_imports.seen_files), set(sys.path)
             try:
                 result.value = function(code(), *arguments)
             except CockpitError as error:
                 error.add_note(without_secrets(traceback.format_exc()))
                 result.error = error
             after_call()
-            result.imported = user_imports.seen_files - known
+            result.imported = user_imports.seen_files - known_files
+            result.folders = {str(folder) for folder in sys.path if folder not in known_folders}
             owner.send(result)
 
 

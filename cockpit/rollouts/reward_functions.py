@@ -22,7 +22,6 @@ from cockpit.data.user_code import Pickled, accepted, describe, is_outage, load_
 from cockpit.errors import CockpitError, InputError, Outage
 from cockpit.rewards.builtin import Rule
 from cockpit.rewards.catalog import chart_names, check_reward
-from cockpit.rewards.needs import require_column
 from cockpit.rollouts.episode import Turn
 from cockpit.runs.records import jsonable
 from cockpit.text import one_line
@@ -73,9 +72,7 @@ class RewardFunctions:
         return [name for name, f in functions if _takes_one(f) and not inspect.iscoroutinefunction(f)]
 
     def require_columns(self, columns: list[str]) -> None:
-        """Before any weights load: that every reward can be given what it needs."""
-        for name, builtin in self._builtins.items():
-            require_column(name, builtin, columns)
+        """Raise InputError unless each of the user's functions can be given what it names."""
         for name, function in self._functions.items():
             offered = _arguments([Turn.written("", "")], [{"prompt": ""}], columns)
             offered = _one_of(offered, 0, Turn.written("", ""), {}) if _takes_one(function) else offered

@@ -17,96 +17,69 @@ from cockpit.data.seeds import digest
 from cockpit.data.user_processes import HOST, UserProcesses
 from cockpit.rewards.catalog import chart_names, check_reward
 from cockpit.rewards.judge import Judge
+from cockpit.rewards.needs import require_column
 from cockpit.rewards.reward_model import RewardModel
 from cockpit.rollouts.episode import Episode, Turn
 from cockpit.rollouts.model_rewards import ClassifierReward, Hooks, JudgeReward
-from cockpit.rollouts.outages import BackOff
+from cockpit.rollouts.outages import BackOff, Wait
 from cockpit.rollouts.reward_functions import Completions, RewardFunctions, Scores
 
 _WORKERS = 32
 
 
 class Scorer:
-    """Functions of one completion run in workers. Those of a whole batch share one process, as in TRL."""
+    """Add the scores of a job's rewards to episodes."""
 
     def __init__(self, rewards: Sequence[Reward], rl: Rl | None = None, hooks: Hooks | None = None) -> None:
-        self._rl, self._hooks = rl or Rl(), hooks or Hooks()
+        hooks = hooks or Hooks()
         self._rewards = dict(zip(chart_names(rewards), rewards, strict=True))
-        self._processes = UserProcesses(
-            partial(RewardFunctions, rewards, self._rl.timeout),
-            _WORKERS if any(split_function(reward.use) for reward in rewards) else 0,
-            {"rewards": [reward.model_dump() for reward in rewards]},
-            self._rl.timeout,
-        )
-        self._singles: list[str] = self._processes.read("one_at_a_time")
         self._models: dict[str, JudgeReward | ClassifierReward] = {}
         for name, reward in self._rewards.items():
             if isinstance(options := check_reward(reward), Judge):
-                self._models[name] = JudgeReward(name, options, self._hooks)
+                self._models[name] = JudgeReward(name, options, hooks)
             elif isinstance(options, RewardModel):
                 self._models[name] = ClassifierReward(name, reward.use, options)
-        self._others = [name for name in self._rewards if name not in (*self._singles, *self._models)]
-        self._threads, self._has_scored = ThreadPoolExecutor(_WORKERS), False
+        names = [name for name in self._rewards if name not in self._models]
+        self._functions = _FunctionRewards(rewards, names, rl or Rl(), hooks.wait) if names else None
+        self._threads = ThreadPoolExecutor(_WORKERS)
 
     @property
     def notes(self) -> dict[str, str]:
-        reason = self._singles and self._processes.why_alone
-        return {"turns": f"The rewards' calls take turns, because {reason}."} if reason else {}
+        return self._functions.notes if self._functions else {}
 
     def require_columns(self, columns: list[str]) -> None:
-        self._processes.call(HOST, RewardFunctions.require_columns, columns)
+        """Raise InputError unless every reward can be given what it needs."""
+        for name, reward in self._rewards.items():
+            require_column(name, check_reward(reward), columns)
+        if self._functions:
+            self._functions.require_columns(columns)
 
     def score(
         self, episodes: list[Episode], rows: list[Row], columns: list[str], trainer_state: Any, seed: int = 0
     ) -> dict[str, float]:
-        """Add to each episode's rewards, unless it has an error. Returns the metrics that were logged."""
+        """Add to each episode's rewards, unless it has an error. Return the metrics that were logged."""
         rows = [
             row | episode.columns for row, episode in zip(rows, episodes, strict=True) if not episode.error
         ]
-        if not (episodes := [episode for episode in episodes if not episode.error]):
+        episodes = [episode for episode in episodes if not episode.error]
+        if not episodes:
             return {}
-        turns, groups = [_without_images(e.final) for e in episodes], [episode.group for episode in episodes]
+        turns = [_without_images(episode.final) for episode in episodes]
+        groups = [episode.group for episode in episodes]
         asking = [self._threads.submit(model.score, turns, rows, groups) for model in self._models.values()]
-        # A worker would have to import transformers, and so torch, to open the state itself.
-        whole = Completions(
-            turns, rows, columns, trainer_state and SimpleNamespace(**vars(trainer_state)), seed
-        )
-        each = [
-            replace(whole, turns=[turn], rows=[row], seed=digest(seed, index))
-            for index, (turn, row) in enumerate(zip(turns, rows, strict=True))
-            if self._singles
-        ]
-        singles: dict[int, Scores] = {}
-
-        def score_singles(indices: Sequence[int]) -> None:
-            for index in indices:
-                singles[index] = self._call(index % _WORKERS, self._singles, each[index])
-
-        if each and not self._has_scored:
-            score_singles([0])
-            self._processes.limit_to_what_fits()
-            self._has_scored = True
-        rest = range(len(singles), len(each))
-        if self._processes.is_concurrent:
-            waiting = [
-                self._threads.submit(score_singles, rest[first::_WORKERS]) for first in range(_WORKERS)
-            ]
-        else:
-            score_singles(rest)
-            waiting = []
-        together = [self._call(HOST, self._others, whole), *(future.result() for future in asking)]
-        for future in waiting:
-            future.result()
-        return self._assign(episodes, together, [singles[index] for index in sorted(singles)])
+        together, singles = list[Scores](), list[Scores]()
+        if self._functions:
+            # A worker would have to import transformers, and so torch, to open the state itself.
+            state = trainer_state and SimpleNamespace(**vars(trainer_state))
+            of_batch, singles = self._functions.score(Completions(turns, rows, columns, state, seed))
+            together.append(of_batch)
+        return self._assign(episodes, together + [future.result() for future in asking], singles)
 
     def close(self) -> None:
         for model in self._models.values():
             model.close()
-        self._processes.close()
-
-    def _call(self, slot: int, names: list[str], given: Completions) -> Scores:
-        attempt = partial(self._processes.call, slot, RewardFunctions.score, names, given)
-        return BackOff(self._rl.patience, self._hooks.wait).retrying(attempt)
+        if self._functions:
+            self._functions.close()
 
     def _assign(
         self, episodes: list[Episode], together: list[Scores], singles: list[Scores]
@@ -131,6 +104,68 @@ class Scorer:
             for name, numbers in scores.logged.items():
                 logged[name] += numbers
         return {name: fmean(numbers) for name, numbers in logged.items()}
+
+
+class _FunctionRewards:
+    """Functions of one completion run in workers. Those of a whole batch share one process, as in TRL."""
+
+    def __init__(self, rewards: Sequence[Reward], names: list[str], rl: Rl, wait: Wait) -> None:
+        self._patience = rl.patience
+        self._wait = wait
+        self._processes = UserProcesses(
+            partial(RewardFunctions, rewards, rl.timeout),
+            _WORKERS if any(split_function(reward.use) for reward in rewards) else 0,
+            {"rewards": [reward.model_dump() for reward in rewards]},
+            rl.timeout,
+        )
+        self._singles: list[str] = self._processes.read("one_at_a_time")
+        self._others = [name for name in names if name not in self._singles]
+        self._threads = ThreadPoolExecutor(_WORKERS)
+        self._has_scored = False
+
+    @property
+    def notes(self) -> dict[str, str]:
+        reason = self._singles and self._processes.why_alone
+        return {"turns": f"The rewards' calls take turns, because {reason}."} if reason else {}
+
+    def require_columns(self, columns: list[str]) -> None:
+        self._processes.call(HOST, RewardFunctions.require_columns, columns)
+
+    def score(self, whole: Completions) -> tuple[Scores, list[Scores]]:
+        """Return the scores of the functions that take the batch, and then those of each completion."""
+        each = [
+            replace(whole, turns=[turn], rows=[row], seed=digest(whole.seed, index))
+            for index, (turn, row) in enumerate(zip(whole.turns, whole.rows, strict=True))
+            if self._singles
+        ]
+        singles: dict[int, Scores] = {}
+
+        def score_singles(indices: Sequence[int]) -> None:
+            for index in indices:
+                singles[index] = self._call(index % _WORKERS, self._singles, each[index])
+
+        if each and not self._has_scored:
+            score_singles([0])
+            self._processes.limit_to_what_fits()
+            self._has_scored = True
+        rest, waiting = range(len(singles), len(each)), []
+        if self._processes.is_concurrent:
+            waiting = [
+                self._threads.submit(score_singles, rest[first::_WORKERS]) for first in range(_WORKERS)
+            ]
+        else:
+            score_singles(rest)
+        of_batch = self._call(HOST, self._others, whole)
+        for future in waiting:
+            future.result()
+        return of_batch, [singles[index] for index in sorted(singles)]
+
+    def close(self) -> None:
+        self._processes.close()
+
+    def _call(self, slot: int, names: list[str], given: Completions) -> Scores:
+        attempt = partial(self._processes.call, slot, RewardFunctions.score, names, given)
+        return BackOff(self._patience, self._wait).retrying(attempt)
 
 
 def _without_images(turn: Turn) -> Turn:

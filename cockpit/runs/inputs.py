@@ -4,7 +4,6 @@ import glob
 import hashlib
 import json
 import os
-import sys
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field
 from fnmatch import fnmatch
@@ -139,8 +138,8 @@ def code_files(job: Job) -> list[Path]:
     return [file for file in [*named, job.env and code_of(job.env)] if file]
 
 
-def code_reach(job: Job, seen: Iterable[str] | None = None) -> Reach:
-    """The job's code and its neighbours. A trainer, which has `seen` imports, also searches its own path."""
+def code_reach(job: Job, seen: Iterable[str] | None = None, search_path: Iterable[str] = ()) -> Reach:
+    """The job's code and its neighbours. A trainer also gives the files it has `seen` imported, and where."""
     entries = {file: file.parent for file in code_files(job)}
     if job.env and job.env.command:
         folder = Path(job.env.directory or ".").absolute()
@@ -150,7 +149,7 @@ def code_reach(job: Job, seen: Iterable[str] | None = None) -> Reach:
     imported = {file for part in parts for file in part.imported}
     others = {file for part in parts for file in part.named}
     if seen is not None and entries:
-        path = [Path(entry).absolute() for entry in sys.path if Path(entry) not in entries.values()]
+        path = [Path(entry).absolute() for entry in search_path if Path(entry) not in entries.values()]
         wider = reach_of(
             [*imported, *others, *filter(is_users, (Path(file).absolute() for file in seen))], path
         )

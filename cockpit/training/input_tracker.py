@@ -1,6 +1,7 @@
 """Recording what a trainer is working from, and how that differs from before."""
 
 import json
+import sys
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -53,7 +54,8 @@ class InputTracker:
         if now.images is None:
             now.images = {} if self._job.env else inputs.image_digests(self._run, self._logger.progress)
         if self._seen_imports != len(seen := set(user_imports.seen_files)):
-            reach, self._seen_imports = inputs.code_reach(self._job, seen), len(seen)
+            self._seen_imports = len(seen)
+            reach = inputs.code_reach(self._job, seen, [*sys.path, *user_imports.seen_folders])
             now.code = inputs.code_digests(reach.imported | reach.named) | now.code
         # A reward that runs a model's code may write it to a file first, which is then no input.
         for file in map(Path, now.code.keys() - self.imported):

@@ -58,6 +58,7 @@ def forget_user_code():
         ).startswith(prefix):
             del sys.modules[name]
     user_imports.seen_files.clear()
+    user_imports.seen_folders.clear()
 
 
 def conducted(run, status, only_scores=None):

@@ -195,14 +195,17 @@ def stopping(row, base_url, api_key):
 
 @pytest.mark.parametrize(("algorithm", "trl"), [("grpo", {}), ("rloo", {"reward_clip_range": [-1, 1]})])
 def test_a_crash_ranks_below_every_finished_episode_and_is_unlearned(tiny, algorithm, trl):
-    run = train_here(job(tiny, PARSING, steps=8, algorithm=algorithm, trl=trl, eval={"examples": 0}))
+    settings = job(tiny, PARSING, steps=12, algorithm=algorithm, trl=trl, eval={"examples": 0})
+    settings["train"] |= {"learning_rate": 0.01, "schedule": "constant", "batch_size": 32}
+    settings["rl"]["max_new_tokens"] = 1
+    run = train_here(settings)
     groups = defaultdict(lambda: ([], []))
     for episode in run.rollouts.read():
         groups[episode["step"], episode["group"]]["error" in episode].append(episode["advantage"])
     mixed = [(finished, failed) for finished, failed in groups.values() if finished and failed]
     assert mixed and all(max(failed) < min(finished) for finished, failed in mixed)
     errors = column(run, "error_ratio")
-    assert sum(errors[4:]) < sum(errors[:4]) / 2
+    assert sum(errors[-3:]) < sum(errors[:3]) / 2
 
 
 def test_sampling_ends_where_the_agent_asked_it_to_stop(tiny):

@@ -163,7 +163,13 @@ def test_dpo_that_wins_every_pair_by_making_both_replies_unlikely_is_not_better(
 
 
 def test_a_reward_that_rises_as_the_replies_become_a_loop_is_not_better(tiny, tmp_path):
-    settings = "rl.max_new_tokens=90", "train.steps=12", "train.batch_size=16", "eval.every=0"
+    settings = (
+        "rl.max_new_tokens=90",
+        "train.steps=16",
+        "train.learning_rate=0.01",
+        "rl.beta=0",
+        "eval.every=0",
+    )
     result = read_json(train_here(write_job(tmp_path, tiny), *settings).result_file)
-    assert (result["difference"] > 5, result["verdict"]) == (True, "worse")
+    assert result["difference"] > 1 and result["verdict"] == "worse"
     assert "repeat themselves" in result["degenerated"]

@@ -114,3 +114,11 @@ async def test_keys_wait_for_what_a_pane_is_still_reading(monkeypatch):
     async with opened(Cockpit()) as pilot:
         burst(pilot.app, "2", "enter", "enter")
         await see(pilot, "<user>my parcel is late", 5)
+
+
+async def test_the_screen_is_whole_again_once_a_toast_has_expired():
+    async with opened(Cockpit(), notifications=True) as pilot:
+        before = screen_text(pilot.app)
+        pilot.app.notify("passing news", timeout=0.5)
+        await see(pilot, "passing news", 5)
+        await see(pilot, before, 5)

@@ -301,7 +301,7 @@ async def test_a_column_beside_text_is_offered_as_its_answer_and_plain_text_as_t
         await see(pilot, "The first row")
         assert re.search(r"category.*answer", screen_text(pilot.app))
         await pilot.press("escape")
-        await see(pilot, "shows both readings")
+        await see(pilot, "ctrl+f shows both")
         await pilot.press("ctrl+f")
         await see(pilot, "learn category from text")
         await pilot.press("down", "enter")
