@@ -100,6 +100,7 @@ class CockpitCallback(TrainerCallback):
 def _job_values(args: Any, model: Any) -> dict[str, Any]:
     """Only named settings, as the arguments may hold a token."""
     algorithm = type(args).__name__.removesuffix("Config").lower()
+    has_rewards = algorithm in ALGORITHMS and ALGORITHMS[algorithm].learns_from_rewards
     train = {"steps": args.max_steps} if args.max_steps > 0 else {"epochs": args.num_train_epochs}
     train |= {"learning_rate": args.learning_rate, "precision": "fp16" if args.fp16 else "auto"}
     return {
@@ -107,9 +108,7 @@ def _job_values(args: Any, model: Any) -> dict[str, Any]:
         "algorithm": algorithm if algorithm in ALGORITHMS else "script",
         "seed": args.seed,
         "train": train,
-        "rl": {key: getattr(args, name) for key, name in _RL_SETTINGS.items()}
-        if algorithm in ("grpo", "rloo")
-        else {},
+        "rl": {key: getattr(args, name) for key, name in _RL_SETTINGS.items()} if has_rewards else {},
         "trl": {"mask_truncated_completions": True}
         if getattr(args, "mask_truncated_completions", False)
         else {},

@@ -2,8 +2,9 @@
 
 import ast
 from pathlib import Path
+from pkgutil import resolve_name
 
-from cockpit.training.assembly import TRAINERS
+from cockpit.config.algorithms import ALGORITHMS
 
 SOURCE = Path(__file__).parent.parent / "cockpit"
 ALLOWED = {
@@ -53,7 +54,7 @@ def test_no_trainer_overrides_or_reads_a_private_name_of_its_library():
     nodes = [node for tree in trees for node in ast.walk(tree)]
     read = {n.attr for n in nodes if isinstance(n, ast.Attribute) and getattr(n.value, "id", "") == "self"}
     assert {name for name in read - defined_in(trees) if name.startswith("_")} == set()
-    for trainer in TRAINERS.values():
+    for trainer in (resolve_name(entry.trainer) for entry in ALGORITHMS.values()):
         ours, theirs = set(), set()
         for kind in trainer.__mro__:
             (ours if kind.__module__.startswith("cockpit") else theirs).update(vars(kind))

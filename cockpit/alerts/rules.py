@@ -144,7 +144,7 @@ def clipped(window: MetricWindow) -> Alert | None:
     if not (shares := window.persists("completions/clipped_ratio", 0.5)):
         return None
     effect = "so they are left out of the loss" if is_masked else "so the reward sees unfinished answers"
-    if window.job.get("algorithm") == "distill":
+    if "teacher" in window.job:
         effect = "so the teacher corrects only their beginnings"
     return Alert(
         "clipped",

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator, model_validator
 
-from cockpit.config.table import AnyCase, KeyProblem, Table
+from cockpit.config.table import AnyCase, KeyProblem, Table, Trait
 
 
 class Stage(Table):
@@ -16,8 +16,12 @@ class Stage(Table):
 
 
 class Env(Table):
-    use: str | None = Field(default=None, description="An environment's name, or its folder.")
-    url: str | None = Field(default=None, description="Where a remote environment answers.")
+    use: Annotated[str | None, Trait.FIXED, Trait.HEADLINE] = Field(
+        default=None, description="An environment's name, or its folder."
+    )
+    url: Annotated[str | None, Trait.RESUMABLE, Trait.HEADLINE] = Field(
+        default=None, description="Where a remote environment answers."
+    )
     description: str | None = Field(default=None, description="One line, shown in the list of environments.")
     headers: dict[str, str] = Field(
         default={}, description='From environment variables: {Authorization = "Bearer $TOKEN"}.'
@@ -48,15 +52,17 @@ class Env(Table):
     example_action: dict[str, Any] | str | None = Field(
         default=None, description="A valid first action, for checks. Default: drawn from the schema."
     )
-    tasks: dict[str, dict[str, Any]] | list[str] | Literal["auto"] | None = Field(
-        default=None,
-        description="Reset arguments by task name, or a list of names. Default: auto, the server's own.",
+    tasks: Annotated[dict[str, dict[str, Any]] | list[str] | Literal["auto"] | None, Trait.CHOOSES_TASKS] = (
+        Field(
+            default=None,
+            description="Reset arguments by task name, or a list of names. Default: auto, the server's own.",
+        )
     )
-    match_starts: bool | None = Field(
+    match_starts: Annotated[bool | None, Trait.CHOOSES_TASKS] = Field(
         default=None,
         description="Where the seed is ignored, reset until a group begins alike. Default: true.",
     )
-    curriculum: list[Stage] = Field(
+    curriculum: Annotated[list[Stage], Trait.FIXED] = Field(
         default=[], description="Stages. Without limits they share the run equally."
     )
     score: Annotated[Literal["auto", "sum", "mean", "last", "field", "gain"], AnyCase] = Field(
@@ -84,10 +90,16 @@ class Env(Table):
     wrap_action: bool | None = Field(
         default=None, description="Over HTTP: whether a step's body holds the action under `action`."
     )
-    concurrency: int = Field(default=32, gt=0, le=1024, description="Most episodes at once.")
-    pace: float = Field(default=0, ge=0, description="Least seconds between two requests.")
-    timeout: float = Field(default=60, gt=0, description="Seconds to wait for one answer.")
-    patience: float = Field(
+    concurrency: Annotated[int, Trait.RESUMABLE] = Field(
+        default=32, gt=0, le=1024, description="Most episodes at once."
+    )
+    pace: Annotated[float, Trait.RESUMABLE] = Field(
+        default=0, ge=0, description="Least seconds between two requests."
+    )
+    timeout: Annotated[float, Trait.RESUMABLE] = Field(
+        default=60, gt=0, description="Seconds to wait for one answer."
+    )
+    patience: Annotated[float, Trait.RESUMABLE] = Field(
         default=120,
         ge=0,
         description="Seconds to wait for a server to start, or to come back before pausing.",

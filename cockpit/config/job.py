@@ -3,12 +3,12 @@
 import math
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, WrapValidator, field_validator, model_validator
 
-from cockpit.config.algorithms import ALGORITHMS, Kind
+from cockpit.config.algorithms import ALGORITHMS, Algorithm, Kind
 from cockpit.config.env import Env
 from cockpit.config.paths import split_function
-from cockpit.config.table import AnyCase, KeyProblem, Table
+from cockpit.config.table import AnyCase, KeyProblem, Steerable, Table, Trait, keys_with
 from cockpit.config.tool_classes import defines_class, tool_class_in
 
 if TYPE_CHECKING:
@@ -16,15 +16,14 @@ if TYPE_CHECKING:
 else:
     _AlgorithmName = Literal[*ALGORITHMS]
 
-ONLY_WITH_REWARDS = (
-    *("generations", "beta", "iterations", "resample"),
-    *("max_turns", "timeout", "patience", "concurrency"),
-)
-"""The keys of [rl] that distill does not have."""
+# An entry may be added after this module has been imported.
+_AnyEntry = WrapValidator(lambda name, check: name if name in list(ALGORITHMS) else check(name))
 
 
 class Data(Table):
-    source: str | None = Field(default=None, description="A file, folder, glob, Hub id or FILE.py:FUNCTION.")
+    source: Annotated[str | None, Trait.HEADLINE] = Field(
+        default=None, description="A file, folder, glob, Hub id or FILE.py:FUNCTION."
+    )
     prompts: list[str] | None = Field(
         default=None, description="The prompts themselves, in place of a source."
     )
@@ -87,46 +86,50 @@ class Reward(Table):
     use: str = Field(
         min_length=1, description="A built-in reward, judge, a reward model, or FILE.py:FUNCTION."
     )
-    weight: float = Field(
+    weight: Annotated[float, Steerable(6)] = Field(
         default=1.0, description="Multiplies this reward in the total. Negative for a penalty."
     )
     name: str | None = Field(default=None, description="Its name on charts. Default: the function's name.")
 
 
 class Train(Table):
-    steps: int | None = Field(
+    steps: Annotated[int | None, Steerable(2), Trait.SUITS_DATA, Trait.SCHEDULING] = Field(
         default=None, gt=0, le=10**8, description="Optimizer steps. Default: 100 in RL, else one epoch."
     )
-    epochs: float | None = Field(default=None, gt=0, description="Passes over the data, in place of steps.")
-    examples: int | None = Field(
+    epochs: Annotated[float | None, Trait.SCHEDULING] = Field(
+        default=None, gt=0, description="Passes over the data, in place of steps."
+    )
+    examples: Annotated[int | None, Trait.FIXED, Trait.SCORING] = Field(
         default=None, gt=0, le=10**8, description="Rows in an epoch, mixed from the sources. Default: all."
     )
-    batch_size: int = Field(
+    batch_size: Annotated[int, Trait.SUITS_DATA] = Field(
         16, gt=0, le=10**6, description="Rows per step; in RL completions, a multiple of generations."
     )
-    micro_batch: int | None = Field(
+    micro_batch: Annotated[int | None, Trait.RESUMABLE, Trait.SUITS_MODEL] = Field(
         default=None,
         gt=0,
         description="Sequences per pass; changes memory, not the result. Default: by tokens.",
     )
-    micro_batch_tokens: int | None = Field(
+    micro_batch_tokens: Annotated[int | None, Trait.RESUMABLE] = Field(
         default=None, gt=0, description="Tokens per pass, without micro_batch. Default: what fits the device."
     )
-    learning_rate: float | None = Field(
-        default=None, gt=0, description="Size of each update. Default: by algorithm and tuning."
+    learning_rate: Annotated[
+        float | None, Steerable(1), Trait.SUITS_MODEL, Trait.HEADLINE, Trait.SCHEDULING
+    ] = Field(default=None, gt=0, description="Size of each update. Default: by algorithm and tuning.")
+    schedule: Annotated[
+        Literal["constant", "linear", "cosine"], AnyCase, Trait.SUITS_MODEL, Trait.SCHEDULING
+    ] = Field(default="constant", description="How the learning rate falls after warm-up.")
+    warmup: Annotated[float, Trait.SUITS_MODEL, Trait.SCHEDULING] = Field(
+        default=0, ge=0, description="Warm-up steps or, below 1, a share of all steps."
     )
-    schedule: Annotated[Literal["constant", "linear", "cosine"], AnyCase] = Field(
-        default="constant", description="How the learning rate falls after warm-up."
-    )
-    warmup: float = Field(default=0, ge=0, description="Warm-up steps or, below 1, a share of all steps.")
     max_grad_norm: float = Field(default=1.0, gt=0, description="Gradients are clipped to this norm.")
-    max_length: int = Field(
+    max_length: Annotated[int, Trait.FIXED, Trait.SCORING] = Field(
         default=2048, gt=0, description="Most tokens in a prompt and its reply. RL adds room to reason."
     )
-    precision: Annotated[Literal["auto", "bf16", "fp16", "fp32"], AnyCase] = Field(
+    precision: Annotated[Literal["auto", "bf16", "fp16", "fp32"], AnyCase, Trait.RESUMABLE] = Field(
         default="auto", description="auto is bf16 on GPUs that have it, fp16 on others, fp32 on a CPU."
     )
-    gradient_checkpointing: bool | None = Field(
+    gradient_checkpointing: Annotated[bool | None, Trait.RESUMABLE] = Field(
         default=None, description="Recompute activations to save memory. Default: by preset."
     )
     share_prefixes: bool = Field(
@@ -135,8 +138,10 @@ class Train(Table):
     tensorboard: bool = Field(
         default=False, description="Also write metrics for TensorBoard, in the run folder."
     )
-    save_every: int = Field(default=50, gt=0, description="Steps between checkpoints.")
-    keep_checkpoints: int = Field(
+    save_every: Annotated[int, Trait.RESUMABLE, Trait.SCHEDULING] = Field(
+        default=50, gt=0, description="Steps between checkpoints."
+    )
+    keep_checkpoints: Annotated[int, Trait.RESUMABLE, Trait.SCHEDULING] = Field(
         default=3, gt=0, description="Newest checkpoints kept, besides the best and those you saved."
     )
 
@@ -148,50 +153,66 @@ class Train(Table):
 
 
 class Lora(Table):
-    rank: int = Field(default=16, gt=0, description="Size of the adapter.")
-    alpha: float | None = Field(
+    rank: Annotated[int, Trait.FIXED] = Field(default=16, gt=0, description="Size of the adapter.")
+    alpha: Annotated[float | None, Trait.FIXED] = Field(
         default=None, gt=0, description="Scale of the adapter. Default: twice the rank."
     )
     dropout: float = Field(default=0.0, ge=0, lt=1, description="Above 0, sampling and training disagree.")
-    modules: list[str] | None = Field(
+    modules: Annotated[list[str] | None, Trait.FIXED] = Field(
         default=None, description="Layers to adapt. Default: all linear layers."
     )
 
 
 class Rl(Table):
-    generations: int = Field(default=8, ge=2, description="Completions per prompt, compared with each other.")
-    max_new_tokens: int = Field(
+    generations: Annotated[int, Trait.WITH_REWARDS, Trait.SUITS_DATA] = Field(
+        default=8, ge=2, description="Completions per prompt, compared with each other."
+    )
+    max_new_tokens: Annotated[int, Trait.SCORING] = Field(
         default=64, gt=0, description="Longest completion. For a reasoning model, 2048."
     )
-    temperature: float = Field(default=0.9, gt=0, description="Randomness of sampling. Higher explores more.")
-    beta: float = Field(default=0.04, ge=0, description="KL weight: the pull back to the starting model.")
-    iterations: int = Field(default=1, gt=0, le=100, description="Updates on each step's completions.")
-    lag: int = Field(default=0, ge=0, le=16, description="Steps that rollouts may run ahead of the update.")
-    resample: bool = Field(default=False, description="Replace groups whose rewards are all equal.")
-    max_turns: int = Field(default=20, gt=0, description="With an agent or tools: most replies an episode.")
-    timeout: float = Field(
+    temperature: Annotated[float, Steerable(4)] = Field(
+        default=0.9, gt=0, description="Randomness of sampling. Higher explores more."
+    )
+    beta: Annotated[float, Steerable(3), Trait.WITH_REWARDS] = Field(
+        default=0.04, ge=0, description="KL weight: the pull back to the starting model."
+    )
+    iterations: Annotated[int, Trait.WITH_REWARDS] = Field(
+        default=1, gt=0, le=100, description="Updates on each step's completions."
+    )
+    lag: Annotated[int, Trait.RESUMABLE] = Field(
+        default=0, ge=0, le=16, description="Steps that rollouts may run ahead of the update."
+    )
+    resample: Annotated[bool, Trait.WITH_REWARDS] = Field(
+        default=False, description="Replace groups whose rewards are all equal."
+    )
+    max_turns: Annotated[int, Trait.WITH_REWARDS, Trait.LIMITS_CODE] = Field(
+        default=20, gt=0, description="With an agent or tools: most replies an episode."
+    )
+    timeout: Annotated[float, Trait.WITH_REWARDS, Trait.LIMITS_CODE, Trait.RESUMABLE] = Field(
         default=600, gt=0, description="Seconds for an agent's episode, or a call of your other code."
     )
-    patience: float = Field(
+    patience: Annotated[float, Trait.WITH_REWARDS, Trait.LIMITS_CODE, Trait.RESUMABLE] = Field(
         default=120, ge=0, description="Seconds to wait for a service that your code calls."
     )
-    concurrency: int = Field(
+    concurrency: Annotated[int, Trait.WITH_REWARDS, Trait.LIMITS_CODE, Trait.RESUMABLE] = Field(
         default=32, gt=0, le=1024, description="Most agents, or calls of tools, at once."
     )
-    compile: bool | None = Field(default=None, description="Compile the sampler's step. Default: on a GPU.")
+    compile: Annotated[bool | None, Trait.RESUMABLE] = Field(
+        default=None, description="Compile the sampler's step. Default: on a GPU."
+    )
     vllm: Literal["colocate", "server"] | None = Field(
         default=None, description="Sample through vLLM: colocate starts one, server uses a running one."
     )
-    vllm_program: str | None = Field(
+    vllm_program: Annotated[str | None, Trait.RESUMABLE] = Field(
         default=None, description="The vllm to start, as from another venv. Default: the installed one."
     )
-    vllm_device: int | None = Field(
+    vllm_device: Annotated[int | None, Trait.RESUMABLE] = Field(
         default=None, ge=0, description="A GPU for vLLM alone, as in devices. Default: the trainer's."
     )
 
 
 class Preference(Table):
-    beta: float = Field(
+    beta: Annotated[float, Steerable(5)] = Field(
         default=0.1, gt=0, description="In dpo and kto: how close to stay to the starting model."
     )
 
@@ -207,7 +228,7 @@ class Hub(Table):
 
 
 class Eval(Table):
-    examples: int | None = Field(
+    examples: Annotated[int | None, Trait.FIXED] = Field(
         default=None,
         ge=0,
         description="Scored before and after; 0 is off. Default: by the data, or 16 a task.",
@@ -218,7 +239,9 @@ class Eval(Table):
     )
     rewards: list[Reward] = Field(default=[], description="What scores the answers to held-out prompts.")
     general: bool = Field(default=True, description="Ask general prompts too, to see what was forgotten.")
-    source: str | None = Field(default=None, description="Your own held-out set, in place of a split.")
+    source: Annotated[str | None, Trait.FIXED, Trait.SUITS_DATA] = Field(
+        default=None, description="Your own held-out set, in place of a split."
+    )
     every: int | None = Field(
         default=None,
         ge=0,
@@ -240,39 +263,53 @@ class Eval(Table):
 
 class Job(Table):
     description: str | None = Field(default=None, description="One line, shown in the list of ready jobs.")
-    model: str = Field(min_length=1, description="A Hub id, a folder, an earlier run, RUN@STEP or RUN@best.")
-    algorithm: Annotated[_AlgorithmName, AnyCase] = Field(
+    model: Annotated[str, Trait.FIXED] = Field(
+        min_length=1, description="A Hub id, a folder, an earlier run, RUN@STEP or RUN@best."
+    )
+    algorithm: Annotated[_AlgorithmName, _AnyEntry, AnyCase, Trait.FIXED] = Field(
         description="sft: examples. dpo, kto: preferences. grpo, rloo: rewards. distill: a teacher."
     )
-    tuning: Annotated[Literal["lora", "qlora", "full"], AnyCase] = Field(
+    tuning: Annotated[Literal["lora", "qlora", "full"], AnyCase, Trait.FIXED] = Field(
         default="lora", description="An adapter; an adapter on a 4-bit model; or every weight."
     )
-    backend: Annotated[Literal["auto", "transformers", "unsloth"], AnyCase] = Field(
+    backend: Annotated[Literal["auto", "transformers", "unsloth"], AnyCase, Trait.FIXED] = Field(
         default="auto", description="What loads and runs the model. auto is transformers."
     )
-    devices: list[Annotated[int, Field(ge=0)]] | None = Field(
+    devices: Annotated[list[Annotated[int, Field(ge=0)]] | None, Trait.RESUMABLE] = Field(
         default=None, description="GPUs, counted within CUDA_VISIBLE_DEVICES. Default: a free one."
     )
-    processes: int = Field(
+    processes: Annotated[int, Trait.RESUMABLE] = Field(
         default=1, gt=0, le=64, description="Trainers on the CPU. With GPUs there is one each."
     )
-    nodes: int = Field(default=1, gt=0, description="Machines that share the run folder. See cockpit join.")
-    fsdp: bool = Field(
+    nodes: Annotated[int, Trait.RESUMABLE] = Field(
+        default=1, gt=0, description="Machines that share the run folder. See cockpit join."
+    )
+    fsdp: Annotated[bool, Trait.FIXED] = Field(
         default=False, description="Split the model among the processes. For lora and full tuning."
     )
     trust_remote_code: bool = Field(default=False, description="Run the Python in the model's repository.")
-    preset: str = Field(default="auto", description="Memory settings for the hardware; auto detects it.")
-    system: str | None = Field(default=None, description="A system prompt, which chat reuses.")
-    seed: int = Field(default=42, ge=0, lt=2**32, description="Fixes the split, the order and the sampling.")
-    data: list[Data] = Field(default=[], description="What to train on.")
-    rewards: list[Reward] = Field(
+    preset: Annotated[str, Trait.FIXED] = Field(
+        default="auto", description="Memory settings for the hardware; auto detects it."
+    )
+    system: Annotated[str | None, Trait.FIXED] = Field(
+        default=None, description="A system prompt, which chat reuses."
+    )
+    seed: Annotated[int, Trait.SCORING] = Field(
+        default=42, ge=0, lt=2**32, description="Fixes the split, the order and the sampling."
+    )
+    data: Annotated[list[Data], Trait.FIXED, Trait.SCORING] = Field(
+        default=[], description="What to train on."
+    )
+    rewards: Annotated[list[Reward], Trait.SCORING] = Field(
         default=[], description="What makes a completion good. The total is a weighted sum."
     )
-    env: Env | None = Field(default=None, description="An environment, in place of data and rewards.")
-    agent: str | None = Field(
+    env: Annotated[Env | None, Trait.SCORING] = Field(
+        default=None, description="An environment, in place of data and rewards."
+    )
+    agent: Annotated[str | None, Trait.FIXED] = Field(
         default=None, description="FILE.py:FUNCTION that plays each row through an OpenAI client."
     )
-    tools: list[str] = Field(
+    tools: Annotated[list[str], Trait.FIXED] = Field(
         default=[], description="What the model may call: FILE.py:FUNCTION or FILE.py:CLASS."
     )
     teacher: str | None = Field(
@@ -283,9 +320,11 @@ class Job(Table):
     rl: Rl = Field(default_factory=Rl)
     preference: Preference = Field(default_factory=Preference)
     hub: Hub | None = None
-    processor: dict[str, Any] = Field(default={}, description="Settings of a vision model's image processor.")
-    eval: Eval = Field(default_factory=Eval)
-    presets: dict[str, dict[str, Any]] = Field(
+    processor: Annotated[dict[str, Any], Trait.FIXED] = Field(
+        default={}, description="Settings of a vision model's image processor."
+    )
+    eval: Annotated[Eval, Trait.SCORING] = Field(default_factory=Eval)
+    presets: Annotated[dict[str, dict[str, Any]], Trait.FIXED] = Field(
         default={}, description="Values that apply only under one preset."
     )
     trl: dict[str, Any] = Field(
@@ -293,17 +332,16 @@ class Job(Table):
     )
 
     @property
+    def entry(self) -> Algorithm:
+        return ALGORITHMS[self.algorithm]
+
+    @property
     def kind(self) -> Kind:
-        return ALGORITHMS[self.algorithm].kind
+        return self.entry.kind
 
     @property
     def is_rl(self) -> bool:
         return self.kind is Kind.PROMPTS
-
-    @property
-    def is_distill(self) -> bool:
-        """It samples as RL does, but has no rewards and no groups."""
-        return self.algorithm == "distill"
 
     @property
     def takes_whole_rows(self) -> bool:
@@ -312,7 +350,7 @@ class Job(Table):
 
     @property
     def group_size(self) -> int:
-        return 1 if self.is_distill else self.rl.generations
+        return 1 if self.entry.needs_teacher else self.rl.generations
 
     @property
     def per_node(self) -> int:
@@ -358,11 +396,12 @@ class Job(Table):
         return self.train.steps or math.ceil((self.train.epochs or 1) * rows / per_step)
 
     def as_values(self) -> dict[str, Any]:
-        values = self.model_dump(exclude_none=True, exclude=set(foreign_tables(self.algorithm)))
+        foreign = foreign_keys(self.entry)
+        values = self.model_dump(exclude_none=True, exclude=set(foreign))
         if not self.eval.rewards:
             del values["eval"]["rewards"]
-        for key in ONLY_WITH_REWARDS if self.is_distill else ():
-            del values["rl"][key]
+        for table, name in (key.split(".") for key in foreign if "." in key):
+            del values[table][name]
         return values
 
     @model_validator(mode="before")
@@ -372,7 +411,7 @@ class Job(Table):
         env = values.get("env") if isinstance(values, dict) else None
         if not (isinstance(env, dict) and (found := tool_class_in(str(env.get("use", ""))))):
             return values
-        limits = {key: env[key] for key in ("max_turns", "timeout", "patience", "concurrency") if key in env}
+        limits = {key: env[key] for key in keys_with(Rl, Trait.LIMITS_CODE) if key in env}
         for key in env.keys() - {"use", "system", *limits}:
             raise KeyProblem(f"env.{key}", "this has no meaning for a class of tools.")
         if not (isinstance(values.get("tools", []), list) and isinstance(values.get("rl", {}), dict)):
@@ -390,22 +429,25 @@ class Job(Table):
 
     @model_validator(mode="after")
     def _has_only_its_own_tables(self) -> Self:
-        for table in foreign_tables(self.algorithm):
-            if table in self.model_fields_set and getattr(self, table):
-                hint = (
-                    " Its beta is preference.beta."
-                    if table == "rl" and self.kind is not Kind.DEMONSTRATIONS
-                    else ""
-                )
-                raise KeyProblem(table, f"this has no meaning for {self.algorithm}.{hint}")
-        for key in self.rl.model_fields_set.intersection(ONLY_WITH_REWARDS) if self.is_distill else ():
-            raise KeyProblem(f"rl.{key}", "this has no meaning for distill.")
-        if self.is_distill and not self.teacher:
-            raise KeyProblem("teacher", "distill needs one: a model or a run with the same vocabulary.")
-        if self.is_distill and (self.fsdp or self.backend == "unsloth"):
-            raise KeyProblem("fsdp" if self.fsdp else "backend", "distill does not work with it.")
+        for key in foreign_keys(self.entry):
+            table, _, name = key.partition(".")
+            value = getattr(self, table)
+            if table in self.model_fields_set and (name in value.model_fields_set if name else value):
+                has_own_beta = table == "rl" and self.kind in (Kind.PAIRS, Kind.LABELLED)
+                hint = " Its beta is preference.beta." if has_own_beta else ""
+                raise KeyProblem(key, f"this has no meaning for {self.algorithm}.{hint}")
+        if self.entry.needs_teacher and not self.teacher:
+            raise KeyProblem(
+                "teacher", f"{self.algorithm} needs one: a model or a run with the same vocabulary."
+            )
+        if self.teacher and (self.fsdp or self.backend == "unsloth"):
+            raise KeyProblem("fsdp" if self.fsdp else "backend", f"{self.algorithm} does not work with it.")
         if self.kind is Kind.LABELLED and self.train.batch_size < 2:
             raise KeyProblem("train.batch_size", "kto compares rows, so it needs at least 2.")
+        return self
+
+    @model_validator(mode="after")
+    def _has_devices_that_work_together(self) -> Self:
         if self.fsdp and (self.tuning == "qlora" or self.world_size == 1):
             raise KeyProblem("fsdp", "it is for lora or full tuning, on several devices.")
         if self.fsdp and self.train.precision == "fp16":
@@ -477,15 +519,19 @@ class Job(Table):
                 raise KeyProblem(
                     f"data.{index}.stream", "a stream needs an end. Set train.examples, or its rows."
                 )
-        needs_reward = self.is_rl and not (self.is_distill or self.takes_whole_rows)
+        needs_reward = self.entry.learns_from_rewards and not self.takes_whole_rows
         if needs_reward and not any(reward.weight for reward in self.rewards):
             raise KeyProblem("rewards", "at least one reward with a weight other than 0 is needed.")
         return self
 
 
-def foreign_tables(algorithm: str) -> tuple[str, ...]:
-    """The tables and keys that `algorithm` makes no use of."""
-    kind, rewarded = ALGORITHMS[algorithm].kind, ("rewards", "env", "agent", "tools")
-    if kind is Kind.PROMPTS:
-        return ("preference", *rewarded) if algorithm == "distill" else ("preference", "teacher")
-    return ("rl", *rewarded, "teacher", *["preference"] * (kind is Kind.DEMONSTRATIONS))
+def foreign_keys(algorithm: Algorithm) -> list[str]:
+    """Return the tables and the dotted keys that an algorithm makes no use of."""
+    rewarded = ["rewards", "env", "agent", "tools"]
+    if algorithm.needs_teacher:
+        return ["preference", *rewarded, *keys_with(Job, Trait.WITH_REWARDS)]
+    if algorithm.kind is Kind.PROMPTS:
+        return ["preference", "teacher"]
+    if algorithm.kind is Kind.DEMONSTRATIONS:
+        return ["rl", *rewarded, "teacher", "preference"]
+    return ["rl", *rewarded, "teacher"]

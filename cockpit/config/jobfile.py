@@ -10,14 +10,11 @@ import tomlkit
 
 from cockpit.config.job import Job
 from cockpit.config.paths import anchor_paths, shorten_paths
-from cockpit.config.table import problems_in, validate
+from cockpit.config.table import Trait, keys_with, problems_in, validate
 from cockpit.config.values import FIELDS, Values, get_value, override, parse_assignment
 from cockpit.errors import InputError, suggest
 from cockpit.files import read_toml, write_atomically
 from cockpit.home import SHIPPED, content, home
-
-_FOR_ITS_MODEL = ("train.learning_rate", "train.schedule", "train.warmup", "train.micro_batch")
-_FOR_ITS_DATA = ("train.steps", "train.batch_size", "rl.generations", "eval.source")
 
 
 def find_job(name: str) -> Path:
@@ -63,10 +60,10 @@ def outgrown_keys(file: Path, values: Values) -> list[str]:
 
     written, keys = read_values(file), list[str]()
     if _base_of(str(values.get("model"))) != written["model"]:
-        keys += _FOR_ITS_MODEL
+        keys += keys_with(Job, Trait.SUITS_MODEL)
     # A job that counts epochs is meant for data of any size.
     if sources(values) != sources(written) and get_value(written, "train.epochs") is None:
-        keys += (*_FOR_ITS_MODEL, *_FOR_ITS_DATA)
+        keys += keys_with(Job, Trait.SUITS_MODEL) + keys_with(Job, Trait.SUITS_DATA)
     return [key for key in dict.fromkeys(keys) if get_value(written, key) is not None]
 
 

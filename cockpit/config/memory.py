@@ -146,9 +146,7 @@ def _resident(job: Job, shape: Shape, on_gpu: bool) -> float:
     weights: float = 4 * shape.parameters if is_full else size * shape.parameters + 4 * trained
     if job.tuning == "qlora" or shape.is_quantized:
         weights -= (size - 0.55) * (shape.parameters - shape.unquantized_parameters)
-    has_reference = (
-        job.rl.beta > 0 and not job.is_distill if job.is_rl else job.kind is not Kind.DEMONSTRATIONS
-    )
+    has_reference = job.rl.beta > 0 and not job.teacher if job.is_rl else job.kind is not Kind.DEMONSTRATIONS
     has_copy = is_full and has_reference and not job.trl.get("precompute_ref_log_probs")
     whole = weights * (1 + has_copy) + 12 * trained
     if not job.fsdp:

@@ -1,17 +1,13 @@
 """The job keys that may change while a run trains."""
 
 from cockpit.config.job import Job
-from cockpit.config.table import without_positions
-from cockpit.config.values import Values, get_value
+from cockpit.config.table import Steerable, without_positions
+from cockpit.config.values import FIELDS, Values, get_value
 
-STEERED = (
-    "train.learning_rate",
-    "train.steps",
-    "rl.beta",
-    "rl.temperature",
-    "preference.beta",
-    "rewards.weight",
-)
+_PLACES = {
+    key: mark.place for key, field in FIELDS.items() for mark in field.metadata if isinstance(mark, Steerable)
+}
+STEERED = sorted(_PLACES, key=_PLACES.__getitem__)
 
 
 def is_steered(key: str) -> bool:

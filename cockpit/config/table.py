@@ -2,7 +2,10 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from difflib import get_close_matches
+from enum import Enum, auto
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -20,6 +23,39 @@ class Table(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, protected_namespaces=())
 
 
+class Trait(Enum):
+    """A mark in a field's annotation, which says how the key behaves."""
+
+    RESUMABLE = auto()
+    """It may change on resuming, since no earlier step depends on it."""
+    FIXED = auto()
+    """A fork cannot change it, since the weights, the optimizer's state or the split depend on it."""
+    CHOOSES_TASKS = auto()
+    """A fork that changes it tries the environment anew."""
+    SCORING = auto()
+    """Runs that differ in it are scored on other examples, or by another measure."""
+    HEADLINE = auto()
+    """A comparison shows it even among runs of different kinds, which differ in nearly every key."""
+    SUITS_MODEL = auto()
+    """A ready job drops it when it is given another model, or other data."""
+    SUITS_DATA = auto()
+    """A ready job drops it when it is given other data."""
+    WITH_REWARDS = auto()
+    """Only an algorithm that learns from rewards has it."""
+    LIMITS_CODE = auto()
+    """It limits the user's code, and so `cockpit eval` takes it too."""
+    SCHEDULING = auto()
+    """It changes neither the rows nor the memory that a job needs, so Launch's preview ignores it."""
+
+
+@dataclass(frozen=True)
+class Steerable:
+    """A mark for a key that may change while a run trains, and so also on resuming."""
+
+    place: int
+    """Its place in the list of such keys."""
+
+
 class KeyProblem(ValueError):
     """Raised by a check of several keys, to blame one of them."""
 
@@ -31,6 +67,7 @@ class KeyProblem(ValueError):
 AnyTable = TypeVar("AnyTable", bound=Table)
 
 
+@cache
 def fields_of(table: type[Table]) -> dict[str, FieldInfo]:
     """Every key by its dotted name, without list positions: `train.steps`, `data.source`."""
     fields = {}
@@ -40,6 +77,11 @@ def fields_of(table: type[Table]) -> dict[str, FieldInfo]:
             if isinstance(kind, type) and issubclass(kind, Table):
                 fields |= {f"{name}.{inner}": value for inner, value in fields_of(kind).items()}
     return fields
+
+
+def keys_with(table: type[Table], trait: Trait) -> list[str]:
+    """Return the dotted names of the keys that are marked with a trait."""
+    return [key for key, field in fields_of(table).items() if trait in field.metadata]
 
 
 def without_positions(key: str) -> str:

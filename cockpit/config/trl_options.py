@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from cockpit.config.algorithms import ALGORITHMS
 from cockpit.config.job import Job
 from cockpit.errors import InputError, suggest
 
@@ -10,34 +11,8 @@ _EVERY_ALGORITHM = """
     lr_scheduler_kwargs tf32 gradient_checkpointing_kwargs torch_compile torch_compile_backend
     torch_compile_mode use_liger_kernel liger_kernel_config neftune_noise_alpha full_determinism debug
     ddp_bucket_cap_mb log_level log_level_replica report_to run_name project trackio_space_id
-    trackio_bucket_id trackio_static_space_id router_aux_loss_coef disable_dropout chat_template_kwargs
+    trackio_bucket_id trackio_static_space_id disable_dropout chat_template_kwargs
 """
-_RL = "top_k top_p min_p epsilon epsilon_high mask_truncated_completions"
-_VLLM = """
-    vllm_model_impl vllm_enable_sleep_mode vllm_structured_outputs_regex vllm_server_base_url vllm_server_host
-    vllm_server_port vllm_server_timeout vllm_gpu_memory_utilization vllm_max_model_length
-"""
-_SAMPLER_WEIGHTS = (
-    "vllm_importance_sampling_correction vllm_importance_sampling_clip_max vllm_importance_sampling_cap"
-)
-_OWN = {
-    "sft": "loss_type label_smoothing_factor packing padding_free pad_to_multiple_of activation_offloading",
-    "dpo": """
-        loss_type loss_weights ld_alpha f_divergence_type f_alpha_divergence_coef label_smoothing
-        use_weighting discopop_tau precompute_ref_log_probs pad_to_multiple_of activation_offloading
-    """,
-    "kto": "loss_type desirable_weight undesirable_weight activation_offloading",
-    "grpo": f"""
-        {_RL} {_VLLM} {_SAMPLER_WEIGHTS}
-        loss_type delta sapo_temperature_neg sapo_temperature_pos vespo_k_pos vespo_lambda_pos
-        vespo_k_neg vespo_lambda_neg importance_sampling_level scale_rewards top_entropy_quantile entropy_coef
-        off_policy_mask_threshold use_bias_correction_kl cast_lm_head_to_fp32
-    """,
-    "rloo": f"{_RL} {_VLLM} normalize_advantages reward_clip_range",
-    "distill": f"top_k top_p min_p beta {_VLLM}",
-}
-ACTING = {algorithm: frozenset(f"{_EVERY_ALGORITHM} {own}".split()) for algorithm, own in _OWN.items()}
-ACTING["distill"] -= {"router_aux_loss_coef"}
 
 # By how a key begins. The first that matches gives the reason.
 _REFUSALS = {
@@ -104,24 +79,22 @@ _REFUSALS = {
 # These update the weights during the backward pass, or need other weights for scoring than for training.
 _REFUSED_OPTIMIZERS = ("lomo", "layerwise", "schedule_free")
 _REFUSED_SCHEDULES = ("reduce_lr_on_plateau", "greedy")
-# Of the losses that are our own, which TRL's config does not check.
-_CHOICES: dict[tuple[str, str], tuple[object, ...]] = {
-    ("grpo", "loss_type"): ("grpo", "bnpo", "dr_grpo", "dapo", "cispo", "sapo", "luspo", "vespo"),
-    ("grpo", "importance_sampling_level"): ("token", "sequence"),
-    ("grpo", "scale_rewards"): ("group", "batch", "none", True, False),
-    ("kto", "loss_type"): ("kto", "apo_zero_unpaired"),
-}
+
+
+def acting_keys(algorithm: str) -> set[str]:
+    """Return the keys that [trl] may set for an algorithm."""
+    return {*_EVERY_ALGORITHM.split(), *ALGORITHMS[algorithm].options.split()}
 
 
 def acting_options(job: Job) -> dict[str, Any]:
-    return {name: value for name, value in job.trl.items() if name in ACTING[job.algorithm]}
+    return {name: value for name, value in job.trl.items() if name in acting_keys(job.algorithm)}
 
 
 def why_refused(name: str, algorithm: str) -> str | None:
     """None for a key that acts, and for one that TRL does not have."""
-    if name in ACTING[algorithm]:
+    if name in acting_keys(algorithm):
         return None
-    if others := [other for other, names in ACTING.items() if name in names - {"beta"}]:
+    if others := [other for other in ALGORITHMS if name in acting_keys(other) - {"beta"}]:
         return f"It applies only to {', '.join(others)}."
     return next((why for why, starts in _REFUSALS.items() if name.startswith(tuple(starts.split()))), None)
 
@@ -130,9 +103,9 @@ def check_trl_key(job: Job, name: str) -> None:
     key, value = f"trl.{name}", job.trl[name]
     if reason := why_refused(name, job.algorithm):
         raise InputError(f"{key} cannot be set for {job.algorithm}.", reason, key=key)
-    if name not in ACTING[job.algorithm]:
-        raise InputError(f"Unknown key {key}.", suggest(name, sorted(ACTING[job.algorithm])), key=key)
-    if (choices := _CHOICES.get((job.algorithm, name))) and value not in choices:
+    if name not in acting_keys(job.algorithm):
+        raise InputError(f"Unknown key {key}.", suggest(name, sorted(acting_keys(job.algorithm))), key=key)
+    if (choices := job.entry.choices.get(name)) and value not in choices:
         raise InputError(f"{key} cannot be {value}.", suggest(str(value), map(str, choices)), key=key)
     if name == "optim" and any(word in str(value) for word in _REFUSED_OPTIMIZERS):
         raise InputError(f"The optimizer {value} cannot work with micro-batches and checkpoints.", key=key)

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from os.path import commonprefix
 
 from cockpit.config.algorithms import LOSSES, learns_from_rewards
+from cockpit.config.job import Job
+from cockpit.config.table import Trait, keys_with, without_positions
 from cockpit.config.values import flattened
 from cockpit.evaluation.ranking import Standings, comparable_groups
 from cockpit.files import read_json
@@ -14,20 +16,6 @@ from cockpit.runs.events import last_rescaling
 from cockpit.runs.result import interval
 from cockpit.runs.summary import Summary
 from cockpit.text import number, one_line
-
-# Runs that differ in these are scored on other examples, or by another measure.
-_YARDSTICK = (
-    "data.",
-    "rewards.",
-    "env.",
-    "eval.",
-    "seed",
-    "rl.max_new_tokens",
-    "train.max_length",
-    "train.examples",
-)
-# Runs of different kinds differ in nearly every key, so only these are shown.
-_HEADLINE = ("data.0.source", "env.use", "env.url", "train.learning_rate")
 
 
 def differing(summaries: Sequence[Summary]) -> dict[str, list[str]]:
@@ -38,7 +26,8 @@ def differing(summaries: Sequence[Summary]) -> dict[str, list[str]]:
         key
         for job in jobs
         for key in job
-        if key != "description" and (not is_mixed or key in _HEADLINE or "." not in key)
+        if key != "description"
+        and (not is_mixed or without_positions(key) in keys_with(Job, Trait.HEADLINE) or "." not in key)
     )
     return {
         key: _told_apart([job.get(key) for job in jobs])
@@ -86,7 +75,7 @@ def comparison(summaries: Sequence[Summary], standings: Standings) -> list[list[
 
 
 def caveat(summaries: Sequence[Summary]) -> str | None:
-    keys = [key for key in differing(summaries) if key.startswith(_YARDSTICK)]
+    keys = [key for key in differing(summaries) if key.startswith(tuple(keys_with(Job, Trait.SCORING)))]
     if len(comparable_groups(summaries)) > 1:
         return "Groups differ in their kind of score or their examples, so each is ranked by itself."
     keys += ["their data or code"] * _inputs_differ(summaries)

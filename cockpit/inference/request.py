@@ -9,7 +9,7 @@ from pydantic import Field
 from cockpit.config.env import Env
 from cockpit.config.job import Data, Job, Reward, Rl
 from cockpit.config.paths import split_function
-from cockpit.config.table import Table, validate
+from cockpit.config.table import Table, Trait, keys_with, validate
 from cockpit.data.user_code import check_defined
 from cockpit.data.writers import check_target
 from cockpit.endpoints.client import base_url, is_url, key_in
@@ -22,7 +22,7 @@ from cockpit.runs.weights import Weights, find_weights
 
 DEFAULT_LENGTH = 512
 START = "@0"
-_LIMITS = ("timeout", "patience", "max_turns", "concurrency")
+_LIMITS = keys_with(Rl, Trait.LIMITS_CODE)
 
 
 class EvalRequest(Table):

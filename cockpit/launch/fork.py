@@ -8,7 +8,7 @@ from pathlib import Path
 from cockpit.config.job import Job
 from cockpit.config.paths import anchor_paths
 from cockpit.config.steerable import is_steered
-from cockpit.config.table import validate
+from cockpit.config.table import Trait, keys_with, validate
 from cockpit.config.values import Values, flattened, get_value, set_value
 from cockpit.errors import InputError, suggest
 from cockpit.files import link_folder
@@ -19,13 +19,8 @@ from cockpit.runs.inputs import last_checkpoint, require_same_inputs
 from cockpit.runs.parent import awaited
 from cockpit.runs.steering import changed_job
 
-# The checkpoint's weights and moments, or the split into trained and held-out rows, depend on these.
-_FIXED = (
-    *("model", "algorithm", "tuning", "fsdp", "backend", "preset", "presets", "processor", "system", "data"),
-    *("lora.rank", "lora.alpha", "lora.modules", "trl.optim", "train.examples", "train.max_length"),
-    *("eval.source", "eval.examples", "env.use", "env.curriculum", "agent", "tools"),
-)
-_CHOOSE_TASKS = ("env.tasks", "env.match_starts")
+_FIXED = [*keys_with(Job, Trait.FIXED), "trl.optim"]  # The keys of [trl] are not fields of ours.
+_CHOOSE_TASKS = tuple(keys_with(Job, Trait.CHOOSES_TASKS))
 
 
 def forked_job(parent: Run, step: int | None, assignments: Sequence[str]) -> tuple[Job, int]:

@@ -15,12 +15,13 @@ from cockpit.config.devices import Gpu, environment_for, visible_gpus
 from cockpit.config.job import Job
 from cockpit.config.presets import place, vllm_gpus
 from cockpit.config.steerable import STEERED
-from cockpit.config.table import validate, without_positions
+from cockpit.config.table import Trait, keys_with, validate, without_positions
 from cockpit.data.snapshot import Snapshot
 from cockpit.errors import InputError
 from cockpit.files import write_json
 from cockpit.launch import queue
 from cockpit.logs import Log
+from cockpit.rewards.judge import Judge
 from cockpit.runs import controls, heartbeat, lock, store
 from cockpit.runs.folder import UNFINISHED_EVAL, Run
 from cockpit.runs.inputs import (
@@ -37,34 +38,11 @@ from cockpit.runs.state import State, Status
 from cockpit.runs.steering import changed_job, editing, write_job
 from cockpit.runs.weights import find_weights, pin_start
 
-# Keys that may change on resume, because they do not affect earlier steps.
-RESUME_KEYS = (
+RESUME_KEYS = [
     *STEERED,
-    "train.micro_batch",
-    "train.micro_batch_tokens",
-    "train.precision",
-    "train.gradient_checkpointing",
-    "train.save_every",
-    "train.keep_checkpoints",
-    "rl.lag",
-    "rl.timeout",
-    "rl.patience",
-    "rl.concurrency",
-    "rewards.url",
-    "rewards.patience",
-    "rewards.concurrency",
-    "rl.compile",
-    "rl.vllm_program",
-    "rl.vllm_device",
-    "devices",
-    "processes",
-    "nodes",
-    "env.url",
-    "env.timeout",
-    "env.patience",
-    "env.pace",
-    "env.concurrency",
-)
+    *keys_with(Job, Trait.RESUMABLE),
+    *(f"rewards.{key}" for key in keys_with(Judge, Trait.RESUMABLE)),
+]
 
 
 def start(job: Job, name: str | None, stem: str, now: bool = False, foreground: bool = False) -> Run:

@@ -175,7 +175,7 @@ def _check_settings(plan: Plan) -> None:
 def _check_teacher(teacher: str) -> None:
     if is_url(teacher) or split_function(teacher):
         raise InputError(
-            "distill needs the teacher's weights.", "For a URL or a function, use cockpit collect."
+            "The job needs the teacher's weights.", "For a URL or a function, use cockpit collect."
         )
     if live_parent(teacher):
         raise InputError(f"{teacher} is still training.", "Name a checkpoint, as RUN@STEP.")

@@ -9,6 +9,8 @@ from cockpit.children import Child
 from cockpit.config.devices import environment_for
 from cockpit.config.job import Job
 from cockpit.config.paths import split_function
+from cockpit.config.table import Trait, keys_with
+from cockpit.config.values import set_value
 from cockpit.errors import CockpitError
 from cockpit.home import SHIPPED
 from cockpit.preflight.check import Plan
@@ -17,8 +19,6 @@ from cockpit.runs.summary import summarize
 
 MOST_ROWS = 5000
 _RUNS_SEARCHED = 30
-# These change neither the rows nor the model's shape.
-_IGNORED = {"steps", "epochs", "learning_rate", "schedule", "warmup", "save_every", "keep_checkpoints"}
 
 
 class LivePreview:
@@ -77,7 +77,8 @@ def known_pace(job: Job) -> float | None:
 def _request(plan: Plan) -> dict[str, Any]:
     values = plan.job.as_values()
     values["trust_remote_code"] = False
-    values["train"] = {key: value for key, value in values["train"].items() if key not in _IGNORED}
+    for key in keys_with(Job, Trait.SCHEDULING):
+        set_value(values, key, None)
     is_sampled = plan.rows is None or plan.rows > MOST_ROWS
     for data in values["data"] if is_sampled else ():
         data |= {"rows": min(data.get("rows", MOST_ROWS), MOST_ROWS), "stream": True}

@@ -13,7 +13,7 @@ from cockpit.text import number, one_line
 
 
 def can_sample(plan: Plan, found: dict[str, Any]) -> bool:
-    return plan.job.is_rl and not plan.job.is_distill and not found["problems"]
+    return plan.job.entry.learns_from_rewards and not found["problems"]
 
 
 def with_signal(

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
-from cockpit.config.table import AnyCase, KeyProblem
+from cockpit.config.table import AnyCase, KeyProblem, Trait
 from cockpit.data.formats.columns import MISSING, lookup
 from cockpit.data.reasoning import split_reasoning
 from cockpit.data.rows import Message, Row, conversation, text_of
@@ -47,7 +47,9 @@ class Judge(Builtin):
     """Another model grades each reply by your rubric."""
 
     rubric: str = Field(min_length=1, description="What makes a reply good.")
-    url: str | None = Field(default=None, description="An OpenAI-compatible server.")
+    url: Annotated[str | None, Trait.RESUMABLE] = Field(
+        default=None, description="An OpenAI-compatible server."
+    )
     model: str | None = Field(default=None, description="Its name on that server, or else a local model.")
     key_env: str | None = Field(default=None, description="The variable that holds the server's key.")
     mode: Annotated[Literal["group", "single"], AnyCase] = Field(
@@ -56,8 +58,12 @@ class Judge(Builtin):
     columns: list[str] = Field(default=[], description="Columns to show it, such as a reference answer.")
     scale: float = Field(default=10, gt=0, description="Its full marks. The reward is from 0 to 1.")
     max_tokens: int = Field(default=2048, gt=0, description="Its longest answer, with any reasoning.")
-    concurrency: int = Field(default=16, gt=0, le=1024, description="Most calls at once.")
-    patience: float = Field(default=120, ge=0, description="Seconds of failures before the run pauses.")
+    concurrency: Annotated[int, Trait.RESUMABLE] = Field(
+        default=16, gt=0, le=1024, description="Most calls at once."
+    )
+    patience: Annotated[float, Trait.RESUMABLE] = Field(
+        default=120, ge=0, description="Seconds of failures before the run pauses."
+    )
 
     @model_validator(mode="after")
     def _has_a_model(self) -> Self:

@@ -109,7 +109,7 @@ def held_out(run: Run, moment: str) -> Episodes:
     if learns_from_rewards(job) or not episodes:
         return episodes
     if any(episode["turns"][0].get("tokens") for episode in episodes):
-        own = "divergence" if job["algorithm"] == "distill" else "accuracy"
+        own = ALGORITHMS[job["algorithm"]].score if "rl" in job else "accuracy"
         details = {"score": "reward" if job["eval"].get("rewards") else own, "is_answered": True}
         return [
             e | details | {"extra": e.get("extra", {}) | {IN_THE_DATA: e.get("expected", "")}}

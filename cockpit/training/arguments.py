@@ -1,21 +1,15 @@
 """A job as TRL's config."""
 
 from dataclasses import fields
-from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
-from cockpit.config.algorithms import trl_name
 from cockpit.config.job import Job
-from cockpit.config.trl_options import acting_options
+from cockpit.config.trl_options import acting_keys, acting_options
 from cockpit.errors import InputError
 from cockpit.models.precision import device
 from cockpit.text import one_line
-
-
-def config_class(algorithm: str) -> Any:
-    name = trl_name(algorithm)
-    return getattr(import_module(f"trl.trainer.{name.lower()}_config"), f"{name}Config")
 
 
 def on_one_device(kind: Any) -> Any:
@@ -25,7 +19,7 @@ def on_one_device(kind: Any) -> Any:
 
 
 def trl_config(job: Job, steps: int, output: Path, **more: Any) -> Any:
-    train, kind = job.train, config_class(job.algorithm)
+    train, kind = job.train, resolve_name(job.entry.config)
     options = {
         "output_dir": str(output),
         "seed": job.seed,
@@ -53,8 +47,8 @@ def trl_config(job: Job, steps: int, output: Path, **more: Any) -> Any:
         "max_completion_length": job.rl.max_new_tokens,
         "temperature": job.rl.temperature,
     }
-    if job.is_distill:
-        del options["beta"]  # there it chooses the divergence
+    if "beta" in acting_keys(job.algorithm):  # It then means something else, and only [trl] sets it.
+        del options["beta"]
     # Packing and dropout have been dealt with. TRL's way with dropout would also undo lora.dropout.
     options |= more | acting_options(job) | {"packing": False, "disable_dropout": False}
     known = {field.name for field in fields(kind)}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import huggingface_hub.constants
@@ -22,25 +23,13 @@ from cockpit.models.prefix_sharing import SHARING_ARCHITECTURES, PrefixSharing, 
 from cockpit.runs.checkpoints import Checkpoints
 from cockpit.runs.weights import Weights
 from cockpit.training.arguments import trl_config
-from cockpit.training.distillation import DistillTrainer
 from cockpit.training.micro_batches import MicroBatcher
 from cockpit.training.model import shape_of, starting_model
 from cockpit.training.other_models import check_other_models, load_teacher
-from cockpit.training.rl import GrpoTrainer, RlooTrainer
 from cockpit.training.sampler import Sampler, engine_options, policy_settings
-from cockpit.training.supervised import DpoTrainer, KtoTrainer, SftTrainer
 from cockpit.training.trainer import BaseTrainer, Setup
 
 Note = Callable[[str, str], None]
-
-TRAINERS: dict[str, Callable[[Setup, Any], BaseTrainer]] = {
-    "sft": SftTrainer,
-    "dpo": DpoTrainer,
-    "kto": KtoTrainer,
-    "grpo": GrpoTrainer,
-    "rloo": RlooTrainer,
-    "distill": DistillTrainer,
-}
 
 
 def load_chat(job: Job, start: Weights, base: Path) -> ChatFormat:
@@ -92,7 +81,7 @@ def build_trainer(
     batcher = _micro_batcher(job, shape, checkpoints, shares_prefixes=not reason)
     config = trl_config(job, steps, checkpoints.drafts, **_sft_loss(job, model))
     setup = Setup(job, policy, sampler, batcher, lambda: load(True), continues_adapter, note, teacher)
-    return TRAINERS[job.algorithm](setup, config)
+    return resolve_name(job.entry.trainer)(setup, config)
 
 
 def require_rows_kept_apart(job: Job, chat: ChatFormat) -> None:

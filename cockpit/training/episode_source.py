@@ -65,27 +65,3 @@ class EpisodeSource(BatchSource):
 
     def stop(self, trainer: BaseTrainer) -> None:
         self._prefetcher.discard(trainer.policy.generator.cancel)
-
-
-class DistillSource(EpisodeSource):
-    """Its episodes have no rewards. Unless `eval.rewards` scores them, held-out ones get their divergence."""
-
-    def __init__(self, job: Job, task: Task, checkpoint: Path | None) -> None:
-        super().__init__(job, task, checkpoint)
-        self.score = "reward" if job.eval.rewards else "divergence"
-
-    def draw(self, trainer: BaseTrainer, step: int) -> tuple[list[Any], Metrics]:
-        episodes, metrics = super().draw(trainer, step)
-        return episodes, {name: value for name, value in metrics.items() if "reward" not in name}
-
-    def evaluate(self, trainer: BaseTrainer, progress: Progress, selecting: bool) -> list[Episode]:
-        episodes = super().evaluate(trainer, progress, selecting)
-        if self.score == "divergence":
-            for episode, divergence in zip(episodes, trainer.score(episodes), strict=True):
-                episode.reward = divergence
-        return episodes
-
-    def trivial(
-        self, trainer: BaseTrainer, after: list[Episode], progress: Progress
-    ) -> dict[str, list[Episode]]:
-        return super().trivial(trainer, after, progress) if self.score == "reward" else {}

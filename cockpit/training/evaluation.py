@@ -12,12 +12,13 @@ from transformers import set_seed
 from cockpit.alerts.rules import chosen_collapse
 from cockpit.alerts.window import MetricWindow
 from cockpit.config.algorithms import LOSSES
+from cockpit.config.env import Env
 from cockpit.config.job import Job
 from cockpit.config.paths import split_function
+from cockpit.config.table import Trait, keys_with
 from cockpit.data.seeds import derived_seed, digest
 from cockpit.evaluation.run_result import general_result, result_of
 from cockpit.files import read_json, write_json
-from cockpit.launch.starting import RESUME_KEYS
 from cockpit.rewards.builtin import Rule
 from cockpit.rewards.catalog import chart_names, check_reward
 from cockpit.rollouts.episode import Episode
@@ -94,7 +95,7 @@ class Evaluator:
             return None
         if self._selects_on_held_out and read_json(self._run.evaluation_file("before")):
             return self._held_out_metric(window.latest)
-        name, sign = ("reward", 1) if self._job.is_rl and not self._job.is_distill else ("loss", -1)
+        name, sign = ("reward", 1) if self._job.entry.learns_from_rewards else ("loss", -1)
         values = window.recent(name, 5)
         return (
             (f"{name} {self._metric_digest()} {window.latest.get('stage')}", sign * fmean(values))
@@ -220,7 +221,8 @@ class Evaluator:
     def _metric_digest(self) -> str:
         """Scores can be compared only while this stays the same."""
         job = self._job.as_values()
-        env = {key: value for key, value in job.get("env", {}).items() if f"env.{key}" not in RESUME_KEYS}
+        resumable = keys_with(Env, Trait.RESUMABLE)
+        env = {key: value for key, value in job.get("env", {}).items() if key not in resumable}
         lengths = self._job.eval.max_new_tokens or self._job.rl.max_new_tokens, self._job.eval.max_turns
         rewards = job["eval"].get("rewards") or job.get("rewards") or self._source.answer_kind
         return f"{digest(self._scorer_digest, rewards, env, lengths, job['seed']):x}"

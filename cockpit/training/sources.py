@@ -31,7 +31,8 @@ from cockpit.runs.inputs import changes_since, image_files, inputs_of
 from cockpit.runs.kept_answers import Reuse
 from cockpit.text import counted, listed
 from cockpit.training.batches import BatchSource, PackedSource, RowSource
-from cockpit.training.episode_source import DistillSource, EpisodeSource
+from cockpit.training.distillation import DistillSource
+from cockpit.training.episode_source import EpisodeSource
 from cockpit.training.requests import wait_unless_ended
 from cockpit.training.run_logger import RunLogger
 
@@ -78,7 +79,7 @@ def batch_source(
     follow_data(job, chat, rows, player.tools)
     if job.is_rl:
         task = PromptTask(job, rows, player, scorer, eval_scorer, logger.note)
-        return (DistillSource if job.is_distill else EpisodeSource)(job, task, checkpoint)
+        return (DistillSource if job.teacher else EpisodeSource)(job, task, checkpoint)
     if job.trl.get("packing"):
         shutil.rmtree(cache := run.folder / ".packs", ignore_errors=True)
         return PackedSource(job, rows, encoder, eval_scorer, cache, logger.progress)

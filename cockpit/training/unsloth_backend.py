@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from cockpit.config.algorithms import ALGORITHMS, trl_name
+from cockpit.config.algorithms import ALGORITHMS
 from cockpit.config.job import Job
 
 
@@ -19,10 +19,10 @@ def import_unsloth(job: Job, run_folder: Path) -> None:
     os.environ["UNSLOTH_DISABLE_STATISTICS"] = "1"
     os.environ.setdefault("UNSLOTH_COMPILE_LOCATION", str(run_folder / ".unsloth"))
     import_module("unsloth")
-    configs = (f"{trl_name(algorithm).lower()}_config" for algorithm in ALGORITHMS)
-    for name in (*configs, "sft_trainer", "dpo_trainer", "kto_trainer"):
-        sys.modules.pop(f"trl.trainer.{name}", None)
-        import_module(f"trl.trainer.{name}")
+    configs = [entry.config.partition(":")[0] for entry in ALGORITHMS.values()]
+    for module in (*configs, *(f"trl.trainer.{name}_trainer" for name in ("sft", "dpo", "kto"))):
+        sys.modules.pop(module, None)
+        import_module(module)
 
 
 def unsloth_model(job: Job, base: Path, adapter: Path | None, dtype: Any, layers: Any) -> Any:

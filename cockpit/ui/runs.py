@@ -17,7 +17,6 @@ from cockpit.runs.folder import Run
 from cockpit.runs.summary import Summary, disk_use, sparkline, summarize
 from cockpit.text import one_line
 from cockpit.ui import run_actions
-from cockpit.ui.compare import Compare
 from cockpit.ui.dialogs import Ask, Confirm
 from cockpit.ui.export import Exporter
 from cockpit.ui.keys import scoped
@@ -140,6 +139,8 @@ class RunsPane(Pane):
         self._table.action_move(1)
 
     def action_compare(self) -> None:
+        from cockpit.ui.compare import Compare  # It loads the job schema, which the list does not need.
+
         runs = self._marked if len(self._marked) > 1 else [*self._marked, self._runs[self._table.cursor]]
         self.app.push_screen(Compare(list(runs)))
 

@@ -3,6 +3,7 @@
 import json
 from dataclasses import fields
 from pathlib import Path
+from pkgutil import resolve_name
 
 import pytest
 import torch
@@ -11,10 +12,9 @@ from support.tiny import build_tiny_model
 from support.trainer import resume_here, train_here
 
 from cockpit.config.algorithms import ALGORITHMS
-from cockpit.config.trl_options import ACTING, why_refused
+from cockpit.config.trl_options import acting_keys, why_refused
 from cockpit.errors import InputError
 from cockpit.files import read_json
-from cockpit.training.arguments import config_class
 
 ON_PAIRS = "rewards= rl= data.source=pairs.jsonl train.batch_size=6"
 TWICE = "rl.iterations=3 train.learning_rate=0.03"
@@ -75,11 +75,11 @@ def curves(run):
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_every_field_is_accounted_for(algorithm):
-    names = {field.name for field in fields(config_class(algorithm))}
-    assert {name for name in names - ACTING[algorithm] if not why_refused(name, algorithm)} == set()
-    assert ACTING[algorithm] - names <= {"disable_dropout", "chat_template_kwargs"}
+    names = {field.name for field in fields(resolve_name(ALGORITHMS[algorithm].config))}
+    assert {name for name in names - acting_keys(algorithm) if not why_refused(name, algorithm)} == set()
+    assert acting_keys(algorithm) - names <= {"disable_dropout", "chat_template_kwargs"}
     tried = {setting.partition("=")[0] for some in CHANGES_THE_RESULT.values() for setting in some.split()}
-    untried = ACTING[algorithm] - tried - {*PASSED_ON.split(), *TESTED_APART.split()}
+    untried = acting_keys(algorithm) - tried - {*PASSED_ON.split(), *TESTED_APART.split()}
     assert {name for name in untried if not name.startswith("vllm_")} == set()
 
 

@@ -9,6 +9,7 @@ from textual.message import Message
 from textual.widget import Widget
 from textual.widgets import Static
 
+from cockpit.config.algorithms import ALGORITHMS, Kind
 from cockpit.data.ambiguity import Readings
 from cockpit.data.formats.columns import names_in
 from cockpit.data.sniffing import ANSWER, PROMPT, Sniffed, proposed_roles
@@ -20,10 +21,10 @@ from cockpit.ui.rows import Rows, cell
 
 _UNUSED, _TEXT = "-", "text"
 _ROLES = {
-    "sft": [PROMPT, ANSWER, _TEXT],
-    "dpo": [PROMPT, "chosen", "rejected"],
-    "kto": [PROMPT, ANSWER, "label"],
-    "distill": [PROMPT],
+    Kind.DEMONSTRATIONS: [PROMPT, ANSWER, _TEXT],
+    Kind.PAIRS: [PROMPT, "chosen", "rejected"],
+    Kind.LABELLED: [PROMPT, ANSWER, "label"],
+    Kind.PROMPTS: [PROMPT, ANSWER],
 }
 _SHOWN_VALUES = 8
 
@@ -66,8 +67,9 @@ class ColumnsDialog(Dialog[dict[str, str]]):
             f"What is each column of {one_line(file, 40)}?", "↑↓ column  ←→ change  enter accept  esc cancel"
         )
         self._values, self._names, self._mapped = sniffed.values, list(sniffed.values), mapped
-        self._answer_key = ANSWER if algorithm in ("grpo", "rloo") else "completion"
-        self._choices = [_UNUSED, *_ROLES.get(algorithm, [PROMPT, ANSWER]), "system"]
+        entry = ALGORITHMS.get(algorithm, ALGORITHMS["sft"])  # A job file may name an unknown one.
+        self._answer_key = ANSWER if entry.learns_from_rewards else "completion"
+        self._choices = [_UNUSED, *([PROMPT] if entry.needs_teacher else _ROLES[entry.kind]), "system"]
         known = {
             n: ANSWER if ours == "completion" else ours
             for ours, theirs in mapped.items()

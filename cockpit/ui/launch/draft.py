@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from cockpit.config.algorithms import ALGORITHMS
-from cockpit.config.job import ONLY_WITH_REWARDS, Job, foreign_tables
+from cockpit.config.algorithms import ALGORITHMS, Algorithm
+from cockpit.config.job import Job, foreign_keys
 from cockpit.config.jobfile import outgrown_keys, read_values
 from cockpit.config.paths import anchor_paths, shorten_paths
 from cockpit.config.presets import load_preset, preset_names
@@ -81,9 +81,14 @@ class Draft:
         return str(self.values.get("algorithm")).lower()
 
     @property
+    def entry(self) -> Algorithm | None:
+        """The algorithm's entry, unless a job file has named an unknown one."""
+        return ALGORITHMS.get(self.algorithm)
+
+    @property
     def unused(self) -> set[str]:
         """The tables and keys that mean nothing for this algorithm and task."""
-        foreign = set(foreign_tables(self.algorithm) if self.algorithm in ALGORITHMS else ())
+        foreign = set(foreign_keys(self.entry) if self.entry else ())
         return foreign if "env" in foreign else foreign | set(_NOT_WITH[self.plays])
 
     def read(self, key: str) -> Any:
@@ -133,7 +138,7 @@ class Draft:
             self._put_aside()
 
     def _put_aside(self) -> None:
-        unused = self.unused | {f"rl.{key}" for key in ONLY_WITH_REWARDS if self.algorithm == "distill"}
+        unused = self.unused
         for key in [key for key in self.aside if not {key, key.partition(".")[0]} & unused]:
             override(self.values, key, self.aside.pop(key))
         for key in sorted(unused):

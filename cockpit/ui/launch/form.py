@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any, get_args
 
+from cockpit.config.algorithms import ALGORITHMS
 from cockpit.config.devices import Gpu, visible_gpus
 from cockpit.config.job import Job
 from cockpit.config.presets import detect_preset, preset_names
@@ -16,14 +17,7 @@ from cockpit.ui.launch.fields import ChoiceField, Field, LinesField, PickedField
 from cockpit.ui.launch.rewards import RewardsField
 from cockpit.ui.models import model_picker
 
-ALGORITHM_LABELS = {
-    "sft": "SFT: from examples",
-    "dpo": "DPO: from pairs",
-    "kto": "KTO: good and bad",
-    "grpo": "GRPO: from rewards",
-    "rloo": "RLOO: from rewards",
-    "distill": "distill: a teacher",
-}
+_ALGORITHMS = [(name, entry.label) for name, entry in ALGORITHMS.items()]
 _PLAYS = [("prompts", "prompts"), ("environment", "an environment"), ("agent", "your agent")]
 _SAMPLERS = [(None, "cockpit's own"), ("colocate", "vLLM, started here"), ("server", "a running vLLM")]
 _FOLDED = ("rl.vllm", "tools", "system", "preference.beta")
@@ -45,7 +39,7 @@ def build_groups() -> dict[str, list[Field]]:
             _choice("tuning", "tuning"),
         ],
         "Task": [
-            ChoiceField("algorithm", "algorithm", _about("algorithm"), list(ALGORITHM_LABELS.items())),
+            ChoiceField("algorithm", "algorithm", _about("algorithm"), _ALGORITHMS),
             ChoiceField(
                 PLAYS, "trains on", "Prompts with rewards, an environment, or an agent of yours.", _PLAYS
             ),
@@ -97,7 +91,7 @@ def applies(draft: Draft, key: str, is_roomy: bool) -> bool:
         "rl" not in unused or draft.read("train.steps") is not None
     )
     rules = {
-        PLAYS: draft.algorithm in ("grpo", "rloo"),
+        PLAYS: bool(draft.entry and draft.entry.learns_from_rewards),
         "env.url": bool(use) and (is_set or not (folder / CODE).is_file()),
         "data.columns": bool(draft.read("data.source"))
         and (is_set or ".py:" not in draft.read("data.source")),
@@ -105,7 +99,6 @@ def applies(draft: Draft, key: str, is_roomy: bool) -> bool:
         "data.prompts": is_set or ("rl" not in unused and draft.read("data.source") is None),
         "train.steps": counts_steps,
         "train.epochs": not counts_steps,
-        "rl.generations": draft.algorithm != "distill",
     }
     return rules.get(key, is_set or is_roomy or key not in _FOLDED)
 

@@ -7,7 +7,7 @@ from textual.widget import Widget
 
 from cockpit.config.job import Job
 from cockpit.config.table import without_positions
-from cockpit.config.trl_options import ACTING
+from cockpit.config.trl_options import acting_keys
 from cockpit.config.values import FIELDS, flattened, parse_value
 from cockpit.ui.dialogs import Ask, Pick
 from cockpit.ui.launch.draft import Draft
@@ -22,7 +22,8 @@ def find_setting(pane: Widget, draft: Draft, job: Job | None, write: Write) -> N
     tables, unused = {key.rpartition(".")[0] for key in FIELDS} | {"trl", "presets"}, draft.unused
     given = flattened(draft.values)
     keys = [key for key in FIELDS if key not in tables and not {key, key.partition(".")[0]} & unused]
-    keys += [f"trl.{name}" for name in sorted(ACTING.get(draft.algorithm, ()))]
+    if draft.entry:
+        keys += [f"trl.{name}" for name in sorted(acting_keys(draft.algorithm))]
     choices = [(key, f"= {as_text(value)}") for key, value in given.items()]
     choices += [(key, _about(key)) for key in keys if key not in given]
     pane.app.push_screen(
