@@ -1,30 +1,42 @@
-"""For your own scripts. The commands call these too, and nothing here imports torch.
+"""For your own scripts. The commands and the app call these too, and nothing here imports torch.
 
 A job is a file, the name of a ready job, or a dict of its keys. Assignments are `KEY=VALUE`, as in the
 shell. Results are what the commands print with --json, and failures are `CockpitError`s.
 """
 
 import time
-from collections.abc import Mapping, Sequence
+import uuid
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from copy import deepcopy
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Concatenate
 
 from cockpit.config.algorithms import learns_from_rewards
+from cockpit.config.env import Env
 from cockpit.config.job import Data, Job
 from cockpit.config.jobfile import assigned, find_job, load_job
+from cockpit.config.paths import split_function
 from cockpit.config.profiles import env_key
 from cockpit.config.table import validate
 from cockpit.config.values import Values
-from cockpit.errors import CockpitError, InputError
+from cockpit.errors import CockpitError, InputError, Situation
+from cockpit.export.request import ExportRequest, Form
 from cockpit.home import content
-from cockpit.inference.client import Listener, work
-from cockpit.preflight.check import check_and_start, checked, plan_job
+from cockpit.imports import importing
+from cockpit.launch import starting
+from cockpit.launch.side_work import SideWorker
+from cockpit.preflight.check import Plan, check_and_start, check_env_settings, checked, plan_job
+from cockpit.runs.folder import UNFINISHED_EVAL, Run
 from cockpit.runs.inputs import check_weights
+from cockpit.runs.records import Record
 from cockpit.runs.store import find_run, run_named
 from cockpit.runs.summary import summarize
+from cockpit.runs.weights import weights_of
+from cockpit.workers.protocol import Listener
+from cockpit.workers.worker import Arguments, Value
 
 __all__ = [
     "CockpitError",
@@ -36,6 +48,8 @@ __all__ = [
     "export",
     "predict",
     "rescore",
+    "score_again",
+    "serve",
     "train",
 ]
 
@@ -47,22 +61,51 @@ _SILENT = Listener()
 
 def check(
     job: JobSource, assignments: Sequence[str] = (), *, quick: bool = False, listener: Listener = _SILENT
-) -> dict[str, Any]:
+) -> Record:
     """Its `problems` are empty if the job can work."""
-    from cockpit.preflight.full import preflight
-    from cockpit.preflight.signal import can_sample, with_signal
-
     if not isinstance(job, Mapping):
         find_job(str(job))
     try:
-        plan = plan_job(_job(job, assignments), may_download=True)
-        found = preflight(plan)
-        if quick or not can_sample(plan, found):
-            return found
-        listener.note("Sampling the starting model, for up to a few minutes. --quick skips this.")
-        return with_signal(plan, found)
+        return check_plan(plan_job(_job(job, assignments), may_download=True), quick=quick, listener=listener)
     except InputError as error:
         return {"problems": [{"key": error.key or "job", "message": str(error)}]}
+
+
+def check_plan(plan: Plan, *, quick: bool = False, listener: Listener = _SILENT) -> Record:
+    """Check a job that has been planned. The findings so far are a part, before the model is sampled."""
+    from cockpit.preflight.full import preflight
+    from cockpit.preflight.signal import can_sample, with_signal
+
+    found = preflight(plan, listener)
+    if quick or not can_sample(plan, found):
+        return found
+    listener.part(found)
+    listener.note("Sampling the starting model, for up to a few minutes. --quick skips this.")
+    return with_signal(plan, found, listener)
+
+
+def read_rows(
+    source: str, assignments: Sequence[str], model: str | None, most: int | None, listener: Listener
+) -> list[str]:
+    """Give the listener each row of a source as a part, and return the notes on what is lost or unused."""
+    from cockpit.preflight.handlers import check_worker, show_rows
+
+    data = _data_table({"source": source, "stream": True}, assignments)
+    data.rows = data.rows or most
+    if not (model or split_function(data.source or "")):
+        return show_rows(listener, data, None)
+    with closing(check_worker()) as worker:
+        return worker.call(listener, show_rows, data, model)
+
+
+def check_environment(env: Env, listener: Listener = _SILENT) -> Record:
+    """Try an environment, and return what was found."""
+    from cockpit.preflight.env_probe import probe
+    from cockpit.preflight.handlers import check_worker
+
+    check_env_settings(env)
+    with closing(check_worker()) as worker:
+        return worker.call(listener, probe, env)
 
 
 def train(
@@ -73,16 +116,20 @@ def train(
     now: bool = False,
     wait: bool = True,
     foreground: bool = False,
-) -> dict[str, Any]:
+) -> Record:
     """The run is detached, so it outlives the script. In the `foreground` it replaces this process."""
     stem = "run" if isinstance(job, Mapping) else Path(job).stem
     run = check_and_start(_job(job, assignments), name, stem, now, foreground)
-    while wait and run.state().status.is_live:
-        time.sleep(0.25)
-    summary = summarize(run)
-    if wait and summary.state.error:
-        raise CockpitError(f"{run.name} {summary.state.status}: {summary.state.error}")
-    return summary.as_json()
+    return _outcome(run, wait)
+
+
+def score_again(run: str, *, now: bool = False, wait: bool = True) -> Record:
+    """Score a run's start and its last checkpoint again, with the rewards as they are now."""
+    starting.score_again(found := find_run(run), now)
+    outcome = _outcome(found, wait)
+    if wait and (unfinished := found.state().notes.get(UNFINISHED_EVAL)):
+        raise CockpitError(unfinished, f"See: cockpit logs {run}")
+    return outcome
 
 
 def evaluate(
@@ -95,8 +142,9 @@ def evaluate(
     yes: bool = False,
     listener: Listener = _SILENT,
     **options: Any,
-) -> list[dict[str, Any]]:
+) -> list[Record]:
     """`options` are the command's, such as tasks, samples and length. `keys` has variables by URL."""
+    from cockpit.inference.evaluating import compare_models
     from cockpit.inference.request import EvalRequest
 
     values: Values = {name: value for name, value in options.items() if value is not None}
@@ -109,7 +157,7 @@ def evaluate(
     values |= {"to": str(values["to"])} if "to" in values else {}
     request = validate(EvalRequest, assigned(values, assignments))
     request.check(yes)
-    return work("eval", request.model_dump(exclude_unset=True) | {"tasks": request.tasks}, listener)
+    return _work("eval", listener, compare_models, request)
 
 
 def predict(
@@ -123,17 +171,33 @@ def predict(
     system: str | None = None,
     yes: bool = False,
     listener: Listener = _SILENT,
-) -> dict[str, Any]:
+) -> Record:
     """Assignments are keys of a [[data]] table, such as columns.prompt=Text."""
     from cockpit.data.writers import check_target
-    from cockpit.inference.request import weights_of
+    from cockpit.inference import predicting
 
     check_target(Path(to), str(source))
     check_weights(weights_of(model), yes)
-    keyed = [f"data.{assignment.removeprefix('data.')}" for assignment in assignments]
-    data = validate(Data, assigned({"data": [{"source": str(source)}]}, keyed)["data"][0])
-    request = {"model": model, "data": data.model_dump(), "to": str(to)}
-    return work("predict", request | {"column": column, "length": length, "system": system}, listener)
+    data = _data_table({"source": str(source)}, assignments)
+    request = predicting.PredictRequest(model, data, Path(to), column, length, system)
+    return _work("predict", listener, predicting.predict, request)
+
+
+def serve(
+    model: str,
+    key: str,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    temperature: float = 0.7,
+    yes: bool = False,
+    listener: Listener = _SILENT,
+) -> None:
+    """Serve a model until the work is closed. The server's URL comes as a part, once it is ready."""
+    from cockpit.generation import serving
+
+    check_weights(weights_of(model), yes)
+    _work("serve", listener, serving.serve, serving.ServeRequest(model, key, host, port, temperature))
 
 
 def rescore(
@@ -143,8 +207,9 @@ def rescore(
     steps: int | None = None,
     reuse: bool = False,
     listener: Listener = _SILENT,
-) -> dict[str, Any]:
+) -> Record:
     """Of the last `steps`, or all. Assignments change the rewards for this call only."""
+    from cockpit.inference import rescoring
     from cockpit.rewards.catalog import check_reward
 
     found = find_run(run)
@@ -158,8 +223,8 @@ def rescore(
     job = validate(Job, assigned(found.job_values(), assignments))
     for reward in job.rewards:
         check_reward(reward)
-    request = {"folder": str(found.folder), "job": job.as_values(), "steps": steps, "reuse": reuse}
-    return work("rescore", request, listener)
+    with closing(SideWorker("rescore")) as worker:
+        return worker.call(listener, rescoring.rescore, found, job, steps, reuse)
 
 
 def collect(
@@ -170,8 +235,9 @@ def collect(
     teacher: str | None = None,
     listener: Listener = _SILENT,
     **options: Any,
-) -> dict[str, Any]:
+) -> Record:
     """Of a job with a `teacher`, or else of a run. `options` are the command's, such as samples and pairs."""
+    from cockpit.inference import collecting
     from cockpit.inference.request import CollectRequest
 
     run = None if isinstance(source, Mapping) else run_named(str(source))
@@ -193,7 +259,7 @@ def collect(
         raise InputError("Only grpo and rloo have episodes with rewards to collect.")
     request = validate(CollectRequest, values)
     request.check()
-    return work("collect", request.model_dump(), listener) | {"model": settings["model"]}
+    return _work("collect", listener, collecting.collect, request) | {"model": settings["model"]}
 
 
 def export(
@@ -207,24 +273,66 @@ def export(
     listener: Listener = _SILENT,
 ) -> list[str]:
     """`form` is adapter, merged or gguf. Returns the lines that tell how it went, which are also notes."""
-    from cockpit.export.client import Export
-    from cockpit.export.request import ExportRequest, Form
-
     if form not in tuple(Form):
         raise InputError(f"There is no form {form}.", f"Choose from: {', '.join(Form)}.")
-    lines = []
-    with closing(Export(ExportRequest(run, Form(form), Path(to), push, public, yes))) as exporting:
-        listener.status(f"Exporting {run} on {exporting.device}…", None)
-        for kind, text in exporting.events():
-            lines += [text] * (kind == "result")
-            listener.note(text) if kind == "result" else listener.status(text, None)
+    request = ExportRequest(run, Form(form), Path(to), push, public, yes)
+    request.check()
+    target, lines = request.target.resolve(), list[str]()
+    # It is on the target's own file system, even where that is a mount point, so that moving is renaming.
+    scratch = (target if target.exists() else target.parent) / f".export-{uuid.uuid4().hex[:8]}"
+    scratch.mkdir(parents=True)
+
+    def note(line: str) -> None:
+        lines.append(line)
+        listener.note(line)
+
+    situation = Situation(
+        retry="export again", advice_on_memory="Pause a run to free its device, or export the adapter."
+    )
+    with closing(SideWorker("export", situation, leftovers=[scratch])) as worker:
+        listener.status(f"starting on {worker.device}", None)
+        worker.call(replace(listener, note=note), _export, replace(request, target=target), scratch)
     return lines
+
+
+def _work(
+    name: str,
+    listener: Listener,
+    handler: Callable[Concatenate[Listener, Arguments], Value],
+    *arguments: Arguments.args,
+    **_: Arguments.kwargs,
+) -> Value:
+    """Call a handler in a worker beside the runs. However this call ends, so does the worker."""
+    with closing(SideWorker(name)) as worker:
+        if worker.is_crowded_out:
+            listener.note(f"Using the {worker.device}.")
+        return worker.call(listener, handler, *arguments, **_)
+
+
+def _export(listener: Listener, request: ExportRequest, scratch: Path) -> None:
+    with importing():
+        from cockpit.export import exporting
+    exporting.export(request, scratch, listener)
+
+
+def _outcome(run: Run, wait: bool) -> Record:
+    while wait and run.state().status.is_live:
+        time.sleep(0.25)
+    summary = summarize(run)
+    if wait and summary.state.error:
+        raise CockpitError(f"{run.name} {summary.state.status}: {summary.state.error}")
+    return summary.as_json()
 
 
 def _job(job: JobSource, assignments: Sequence[str]) -> Job:
     if isinstance(job, Mapping):
         return validate(Job, assigned(deepcopy(dict(job)), assignments))
     return load_job(str(job), assignments)
+
+
+def _data_table(values: Values, assignments: Sequence[str]) -> Data:
+    keyed = [f"data.{assignment.removeprefix('data.')}" for assignment in assignments]
+    return validate(Data, assigned({"data": [values]}, keyed)["data"][0])
 
 
 def _table(key: str, value: Any) -> Values:

@@ -1,7 +1,30 @@
 """Failures that are explained to the user instead of shown as a traceback."""
 
-from collections.abc import Iterable
+import copyreg
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from difflib import get_close_matches
+
+from cockpit.text import one_line
+
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "MemoryError")
+
+
+@dataclass(frozen=True)
+class Situation:
+    """Where an error happened, which decides the words for its log and for trying again."""
+
+    log: str = "the log"
+    retry: str = "resume the run"
+    advice_on_memory: str = "Use a smaller model, or pause a run to free its device."
+
+
+@dataclass(frozen=True)
+class Fix:
+    """A change to the job that solves a problem, which Launch makes with one key."""
+
+    label: str
+    settings: Mapping[str, object]
 
 
 class CockpitError(Exception):
@@ -9,10 +32,29 @@ class CockpitError(Exception):
 
     exit_status = 1
 
-    def __init__(self, cause: str, remedy: str = "") -> None:
-        super().__init__(f"{cause} {remedy}".strip())
+    def __init__(
+        self, cause: str, advice: str = "", *, is_logged: bool = False, then_retry: bool = False
+    ) -> None:
+        """With `then_retry`, the advice is the first half of a sentence, which ends in how to try again."""
+        super().__init__(cause)
         self.cause = cause
-        self.remedy = remedy
+        self.advice = advice
+        self.is_logged = is_logged
+        self.then_retry = then_retry
+        self.situation: Situation | None = None
+
+    @property
+    def remedy(self) -> str:
+        situation = self.situation or Situation()
+        advice = f"{self.advice}, then {situation.retry}." if self.then_retry else self.advice
+        return f"The traceback is in {situation.log}. {advice}".strip() if self.is_logged else advice
+
+    def __str__(self) -> str:
+        return f"{self.cause} {self.remedy}".strip()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Cross to another process whole, whatever arguments a subclass's constructor takes."""
+        return copyreg.__newobj__, (type(self),), vars(self)  # type: ignore[attr-defined]
 
 
 class InputError(CockpitError):
@@ -20,9 +62,10 @@ class InputError(CockpitError):
 
     exit_status = 2
 
-    def __init__(self, cause: str, remedy: str = "", *, key: str = "") -> None:
-        super().__init__(cause, remedy)
+    def __init__(self, cause: str, advice: str = "", *, key: str = "", fix: Fix | None = None) -> None:
+        super().__init__(cause, advice)
         self.key = key
+        self.fix = fix
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
@@ -45,3 +88,59 @@ class Paused(CockpitError):
 
 class NotFinite(Paused):
     """The numbers have broken down, so the weights in memory must not be saved."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return any(sign in f"{type(error).__name__}: {error}" for sign in _OUT_OF_MEMORY)
+
+
+def explain(error: BaseException, situation: Situation) -> CockpitError:
+    """Return any exception as a cause and a remedy in plain words. Libraries tell theirs only as text."""
+    said = f"{type(error).__name__}: {error}"
+    known = (explained for signs, explained in _known_failures() if any(sign in said for sign in signs))
+    if isinstance(error, CockpitError):
+        failure = error
+    elif is_out_of_memory(error):
+        failure = CockpitError("The device ran out of memory.", situation.advice_on_memory)
+    else:
+        failure = next(known, CockpitError(f"{one_line(said).rstrip('.')}.", is_logged=True))
+    failure.situation = failure.situation or situation
+    return failure
+
+
+def as_input_error(error: CockpitError, key: str) -> InputError:
+    """Return an error as a problem with a job's key, unless it already names another."""
+    problem = error if isinstance(error, InputError) else InputError(error.cause, error.remedy)
+    problem.key = problem.key or key
+    return problem
+
+
+def _known_failures() -> Iterator[tuple[tuple[str, ...], CockpitError]]:
+    yield (
+        ("Connection closed by peer", "Connection reset by peer [", "gloo/transport"),
+        CockpitError("One of the run's processes has gone.", "Resume the run."),
+    )
+    yield (
+        ("No space left", "Disk quota"),
+        CockpitError("The disk is full.", "Free some space", then_retry=True),
+    )
+    yield (
+        ("trust_remote_code",),
+        CockpitError(
+            "The model needs to run code from its own repository.",
+            "If you trust it, set trust_remote_code = true in the job.",
+        ),
+    )
+    yield (
+        ("Unrecognized configuration class", "Unrecognized model", "does not recognize this architecture"),
+        CockpitError(
+            "This is not a causal language model that transformers knows.", "Check the model's name."
+        ),
+    )
+    yield (
+        ("Target modules",),
+        CockpitError(
+            "The model has none of the layers named in lora.modules.",
+            "Leave the key out to adapt all linear layers.",
+        ),
+    )

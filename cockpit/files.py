@@ -22,6 +22,10 @@ class Openable(Protocol):
     def open(self) -> Callable[..., IO[Any]]: ...
 
 
+class WrongEncoding(InputError):
+    """A file is not text in the encoding that it was read in."""
+
+
 class Encoding(NamedTuple):
     name: str = "UTF-8"
     remedy: str = "Save the file as UTF-8."
@@ -49,11 +53,11 @@ def _read(file: Openable, encoding: Encoding, next_piece: Callable[[IO[str]], st
             while piece := next_piece(opened):
                 if ("\0" in piece or not piece.isascii()) and (bad := _NOT_TEXT.search(piece)):
                     line += piece.count("\n", 0, bad.start())
-                    raise InputError(f"{file}, line {line}: not {encoding.name} text.", encoding.remedy)
+                    raise WrongEncoding(f"{file}, line {line}: not {encoding.name} text.", encoding.remedy)
                 yield piece.removeprefix("\ufeff") if line == 1 else piece
                 line += piece.count("\n")
     except UnicodeError as error:
-        raise InputError(f"{file} is not {encoding.name} text.", encoding.remedy) from error
+        raise WrongEncoding(f"{file} is not {encoding.name} text.", encoding.remedy) from error
     except OSError as error:
         raise InputError(f"Cannot read {file}: {error.strerror or error}.") from error
 

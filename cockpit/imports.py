@@ -1,7 +1,8 @@
-"""Large imports, made faster."""
+"""Making large imports faster, and giving back the memory of a large model."""
 
 import gc
 import importlib.metadata
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -19,3 +20,10 @@ def importing() -> Iterator[None]:
         importlib.metadata.packages_distributions = distributions
         gc.freeze()
         gc.enable()
+
+
+def free_memory() -> None:
+    """Free a model that is no longer used, before the next one loads."""
+    gc.collect()
+    if torch := sys.modules.get("torch"):
+        torch.cuda.empty_cache()

@@ -17,7 +17,7 @@ from cockpit.errors import InputError
 from cockpit.files import text_chunks
 
 if TYPE_CHECKING:
-    from cockpit.generation.chat import Chat
+    from cockpit.inference.chat import Chat
 
 commands = typer.Typer()
 
@@ -37,7 +37,7 @@ def chat(
     yes: Yes = False,
 ) -> None:
     """Talk to a run, a checkpoint or any model."""
-    from cockpit.generation.chat import Chat
+    from cockpit.inference.chat import Chat
 
     images, offered = image or [], _read_tools(tools) if tools else None
     with closing(Chat(model)) as session:

@@ -1,16 +1,17 @@
 """Commands that look at a job or its data before a run."""
 
 import json
-from collections.abc import Iterator
-from itertools import islice
-from pathlib import Path
-from typing import Annotated, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from cockpit.cli.options import AsJson, Assignments, JobName
-from cockpit.cli.output import say, say_json, say_styled, tell
+from cockpit.cli.output import line_listener, say, say_json, say_styled, tell
 from cockpit.text import counted
+
+if TYPE_CHECKING:
+    from cockpit.preflight.handlers import ShownRow
 
 commands = typer.Typer()
 
@@ -45,46 +46,26 @@ def data(
     as_json: AsJson = False,
 ) -> None:
     """Show a source's rows as they will be trained. The first few, or with --json all."""
+    from cockpit import api
     from cockpit.preflight.wording import row_text
 
-    for count, found in enumerate(_rows(source, assignments or [], model, None if as_json else _READ_ROWS)):
-        if "notes" in found:
-            read = f"Read {'the first ' * (count == _READ_ROWS)}{counted(count, 'row')}"
-            summary = f"{read}, and showed {min(count, _SHOWN_ROWS)}. For lengths: cockpit check JOB"
-            for note in found["notes"] + [summary] * (not as_json):
-                tell(note)
-        elif as_json:
-            say_json(found["row"])
-        elif count < _SHOWN_ROWS:
-            say(f"--- row {count + 1} ---")
-            for pieces in found["pieces"]:
+    count = 0
+
+    def show(found: "ShownRow") -> None:
+        nonlocal count
+        count += 1
+        if as_json:
+            say_json(found.row)
+        elif count <= _SHOWN_ROWS:
+            say(f"--- row {count} ---")
+            for pieces in found.pieces:
                 say_styled(row_text(pieces))
-            if not found["pieces"]:
-                say(json.dumps(found["row"], indent=2, ensure_ascii=False))
+            if not found.pieces:
+                say(json.dumps(found.row, indent=2, ensure_ascii=False))
 
-
-def _rows(
-    source: str, assignments: list[str], model: str | None, most: int | None
-) -> Iterator[dict[str, Any]]:
-    """Each row, and last of all the notes on what is dropped, lost or unused."""
-    from cockpit.config.job import Data
-    from cockpit.config.paths import anchor_paths
-    from cockpit.config.table import validate
-    from cockpit.config.values import parse_assignment, set_value
-    from cockpit.data.account import Account
-    from cockpit.data.reading import read_rows
-    from cockpit.preflight.child import ask
-
-    values = {"data": [{"source": source, "stream": True}]}
-    for assignment in assignments:
-        set_value(values, *parse_assignment(f"data.0.{assignment.removeprefix('data.')}"))
-    anchor_paths(values, Path.cwd())
-    table, account = validate(Data, values["data"][0]), Account()
-    table.rows = table.rows or most
-    if model:
-        yield from ask("cockpit.training.preview_process", {"data": table.model_dump(), "model": model})
-    else:
-        yield from (
-            {"row": row, "pieces": []} for _, row in islice(read_rows(table, None, account), table.rows)
-        )
-        yield {"notes": list(account.lines().values())}
+    listener = replace(line_listener(), part=show)
+    for note in api.read_rows(source, assignments or [], model, None if as_json else _READ_ROWS, listener):
+        tell(note)
+    if not as_json:
+        read = f"Read the first {count:,} rows" if count == _READ_ROWS else f"Read {counted(count, 'row')}"
+        tell(f"{read}, and showed {min(count, _SHOWN_ROWS)}. For lengths: cockpit check JOB")

@@ -5,8 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from cockpit.cli.options import AsJson, Assignments, Length, ReuseAnswers
-from cockpit.cli.output import say, say_json, tell
-from cockpit.cli.progress import listening
+from cockpit.cli.output import listening, say, say_json, tell
 from cockpit.text import counted, number
 
 commands = typer.Typer()

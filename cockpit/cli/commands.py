@@ -1,28 +1,41 @@
 """The parser, with every command."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
+from typer.main import get_command
 
-from cockpit.cli import (
-    changes,
-    chat,
-    checks,
-    collect,
-    doctor,
-    env,
-    export,
-    many,
-    runs,
-    scoring,
-    training,
-    using,
-)
-from cockpit.cli.app import open_app
-from cockpit.cli.help import ByPurpose
+from cockpit.cli import chat, checks, collect, doctor, env, many, runs, scoring, training, using
 from cockpit.cli.options import Assignments
-from cockpit.cli.output import has_terminal, say
+from cockpit.cli.output import app_listener, has_terminal, say
+from cockpit.cli.quick import open_app
 from cockpit.errors import InputError
+from cockpit.workers.protocol import Listener
+
+PURPOSES = {
+    "Prepare": ("demo", "check", "data", "env", "collect"),
+    "Train": ("train", "sweep", "queue", "join"),
+    "Steer a run": ("set", "pause", "resume", "save", "stop", "fork"),
+    "Look at runs": ("runs", "show", "logs", "metrics", "rollouts", "prompts", "watch"),
+    "Judge the result": ("result", "eval", "compare", "rescore", "report"),
+    "Use a model": ("chat", "serve", "predict", "export"),
+    "Housekeeping": ("rename", "delete", "doctor", "selftest"),
+}
+
+
+class ByPurpose(TyperGroup):
+    def format_commands(self, context: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for purpose, names in PURPOSES.items():
+            with formatter.section(purpose):
+                helps = (
+                    self.commands[name].get_short_help_str(formatter.width - width - 4) for name in names
+                )
+                formatter.write_dl(
+                    [(name.ljust(width), text) for name, text in zip(names, helps, strict=True)]
+                )
+
 
 app = typer.Typer(
     cls=ByPurpose,
@@ -30,7 +43,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (training, changes, checks, runs, many, scoring, collect, chat, using, export, doctor):
+for module in (training, checks, runs, many, scoring, collect, chat, using, doctor):
     app.add_typer(module.commands)
 app.add_typer(env.commands, name="env")
 
@@ -54,6 +67,29 @@ def cockpit(
 def demo(assignments: Assignments = None) -> None:
     """Watch a small model learn to route support tickets."""
     if has_terminal():
-        open_app(training.start_job("demo", assignments, None))
+        open_app(training.start_job("demo", assignments, None), run_in_app)
     else:
         training.train("demo", assignments)
+
+
+def run_in_app(words: list[str], listener: Listener) -> int:
+    """Run a command on this thread for the app, and return its exit status. Its lines come as notes."""
+    app_listener.set(listener)
+    try:
+        if {"-h", "--help"} & set(words):
+            listener.note(_help_of(words))
+            return 0
+        return get_command(app).main(words, "cockpit", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        listener.note(error.format_message())
+        return 2
+
+
+def _help_of(words: list[str]) -> str:
+    command: Any = get_command(app)
+    context = command.context_class(command, info_name="cockpit")
+    for word in words:
+        if word in getattr(command, "commands", ()):
+            command = command.commands[word]
+            context = command.context_class(command, context, word)
+    return command.get_help(context)

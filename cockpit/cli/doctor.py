@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cockpit.cli.options import AsJson
-from cockpit.cli.output import say, say_json, say_table, tell
+from cockpit.cli.output import line_listener, say, say_json, say_table, tell
 from cockpit.errors import InputError
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def selftest(
 
     gpus, results, show = free_gpus(), [], tell if as_json else say
     show(", ".join(f"{name} {value}" for name, value in machine(gpus).items()))
-    for result in run_checks(gpus, only):
+    for result in run_checks(gpus, only, line_listener()):
         results.append(result)
         show(f"{result.status:<8} {result.name}: {result.detail}")
     if not results:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cockpit.cli.options import AsJson, Assignments
-from cockpit.cli.output import say, say_json, say_table, tell
+from cockpit.cli.output import line_listener, say, say_json, say_table, tell
 from cockpit.errors import InputError, suggest
 from cockpit.text import number
 
@@ -23,16 +23,14 @@ Target = Annotated[
 @commands.command()
 def check(target: Target, assignments: Assignments = None, as_json: AsJson = False) -> None:
     """Show an environment's form, its prompt, and what a valid and an invalid action earn."""
-    from cockpit.preflight.env_report import findings_table, probe_apart
-    from cockpit.preflight.env_settings import check_settings
+    from cockpit import api
+    from cockpit.preflight.wording import environment_table
 
-    env = _load(target, assignments or [])
-    check_settings(env)
-    found = probe_apart(env)
+    found = api.check_environment(_load(target, assignments or []), line_listener())
     if as_json:
         say_json(found, indent=2)
     else:
-        say_table(findings_table(found))
+        say_table(environment_table(found))
         for message in found["prompt"]:
             say(f"\n--- {message['role']} ---\n{message['content']}")
     if found["problem"]:

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 import typer
-from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from cockpit.alerts.remedies import alert_line
-from cockpit.cli.output import say, tell
+from cockpit.cli.output import app_listener, progress_console, say, tell
 from cockpit.errors import CockpitError
 from cockpit.runs.folder import UNFINISHED_EVAL, Run
 from cockpit.runs.result import result_lines
@@ -22,7 +21,8 @@ from cockpit.text import duration, number, one_line
 
 def follow_all(runs: Sequence[Run]) -> bool:
     """Returns whether they have ended, or else the user has left."""
-    signal.signal(signal.SIGHUP, signal.default_int_handler)
+    if not app_listener.get():
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     try:
         for run in runs:
             _watch(run)
@@ -63,7 +63,7 @@ def follow(run: Run) -> None:
 
 
 def _watch(run: Run) -> None:
-    console = Console(stderr=True)
+    console = progress_console()
     columns = (
         TextColumn("{task.description}", markup=False),
         BarColumn(20),

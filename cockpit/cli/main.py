@@ -4,17 +4,17 @@ import os
 import sys
 from pathlib import Path
 
-from cockpit.cli.app import open_app, open_watch
-from cockpit.cli.listing import list_runs
 from cockpit.cli.output import has_terminal, tell
+from cockpit.cli.quick import list_runs, open_app, open_watch
 from cockpit.errors import CockpitError
 from cockpit.imports import importing
+from cockpit.workers.protocol import Listener
 
 
 def main() -> None:
     try:
         if len(sys.argv) == 1 and has_terminal():
-            open_app(None)
+            open_app(None, _run_in_app)
         elif len(sys.argv) == 3 and sys.argv[1] == "watch" and os.path.exists(sys.argv[2]) and has_terminal():
             open_watch(Path(sys.argv[2]))
         elif sys.argv[1:] == ["runs"]:
@@ -31,3 +31,9 @@ def main() -> None:
     except OSError as error:
         tell(f"{error.filename or 'cockpit'}: {error.strerror}.")
         sys.exit(1)
+
+
+def _run_in_app(words: list[str], listener: Listener) -> int:
+    from cockpit.cli.commands import run_in_app
+
+    return run_in_app(words, listener)

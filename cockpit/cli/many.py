@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from cockpit.cli.app import open_watch
 from cockpit.cli.options import AsJson, Detach, JobName
 from cockpit.cli.output import has_terminal, say, say_json, say_table, tell
+from cockpit.cli.quick import open_watch
 from cockpit.errors import InputError
 from cockpit.launch import queue
 from cockpit.runs.folder import Run

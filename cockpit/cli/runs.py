@@ -8,9 +8,9 @@ from typing import Annotated, Literal
 
 import typer
 
-from cockpit.cli.listing import list_runs
 from cockpit.cli.options import AsJson, RunName, Yes
 from cockpit.cli.output import say, say_figures, say_json, say_table
+from cockpit.cli.quick import list_runs
 from cockpit.config.algorithms import learns_from_rewards
 from cockpit.errors import InputError
 from cockpit.runs import episodes, store

@@ -6,8 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from cockpit.cli.options import AsJson, Assignments, Detach, Length, Now, ReuseAnswers, RunName, System, Yes
-from cockpit.cli.output import say, say_json, say_table
-from cockpit.cli.progress import listening
+from cockpit.cli.output import listening, say, say_json, say_table
 from cockpit.cli.training import asking_about_changes, follow_unless
 from cockpit.errors import InputError
 from cockpit.runs.result import interval, not_compared
@@ -66,11 +65,8 @@ def evaluate(
     options = {name: value for name, value in options.items() if value not in (None, [], {}, False)}
     if tools is not None:
         options["tools"] = [tool.strip() for tool in tools.split(",") if tool.strip() not in ("", "none")]
-    if len(models) == 1 and not (options or assignments or as_json or "@" in models[0]):
-        from cockpit.launch.starting import score_again
-
-        score_again(run := find_run(models[0]), now)
-        follow_unless(detach, run)
+    if len(models) == 1 and not (options or assignments or "@" in models[0]):
+        _score_again(models[0], now, detach, as_json)
         return
     if detach or now:
         raise InputError("--detach and --now are only for scoring a run again: cockpit eval RUN")
@@ -115,6 +111,16 @@ def rescore(
         for side in ("better", "worse"):
             one = flip[f"now_{side}"]
             say(f"  now {side:<6}  {' → '.join(_ends(one))}  {one_line(one['completion'], 200)!r}")
+
+
+def _score_again(name: str, now: bool, detach: bool, as_json: bool) -> None:
+    from cockpit import api
+
+    outcome = api.score_again(name, now=now, wait=as_json and not detach)
+    if as_json:
+        say_json(outcome, indent=2)
+    else:
+        follow_unless(detach, find_run(name))
 
 
 def _keys(given: list[str], models: list[str]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Commands that start and control runs."""
+"""Commands that start, steer and fork runs."""
 
 import sys
 import time
@@ -8,7 +8,7 @@ from typing import Annotated, TypeVar
 import typer
 
 from cockpit.cli.options import Assignments, Detach, JobName, NewName, Now, RunName, Yes
-from cockpit.cli.output import say, tell
+from cockpit.cli.output import app_listener, line_listener, say, tell
 from cockpit.errors import CockpitError, InputError
 from cockpit.runs import controls
 from cockpit.runs.controls import Request
@@ -109,13 +109,13 @@ def join(
     wait: Annotated[int, typer.Option(min=0, help="Seconds to wait for the run to be started.")] = 0,
 ) -> None:
     """Lend this machine to a run with several nodes. It helps until the run pauses or ends."""
-    from cockpit.launch import torchrun
+    from cockpit.training import torchrun
 
     deadline = time.monotonic() + wait
     while time.monotonic() < deadline and not ((found := run_named(run)) and found.is_alive()):
         time.sleep(0.5)
     tell(f"Joining {run}. Keep this command running, for instance in tmux.")
-    torchrun.join(find_run(run), node)
+    torchrun.join(find_run(run), node, line_listener().started)
 
 
 def start_job(
@@ -136,7 +136,7 @@ def asking_about_changes(attempt: Callable[[bool], Result], yes: bool) -> Result
     try:
         return attempt(yes)
     except InputsChanged as changed:
-        if not sys.stdin.isatty():
+        if app_listener.get() or not sys.stdin.isatty():
             raise
         typer.confirm(f"{plain(changed.cause)} Go on?", abort=True, err=True)
         return attempt(True)
@@ -167,3 +167,37 @@ def _wait(run: Run, is_done: Callable[[], bool]) -> None:
     tell(f"Waiting for {run.name}. Ctrl-C stops waiting; the request stands.")
     while run.is_alive() and not is_done():
         time.sleep(0.1)
+
+
+@commands.command("set")
+def set_values(
+    run: RunName,
+    assignments: Annotated[list[str], typer.Argument(metavar="KEY=VALUE...", help="Such as rl.beta=0.1.")],
+) -> None:
+    """Steer a run from its next step. Learning rate, KL weight, temperature, weights and steps can change."""
+    from cockpit.runs.steering import await_outcome, steer
+
+    found, since = find_run(run), time.time()
+    say(await_outcome(found, steer(found, assignments), since))
+
+
+@commands.command()
+def fork(
+    run: RunName,
+    assignments: Assignments = None,
+    step: Annotated[
+        int | None, typer.Option(help="A checkpoint, or 0 for the start. Default: the last.")
+    ] = None,
+    name: NewName = None,
+    detach: Detach = False,
+    now: Now = False,
+    yes: Yes = False,
+) -> None:
+    """Branch from a checkpoint with other settings, and follow it."""
+    from cockpit.preflight.check import check_and_fork
+
+    parent = find_run(run)
+    forked = asking_about_changes(
+        lambda agreed: check_and_fork(parent, step, assignments or [], name, now, agreed), yes
+    )
+    follow_unless(detach, forked)

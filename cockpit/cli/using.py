@@ -1,5 +1,6 @@
 """Commands that put a model to use."""
 
+from dataclasses import replace
 from pathlib import Path
 from secrets import token_urlsafe
 from typing import Annotated, Any
@@ -7,9 +8,9 @@ from typing import Annotated, Any
 import typer
 
 from cockpit.cli.options import Length, ModelName, System, Yes
-from cockpit.cli.output import say, tell
-from cockpit.cli.progress import listening
+from cockpit.cli.output import line_listener, listening, say, tell
 from cockpit.cli.training import asking_about_changes
+from cockpit.export.request import Form
 from cockpit.text import counted
 
 commands = typer.Typer()
@@ -27,11 +28,9 @@ def serve(
     yes: Yes = False,
 ) -> None:
     """Serve a model through OpenAI's chat API, until Ctrl-C."""
+    from cockpit import api
     from cockpit.config.profiles import is_loopback
     from cockpit.endpoints.client import key_in
-    from cockpit.inference.client import Listener, work
-    from cockpit.inference.request import weights_of
-    from cockpit.runs.inputs import check_weights
 
     def ready(url: str) -> None:
         say(f"OPENAI_BASE_URL={url}" + f"\nOPENAI_API_KEY={key}" * (not key_env))
@@ -40,14 +39,11 @@ def serve(
             tell("It is open to the network, without encryption.")
 
     key = key_in(key_env) or f"sk-{token_urlsafe(24)}"
-    asking_about_changes(lambda agreed: check_weights(weights_of(model), agreed), yes)
-    request = {"model": model, "host": host, "port": port, "key": key, "temperature": temperature}
+    options: dict[str, Any] = {"host": host, "port": port, "temperature": temperature}
+    listener = replace(line_listener(), part=ready)
     try:
-        work(
-            "serve",
-            request,
-            Listener(lambda doing, share: tell(f"{doing}…") if not share else None, tell),
-            ready,
+        asking_about_changes(
+            lambda agreed: api.serve(model, key, yes=agreed, listener=listener, **options), yes
         )
     except KeyboardInterrupt:
         tell("Stopped.")
@@ -77,3 +73,21 @@ def predict(
     found = asking_about_changes(attempt, yes)
     answers = f"{counted(found['answered'], 'answer')} in the column {found['column']}"
     say(f"Wrote {counted(found['rows'], 'row')} to {to}, with {answers}.")
+
+
+@commands.command()
+def export(
+    run: Annotated[str, typer.Argument(metavar="RUN[@STEP]", help="A run, or one of its checkpoints.")],
+    form: Annotated[Form, typer.Option("--as", help="The adapter alone, the whole model, or GGUF.")],
+    to: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
+    push: Annotated[str | None, typer.Option(metavar="REPO", help="Also push it to the Hub.")] = None,
+    public: Annotated[bool, typer.Option("--public", help="Default: the push is private.")] = False,
+    yes: Yes = False,
+) -> None:
+    """Write a run's model for use elsewhere, and try it."""
+    from cockpit import api
+
+    listener = replace(line_listener(), note=say)
+    asking_about_changes(
+        lambda agreed: api.export(run, form, to, push=push, public=public, yes=agreed, listener=listener), yes
+    )

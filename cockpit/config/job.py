@@ -10,6 +10,7 @@ from cockpit.config.env import Env
 from cockpit.config.paths import split_function
 from cockpit.config.table import AnyCase, KeyProblem, Steerable, Table, Trait, keys_with
 from cockpit.config.tool_classes import defines_class, tool_class_in
+from cockpit.errors import Fix
 
 if TYPE_CHECKING:
     _AlgorithmName = str
@@ -481,18 +482,21 @@ class Job(Table):
         if batch % generations:
             below = batch // generations * generations
             sizes = " or ".join(str(size) for size in (below, below + generations) if size)
+            even = max(round(batch / generations), 1) * generations
             divisors = [n for n in range(2, min(batch, 256) + 1) if batch % n == 0]
             nearest = min(divisors, key=lambda n: abs(n - generations), default=None)
             raise KeyProblem(
                 "train.batch_size",
                 f"{batch} is not a multiple of rl.generations ({generations}). Use a batch of {sizes}"
                 + (f", or {nearest} generations." if nearest else "."),
+                Fix(f"use a batch of {even}", {"train.batch_size": even}),
             )
         if self.longest_reply >= self.train.max_length:
             raise KeyProblem(
                 "rl.max_new_tokens",
                 f"{self.longest_reply} leaves no room for a prompt in train.max_length "
                 f"({self.train.max_length}).",
+                longer_rows(2 * self.longest_reply),
             )
         return self
 
@@ -523,6 +527,10 @@ class Job(Table):
         if needs_reward and not any(reward.weight for reward in self.rewards):
             raise KeyProblem("rewards", "at least one reward with a weight other than 0 is needed.")
         return self
+
+
+def longer_rows(length: int) -> Fix:
+    return Fix(f"allow {length:,} tokens", {"train.max_length": length})
 
 
 def foreign_keys(algorithm: Algorithm) -> list[str]:

@@ -12,7 +12,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from pydantic.fields import FieldInfo
 
-from cockpit.errors import InputError
+from cockpit.errors import Fix, InputError
 from cockpit.files import numbered_lines
 from cockpit.text import one_line
 
@@ -59,9 +59,10 @@ class Steerable:
 class KeyProblem(ValueError):
     """Raised by a check of several keys, to blame one of them."""
 
-    def __init__(self, key: str, message: str) -> None:
+    def __init__(self, key: str, message: str, fix: Fix | None = None) -> None:
         super().__init__(message)
         self.key = key
+        self.fix = fix
 
 
 AnyTable = TypeVar("AnyTable", bound=Table)
@@ -115,7 +116,9 @@ def _explain(table: type[Table], detail: Mapping[str, Any]) -> InputError:
         cause = detail["ctx"]["error"]
         if isinstance(cause, KeyProblem):
             key = f"{key}.{cause.key}".strip(".")
-        return InputError(f"{key}: {cause}", key=key)
+        return InputError(
+            f"{key}: {cause}", key=key, fix=cause.fix if isinstance(cause, KeyProblem) else None
+        )
     expected = re.sub(r"^(Input|String|List) ", "", detail["msg"])
     if detail["type"] == "model_type":
         expected = "should be a table"

@@ -17,7 +17,7 @@ from cockpit.data.mixing import in_turn, shuffled, stirred
 from cockpit.data.overlap import Overlaps
 from cockpit.data.questions import question_of
 from cockpit.data.reading import Parts, PlacedRow
-from cockpit.data.rows import BadRow, Row, Unfit, conversation, text_of, uses_tools
+from cockpit.data.rows import BadRow, Row, Unfit, UnreadableRow, conversation, text_of, uses_tools
 from cockpit.errors import InputError
 
 CHECKED_WHOLE = 50_000
@@ -129,8 +129,8 @@ class Copier:
             return []
         except BadRow as error:
             if not data.skip_bad_rows:
-                raise InputError(
-                    f"{place}: {error}", "Change the row, or set skip_bad_rows.", key="data"
+                raise UnreadableRow(
+                    place, error, "Change the row, or set skip_bad_rows.", key="data"
                 ) from error
             self.account.drop("unreadable", f"{place}: {error}".rstrip("."))
             return []

@@ -11,7 +11,7 @@ from cockpit.data.formats.columns import MISSING, lookup, named
 from cockpit.data.formats.logs import ENDINGS
 from cockpit.data.formats.messages import are_messages
 from cockpit.data.formats.values import as_json_text
-from cockpit.data.rows import WRITTEN, BadRow, Row, text_of
+from cockpit.data.rows import WRITTEN, BadRow, MissingColumns, Row, text_of
 from cockpit.data.transcripts import prompt_turns
 from cockpit.text import one_line
 
@@ -113,13 +113,13 @@ def _without_gold(source: Row) -> Row:
 
 def _demonstration(row: Row) -> list[Row]:
     if not {"messages", "completion", "text", "chosen"} & row.keys():
-        raise BadRow("it has a prompt but no answer to learn. Name its column, or train with grpo.")
+        raise MissingColumns("it has a prompt but no answer to learn. Name its column, or train with grpo.")
     return [_shared(row) | {"completion": row["chosen"]} if "chosen" in row else row]
 
 
 def _pair(row: Row) -> list[Row]:
     if "chosen" not in row:
-        raise BadRow("dpo needs the columns chosen and rejected.")
+        raise MissingColumns("dpo needs the columns chosen and rejected.")
     return [row]
 
 
@@ -130,7 +130,7 @@ def _labelled(row: Row) -> list[Row]:
             for side in ("chosen", "rejected")
         ]
     if "label" not in row:
-        raise BadRow("kto needs an answer, and a label that is true or false.")
+        raise MissingColumns("kto needs an answer, and a label that is true or false.")
     return [row]
 
 

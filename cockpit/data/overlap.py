@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from cockpit.config.job import Job
 from cockpit.data.kinds import has_prompt
 from cockpit.data.rows import WRITTEN, Message, Row, conversation, image_count, text_of
-from cockpit.data.seeds import digest
+from cockpit.runs.digests import digest
 
 _PASSAGE_WORDS, _PASSAGES_PER_ROW = 13, 32
 _WORD = re.compile(r"[\u3040-\u9fff]|\w+")  # Chinese and Japanese have no spaces

@@ -16,7 +16,7 @@ from cockpit.data.formats.chats import is_plain_chat
 from cockpit.data.formats.columns import KNOWN_COLUMNS, named
 from cockpit.data.kinds import rows_for, whole_row
 from cockpit.data.questions import ANSWER_COLUMNS, question_of, reward_columns
-from cockpit.data.rows import BadRow, LeftOut, Row
+from cockpit.data.rows import BadRow, LeftOut, Row, UnreadableRow
 from cockpit.data.sources import Found, Source, open_source
 from cockpit.data.unused import Shapes, is_empty, unused_columns
 from cockpit.errors import InputError, suggest
@@ -80,7 +80,7 @@ class Reader:
                 continue
             except BadRow as error:
                 if not data.skip_bad_rows:
-                    raise InputError(f"{place}: {error}") from error
+                    raise UnreadableRow(place, error) from error
                 account.drop("unreadable", f"{place}: {error}".rstrip("."))
                 continue
             if not self.rewards.takes_whole_rows and self._shapes.is_new(raw):

@@ -10,8 +10,8 @@ from typing import Any
 
 from cockpit.data.overlap import Matching
 from cockpit.data.rows import Row
-from cockpit.data.seeds import digest
 from cockpit.files import read_json
+from cockpit.runs.digests import digest
 
 
 def slots_of(items: Sequence[int], seed: int) -> Callable[[int, int], list[int]]:

@@ -8,6 +8,7 @@ if it has images. A message may have `reasoning_content`, `tool_calls`, and a `w
 from typing import Any
 
 from cockpit.data.transcripts import prompt_turns
+from cockpit.errors import InputError
 from cockpit.text import one_line
 
 Row = dict[str, Any]
@@ -23,6 +24,18 @@ WRITTEN = "as written"
 
 class BadRow(Exception):
     """Whoever knows the row's place adds it."""
+
+
+class MissingColumns(BadRow):
+    """A row that `columns` could make readable."""
+
+
+class UnreadableRow(InputError):
+    """A bad row stops the job."""
+
+    def __init__(self, place: str, reason: BadRow, advice: str = "", key: str = "") -> None:
+        super().__init__(f"{place}: {reason}", advice, key=key)
+        self.reason = reason
 
 
 class LeftOut(BadRow):

@@ -5,24 +5,23 @@ As a process, it saves the rows of a data function: `python -m cockpit.data.snap
 
 import glob
 import json
+import os
 import shutil
-import subprocess
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from cockpit.children import exit_process
 from cockpit.config.devices import environment_for
 from cockpit.config.job import Data, Job
 from cockpit.config.paths import split_function
 from cockpit.data.account import Account
 from cockpit.data.local_files import is_read, local_paths, root_of
-from cockpit.data.seeds import digest
 from cockpit.data.sources import Found, Source, generated, open_source
-from cockpit.errors import InputError
+from cockpit.errors import CockpitError, InputError
+from cockpit.runs.digests import digest
+from cockpit.workers.protocol import Listener
+from cockpit.workers.worker import Worker
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,8 @@ class Snapshot:
             try:
                 yield
             except InputError as error:
-                raise InputError(original(error.cause), error.remedy, key=error.key) from error
+                error.cause = original(error.cause)
+                raise
 
         def original(text: str) -> str:
             return text.replace(str(copy), str(root).rstrip("/"))
@@ -95,11 +95,11 @@ class Snapshot:
 
     def _call(self, source: str, directory: Path) -> None:
         """A function that fails here, as one that needs the busy GPU would, is left to the trainer."""
-        command = [sys.executable, "-P", "-m", __spec__.name, source, str(self._place_of(source))]
-        silent: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
-        done = subprocess.run(command, cwd=directory, env=environment_for(None), **silent)
-        if done.returncode:
-            self._place_of(source).unlink(missing_ok=True)
+        with closing(Worker("data", environment_for(None), keeps_log=False)) as worker:
+            try:
+                worker.call(Listener(), _save_rows, source, directory, self._place_of(source))
+            except CockpitError:
+                self._place_of(source).unlink(missing_ok=True)
 
 
 def _saved_rows(file: Path) -> Iterator[Found]:
@@ -108,13 +108,9 @@ def _saved_rows(file: Path) -> Iterator[Found]:
             yield place, row, Path(folder)
 
 
-def _save_rows(source: str, file: str) -> None:
+def _save_rows(_: Listener, source: str, directory: Path, file: Path) -> None:
     function = split_function(source)
     assert function
-    with Path(file).open("w") as out:
+    os.chdir(directory)
+    with file.open("w") as out:
         out.writelines(f"{json.dumps(found, default=str)}\n" for found in generated(*function))
-
-
-if __name__ == "__main__":
-    _save_rows(*sys.argv[1:])
-    exit_process(0)

@@ -17,10 +17,10 @@ from cockpit.data.account import Account
 from cockpit.data.formats.columns import KNOWN_COLUMNS, mapped_columns
 from cockpit.data.local_files import READERS, data_files
 from cockpit.data.readers.file import DEFAULT_ENCODING, File, RawRow, ReadOptions, split_role
-from cockpit.data.user_code import describe, load_function
 from cockpit.errors import CockpitError, InputError
 from cockpit.files import Encoding, text_chunks
 from cockpit.text import one_line
+from cockpit.usercode.functions import describe, load_function
 
 Found = tuple[str, Any, Path | None]
 """A row's place, the row, and the folder that its paths start from."""

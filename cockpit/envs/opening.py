@@ -10,7 +10,6 @@ from typing import Any
 from cockpit.config.env import Env
 from cockpit.config.job import Rl
 from cockpit.config.profiles import code_of
-from cockpit.data.seeds import digest
 from cockpit.envs.interface import Environment
 from cockpit.envs.pool import EnvPool
 from cockpit.envs.probing import Probe
@@ -24,6 +23,7 @@ from cockpit.envs.remote.websocket import NotSpoken, WebSocketEnvironment
 from cockpit.envs.tasks import Task, chosen_tasks
 from cockpit.errors import CockpitError, InputError, Outage
 from cockpit.home import home
+from cockpit.runs.digests import digest
 
 
 @contextmanager

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from itertools import cycle, islice
 
 from cockpit.config.env import Env
-from cockpit.data.seeds import digest
 from cockpit.envs.actions import ActionFormat
 from cockpit.envs.guessing import listed_actions, still_listed
 from cockpit.envs.interface import Action, Environment, Session, Step
@@ -19,6 +18,7 @@ from cockpit.envs.stalling import Comparison, Score
 from cockpit.envs.starts import Starts, fingerprint
 from cockpit.envs.tasks import Task
 from cockpit.errors import Outage
+from cockpit.runs.digests import digest
 
 _TRIES_AFTER_A_CRASH = 8
 STARTS_THAT_PROVE_AN_ACTION = 4

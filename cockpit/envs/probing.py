@@ -16,7 +16,7 @@ from cockpit.envs.record import Record
 from cockpit.envs.refusals import RefusalSigns
 from cockpit.envs.replies import TOKEN_REWARD
 from cockpit.envs.schemas import is_finite
-from cockpit.envs.stalling import Play, compare
+from cockpit.envs.stalling import StepRewards, compare
 from cockpit.envs.starts import Starts, common_likeness, fingerprint, survey
 from cockpit.errors import CockpitError, Outage
 
@@ -135,7 +135,7 @@ class Probe:
             safe = self._record.kept("score", lambda: found.stalling.safe_score if found.stalling else "sum")
             env_pool.score, found.is_score_in_doubt = safe or "sum", safe is None
 
-    def _repeat(self, reply: str, turns: int, only_while_paid: bool = False) -> Play | None:
+    def _repeat(self, reply: str, turns: int, only_while_paid: bool = False) -> StepRewards | None:
         env_pool, steps, runs_dry = self._env_pool, list[Step](), False
         try:
             step = env_pool.reset(self._session, self._start)
@@ -151,7 +151,7 @@ class Probe:
         seen = [without_counters(step.observation) for step in steps if not step.done]
         is_idle = len(seen) > 1 and seen[-1] == seen[-2]
         rewards = [step.reward or 0.0 for step in steps]
-        return Play(rewards, steps[-1].done, reply, is_idle, runs_dry) if steps else None
+        return StepRewards(rewards, steps[-1].done, reply, is_idle, runs_dry) if steps else None
 
     def _attempt(self, action: Action, start: Start | None = None) -> tuple[Step, Step] | None:
         """The start of a new episode, and the step that `action` makes from it."""

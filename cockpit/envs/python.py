@@ -15,12 +15,13 @@ from jsonschema.exceptions import best_match
 from referencing import Registry
 
 from cockpit.config.env import Env
-from cockpit.data.global_random import GlobalRandom
-from cockpit.data.user_code import describe, is_outage, load_function
-from cockpit.data.user_processes import UserProcesses
 from cockpit.envs.interface import Action, EnvInfo, Step
 from cockpit.envs.replies import error_text, read_reply
 from cockpit.errors import CockpitError, Outage, Paused
+from cockpit.usercode.calling import GlobalRandom
+from cockpit.usercode.functions import describe, load_function
+from cockpit.usercode.outages import is_outage
+from cockpit.usercode.processes import UserProcesses
 
 CLASS_NAME = "Environment"
 
@@ -127,7 +128,8 @@ class _Instances:
                 refusing = f' If it expects text and not a dict, set actions = "text".{refusing}'
             raise CockpitError(
                 f"The environment's {method} raised {describe(error, self._file)}.",
-                f"Fix it; a run can then be resumed.{refusing}",
+                f"{refusing} Fix it".strip(),
+                then_retry=True,
             ) from error
 
 

@@ -22,7 +22,7 @@ def combined(score: Score, rewards: Sequence[float], turns: int) -> float:
 
 
 @dataclass(frozen=True)
-class Play:
+class StepRewards:
     """The step rewards of one episode."""
 
     rewards: list[float]
@@ -50,8 +50,8 @@ class Play:
 
 @dataclass(frozen=True)
 class Comparison:
-    repeating: Play
-    finishing: Play | None
+    repeating: StepRewards
+    finishing: StepRewards | None
     """The best of those that ended sooner without losing."""
     has_untried_actions: bool
 
@@ -77,7 +77,7 @@ class Comparison:
         )
 
 
-def compare(plays: Sequence[Play], has_untried_actions: bool) -> Comparison | None:
+def compare(plays: Sequence[StepRewards], has_untried_actions: bool) -> Comparison | None:
     """None if no reply is paid again and again."""
     repeating = max((p for p in plays if p.is_paid_repeatedly), key=lambda p: p.score("sum"), default=None)
     if repeating is None:
@@ -86,7 +86,7 @@ def compare(plays: Sequence[Play], has_untried_actions: bool) -> Comparison | No
     return Comparison(repeating, max(sooner, key=lambda p: p.rewards[-1], default=None), has_untried_actions)
 
 
-def stalled(group: Sequence[Play]) -> tuple[Play, Play] | None:
+def stalled(group: Sequence[StepRewards]) -> tuple[StepRewards, StepRewards] | None:
     """An episode whose lesser steps add up to more than a shorter one got for a better end; and that one."""
     for short in (play for play in group if play.done and play.rewards):
         for long in (play for play in group if len(play.rewards) > len(short.rewards)):

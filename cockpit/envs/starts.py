@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Literal
 
-from cockpit.data.seeds import digest
 from cockpit.envs.interface import Step
 from cockpit.envs.observations import goal_of, without_noise
 from cockpit.errors import Outage
+from cockpit.runs.digests import digest
 
 Likeness = Literal["observation", "goal", "task"]
 Reset = Callable[[int], Step]

@@ -1,7 +1,6 @@
 """An export from start to end: write it aside, compare it, move it into place, push it."""
 
 import shutil
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,13 +16,16 @@ from cockpit.files import link_folder
 from cockpit.models.hub import push_folder
 from cockpit.runs.inputs import change_notes, check_weights
 from cockpit.runs.weights import TRAINING_STATE, Weights
+from cockpit.workers.protocol import Listener
 
 _WRITERS = {Form.ADAPTER: write_adapter, Form.MERGED: write_merged, Form.GGUF: write_gguf}
 
 
-def export(request: ExportRequest, scratch: Path, say: Callable[[str, str], None]) -> None:
+def export(request: ExportRequest, scratch: Path, listener: Listener) -> None:
+    """Each line of the outcome is a note."""
+
     def status(text: str) -> None:
-        say("status", text)
+        listener.status(text, None)
 
     weights = _kept(trained_weights(request.model), scratch)
     changes = check_weights(weights, request.agreed)
@@ -34,9 +36,9 @@ def export(request: ExportRequest, scratch: Path, say: Callable[[str, str], None
     write_card(draft, source, request.form, outcome)
     drop_local_paths(draft)
     _move(draft, request.target)
-    say("result", f"Exported {source.run.name} at step {source.step} as {request.form} to {request.target}")
+    listener.note(f"Exported {source.run.name} at step {source.step} as {request.form} to {request.target}")
     for line in [*change_notes(changes), *outcome.lines()]:
-        say("result", line)
+        listener.note(line)
     if outcome.failed:
         raise CockpitError(
             f"The export does not answer as the run does{', so it was not pushed' if request.repo else ''}.",
@@ -51,7 +53,7 @@ def export(request: ExportRequest, scratch: Path, say: Callable[[str, str], None
             raise CockpitError(
                 error.cause, f"{error.remedy} The export is kept in {request.target}."
             ) from error
-        say("result", f"Pushed {'' if request.public else 'privately '}to {url}")
+        listener.note(f"Pushed {'' if request.public else 'privately '}to {url}")
 
 
 def _kept(weights: Weights, scratch: Path) -> Weights:

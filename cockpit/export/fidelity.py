@@ -11,7 +11,8 @@ from torch.overrides import TorchFunctionMode
 
 from cockpit.errors import CockpitError
 from cockpit.export.merging import unmerged_model
-from cockpit.export.source import Source, free_memory
+from cockpit.export.source import Source
+from cockpit.imports import free_memory
 from cockpit.models.download import fetch
 from cockpit.runs.weights import start_of
 

@@ -8,8 +8,9 @@ from cockpit.export import llama_cpp
 from cockpit.export.merged import write_merged
 from cockpit.export.modelfile import Turns, modelfile, without_start_token
 from cockpit.export.outcome import Comparison, Outcome
-from cockpit.export.source import Source, Status, free_memory
+from cockpit.export.source import Source, Status
 from cockpit.files import read_json, write_json
+from cockpit.imports import free_memory
 
 MODEL_FILE, PROJECTOR_FILE = "model.gguf", "mmproj.gguf"
 

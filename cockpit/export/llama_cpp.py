@@ -62,4 +62,4 @@ def _run(program: str, command: list[Path | str]) -> str:
             f"llama.cpp's {program} needs the Python module {module[1]}.",
             "Install it in cockpit's environment.",
         )
-    raise CockpitError(f"llama.cpp's {program} failed: {one_line(last).rstrip('.')}.", "See the log.")
+    raise CockpitError(f"llama.cpp's {program} failed: {one_line(last).rstrip('.')}.", is_logged=True)

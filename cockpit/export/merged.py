@@ -7,7 +7,8 @@ from cockpit.export.fidelity import TrainedChange
 from cockpit.export.merging import merged_model
 from cockpit.export.outcome import Outcome
 from cockpit.export.reloading import compare_answers, reload_merged
-from cockpit.export.source import Source, Status, free_memory
+from cockpit.export.source import Source, Status
+from cockpit.imports import free_memory
 from cockpit.models.precision import DTYPES
 from cockpit.text import number
 

@@ -12,7 +12,7 @@ from peft.utils import ModulesToSaveWrapper
 from torch.nn.utils import parameters_to_vector
 
 from cockpit.export.source import Source
-from cockpit.models.loading import is_quantized, load_model
+from cockpit.models.loading import is_quantized, load_base
 from cockpit.models.precision import DTYPES, choose_precision
 
 _CPU = torch.device("cpu")
@@ -21,7 +21,7 @@ _CPU = torch.device("cpu")
 def unmerged_model(source: Source, folder: Path, adapter: Path | None) -> Any:
     """In main memory, with the values that the run's trainer had."""
     dtype = DTYPES[choose_precision(source.chat.config)] if source.weights.adapter else torch.float32
-    base = load_model(folder, source.chat, dtype, _CPU, source.in_4_bits)
+    base = load_base(folder, source.chat, dtype, _CPU, source.in_4_bits)
     if source.in_4_bits or is_quantized(folder):
         # The adapter has learned against the quantized values, so these are kept, as ordinary floats.
         base = base.dequantize()
@@ -31,7 +31,7 @@ def unmerged_model(source: Source, folder: Path, adapter: Path | None) -> Any:
 def merged_model(source: Source, dtype: torch.dtype) -> tuple[Any, float | None]:
     """The whole model in `dtype`, and the size of the rounding error beside that of the adapter's update."""
     if source.weights.adapter is None:
-        return load_model(source.base, source.chat, dtype, _CPU), None
+        return load_base(source.base, source.chat, dtype, _CPU), None
     model = unmerged_model(source, source.base, source.weights.adapter)
     _untie_if_adapted(model.get_base_model())
     sizes = [_merge(layer, dtype) for layer in model.modules() if isinstance(layer, LoraLayer)]

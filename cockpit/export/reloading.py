@@ -1,15 +1,16 @@
 """Loading an export as its users will, with no help from cockpit, and comparing its answers."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import transformers
-from peft import PeftModel
 
 from cockpit.export.outcome import Comparison
-from cockpit.export.source import Source, free_memory
-from cockpit.models.loading import load_model, model_class
-from cockpit.models.precision import DTYPES, choose_precision, device
+from cockpit.export.source import Source
+from cockpit.imports import free_memory
+from cockpit.models.loading import load, model_class
+from cockpit.models.precision import device
 
 
 def reload_merged(folder: Path, source: Source) -> Any:
@@ -22,11 +23,9 @@ def reload_merged(folder: Path, source: Source) -> Any:
 
 def compare_adapter(folder: Path, source: Source) -> Comparison:
     # The base is no part of the export, so it is loaded as in training.
-    base = load_model(
-        source.base, source.chat, DTYPES[choose_precision(source.chat.config)], device(), source.in_4_bits
-    )
-    base.generation_config = transformers.GenerationConfig.from_pretrained(folder)
-    return compare_answers("peft", PeftModel.from_pretrained(base, folder), folder, source)
+    model = load(replace(source.weights, adapter=folder), source.base, source.chat)
+    model.get_base_model().generation_config = transformers.GenerationConfig.from_pretrained(folder)
+    return compare_answers("peft", model, folder, source)
 
 
 def compare_answers(loader: str, model: Any, folder: Path, source: Source) -> Comparison:

@@ -1,17 +1,14 @@
 """The weights being exported, and the answers that chat gives with them."""
 
-import gc
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-import torch
-
 from cockpit.errors import CockpitError
 from cockpit.export.prompts import sample_prompts
 from cockpit.generation.chat_model import ChatModel
-from cockpit.generation.generator import Request, Sampling
+from cockpit.imports import free_memory
 from cockpit.models.chat_format import ChatFormat
 from cockpit.models.download import fetch
 from cockpit.runs.checkpoints import step_of
@@ -61,7 +58,7 @@ class Source:
 
     @property
     def in_4_bits(self) -> bool:
-        return self.run.job_values().get("tuning") == "qlora"
+        return self.weights.in_4_bits
 
     @property
     def sees_images(self) -> bool:
@@ -85,12 +82,7 @@ class _Examinee(ChatModel):
             ids = self.chat.encode(prompt)
             length = self.chat.max_tokens(len(ids) + LENGTH) - len(ids)
             if length > 0:
-                answer = self.complete("tuned", Request(ids, Sampling(length, 0, tuple(self.chat.stop_ids))))
-                examples.append(Example(prompt, length, answer.ids))
+                with self.policy("tuned", length, 0) as policy:
+                    [turn] = policy.continue_greedily([ids], 0, length)
+                examples.append(Example(prompt, length, turn.completion_ids))
         return examples
-
-
-def free_memory() -> None:
-    """One model at a time: two may not fit."""
-    gc.collect()
-    torch.cuda.empty_cache()

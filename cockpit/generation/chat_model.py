@@ -8,22 +8,21 @@ from secrets import randbits
 from typing import Any
 
 import psutil
-from peft import PeftModel
 
 from cockpit.data.reasoning import open_syntax
-from cockpit.data.rows import Message
+from cockpit.data.rows import Message, Unfit
 from cockpit.errors import CockpitError, InputError
 from cockpit.generation.continuous import can_batch_continuously
 from cockpit.generation.engine import Engine, EngineOptions
 from cockpit.generation.fairness import FairEngines
-from cockpit.generation.generator import Completion, Request, Sampling
-from cockpit.generation.in_process import InProcessGenerator, complete
+from cockpit.generation.generator import Sampling
+from cockpit.generation.in_process import InProcessGenerator
 from cockpit.generation.policy import ModelPolicy, PolicySettings
 from cockpit.models.chat_format import ChatFormat
 from cockpit.models.download import fetch
-from cockpit.models.images import encode_with_images
-from cockpit.models.loading import load_model
-from cockpit.models.precision import DTYPES, choose_precision, device
+from cockpit.models.loading import load
+from cockpit.models.precision import device
+from cockpit.rollouts.episode import Turn
 from cockpit.runs.weights import Weights, start_of
 
 _LONGEST_UNLESS_STATED, _MOST_REQUESTS = 8192, 64
@@ -37,7 +36,7 @@ class ChatModel:
 
     @cached_property
     def tuned(self) -> Any:
-        return self._load(self._folder, self._weights.adapter)
+        return self._load(self._weights, self._folder)
 
     @property
     def has_base(self) -> bool:
@@ -52,33 +51,27 @@ class ChatModel:
         watch: Callable[[str], bool],
         top_p: float = 1,
     ) -> bool:
-        """`watch` sees the reply so far and ends it by returning True. Returns whether the model ended it."""
+        """Return whether the model ended its reply. `watch` sees it grow, and ends it by returning True."""
         parts = (part for m in messages if isinstance(m["content"], list) for part in m["content"])
-        images = [part["image"] for part in parts if part["type"] == "image"]
-        if images and not self.chat.processor:
+        row = {
+            "images": [part["image"] for part in parts if part["type"] == "image"],
+            "tools": self.chat.tools,
+        }
+        if row["images"] and not self.chat.processor:
             raise InputError("This model takes no images.")
-        text = self.chat.render(messages, tools=self.chat.tools)
-        prompt, pixels = encode_with_images(self.chat, text, images)
-        opener = f"{syntax.opener}\n" if (syntax := open_syntax(text)) else ""  # the template has written it
-        room = (self.chat.context or len(prompt) + length) - len(prompt)
-        if room < 1:
-            raise InputError(
-                f"The conversation has {len(prompt):,} tokens, and the model takes {self.chat.context:,}.",
-                "Start a new one.",
-            )
-        sampling = Sampling(
-            min(length, room), temperature, tuple(self.chat.stop_ids), top_p=top_p if top_p < 1 else None
-        )
-        request = Request(
-            prompt, sampling, randbits(64), pixels, lambda ids: watch(opener + self.chat.decode(ids))
-        )
-        return self.complete(side, request).ids[-1] in sampling.stop_ids
 
-    def complete(self, side: str, request: Request) -> Completion:
-        with self.model(side) as model:
-            longest = len(request.prompt) + request.sampling.max_new_tokens
-            options = EngineOptions(is_continuous=can_batch_continuously(model.config, longest))
-            return complete(InProcessGenerator(Engine(model, options)), [request])[0]
+        def show(so_far: Callable[[], Turn]) -> bool:
+            turn = so_far()
+            syntax = open_syntax(turn.prompt)  # The template may have opened the reasoning.
+            return watch(f"{syntax.opener}\n{turn.completion}" if syntax else turn.completion)
+
+        with self.policy(side, length, temperature) as policy:
+            [reply] = policy.submit(
+                [messages], [randbits(64)], [row], show, top_p=top_p if top_p < 1 else None
+            )
+        if isinstance(reason := reply.exception(), Unfit):
+            raise InputError(f"The conversation is too long: {reason}.", "Start a new one.")
+        return not reply.result().clipped
 
     @contextmanager
     def policy(
@@ -103,7 +96,7 @@ class ChatModel:
         if side == "tuned":
             yield self.tuned
         elif not self._weights.adapter:
-            self._start = self._start or self._load(fetch(start, lambda _: None), start.adapter)
+            self._start = self._start or self._load(start, fetch(start, lambda _: None))
             yield self._start
         elif start.adapter:
             if "start" not in self.tuned.peft_config:
@@ -117,13 +110,10 @@ class ChatModel:
             with self.tuned.disable_adapter():
                 yield self.tuned
 
-    def _load(self, folder: Path, adapter: Path | None) -> Any:
+    def _load(self, weights: Weights, folder: Path) -> Any:
         if device().type == "cpu":
             _require_memory(folder)
-        run = self._weights.run
-        in_4_bits = run is not None and run.job_values().get("tuning") == "qlora"  # as it was trained
-        model = load_model(folder, self.chat, DTYPES[choose_precision(self.chat.config)], device(), in_4_bits)
-        return (PeftModel.from_pretrained(model, adapter) if adapter else model).eval()
+        return load(weights, folder, self.chat, in_4_bits=self._weights.in_4_bits).eval()
 
 
 def _require_memory(folder: Path) -> None:

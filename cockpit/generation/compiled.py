@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
+from cockpit.errors import is_out_of_memory
 from cockpit.generation.cache import RowCache
-from cockpit.models.failures import is_out_of_memory
 from cockpit.text import one_line
 
 Step = Callable[..., torch.Tensor]

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from cockpit.errors import is_out_of_memory
 from cockpit.generation.attention import use_grouped_attention
 from cockpit.generation.compiled import CompiledStep, NotCompiled
 from cockpit.generation.continuous import ContinuousBatch, is_hybrid
@@ -15,7 +16,6 @@ from cockpit.generation.generator import Completion, Request
 from cockpit.generation.merged import ScratchModel
 from cockpit.generation.padded import generate_padded
 from cockpit.generation.sampling import RunningRequest
-from cockpit.models.failures import is_out_of_memory
 from cockpit.models.precision import DTYPES, autocast
 
 _TOKENS_BETWEEN_JOINS = 8

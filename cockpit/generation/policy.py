@@ -4,6 +4,7 @@ import threading
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -78,8 +79,17 @@ class ModelPolicy:
             future.add_done_callback(partial(_deliver, turn, read))
         return turns
 
-    def wait(self, futures: Collection[Future[Any]]) -> None:
-        self.generator.wait(futures)
+    @property
+    def wait(self) -> Callable[[Collection[Future[Any]]], None]:
+        return self.generator.wait
+
+    def limited_to(self, length: int) -> "ModelPolicy":
+        """Return this policy with another limit on the length of a reply."""
+        usual, other = self._settings.sampling, copy(self)
+        other._settings = replace(
+            self._settings, sampling=lambda is_greedy: replace(usual(is_greedy), max_new_tokens=length)
+        )
+        return other
 
     def continue_greedily(self, starts: list[list[int]], version: int, length: int | None) -> list[Turn]:
         room, sampling = self.chat.max_tokens(10**9) - max(map(len, starts)), self._settings.sampling(True)

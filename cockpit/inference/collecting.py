@@ -8,39 +8,39 @@ from dataclasses import replace
 from itertools import count, groupby
 from pathlib import Path
 from statistics import fmean
-from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from cockpit.config.env import Stage
 from cockpit.config.job import Job
 from cockpit.data.row_set import RowSet
 from cockpit.data.rows import Message, Unfit
-from cockpit.data.seeds import digest
 from cockpit.data.split import write_split
 from cockpit.data.writers import write_rows
 from cockpit.envs.opening import open_pool
 from cockpit.errors import CockpitError
 from cockpit.evaluation.comparison import failure_score
+from cockpit.evaluation.evaluate import evaluate
+from cockpit.generation.named_model import Status
 from cockpit.imports import importing
-from cockpit.inference.named_model import Status
 from cockpit.inference.request import DEFAULT_LENGTH, CollectRequest
 from cockpit.inference.teachers import Teacher, teacher_policy
 from cockpit.models.download import fetch
+from cockpit.rewards.judging import Hooks
 from cockpit.rewards.needs import needs_of_job
-from cockpit.rollouts.choose_player import open_player
-from cockpit.rollouts.collector import RolloutCollector
+from cockpit.rewards.scorer import Scorer
 from cockpit.rollouts.demonstrations import Group, good_episodes, pair_rows, sft_rows
 from cockpit.rollouts.environment_task import EnvironmentTask
-from cockpit.rollouts.model_rewards import Hooks
-from cockpit.rollouts.prompt_task import PromptTask
-from cockpit.rollouts.scorer import Scorer
+from cockpit.rollouts.prompt_task import PromptTask, open_player
 from cockpit.rollouts.stored import stored_groups
 from cockpit.rollouts.task import Task
+from cockpit.runs.digests import digest
 from cockpit.runs.events import last_rescaling
 from cockpit.runs.folder import Run
 from cockpit.runs.kept_answers import Reuse, command_scope
 from cockpit.runs.parent import weights_to_check
+from cockpit.runs.records import Record
 from cockpit.text import counted, number, one_line
+from cockpit.workers.protocol import Listener
 
 if TYPE_CHECKING:
     from cockpit.models.chat_format import ChatFormat
@@ -50,7 +50,8 @@ _EPISODES_AT_ONCE, _STARTS, _MOST_ROWS = 64, 100, 1000
 Note = Callable[[str], None]
 
 
-def collect(request: CollectRequest, status: Status, note: Note) -> dict[str, Any]:
+def collect(listener: Listener, request: CollectRequest) -> Record:
+    status, note = listener.status, listener.note
     if request.run:
         groups = _stored(Run(Path(request.run)), note)
     else:
@@ -118,9 +119,9 @@ def _played(request: CollectRequest, reuse: Reuse, status: Status, note: Note) -
             if not (problems := task.draw(step).problems[: wanted - done]):
                 break
             status("playing with the teacher", done / wanted)
-            state = SimpleNamespace(global_step=0, max_steps=task.total_steps, epoch=0.0)
+            seed = digest(job.seed, "collect", step)
             try:
-                episodes = task.play(teacher, problems, digest(job.seed, "collect", step), state).episodes
+                episodes = evaluate(teacher, task.groups(problems, seed), seed=seed)
             except Unfit as reason:
                 raise CockpitError(f"The teacher did not take a prompt: {reason}.") from reason
             groups += [list(some) for _, some in groupby(episodes, lambda episode: episode.group)]
@@ -144,8 +145,7 @@ def _task(job: Job, scratch: Path, reuse: Reuse, stack: ExitStack) -> tuple[Task
                 Stage(tasks=list(dict.fromkeys(t for stage in stages for t in stage.tasks)))
             ]
         pool = stack.enter_context(open_pool(job.env, scratch / "server.log", None, job.rl))
-        collector = RolloutCollector(pool)
-        return EnvironmentTask(job, pool, collector, []), _student(job), 10**9
+        return EnvironmentTask(job, pool), _student(job), 10**9
     player = stack.enter_context(closing(open_player(job.agent, job.tools, job.rl, bool(job.rewards))))
     scorer, chat = (
         stack.enter_context(closing(Scorer(job.rewards, job.rl, Hooks(reuse=reuse)))),
@@ -156,7 +156,7 @@ def _task(job: Job, scratch: Path, reuse: Reuse, stack: ExitStack) -> tuple[Task
     write_split(job, scratch / "data", Encoder.of(job, chat, player.tools).measure, rewards=needs_of_job(job))
     rows = RowSet(scratch / "data", job.seed)
     scorer.require_columns([*rows.columns, *player.columns])
-    return PromptTask(job, rows, player, scorer), chat, len(rows)
+    return PromptTask(job, rows, player, scorer.score), chat, len(rows)
 
 
 def _student(job: Job) -> "ChatFormat":

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from types import SimpleNamespace
 
 from cockpit.config.job import Job, Reward
 from cockpit.config.presets import resolve
@@ -16,15 +15,16 @@ from cockpit.config.tool_classes import defines_class
 from cockpit.data.answers import Grader
 from cockpit.data.questions import Question
 from cockpit.data.rows import WRITTEN, BadRow, Unfit
-from cockpit.data.seeds import digest
 from cockpit.data.writers import write_rows
 from cockpit.envs.opening import open_pool
 from cockpit.errors import CockpitError, InputError
 from cockpit.evaluation.breakdown import breakdown
 from cockpit.evaluation.comparison import with_failures_scored
+from cockpit.evaluation.evaluate import Examiner, evaluate
 from cockpit.evaluation.leaderboard import leaderboard
-from cockpit.inference.answer_cache import CachedPolicy
-from cockpit.inference.named_model import NamedModel, Status
+from cockpit.generation.answer_cache import CachedPolicy
+from cockpit.generation.named_model import NamedModel, Status
+from cockpit.imports import importing
 from cockpit.inference.questions import (
     contamination,
     grader_for,
@@ -34,37 +34,40 @@ from cockpit.inference.questions import (
     sampled,
 )
 from cockpit.inference.request import DEFAULT_LENGTH, EvalRequest
+from cockpit.rewards.judging import Hooks
 from cockpit.rewards.needs import needs_of
-from cockpit.rollouts.answer_scorer import AnswerScorer
-from cockpit.rollouts.choose_player import open_player
-from cockpit.rollouts.collector import RolloutCollector
+from cockpit.rewards.scorer import Scorer
 from cockpit.rollouts.environment_task import EnvironmentTask
 from cockpit.rollouts.episode import Episode
-from cockpit.rollouts.model_rewards import Hooks
-from cockpit.rollouts.scorer import Scorer
-from cockpit.rollouts.task import Policy
+from cockpit.rollouts.players import SingleTurn
+from cockpit.rollouts.prompt_task import open_player
+from cockpit.rollouts.task import ProblemSet
+from cockpit.runs.digests import digest
 from cockpit.runs.examples import answer_of
 from cockpit.runs.kept_answers import Reuse, command_scope
 from cockpit.runs.records import Record, jsonable
 from cockpit.text import counted
-
-_BATCH_SIZE = 16
-_STATE = SimpleNamespace(global_step=0, max_steps=1, epoch=0.0)
+from cockpit.workers.protocol import Listener
 
 Note = Callable[[str], None]
 
 
 @dataclass
 class Exam:
-    play: Callable[[NamedModel, CachedPolicy, int | None], list[Episode]]
-    """Scored episodes, the same examples in the same order each time. Without a seed they are greedy."""
+    problems: Callable[[NamedModel], ProblemSet]
+    """A function that gives the same examples for every model, each as that model is to be asked."""
     score: str
     length: int
     grader: Grader | None = None
     full_marks: float = 1.0
 
 
-def evaluate(request: EvalRequest, status: Status, note: Note) -> list[Record]:
+def compare_models(listener: Listener, request: EvalRequest) -> list[Record]:
+    status, note = listener.status, listener.note
+    if request.tasks:
+        with importing():
+            from cockpit.inference.standard_tasks import run_tasks
+        return run_tasks(request, status)
     run = request.first_run
     job = job_of(run)
     with ExitStack() as stack:
@@ -104,6 +107,16 @@ def evaluate(request: EvalRequest, status: Status, note: Note) -> list[Record]:
     return jsonable(items)
 
 
+def evaluate_named(
+    model: NamedModel, policy: CachedPolicy, problems: ProblemSet, seed: int | None = None
+) -> list[Episode]:
+    """Evaluate a model whose answers are kept, and report the progress under its name."""
+    if isinstance(problems.player, SingleTurn):
+        return evaluate(policy, problems, partial(model.status, f"asking {model.name}"), seed)
+    policy.loaded()  # An agent asks from other threads, and only the thread that loads a model samples.
+    return evaluate(policy, problems, partial(model.status, f"playing with {model.name}"), seed)
+
+
 def _report_errors(models: list[str], samples: list[list[list[Record]]], note: Note) -> None:
     """Where every episode of every model has an error, the fault is not likely to be the models'."""
     told, has_finished = [], False
@@ -125,7 +138,11 @@ def _samples(
     seeds = [digest(request.seed, n) if request.samples else None for n in range(request.samples or 1)]
     with model.policy(exam.length, request.temperature if request.samples else 0, reuse) as policy:
         for seed in seeds:
-            yield [episode.as_record(with_messages=False) for episode in exam.play(model, policy, seed)]
+            try:
+                episodes = evaluate_named(model, policy, exam.problems(model), seed)
+            except Unfit as reason:
+                raise CockpitError(f"{model.name} did not take a prompt: {reason}.") from reason
+            yield [episode.as_record(with_messages=False) for episode in episodes]
         if policy.reused and model.endpoint:
             note(f"Reused {counted(policy.reused, 'answer')} of {model.name}. --fresh asks again.")
 
@@ -160,36 +177,22 @@ def _questions(request: EvalRequest, job: Job | None, reuse: Reuse, stack: ExitS
         scorer = stack.enter_context(closing(Scorer(rewards, limits, Hooks(reuse=reuse))))
         scorer.require_columns(columns)
     scores_alone = bool(request.rewards or (job and job.eval.rewards))
-    answers = AnswerScorer(grader, scorer, columns, _BATCH_SIZE, request.seed, scores_alone)
-    questions = questions if player.has_reward else list(filter(answers.can_score, questions))
+    is_played = bool(agent or tools)
+    seed = job.seed if job and is_played else request.seed
+    examiner = Examiner(player, grader, scorer, columns, seed=seed, drops_own_score=scores_alone)
+    questions = list(filter(examiner.can_score, questions))
     for other in dict.fromkeys(request.runs):
         if request.data and (warning := contamination(other, questions)):
             note(warning)
 
-    rows = [question.row for question in questions]
-
-    def seeds_of(seed: int | None) -> list[int] | None:
-        return None if seed is None else [digest(seed, index) for index in range(len(rows))]
-
-    def play(model: NamedModel, policy: Policy, seed: int | None) -> list[Episode]:
-        turns = list(model.answers(policy, rows, system, seeds_of(seed), request.tools != []))
-        return answers.episodes(questions, turns, _STATE)
-
-    def play_episodes(model: NamedModel, policy: CachedPolicy, seed: int | None) -> list[Episode]:
-        episodes = model.episodes(
-            policy, player, rows, system, job.seed if job else request.seed, seeds_of(seed)
-        )
-        return answers.scored(questions, episodes, _STATE)
-
-    full_marks = sum(max(reward.weight, 0) for reward in rewards) or 1.0
-    if agent or tools:
-        return Exam(
-            play_episodes,
-            "reward" if player.has_reward else answers.score,
-            request.length or length,
-            full_marks=full_marks,
-        )
-    return Exam(play, answers.score, request.length or length, grader, full_marks)
+    problems = examiner.problems(questions, system)
+    return Exam(
+        lambda model: model.asked_as_trained(problems, with_tools=not is_played and request.tools != []),
+        examiner.score_name,
+        request.length or length,
+        None if is_played else grader,
+        full_marks=sum(max(reward.weight, 0) for reward in rewards) or 1.0,
+    )
 
 
 def _require_answers(rewards: list[Reward], questions: list[Question]) -> None:
@@ -215,20 +218,11 @@ def _environment(request: EvalRequest, job: Job | None, stack: ExitStack, status
     status("opening the environment", None)
     files = scratch / "server.log", scratch / "environment.json"
     env_pool = stack.enter_context(open_pool(job.env, *files, request.limits(job)))
-    task = EnvironmentTask(job, env_pool, RolloutCollector(env_pool), [])
+    task = EnvironmentTask(job, env_pool)
     has_rows = any(one.size and one.role == "both" for one in env_pool.tasks.values())
     if has_rows and not keeps_split and any(other.environment_file.exists() for other in request.runs):
         note("These rows are not chosen from those that a run held out, so it may have trained on some.")
-
-    def play(model: NamedModel, policy: Policy, seed: int | None) -> list[Episode]:
-        try:
-            return task.held_out(
-                policy, seed, partial(status, f"playing with {model.name}"), request.examples
-            )
-        except Unfit as reason:
-            raise CockpitError(f"{model.name} did not take a prompt: {reason}.") from reason
-
-    return Exam(play, "reward", request.length or length)
+    return Exam(lambda model: task.held_out(request.examples), "reward", request.length or length)
 
 
 def _answer_rows(models: list[str], samples: list[list[list[Record]]]) -> list[Record]:

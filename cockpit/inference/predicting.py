@@ -1,7 +1,8 @@
 """Adding a model's answer to every row of a file."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,45 +10,61 @@ from cockpit.config.job import Data, Job
 from cockpit.config.paths import split_function
 from cockpit.data.account import Account
 from cockpit.data.added_column import NewColumn, copy_with_column
-from cockpit.data.questions import question_in
-from cockpit.data.rows import BadRow, Row, Unfit
+from cockpit.data.questions import Question, question_in
+from cockpit.data.rows import BadRow, Row
 from cockpit.data.sources import Found, every_row, has_card, only_file, read_options
 from cockpit.data.writers import write_rows
 from cockpit.errors import InputError
-from cockpit.inference.answer_cache import CachedPolicy
-from cockpit.inference.named_model import NamedModel, Status
+from cockpit.evaluation.evaluate import Examiner
+from cockpit.generation.named_model import NamedModel
+from cockpit.inference.evaluating import evaluate_named
 from cockpit.inference.questions import has_columns, job_of, trained_columns
-from cockpit.inference.request import DEFAULT_LENGTH, weights_of
-from cockpit.rollouts.choose_player import open_player
-from cockpit.rollouts.episode import Turn
+from cockpit.inference.request import DEFAULT_LENGTH
+from cockpit.rollouts.episode import Episode
+from cockpit.rollouts.players import SingleTurn
+from cockpit.rollouts.prompt_task import open_player
+from cockpit.runs.records import Record
+from cockpit.runs.weights import weights_of
 from cockpit.text import counted, one_line
+from cockpit.workers.protocol import Listener
 
 
-def predict(request: dict[str, Any], status: Status, note: Callable[[str], None]) -> dict[str, Any]:
-    job, data = job_of(weights_of(request["model"]).run), Data.model_validate(request["data"])
+@dataclass(frozen=True)
+class PredictRequest:
+    model: str
+    data: Data
+    to: Path
+    column: str | None
+    length: int | None
+    system: str | None
+
+
+def predict(listener: Listener, request: PredictRequest) -> Record:
+    status, note = listener.status, listener.note
+    job, data = job_of(weights_of(request.model).run), request.data
     found, columns = _read(data, job, note)
-    column = _free_column(request["column"], [_as_row(place, raw) for place, raw, _ in found])
+    column = _free_column(request.column, [_as_row(place, raw) for place, raw, _ in found])
     answers: dict[int, str] = {}
-    asked, unanswered = dict[int, Row](), dict[int, str]()
+    asked, unanswered = dict[int, Question](), dict[int, str]()
     is_whole = bool(job and job.takes_whole_rows)
     for index, (_, raw, folder) in enumerate(found):
         try:
-            asked[index] = question_in(raw, folder, columns, bool(job and job.is_rl), is_whole).row
+            asked[index] = question_in(raw, folder, columns, bool(job and job.is_rl), is_whole)
         except BadRow as error:
             unanswered[index] = str(error)
     if not asked:
         raise InputError(f"{found[0][0]}: {unanswered[0]}")
-    model, clipped = NamedModel(request["model"], status), 0
-    length = request["length"] or max(DEFAULT_LENGTH, job.longest_reply if job else 0)
-    with model.policy(length, 0) as policy:
-        turns = _answers(model, policy, job, [*asked.values()], request["system"])
-        for index, turn in zip(asked, turns, strict=True):
-            if isinstance(turn, Unfit):
-                unanswered[index] = f"{turn}."
-            else:
-                answers[index] = turn.given
-                clipped += turn.clipped
-    _write(data, found, NewColumn(column, answers), Path(request["to"]))
+    model, clipped = NamedModel(request.model, status), 0
+    length = request.length or max(DEFAULT_LENGTH, job.longest_reply if job else 0)
+    for index, episode in zip(
+        asked, _played(model, job, [*asked.values()], request.system, length), strict=True
+    ):
+        if episode.error:
+            unanswered[index] = episode.error
+        else:
+            answers[index] = episode.final.given
+            clipped += episode.final.clipped
+    _write(data, found, NewColumn(column, answers), request.to)
     if unanswered:
         first = min(unanswered)
         example = one_line(f"{found[first][0]}: {unanswered[first]}").rstrip(".")
@@ -57,16 +74,14 @@ def predict(request: dict[str, Any], status: Status, note: Callable[[str], None]
     return {"rows": len(found), "answered": len(answers), "column": column}
 
 
-def _answers(
-    model: NamedModel, policy: CachedPolicy, job: Job | None, rows: list[Row], system: str | None
-) -> Iterator[Turn | Unfit]:
-    """A run's tools are called, and its agent plays, as in training."""
-    if not (job and (job.agent or job.tools)):
-        yield from model.answers(policy, rows, system)
-        return
-    with closing(open_player(job.agent, job.tools, job.rl, has_rewards=True)) as player:
-        for episode in model.episodes(policy, player, rows, system, job.seed):
-            yield Unfit(episode.error.rstrip(".")) if episode.error else episode.final
+def _played(
+    model: NamedModel, job: Job | None, questions: list[Question], system: str | None, length: int
+) -> list[Episode]:
+    """Ask every question. A run's tools are called, and its agent plays, as in training."""
+    player = open_player(job.agent, job.tools, job.rl, has_rewards=True) if job else SingleTurn()
+    with closing(player), model.policy(length, 0) as policy:
+        problems = Examiner(player, seed=job.seed if job else 0).problems(questions, system)
+        return evaluate_named(model, policy, model.asked_as_trained(problems, isinstance(player, SingleTurn)))
 
 
 def _read(data: Data, job: Job | None, note: Callable[[str], None]) -> tuple[list[Found], dict[str, str]]:

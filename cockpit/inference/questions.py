@@ -13,10 +13,10 @@ from cockpit.data.formats.columns import MISSING, lookup, names_in
 from cockpit.data.questions import ANSWER_COLUMNS, Question, question_in, question_of, rl_question
 from cockpit.data.row_set import RowSet
 from cockpit.data.rows import BadRow, Row, conversation
-from cockpit.data.seeds import digest
 from cockpit.data.sources import open_source
 from cockpit.errors import InputError
 from cockpit.files import read_json
+from cockpit.runs.digests import digest
 from cockpit.runs.folder import Run
 
 _TRAINING_ROWS_SEARCHED = 50_000

@@ -10,7 +10,6 @@ from cockpit.config.env import Env
 from cockpit.config.job import Data, Job, Reward, Rl
 from cockpit.config.paths import split_function
 from cockpit.config.table import Table, Trait, keys_with, validate
-from cockpit.data.user_code import check_defined
 from cockpit.data.writers import check_target
 from cockpit.endpoints.client import base_url, is_url, key_in
 from cockpit.errors import InputError, suggest
@@ -18,10 +17,10 @@ from cockpit.rewards.catalog import check_reward
 from cockpit.runs.folder import Run
 from cockpit.runs.inputs import check_weights
 from cockpit.runs.store import all_runs
-from cockpit.runs.weights import Weights, find_weights
+from cockpit.runs.weights import weights_of
+from cockpit.usercode.functions import check_defined
 
 DEFAULT_LENGTH = 512
-START = "@0"
 _LIMITS = keys_with(Rl, Trait.LIMITS_CODE)
 
 
@@ -136,8 +135,3 @@ class CollectRequest(Table):
             (base_url(self.teacher), key_in(self.key_env)) if is_url(self.teacher) else weights_of(
                 self.teacher
             )
-
-
-def weights_of(name: str) -> Weights:
-    """RUN@0 is a run's starting model, which is asked in the run's chat format."""
-    return find_weights(name.removesuffix(START))

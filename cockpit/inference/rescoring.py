@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing
 from itertools import combinations, groupby
-from pathlib import Path
 from statistics import fmean
 from types import SimpleNamespace
 from typing import Any
@@ -13,21 +12,21 @@ from typing import Any
 from cockpit.config.job import Job
 from cockpit.data.row_set import RowSet
 from cockpit.data.rows import Row, conversation
-from cockpit.data.seeds import digest
 from cockpit.errors import InputError
-from cockpit.inference.named_model import Status
 from cockpit.rewards.catalog import chart_names
+from cockpit.rewards.judging import Hooks
+from cockpit.rewards.scorer import Scorer
 from cockpit.rollouts.advantages import rank_failures_last
 from cockpit.rollouts.episode import Episode
-from cockpit.rollouts.model_rewards import Hooks
 from cockpit.rollouts.prompt_task import row_key
-from cockpit.rollouts.scorer import Scorer
 from cockpit.rollouts.stored import stored_groups
+from cockpit.runs.digests import digest
 from cockpit.runs.folder import Run
 from cockpit.runs.inputs import code_files, last_checkpoint
 from cockpit.runs.kept_answers import Reuse, command_scope
 from cockpit.runs.records import Record
 from cockpit.text import counted
+from cockpit.workers.protocol import Listener
 
 _TIE = 1e-9
 
@@ -35,9 +34,10 @@ Group = list[tuple[Record, Episode]]
 """Each as it was stored, and as it is scored now."""
 
 
-def rescore(request: dict[str, Any], status: Status, note: Callable[[str], None]) -> Record:
-    run, job = Run(Path(request["folder"])), Job.model_validate(request["job"])
-    first = run.state().step - request["steps"] + 1 if request["steps"] else 0
+def rescore(listener: Listener, run: Run, job: Job, steps: int | None, reuse: bool) -> Record:
+    """Apply the job's rewards to the run's last `steps`, or to all. `reuse` trusts a judge's kept answers."""
+    status, note = listener.status, listener.note
+    first = run.state().step - steps + 1 if steps else 0
     stored = list(stored_groups(run.rollouts.read(first)))
     trained_with = chart_names(Job.model_validate(run.job_values()).rewards)
     if not stored:
@@ -47,10 +47,8 @@ def rescore(request: dict[str, Any], status: Status, note: Callable[[str], None]
         note(f"Left out {counted(lost, 'group')} whose row cannot be told from others with its prompt.")
     columns, groups = RowSet(run.folder / "data", job.seed).columns, list[Group]()
     with (
-        command_scope(request["folder"]) as scope,
-        closing(
-            Scorer(job.rewards, job.rl, Hooks(reuse=Reuse(scope, trusts_servers=request["reuse"])))
-        ) as scorer,
+        command_scope(str(run.folder)) as scope,
+        closing(Scorer(job.rewards, job.rl, Hooks(reuse=Reuse(scope, trusts_servers=reuse)))) as scorer,
     ):
         scorer.require_columns([*columns, "environments"] if job.tools else columns)
         try:

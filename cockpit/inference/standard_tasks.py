@@ -13,12 +13,14 @@ from lm_eval.tasks import TaskManager
 
 from cockpit.errors import InputError, suggest
 from cockpit.evaluation.leaderboard import leaderboard
+from cockpit.generation.named_model import NamedModel, Status
 from cockpit.home import home
-from cockpit.inference.named_model import NamedModel, Status, free_memory
-from cockpit.inference.request import START, EvalRequest
+from cockpit.imports import free_memory
+from cockpit.inference.request import EvalRequest
 from cockpit.models import templates
 from cockpit.models.precision import device
 from cockpit.runs.records import Record, jsonable
+from cockpit.runs.weights import START
 
 _CPU_BATCH = 8
 

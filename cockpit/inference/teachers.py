@@ -15,15 +15,15 @@ from cockpit.data.formats.messages import messages as read_messages
 from cockpit.data.formats.values import as_json_text
 from cockpit.data.kinds import as_written
 from cockpit.data.rows import BadRow, Message, Row, text_of
-from cockpit.data.user_code import accepted, describe, load_function
 from cockpit.errors import CockpitError
-from cockpit.inference.named_model import NamedModel, Status
+from cockpit.generation.named_model import NamedModel, Status
+from cockpit.generation.text_policies import ScriptedPolicy
 from cockpit.inference.request import CollectRequest
 from cockpit.rollouts.episode import Turn
-from cockpit.rollouts.scripted_policy import ScriptedPolicy
-from cockpit.rollouts.task import Policy
+from cockpit.rollouts.scheduler import Policy
 from cockpit.runs.kept_answers import Reuse
 from cockpit.text import one_line
+from cockpit.usercode.functions import accepted, describe, load_function
 
 
 @dataclass

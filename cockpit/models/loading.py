@@ -4,19 +4,48 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from peft import PeftModel
 from safetensors import SafetensorError
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, BitsAndBytesConfig
 from transformers.quantizers import AutoHfQuantizer
 
 from cockpit.errors import CockpitError, InputError
 from cockpit.files import read_json
+from cockpit.models import precision
 from cockpit.models.chat_format import ChatFormat
 from cockpit.models.download import has_weights
 from cockpit.models.embeddings import resize_embeddings
+from cockpit.models.precision import DTYPES, choose_precision
+from cockpit.runs.weights import Weights
 from cockpit.text import one_line
 
 
-def load_model(
+def load(
+    weights: Weights,
+    folder: Path,
+    chat: ChatFormat,
+    *,
+    dtype: torch.dtype | None = None,
+    place: torch.device | None = None,
+    in_4_bits: bool | None = None,
+    is_trainable: bool = False,
+) -> Any:
+    """Return the base in `folder` with any adapter of the weights. By default it is as it was trained."""
+    model = load_base(
+        folder,
+        chat,
+        dtype or DTYPES[choose_precision(chat.config)],
+        place or precision.device(),
+        weights.in_4_bits if in_4_bits is None else in_4_bits,
+    )
+    if weights.adapter:
+        return PeftModel.from_pretrained(
+            model, weights.adapter, is_trainable=is_trainable, torch_device="cpu"
+        )
+    return model
+
+
+def load_base(
     folder: Path, chat: ChatFormat, dtype: torch.dtype, device: torch.device, in_4_bits: bool = False
 ) -> Any:
     require_loadable(folder)

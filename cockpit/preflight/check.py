@@ -1,5 +1,6 @@
 """Checks of a job that need no model and run none of the user's code."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -11,21 +12,21 @@ from typing import Any
 
 from cockpit.config.algorithms import Kind
 from cockpit.config.devices import Gpu
+from cockpit.config.env import Env
 from cockpit.config.fastest import offer_for
 from cockpit.config.job import Data, Job, Reward
 from cockpit.config.paths import split_function
 from cockpit.config.presets import place, resolve, vllm_gpus
+from cockpit.config.profiles import code_of
 from cockpit.config.trl_options import acting_options, check_trl_key
 from cockpit.config.vllm import vllm_program
 from cockpit.data.reading import read_rows
 from cockpit.data.row_set import RowSet
 from cockpit.data.sources import has_card
-from cockpit.data.user_code import check_defined
 from cockpit.endpoints.client import is_url, key_in
 from cockpit.errors import InputError
 from cockpit.launch import queue, starting
 from cockpit.launch.fork import forked_job, start_fork
-from cockpit.preflight.env_settings import check_settings
 from cockpit.preflight.model_defaults import follow_model
 from cockpit.rewards.catalog import check_reward
 from cockpit.rewards.judge import Judge
@@ -34,6 +35,7 @@ from cockpit.runs import store
 from cockpit.runs.folder import Run
 from cockpit.runs.parent import live_parent, weights_to_check
 from cockpit.runs.weights import find_weights
+from cockpit.usercode.functions import check_defined
 
 _SURVEYED_ROWS = 20_000  # the trainer reads the rest, before any weights
 
@@ -161,7 +163,7 @@ def _check_settings(plan: Plan) -> None:
             _check_teacher(teacher)
     if plan.job.env and not plan.problems:
         with plan.checking(""):
-            plan.code += check_settings(plan.job.env)
+            plan.code += check_env_settings(plan.job.env)
     if plan.job.trl.get("use_liger_kernel") and not (plan.gpus and find_spec("liger_kernel")):
         remedy = "With a GPU, run: pip install liger-kernel"
         plan.problems.append(
@@ -262,3 +264,24 @@ def _version(data: Data) -> object:
     except OSError:
         return None
     return status.st_mtime_ns, status.st_size
+
+
+def check_env_settings(env: Env) -> list[str]:
+    """Returns the file or command that the environment will run."""
+    # Imported here, as these take a while and most jobs have no environment.
+    from jsonschema import Draft202012Validator, SchemaError
+
+    from cockpit.envs.prompting import check_templates
+    from cockpit.envs.python import CLASS_NAME
+    from cockpit.envs.remote.connection import headers_of
+
+    check_templates(env)
+    headers_of(env)
+    try:
+        Draft202012Validator.check_schema(env.action_schema or {})
+    except SchemaError as error:
+        raise InputError(f"env.action_schema: {error.message}.", key="env.action_schema") from error
+    if file := code_of(env):
+        check_defined(file, CLASS_NAME)
+        return [str(file)]
+    return [shlex.join(env.command)] if env.command else []

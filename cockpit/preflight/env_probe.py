@@ -1,4 +1,4 @@
-"""Trying an environment before a run. As a process, it reads an [env] table and prints what it found."""
+"""Trying an environment before a run."""
 
 import tempfile
 from collections.abc import Iterator
@@ -12,15 +12,15 @@ from cockpit.envs.opening import open_pool
 from cockpit.envs.pool import EnvPool
 from cockpit.envs.probing import nonsense_reply
 from cockpit.envs.remarks import remarks, score_problem
-from cockpit.preflight.child import serve
-from cockpit.preflight.env_settings import check_settings
+from cockpit.preflight.check import check_env_settings
 from cockpit.rollouts.episode import Turn
 from cockpit.rollouts.live_episode import LiveEpisode
+from cockpit.workers.protocol import Listener
 
 
 @contextmanager
 def trial_pool(env: Env, rl: Rl | None = None) -> Iterator[EnvPool]:
-    check_settings(env)
+    check_env_settings(env)
     with (
         tempfile.TemporaryDirectory() as folder,
         open_pool(env, Path(folder, "server.log"), None, rl) as env_pool,
@@ -28,7 +28,7 @@ def trial_pool(env: Env, rl: Rl | None = None) -> Iterator[EnvPool]:
         yield env_pool
 
 
-def probe(env: Env, rl: Rl | None = None) -> dict[str, Any]:
+def probe(_: Listener, env: Env, rl: Rl | None = None) -> dict[str, Any]:
     with trial_pool(env, rl) as env_pool:
         found, problem = env_pool.findings, score_problem(env_pool)
         prompt = LiveEpisode(env_pool, env_pool.sessions[0], env_pool.first_start, 1).messages()
@@ -69,7 +69,3 @@ def _earnings(env_pool: EnvPool, reply: str) -> dict[str, Any]:
     live.take(turn)
     assert turn.outcome
     return {"reply": reply, "score": live.episode().reward, "refusal": turn.outcome.refusal}
-
-
-if __name__ == "__main__":
-    serve(lambda request: iter([probe(Env(**request["env"]), Rl(**request["rl"]))]))

@@ -1,32 +1,37 @@
 """The whole preflight: what a job would train on, for how long, and whether it fits."""
 
 import shutil
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from typing import Any
 
 import psutil
 
 from cockpit.config.devices import GIB
 from cockpit.config.memory import Shape, change_that_fits, disk_needed, memory_needed
-from cockpit.errors import CockpitError, InputError
+from cockpit.config.values import parse_assignment
+from cockpit.errors import CockpitError, Fix, InputError, as_input_error
 from cockpit.home import home
 from cockpit.preflight.check import Plan
-from cockpit.preflight.child import ask
-from cockpit.preflight.env_report import probe_apart
+from cockpit.preflight.handlers import check_worker, preview_job
+from cockpit.runs.records import Record
+from cockpit.workers.protocol import Listener
 
 
-def preflight(plan: Plan) -> dict[str, Any]:
-    """Runs the job's own data and environment code. `problems` is empty if the job can work."""
-    found: dict[str, Any] = {}
-    problems = list(plan.problems)
-    for key, look in (("env", _environment), ("model", _data_and_model)):
-        try:
-            found |= {} if problems else look(plan, found)
-        except CockpitError as error:
-            problems.append(InputError(error.cause, error.remedy, key=getattr(error, "key", "") or key))
-        if key == "env" and (problem := found.get("environment", {}).get("problem")):
-            problems.append(InputError(problem, key="env.score"))
-    if "shape" in found:
-        found |= resources(plan, found, problems)
+def preflight(plan: Plan, listener: Listener) -> Record:
+    """Run the job's own data and environment code. The `problems` are empty if the job can work."""
+    job, problems, found = plan.job, list(plan.problems), Record()
+    if job.env and not problems:
+        from cockpit.preflight.env_probe import probe
+
+        with _blaming("env", problems), closing(check_worker()) as worker:
+            found["environment"] = worker.call(listener, probe, job.env, job.rl)
+            if problem := found["environment"]["problem"]:
+                problems.append(InputError(problem, key="env.score"))
+    if not problems:
+        with _blaming("model", problems), closing(check_worker()) as worker:
+            found |= worker.call(listener, preview_job, job, found.get("environment", {}).get("prompt"))
+            found |= resources(plan, found, problems)
     return found | {"problems": [{"key": problem.key, "message": str(problem)} for problem in problems]}
 
 
@@ -36,14 +41,12 @@ def resources(plan: Plan, found: dict[str, Any], problems: list[InputError]) -> 
     return {"memory": _memory(plan, shape, problems), "disk": _disk(plan, shape, found, problems)}
 
 
-def _environment(plan: Plan, _: dict[str, Any]) -> dict[str, Any]:
-    return {"environment": probe_apart(plan.job.env, plan.job.rl)} if plan.job.env else {}
-
-
-def _data_and_model(plan: Plan, found: dict[str, Any]) -> dict[str, Any]:
-    request = {"job": plan.job.as_values(), "first_prompt": found.get("environment", {}).get("prompt")}
-    [answer] = ask("cockpit.training.preview_process", request)
-    return answer
+@contextmanager
+def _blaming(key: str, problems: list[InputError]) -> Iterator[None]:
+    try:
+        yield
+    except CockpitError as error:
+        problems.append(as_input_error(error, key))
 
 
 def _memory(plan: Plan, shape: Shape, problems: list[InputError]) -> dict[str, Any]:
@@ -56,11 +59,15 @@ def _memory(plan: Plan, shape: Shape, problems: list[InputError]) -> dict[str, A
     needed = memory_needed(job, shape, on_gpu, total)
     change = change_that_fits(job, shape, on_gpu, total, free) if needed > free else None
     if needed > free:
-        remedy = (
-            f"It would fit with: {' '.join(change)}" if change else "Use a smaller model or train.max_length."
-        )
         cause = f"The job needs about {needed / GIB:.1f} GiB of memory, and {free / GIB:.1f} GiB is free."
-        problems.append(InputError(cause, remedy, key=change[-1].partition("=")[0] if change else "model"))
+        if change:
+            advice, fix = (
+                f"It would fit with: {' '.join(change)}",
+                Fix("use that", dict(map(parse_assignment, change))),
+            )
+            problems.append(InputError(cause, advice, key=change[-1].partition("=")[0], fix=fix))
+        else:
+            problems.append(InputError(cause, "Use a smaller model or train.max_length.", key="model"))
     return {
         "device": plan.gpus[0].name if on_gpu else "CPU",
         "needed": needed,

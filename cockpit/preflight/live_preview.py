@@ -5,17 +5,20 @@ import threading
 from contextlib import suppress
 from typing import Any
 
-from cockpit.children import Child
 from cockpit.config.devices import environment_for
 from cockpit.config.job import Job
 from cockpit.config.paths import split_function
 from cockpit.config.table import Trait, keys_with
-from cockpit.config.values import set_value
+from cockpit.config.values import Values, set_value
 from cockpit.errors import CockpitError
 from cockpit.home import SHIPPED
 from cockpit.preflight.check import Plan
+from cockpit.preflight.handlers import check_worker, preview_form
+from cockpit.runs.records import Record
 from cockpit.runs.store import all_runs
 from cockpit.runs.summary import summarize
+from cockpit.workers.protocol import Listener
+from cockpit.workers.worker import Worker, WorkerEnded
 
 MOST_ROWS = 5000
 _RUNS_SEARCHED = 30
@@ -23,7 +26,7 @@ _RUNS_SEARCHED = 30
 
 class LivePreview:
     def __init__(self) -> None:
-        self._child: Child | None = None
+        self._worker: Worker | None = None
         self._lock = threading.Lock()
         self._last: tuple[str, dict[str, Any]] = "", {}
 
@@ -32,24 +35,21 @@ class LivePreview:
         request = _request(plan)
         with self._lock:
             if self._last[0] != (key := json.dumps([request, plan.versions])):
-                self._last = key, self._ask(request)
+                self._last = key, self._ask(*request)
             return self._last[1]
 
     def close(self) -> None:
         """From any thread. The next request starts another."""
-        child, self._child = self._child, None
-        if child:
-            child.close()
+        worker, self._worker = self._worker, None
+        if worker:
+            worker.close()
 
-    def _ask(self, request: dict[str, Any]) -> dict[str, Any]:
-        if self._child is None:
-            environment = environment_for(None) | {"OMP_NUM_THREADS": "1"}
-            self._child = Child("cockpit.training.preview_process", "live", environment=environment, log=None)
-        child = self._child
-        child.send(request)
-        for message in child.messages():
-            return message["answer"]
-        raise InterruptedError
+    def _ask(self, values: Values, with_rows: bool) -> Record:
+        worker = self._worker = self._worker or check_worker(environment_for(None) | {"OMP_NUM_THREADS": "1"})
+        try:
+            return worker.call(Listener(), preview_form, Job.model_validate(values), with_rows)
+        except WorkerEnded as ended:
+            raise InterruptedError from ended
 
 
 def shows_rows(job: Job) -> bool:
@@ -74,7 +74,7 @@ def known_pace(job: Job) -> float | None:
     return None
 
 
-def _request(plan: Plan) -> dict[str, Any]:
+def _request(plan: Plan) -> tuple[Values, bool]:
     values = plan.job.as_values()
     values["trust_remote_code"] = False
     for key in keys_with(Job, Trait.SCHEDULING):
@@ -82,4 +82,4 @@ def _request(plan: Plan) -> dict[str, Any]:
     is_sampled = plan.rows is None or plan.rows > MOST_ROWS
     for data in values["data"] if is_sampled else ():
         data |= {"rows": min(data.get("rows", MOST_ROWS), MOST_ROWS), "stream": True}
-    return {"job": values, "with_rows": shows_rows(plan.job)}
+    return values, shows_rows(plan.job)

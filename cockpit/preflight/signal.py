@@ -1,24 +1,22 @@
 """Sampling an RL job's starting model before launch, to see whether there is anything to learn from."""
 
-from collections.abc import Callable
+from contextlib import closing
 from typing import Any
 
-from cockpit.children import Child
 from cockpit.config.devices import environment_for
 from cockpit.config.job import Job
-from cockpit.errors import CockpitError
+from cockpit.errors import CockpitError, as_input_error
 from cockpit.preflight.check import Plan
-from cockpit.preflight.child import ask
+from cockpit.preflight.handlers import check_worker, sample_start
 from cockpit.text import number, one_line
+from cockpit.workers.protocol import Listener
 
 
 def can_sample(plan: Plan, found: dict[str, Any]) -> bool:
     return plan.job.entry.learns_from_rewards and not found["problems"]
 
 
-def with_signal(
-    plan: Plan, found: dict[str, Any], started: Callable[[Child], None] | None = None
-) -> dict[str, Any]:
+def with_signal(plan: Plan, found: dict[str, Any], listener: Listener) -> dict[str, Any]:
     """The preflight's findings, with `signal` added. It loads the weights, and runs the job's rewards."""
     if plan.gpus and plan.job.fsdp:
         return found | {"signal": {"skipped": "the model is split among several GPUs"}}
@@ -28,11 +26,10 @@ def with_signal(
     if plan.waits:
         environment["OMP_NUM_THREADS"] = "1"  # competing thread pools slow each other many times over
     try:
-        [signal] = ask(
-            "cockpit.training.preview_process", {"trial": plan.job.as_values()}, environment, started
-        )
+        with closing(check_worker(environment)) as worker:
+            signal = worker.call(listener, sample_start, plan.job)
     except CockpitError as error:
-        return found | {"problems": [{"key": getattr(error, "key", "") or "job", "message": str(error)}]}
+        return found | {"problems": [{"key": as_input_error(error, "job").key, "message": str(error)}]}
     signal["seconds"] = found["steps"] and found["steps"] * signal["seconds_per_step"]
     problems = [_no_signal(plan.job, signal)] if signal["idle_groups"] == signal["groups"] else []
     return found | {"signal": signal, "problems": problems}

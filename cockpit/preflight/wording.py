@@ -6,8 +6,7 @@ from typing import Any
 from rich.text import Text
 
 from cockpit.config.devices import GIB
-from cockpit.preflight.env_report import findings_table
-from cockpit.text import duration, one_line, plain
+from cockpit.text import counted, duration, number, one_line, plain
 
 _BINS, _BAR, _LONGEST_PIECE = 6, 30, 600
 _MOST_CLASSES = 20
@@ -29,7 +28,7 @@ def findings_text(found: dict[str, Any]) -> Text:
             for p in found["problems"]
         )
     ]
-    facts = findings_table(found["environment"]) if "environment" in found else []
+    facts = environment_table(found["environment"]) if "environment" in found else []
     if "kept" in found:
         counts = "{kept:,} kept, of which {cut:,} cut and {held_out:,} held out; {dropped:,} dropped"
         facts += [["rows", counts.format(**found)], *(["note", note] for note in found["notes"])]
@@ -132,3 +131,34 @@ def _histogram(lengths: list[tuple[int, int]]) -> list[Text]:
 
 def _lines(lines: Iterable[Text]) -> Text:
     return Text("\n").join(lines)
+
+
+def environment_table(found: dict[str, Any]) -> list[list[str]]:
+    def earned(trial: dict[str, Any] | None) -> str:
+        if trial is None:
+            return "not tried"
+        refusal = "" if trial["refusal"] is None else f", refused. {trial['refusal']}"
+        return one_line(f"{one_line(trial['reply'], 100)} earns {number(trial['score'])}{refusal}")
+
+    def task(name: str) -> str:
+        rows = f" ({counted(found['rows'][name], 'row')})" if name in found["rows"] else ""
+        return name + rows + " for evaluation" * (name == found["held_out_split"])
+
+    starts = "repeat for one seed" if found["starts_repeat"] else "do not repeat"
+    if found["starts_matched"]:
+        starts = (
+            f"ignore the seed; each group is reset until it has the same one of {found['starts_matched']:,}"
+        )
+    reset, step = (f"{found[key] * 1000:.0f} ms" for key in ("reset_seconds", "step_seconds"))
+    return [
+        ["form", found["form"]],
+        ["capacity", f"{counted(found['capacity'], 'episode')} at once"],
+        ["latency", f"reset {reset}, step {step}"],
+        ["starts", starts],
+        ["tasks", ", ".join(map(task, found["tasks"]))],
+        ["actions", f"{found['actions']}, scored by {found['score']}"],
+        ["valid", earned(found["valid"])],
+        ["invalid", earned(found["invalid"])],
+        *([["stalling", found["stalling"]]] if found["stalling"] else []),
+        *(["note", remark] for remark in found["remarks"]),
+    ]

@@ -65,3 +65,9 @@ def tagged_answer(text: str) -> str:
     """What is in the last <answer> tags, if there are any."""
     inside, closer, _ = text.rpartition("</answer>")
     return inside.rpartition("<answer>")[2] if closer and "<answer>" in inside else text
+
+
+class RewardModel(Builtin):
+    label: str | None = Field(
+        default=None, description="Of a model with several: the class whose probability is the reward."
+    )

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from cockpit.config.job import Reward
 from cockpit.config.paths import split_function
 from cockpit.config.table import validate
-from cockpit.data.user_code import check_defined
 from cockpit.errors import InputError, suggest
-from cockpit.rewards.builtin import Builtin
+from cockpit.rewards.builtin import Builtin, RewardModel
 from cockpit.rewards.judge import Judge
 from cockpit.rewards.math_answer import MathAnswer
-from cockpit.rewards.reward_model import RewardModel
 from cockpit.rewards.text_checks import Diversity, ExactMatch, Length, Regex, ValidJson
+from cockpit.usercode.functions import check_defined
 
 BUILTINS: dict[str, type[Builtin]] = {
     "exact_match": ExactMatch,

@@ -10,12 +10,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from cockpit.data.global_random import GlobalRandom
 from cockpit.data.rows import Row
-from cockpit.data.time_limit import TimedOut, call_within, too_slow
-from cockpit.data.user_code import describe, is_outage, load_function
 from cockpit.errors import InputError
 from cockpit.text import one_line, without_secrets
+from cockpit.usercode.calling import GlobalRandom, TimedOut, call_within, too_slow
+from cockpit.usercode.functions import describe, load_function
+from cockpit.usercode.outages import is_outage
 
 _PARAMETERS = ("row", "base_url", "api_key")
 

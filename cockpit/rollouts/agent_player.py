@@ -16,68 +16,62 @@ from cockpit.config.job import Rl
 from cockpit.config.paths import split_function
 from cockpit.data.kinds import as_written
 from cockpit.data.rows import STOPS, Message, Refused, Row, Unfit, joined
-from cockpit.data.seeds import digest
-from cockpit.data.user_processes import Overdue, UserProcesses
 from cockpit.endpoints import server
 from cockpit.endpoints.protocol import ChatRequest, Reply
 from cockpit.errors import InputError, Outage, Paused
 from cockpit.rollouts.agent_code import AgentCode, Returned
 from cockpit.rollouts.episode import Episode, Turn
-from cockpit.rollouts.outages import BackOff, Wait
-from cockpit.rollouts.players import Player, Problem, play_through_outages
-from cockpit.rollouts.task import Policy, Progress, in_order
+from cockpit.rollouts.players import Problem, RowPlayer, turn_seed
+from cockpit.rollouts.scheduler import Play, Seat
 from cockpit.text import without_secrets
+from cockpit.usercode.outages import BackOff, Wait
+from cockpit.usercode.processes import Overdue, UserProcesses
 
 _HOST = "127.0.0.1"
 _MOST_TRACEBACKS = 10
 
 
-class AgentPlayer(Player):
+class AgentPlayer(RowPlayer):
+    """The agent drives its own episode, through a server that hands each of its calls to the policy."""
+
     has_reward = True
+    can_keep_step = False
 
     def __init__(self, reference: str, rl: Rl, has_rewards: bool, wait: Wait) -> None:
+        super().__init__(rl.concurrency, BackOff(rl.patience, wait))
         function = split_function(reference)
         assert function
         bypassed = ",".join(filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), _HOST]))
-        os.environ.update(no_proxy=bypassed, NO_PROXY=bypassed)  # or a proxy would be sent the calls
+        os.environ.update(no_proxy=bypassed, NO_PROXY=bypassed)  # A proxy must not be sent the calls.
         load = partial(AgentCode, *function)
         self._processes = UserProcesses(load, rl.concurrency, {"agent": reference}, rl.timeout)
-        self._rl, self._has_rewards, self._wait = rl, has_rewards, wait
+        self._rl = rl
+        self._has_rewards = has_rewards
         self._calls: dict[str, _Calls] = {}
-        self._slots, self._slot = count(), threading.local()
-        self._threads = ThreadPoolExecutor(rl.concurrency, initializer=self._take_slot)
-        self._stack, self._lock, self._turn = ExitStack(), threading.Lock(), threading.Lock()
-        self._url, self._has_run, self._logged = "", False, set[str]()
-        reason = self._processes.why_alone
-        self.notes = {"agent turns": f"The agent's episodes take turns, because {reason}."} if reason else {}
+        self._threads = ThreadPoolExecutor(rl.concurrency)
+        self._stack = ExitStack()
+        self._turn = threading.Lock()
+        self._url = ""
+        self._has_run = False
+        self._logged = set[str]()
+        if reason := self._processes.why_alone:
+            self.notes = {"agent turns": f"The agent's episodes take turns, because {reason}."}
 
-    def play(self, policy: Policy, problems: Sequence[Problem], progress: Progress) -> list[Episode]:
-        with self._lock:
-            self._url = self._url or self._stack.enter_context(
-                server.serving(self._stack.enter_context(server.listen(_HOST, 0)), self._calls.get)
-            )
-        outages = BackOff(self._rl.patience, self._wait)
-        return play_through_outages(partial(self._attempt, policy, progress), problems, outages)
-
-    def _attempt(self, policy: Policy, progress: Progress, problems: list[Problem]) -> list[Episode | Outage]:
-        everyone = [_Calls(policy, problem, self._rl.max_turns) for problem in problems]
-        futures = [self._threads.submit(self._episode, calls) for calls in everyone]
+    def play(self, problem: Problem, seat: Seat) -> Play:
+        calls = _Calls(problem, seat, self._rl.max_turns)
+        running = self._threads.submit(self._episode, calls)
         try:
-            return in_order(policy, futures, progress)
+            return (yield running).result()
         finally:
-            for future, calls in zip(futures, everyone, strict=True):
-                future.cancel()
-                calls.is_over = True
+            running.cancel()
+            calls.is_over = True
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
         self._stack.close()
         self._processes.close()
 
-    def _take_slot(self) -> None:
-        self._slot.number = next(self._slots)
-
-    def _episode(self, calls: "_Calls") -> Episode | Outage:
+    def _episode(self, calls: "_Calls") -> Episode:
         error: str | None = None
         try:
             returned = self._run(calls)
@@ -92,7 +86,7 @@ class AgentPlayer(Player):
             self._logged.add(str(error))
             print(returned.details, file=sys.stderr, flush=True)
         if returned.is_outage:
-            return Outage(str(error))
+            raise Outage(str(error))
         episode = Episode(0, subject, turns or [Turn.written(subject, "")], error=error)
         if error:
             episode.is_failure = bool(turns or calls.refusal or calls.was_too_long)
@@ -105,12 +99,15 @@ class AgentPlayer(Player):
     def _run(self, calls: "_Calls") -> Returned:
         """The first episode runs alone, to show how much memory a copy of the agent takes."""
         with self._turn:
+            if not self._url:
+                listener = self._stack.enter_context(server.listen(_HOST, 0))
+                self._url = self._stack.enter_context(server.serving(listener, self._calls.get))
             if not (self._has_run and self._processes.is_concurrent):
                 returned = self._call(0, calls)
                 self._processes.limit_to_what_fits()
                 self._has_run = True
                 return returned
-        return self._call(self._slot.number, calls)
+        return self._call(calls.seat.slot, calls)
 
     def _call(self, slot: int, calls: "_Calls") -> Returned:
         key, seconds, problem = f"sk-{token_urlsafe(24)}", self._rl.timeout, calls.problem
@@ -118,7 +115,7 @@ class AgentPlayer(Player):
         try:
             if calls.is_over:
                 raise Paused("The step has been given up.")
-            given = as_written(problem.row), self._url, key, problem.start, seconds
+            given = as_written(problem.row), self._url, key, problem.code_seed, seconds
             returned = self._processes.call(slot, AgentCode.run, *given)
         finally:
             del self._calls[key]
@@ -134,13 +131,16 @@ class AgentPlayer(Player):
 
 
 class _Calls:
-    """Of one episode. To the server it is the model."""
+    """Answer one episode's API calls from the policy, and record each as a turn."""
 
     model = {"id": "policy", "created": 0}
     most_bytes = server.MOST_BYTES_WITH_IMAGES
 
-    def __init__(self, policy: Policy, problem: Problem, most: int) -> None:
-        self._policy, self.problem, self._most, self._numbers = policy, problem, most, count()
+    def __init__(self, problem: Problem, seat: Seat, most: int) -> None:
+        self.problem = problem
+        self.seat = seat
+        self._most = most
+        self._numbers = count()
         self.turns: dict[int, Turn] = {}
         """Those that reached the agent, by the order in which they were asked for."""
         self.failure: BaseException | None = None
@@ -151,16 +151,18 @@ class _Calls:
         """The request's sampling settings are ignored, since the loss assumes the job's."""
         if self.is_over or self.failure:
             raise InputError("The episode has ended.")
-        numbers, seed = [next(self._numbers) for _ in range(request.n or 1)], self.problem.seed
+        numbers = [next(self._numbers) for _ in range(request.n or 1)]
         if numbers[-1] >= self._most:
             raise InputError(f"The episode has had its {self._most} calls (rl.max_turns).")
-        seeds = None if seed is None else [digest(seed, number) for number in numbers]
+        seeds = [seed for number in numbers if (seed := turn_seed(self.seat, number)) is not None]
         asked, row = _with_format(request), row | {"row": as_written(self.problem.row), STOPS: request.stops}
-        futures = self._policy.submit([asked] * len(numbers), seeds, [row] * len(numbers))
+        futures = self.seat.policy.submit([asked] * len(numbers), seeds or None, [row] * len(numbers))
         for future in futures:
             future.add_done_callback(self._note_failure)
         return [
-            _Generation(future, bool(row["tools"]), lambda turn, n=number: self.turns.__setitem__(n, turn))
+            _AgentGeneration(
+                future, bool(row["tools"]), lambda turn, n=number: self.turns.__setitem__(n, turn)
+            )
             for number, future in zip(numbers, futures, strict=True)
         ]
 
@@ -174,7 +176,7 @@ class _Calls:
 
 
 @dataclass
-class _Generation:
+class _AgentGeneration:
     done: Future[Turn]
     has_tools: bool
     deliver: Callable[..., None]

@@ -1,41 +1,72 @@
-"""Multi-turn RL: groups of episodes in an environment."""
+"""Multi-turn RL: groups of episodes in an environment, and the curriculum that chooses their tasks."""
 
 import random
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Future
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
 from statistics import fmean
 from typing import Any
 
 from cockpit.config.env import Stage
 from cockpit.config.job import Job
-from cockpit.data.seeds import digest
 from cockpit.envs.pool import EnvPool, Start
-from cockpit.envs.prompting import fitted
 from cockpit.envs.remarks import run_remarks, score_problem
 from cockpit.envs.stalling import CHOOSE_A_SCORE, stalled
 from cockpit.errors import Paused
-from cockpit.rollouts.collector import Actor, RolloutCollector
-from cockpit.rollouts.curriculum import Curriculum
-from cockpit.rollouts.episode import Episode, Turn
-from cockpit.rollouts.live_episode import LiveEpisode
-from cockpit.rollouts.task import RANDOM, REPEATED, Batch, Draw, Policy, Progress
+from cockpit.rollouts.environment_player import EnvironmentPlayer
+from cockpit.rollouts.episode import Episode
+from cockpit.rollouts.task import Batch, Draw, ProblemSet
+from cockpit.runs.digests import digest
+from cockpit.runs.records import Record
+from cockpit.usercode.outages import Wait, sleep
 
 DEFAULT_EPISODES, DEFAULT_ROWS = 16, 32
+_WINDOW = 5
+
+
+class Curriculum:
+    """Tell which stage a step is in. That follows from the steps before, so a resumed run finds its place."""
+
+    def __init__(self, stages: list[Stage], total_steps: int, lag: int = 0) -> None:
+        self._stages, self.total_steps, self._lag = stages, total_steps, lag
+        self.index = self._moved_at = 0
+        self._rewards: list[float] = []
+
+    @property
+    def tasks(self) -> list[str]:
+        return self._stages[self.index].tasks
+
+    def record(self, step: int, stage: int, reward: float) -> None:
+        """Take in a finished step and the stage that it was played in."""
+        if stage < self.index and step <= self._moved_at + self._lag:
+            return  # it had been drawn before the move
+        if stage != self.index:
+            self.index, self._rewards = stage, []
+        self._rewards.append(reward)
+        if self.index + 1 < len(self._stages) and self._is_passed(step):
+            self.index, self._rewards, self._moved_at = self.index + 1, [], step
+
+    def _is_passed(self, step: int) -> bool:
+        stage, taken = self._stages[self.index], len(self._rewards)
+        if stage.steps is None and stage.reward is None:
+            left_at_its_start = self.total_steps - (step - taken)
+            return taken >= round(left_at_its_start / (len(self._stages) - self.index))
+        reached = (
+            stage.reward is not None and taken >= _WINDOW and fmean(self._rewards[-_WINDOW:]) >= stage.reward
+        )
+        return reached or (stage.steps is not None and taken >= stage.steps)
 
 
 class EnvironmentTask:
-    has_selection = False
-
     def __init__(
-        self, job: Job, env_pool: EnvPool, collector: RolloutCollector, past_steps: Iterable[dict[str, Any]]
+        self, job: Job, env_pool: EnvPool, past_steps: Iterable[Record] = (), wait: Wait = sleep
     ) -> None:
         assert job.train.steps
         if problem := score_problem(env_pool):
             raise problem
-        self._job, self._env_pool, self._collector = job, env_pool, collector
+        self._job = job
+        self._env_pool = env_pool
+        self.player = EnvironmentPlayer(env_pool, wait)
         self.total_steps = job.train.steps
         trained = [name for name, task in env_pool.tasks.items() if task.role != "held_out"]
         stages = env_pool.env.curriculum or [Stage(tasks=trained)]
@@ -64,63 +95,55 @@ class EnvironmentTask:
         """Where only the seed chooses the start, none comes up twice, and the task stands for them all."""
         return f"{problem.task} {problem.place}"
 
-    def play(self, policy: Policy, problems: list[Start], seed: int, trainer_state: Any) -> Batch:
-        size = self._job.rl.generations
+    def groups(self, problems: list[Start], seed: int) -> ProblemSet:
+        size, max_turns = self._job.rl.generations, self._env_pool.env.max_turns
         starts = [replace(start, group=group) for group, start in enumerate(problems) for _ in range(size)]
-        played, dropped = self._collector.run(starts, _actor(policy, seed), self._env_pool.env.max_turns)
-        alike = _by_start(played)
-        stalling_ratio = self._stalling_ratio(alike)
-        episodes = [replace(live.episode(), group=group) for group, some in enumerate(alike) for live in some]
-        outcomes = [turn.outcome for episode in episodes for turn in episode.turns if turn.outcome]
-        metrics = {
-            "turns": len(outcomes) / len(episodes),
-            "invalid_ratio": fmean(outcome.refusal is not None for outcome in outcomes),
-            "dropped_episodes": dropped,
-            "cut_ratio": fmean(live.is_cut for live in played),
-            "unmatched_ratio": sum(len(some) == 1 for some in alike) / len(played),
-            "stalling_ratio": stalling_ratio,
-        }
-        return Batch(episodes, metrics)
+        return ProblemSet(self.player, [(start, max_turns) for start in starts], self._batch)
 
     def record(self, step: int, metrics: dict[str, float]) -> None:
         self._curriculum.total_steps = self._job.train.steps or step  # it may have been steered
         self._curriculum.record(step, int(metrics.get("stage", 1)) - 1, metrics["reward"])
 
-    def evaluate(
-        self, policy: Policy, progress: Progress, trainer_state: Any, selecting: bool = False
-    ) -> list[Episode]:
-        return self.held_out(policy, None, progress)
+    def held_out(self, examples: int | None = None) -> ProblemSet:
+        """Return the starts that training never sees. More `examples` never reach into the trained rows."""
+        starts: list[Start] = []
+        for name in self.evaluated_tasks:
+            count = examples or self._examples(name)
+            places = self._env_pool.tasks[name].split(self._examples(name))[1][:count]
+            # Playing one row twice is a second example only if the seed changes it.
+            for number in range(len(places) if places and not self._env_pool.findings.varies else count):
+                place = places[number % len(places)] if places else None
+                starts.append(Start(len(starts), name, self._seed(True, name, number), place))
+        max_turns = self._job.eval.max_turns or self._env_pool.env.max_turns
+        return ProblemSet(self.player, [(start, max_turns) for start in starts])
 
-    def held_out(
-        self, policy: Policy, seed: int | None, progress: Progress, examples: int | None = None
-    ) -> list[Episode]:
-        """Without a seed it is greedy. More `examples` never reach into the rows that are trained on."""
-        return self._held_out(_actor(policy, seed), progress, examples)
+    @property
+    def evaluated_tasks(self) -> list[str]:
+        return [name for name, task in self._env_pool.tasks.items() if task.role != "train"]
 
-    def trivial(
-        self, after: list[Episode], progress: Progress, trainer_state: Any
-    ) -> dict[str, list[Episode]]:
-        actors: dict[str, Actor] = {}
-        commonest = {task: self._commonest(after, task) for task in self._evaluated}
-        if any(commonest.values()):
-            fallback = next(filter(None, commonest.values()))
-            actors[REPEATED] = _scripted(lambda live: commonest[live.start.task] or fallback)
-        chance = random.Random(self._job.seed)
-        if self._env_pool.random_reply(chance, self._env_pool.findings.first):
-            actors[RANDOM] = _scripted(lambda live: self._env_pool.random_reply(chance, live.seen) or "")
-        return {name: self._held_out(actor, progress) for name, actor in actors.items()}
+    def _batch(self, played: list[Episode], trainer_state: Any) -> Batch:
+        """Divide each group wherever its episodes did not begin alike after all, and add the metrics."""
+        groups = defaultdict[tuple[int, str | None], list[Episode]](list)
+        for episode in played:
+            groups[episode.group, episode.likeness].append(episode)
+        alike = list(groups.values())
+        episodes = [replace(episode, group=group) for group, some in enumerate(alike) for episode in some]
+        outcomes = [turn.outcome for episode in episodes for turn in episode.turns if turn.outcome]
+        metrics = {
+            "turns": len(outcomes) / len(episodes),
+            "invalid_ratio": fmean(outcome.refusal is not None for outcome in outcomes),
+            "dropped_episodes": sum(episode.metrics["dropped_episodes"] for episode in played),
+            "cut_ratio": fmean(episode.metrics["cut_ratio"] for episode in played),
+            "unmatched_ratio": sum(len(some) == 1 for some in alike) / len(played),
+            "stalling_ratio": self._stalling_ratio(alike),
+        }
+        return Batch(episodes, metrics)
 
-    def _commonest(self, episodes: list[Episode], task: str) -> str | None:
-        outcomes = (turn.outcome for episode in episodes if episode.task == task for turn in episode.turns)
-        accepted = (o.action for o in outcomes if o and o.refusal is None and o.action is not None)
-        counts = Counter(map(self._env_pool.actions.write, accepted))
-        return counts.most_common(1)[0][0] if counts else self._env_pool.findings.valid_reply
-
-    def _stalling_ratio(self, groups: list[list[LiveEpisode]]) -> float:
-        """Of groups in which stalling beat finishing. Unless someone chose the sum, none is trained on."""
+    def _stalling_ratio(self, groups: list[list[Episode]]) -> float:
+        """Return the share of groups in which stalling won. Unless someone chose the sum, the run pauses."""
         if self._env_pool.score != "sum":
             return 0.0
-        cases = [case for played in groups if (case := stalled([live.play for live in played]))]
+        cases = [case for played in groups if (case := stalled([e.steps for e in played if e.steps]))]
         if cases and self._env_pool.chooses_score:
             long, short = cases[0]
             raise Paused(
@@ -129,10 +152,6 @@ class EnvironmentTask:
                 f"{CHOOSE_A_SCORE} A run that has begun takes it in a fork.",
             )
         return len(cases) / len(groups)
-
-    @property
-    def _evaluated(self) -> list[str]:
-        return [name for name, task in self._env_pool.tasks.items() if task.role != "train"]
 
     def _examples(self, name: str) -> int:
         default = DEFAULT_ROWS if self._env_pool.tasks[name].size else DEFAULT_EPISODES
@@ -145,43 +164,6 @@ class EnvironmentTask:
         offset = digest(self._job.seed) if task.key else 0
         return places[(offset + visit) % len(places)] if places else None
 
-    def _held_out(self, actor: Actor, progress: Progress, examples: int | None = None) -> list[Episode]:
-        starts: list[Start] = []
-        for name in self._evaluated:
-            count = examples or self._examples(name)
-            places = self._env_pool.tasks[name].split(self._examples(name))[1][:count]
-            # Playing one row twice is a second example only if the seed changes it.
-            for number in range(len(places) if places and not self._env_pool.findings.varies else count):
-                place = places[number % len(places)] if places else None
-                starts.append(Start(len(starts), name, self._seed(True, name, number), place))
-        return self._collector.play(
-            starts, actor, self._job.eval.max_turns or self._env_pool.env.max_turns, progress
-        )
-
     def _seed(self, is_held_out: bool, *place: object) -> int:
         """Odd for evaluation and even for training, so that they never share one."""
         return digest(self._job.seed, *place) % 2**30 * 2 + is_held_out
-
-
-def _by_start(played: Sequence[LiveEpisode]) -> list[list[LiveEpisode]]:
-    """Each group, divided wherever its episodes did not begin alike after all."""
-    groups = defaultdict[tuple[int, str], list[LiveEpisode]](list)
-    for live in played:
-        groups[live.start.group, live.likeness].append(live)
-    return list(groups.values())
-
-
-def _actor(policy: Policy, seed: int | None) -> Actor:
-    """Without a seed it is greedy."""
-
-    def reply(played: Sequence[LiveEpisode]) -> list[Future[Turn]]:
-        overflow = partial(policy.overflow, greedy=seed is None)
-        seeds = None if seed is None else [digest(seed, live.number, len(live.turns)) for live in played]
-        rows = [{"observation": live.seen.observation} for live in played]  # for a scripted teacher
-        return policy.submit([fitted(live.messages(), overflow) for live in played], seeds, rows)
-
-    return Actor(reply, policy.wait, policy.is_repeatable)
-
-
-def _scripted(reply: Callable[[LiveEpisode], str]) -> Actor:
-    return Actor.scripted(lambda played: [Turn.written(live.view, reply(live)) for live in played])

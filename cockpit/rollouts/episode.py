@@ -13,6 +13,7 @@ from cockpit.data.questions import final_text
 from cockpit.data.reasoning import THINK, split_reasoning
 from cockpit.data.rows import Message, Row, text_of
 from cockpit.endpoints.protocol import Reply
+from cockpit.envs.stalling import StepRewards
 
 
 @dataclass
@@ -134,6 +135,10 @@ class Episode:
     task: str | None = None
     start: str | None = None
     """In an environment: a digest of the first observation."""
+    likeness: str | None = None
+    """In an environment: a digest that is equal for episodes of one task that began alike."""
+    steps: StepRewards | None = None
+    """In an environment: the rewards of its accepted steps, and whether it came to an end."""
     row: str | None = None
     """From prompts: a digest of the row."""
     expected: str | None = None

@@ -9,7 +9,7 @@ from cockpit.envs.interface import Action, Session, Step
 from cockpit.envs.pool import EnvPool, Start
 from cockpit.envs.prompting import render, render_news
 from cockpit.envs.replies import lookup
-from cockpit.envs.stalling import Play, combined
+from cockpit.envs.stalling import StepRewards, combined
 from cockpit.envs.starts import fingerprint
 from cockpit.errors import CockpitError, suggest
 from cockpit.rollouts.episode import Episode, Outcome, Turn
@@ -17,11 +17,7 @@ from cockpit.text import counted, one_line
 
 
 class LiveEpisode:
-    def __init__(
-        self, env_pool: EnvPool, session: Session, start: Start, max_turns: int, number: int = 0
-    ) -> None:
-        """`number` tells it from the others that are played with it."""
-        self.number = number
+    def __init__(self, env_pool: EnvPool, session: Session, start: Start, max_turns: int) -> None:
         self.session, self.start, self.turns = session, start, list[Turn]()
         self._env_pool, self._env, self._max_turns = env_pool, env_pool.env, max_turns
         self._first = self.seen = env_pool.reset(session, start)
@@ -69,17 +65,8 @@ class LiveEpisode:
         if not self.is_over:
             self._advance(turn, step)
 
-    @property
-    def likeness(self) -> str:
-        """Equal for episodes of one task that began alike."""
-        return fingerprint(self._first, self._env_pool.findings.starts[self.start.task].likeness)
-
-    @property
-    def play(self) -> Play:
-        return Play([step.reward or 0.0 for step in self._accepted], self._is_done)
-
     def episode(self) -> Episode:
-        rewards = self.play.rewards
+        rewards = [step.reward or 0.0 for step in self._accepted]
         parts = defaultdict[str, float](float)
         for step in self._accepted:
             for name, value in step.parts.items():
@@ -96,6 +83,8 @@ class LiveEpisode:
             extra={"cut": f"unfinished after {counted(self._max_turns, 'turn')}"} if self.is_cut else {},
             task=self.start.task,
             start=fingerprint(self._first),
+            likeness=fingerprint(self._first, self._env_pool.findings.starts[self.start.task].likeness),
+            steps=StepRewards(rewards, self._is_done),
         )
 
     def _score(self, rewards: list[float]) -> float:

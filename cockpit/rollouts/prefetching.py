@@ -1,14 +1,14 @@
 """`rl.lag`: the next steps' rollouts, each on a thread, while this step is trained."""
 
 import threading
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, InvalidStateError, wait
 from contextlib import suppress
-from typing import Any
 
 from cockpit.data.rows import Message, Row
 from cockpit.rollouts.episode import Turn
-from cockpit.rollouts.task import Batch, Policy, results
+from cockpit.rollouts.scheduler import Policy
+from cockpit.rollouts.task import Batch
 
 Collect = Callable[[Policy], Batch]
 
@@ -22,12 +22,11 @@ class Prefetcher:
 
     def batch(self, policy: Policy, step: int, last_step: int, plan: Callable[[int], Collect]) -> Batch:
         """`plan` is called on this thread, for each step in order."""
-        if not self._lag:
-            return plan(step)(policy)
         for ahead in range(step, max(min(step + self._lag, last_step), step) + 1):
             if ahead not in self._steps:
                 self._steps[ahead] = _Step(policy, plan(ahead))
-        [batch] = results(policy, [self._steps[step].batch])
+        policy.wait([self._steps[step].batch])
+        batch = self._steps[step].batch.result()
         del self._steps[step]
         if following := self._steps.get(step + 1):
             # Once it has been sampled, its rewards can be waited for during the update.
@@ -49,7 +48,9 @@ class _Step:
     """It is the policy too, as its own thread sees it."""
 
     def __init__(self, policy: Policy, collect: Collect) -> None:
-        self._policy, self.is_repeatable = policy, False
+        self._policy = policy
+        self.is_repeatable = False
+        self.wait = policy.wait
         self.has_asked, self.batch = Future[None](), Future[Batch]()
         threading.Thread(target=self._run, args=[collect], daemon=True).start()
 
@@ -60,9 +61,6 @@ class _Step:
         with suppress(InvalidStateError):  # it has asked before
             self.has_asked.set_result(None)
         return turns
-
-    def wait(self, futures: Collection[Future[Any]]) -> None:
-        self._policy.wait(futures)
 
     def overflow(self, messages: list[Message], *, greedy: bool = False) -> int:
         return self._policy.overflow(messages, greedy=greedy)

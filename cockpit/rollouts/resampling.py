@@ -1,17 +1,18 @@
-"""A step's groups. With `rl.resample`, those with equal rewards teach nothing, and are replaced."""
+"""`rl.resample`: groups whose rewards are all equal teach nothing, and are replaced."""
 
 import math
 import random
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import count, islice
 from typing import Any
 
 from cockpit.config.job import Job
-from cockpit.data.seeds import digest
 from cockpit.rollouts.advantages import batch_metrics
 from cockpit.rollouts.episode import Episode
-from cockpit.rollouts.task import Batch, Draw, Policy, Task
+from cockpit.rollouts.task import Batch, Draw, Task
+from cockpit.runs.digests import digest
 
 BUDGET = 4
 """A step plays at most this many times its own groups."""
@@ -25,11 +26,8 @@ class Resampler:
         self.streaks = streaks
         """By a problem's key: how many times running it has taught nothing."""
 
-    def collect(self, draw: Draw, policy: Policy, trainer_state: Any) -> Batch:
-        seed = digest(self._job.seed, "rollouts", draw.step)
-        if not self._job.rl.resample:
-            batch = self._task.play(policy, draw.problems, seed, trainer_state)
-            return Batch(batch.episodes, batch.metrics | draw.metrics | batch_metrics(batch.episodes))
+    def collect(self, draw: Draw, seed: int, play: Callable[[list[Any], int], Batch]) -> Batch:
+        """Return a step's groups. `play` plays and scores a group for each problem, with a seed."""
         wanted, chance, size = len(draw.problems), random.Random(seed), self._job.rl.generations
         # These are played whatever their past, so their rewards are a fair sample for the charts.
         fair = math.ceil(wanted / 2)
@@ -43,7 +41,7 @@ class Resampler:
             keys = {key for key, _ in groups} | set(map(self._task.key_of, problems))
             while len(problems) < min(likely_needed, BUDGET * wanted - len(groups)):
                 problems.append(self._another(draw, chance, keys))
-            batch = self._task.play(policy, problems, digest(seed, len(groups)), trainer_state)
+            batch = play(problems, digest(seed, len(groups)))
             for index, problem in enumerate(problems):
                 groups.append((self._task.key_of(problem), batch.episodes[index * size : (index + 1) * size]))
             metrics, problems = metrics or batch.metrics, []

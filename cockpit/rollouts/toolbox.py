@@ -16,12 +16,12 @@ from types import SimpleNamespace
 from typing import Any
 
 from cockpit.config.paths import split_function
-from cockpit.data.global_random import GlobalRandom
 from cockpit.data.rows import Row
-from cockpit.data.time_limit import TimedOut, call_within, too_slow
-from cockpit.data.user_code import Pickled, accepted, describe, is_outage, load_function
 from cockpit.errors import CockpitError, InputError, Outage, suggest
 from cockpit.text import one_line
+from cockpit.usercode.calling import GlobalRandom, TimedOut, call_within, too_slow
+from cockpit.usercode.functions import Pickled, accepted, describe, load_function
+from cockpit.usercode.outages import is_outage
 
 _NO_TOOLS = ("reset", "get_reward")
 _ADDRESS = re.compile(r'://|"(?:[\w-]+\.)+[a-z]{2,}(?:[:/][^" ]*)?"')
@@ -127,7 +127,7 @@ class Toolbox:
             told = f"The environment's {method} raised {describe(error, file)}."
             if is_outage(error):
                 raise Outage(told) from error
-            raise CockpitError(told, "Fix it; a run can then be resumed.") from error
+            raise CockpitError(told, "Fix it", then_retry=True) from error
 
 
 def no_result(seconds: float) -> str:

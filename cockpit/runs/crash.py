@@ -34,10 +34,10 @@ def crash_in(output: str, job: dict[str, Any]) -> CockpitError | None:
     # A thread that a library started in C has no Python frames, and then all the others are searched.
     stack = dump.partition("Current thread")[2].partition("\n\n")[0] or dump
     if culprit := culprit_in(stack, job):
-        remedy = "The traceback is in the log. Fix it, then resume the run."
-        return CockpitError(f"{culprit.name} crashed at {culprit.place}: {reason}.", remedy)
+        cause = f"{culprit.name} crashed at {culprit.place}: {reason}."
+        return CockpitError(cause, "Fix it", is_logged=True, then_retry=True)
     place = "".join(f" at {file.name}, line {line}" for file, line, _ in _frames(stack)[:1])
-    return CockpitError(f"The process crashed{place}: {reason}.", "The traceback is in the log.")
+    return CockpitError(f"The process crashed{place}: {reason}.", is_logged=True)
 
 
 def culprit_in(stack: str, job: dict[str, Any]) -> Culprit | None:

@@ -1,6 +1,7 @@
-"""Digests of whole files. A file is read again only once the file system says that it was touched."""
+"""Digests of values, from which seeds are derived, and of files."""
 
 import hashlib
+import json
 import os
 import time
 from collections.abc import Callable, Iterable
@@ -54,3 +55,11 @@ def combined(parts: Iterable[str]) -> str:
 def _digest(file: str) -> str:
     with open(file, "rb", buffering=0) as opened:  # noqa: PTH123
         return hashlib.file_digest(opened, xxhash.xxh3_128).hexdigest()
+
+
+def digest(*parts: object) -> int:
+    return int.from_bytes(hashlib.blake2b(json.dumps(parts, sort_keys=True).encode(), digest_size=8).digest())
+
+
+def derived_seed(*parts: object) -> int:
+    return digest(*parts) % 2**31

@@ -1,15 +1,19 @@
-"""The signals that ask a run's process to pause. The processes that it forks keep the usual meaning."""
+"""How a run's processes end: the signals that ask for a pause, and exiting without waiting for threads."""
 
+import atexit
+import multiprocessing
 import os
 import signal
 import threading
 from collections.abc import Callable
+from typing import NoReturn
 
 from cockpit.runs import controls
 from cockpit.runs.folder import Run
 
 # At a logout or shutdown, systemd sends SIGTERM and then SIGHUP. SIGINT is Ctrl-C in the foreground.
 PAUSING = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
+_SECONDS_FOR_EXIT_HANDLERS = 60
 
 
 def pause_on_signals(run: Run) -> None:
@@ -46,3 +50,23 @@ def on_pausing_signals(act: Callable[[], None]) -> None:
 def defer_signals() -> None:
     """Until `pause_on_signals`, in this process or in the program that replaces it."""
     signal.pthread_sigmask(signal.SIG_BLOCK, PAUSING)
+
+
+def end_with_owner(last_act: Callable[[], None] = lambda: None) -> None:
+    def wait() -> None:
+        os.read(0, 1)  # returns when the owner has gone, however it went
+        last_act()
+        os._exit(1)
+
+    threading.Thread(target=wait, daemon=True).start()
+
+
+def exit_process(status: int) -> NoReturn:
+    """As a script ends, but without waiting for threads or workers that the user's code has left."""
+    timer = threading.Timer(_SECONDS_FOR_EXIT_HANDLERS, os._exit, [status])
+    timer.start()
+    for worker in multiprocessing.active_children():
+        if not worker.daemon:  # multiprocessing's exit handler ends the others, but would wait for these
+            worker.kill()
+    atexit._run_exitfuncs()  # loggers such as wandb write their last records there
+    os._exit(status)

@@ -20,6 +20,7 @@ TRAINING_STATE = (
     "training_args.bin",
     RESAMPLING_FILE,
 )
+START = "@0"
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,11 @@ class Weights:
     """The run that trained them."""
     trusts_code: bool = False
     """Only ever because a job of the user's said so."""
+
+    @property
+    def in_4_bits(self) -> bool:
+        """Whether their run trained on a base in 4 bits."""
+        return self.run is not None and self.run.job_values().get("tuning") == "qlora"
 
 
 def find_weights(name: str) -> Weights:
@@ -118,3 +124,8 @@ def _checkpoint(run: Run, step: str) -> Path:
             f"{run.name} has no checkpoint at step {step}.", suggest("", checkpoints), key="model"
         )
     return checkpoints[step]
+
+
+def weights_of(name: str) -> Weights:
+    """RUN@0 is a run's starting model, which is asked in the run's chat format."""
+    return find_weights(name.removesuffix(START))

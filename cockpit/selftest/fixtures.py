@@ -1,6 +1,5 @@
 """What the checks work with: random models, a tokenizer of one token a character, and ways to train them."""
 
-import gc
 import json
 import string
 import subprocess
@@ -20,6 +19,7 @@ from cockpit.config.job import Job
 from cockpit.config.jobfile import as_toml
 from cockpit.config.table import validate
 from cockpit.config.vllm import find_vllm
+from cockpit.imports import free_memory
 from cockpit.models.precision import device, total_memory
 from cockpit.preflight.check import resolved
 from cockpit.runs import store
@@ -91,11 +91,6 @@ def need(package: str | None = None, gpus: int = 0) -> None:
         raise Skipped(f"{package} is not installed")
     if torch.cuda.device_count() < gpus:
         raise Skipped("it needs a GPU" if gpus == 1 else f"it needs {gpus} free GPUs")
-
-
-def free_memory() -> None:
-    gc.collect()
-    torch.cuda.empty_cache()
 
 
 def column(run: Run, name: str) -> list[float]:

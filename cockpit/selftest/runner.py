@@ -1,30 +1,31 @@
-"""Running the checks in a child process, and in a new one after a crash. Loads no torch."""
+"""Running the checks in a worker, and in a new one after a crash. Loads no torch."""
 
+import os
 import platform
 import tempfile
+import time
+import traceback
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from importlib import metadata
 from pathlib import Path
 from typing import Literal
 
-from cockpit.children import Child
 from cockpit.config.devices import Gpu, environment_for, visible_gpus
 from cockpit.config.fastest import SETTINGS
 from cockpit.errors import CockpitError
 from cockpit.runs.store import gpus_in_use
 from cockpit.text import one_line
+from cockpit.workers.protocol import Listener
+from cockpit.workers.worker import Worker, WorkerEnded
 
-RESTART = 75
-"""The status with which the process asks for a new one."""
-
-_PROCESS = "cockpit.selftest.process"
+_LOADING = "loading the libraries"
 _LIBRARIES = "training-cockpit torch transformers trl peft accelerate bitsandbytes unsloth vllm"
 
 
 @dataclass
-class Result:
+class CheckResult:
     name: str
     status: Literal["passed", "failed", "skipped"]
     detail: str
@@ -51,7 +52,7 @@ def machine(gpus: list[Gpu]) -> dict[str, str]:
     return found
 
 
-def fastest(results: list[Result]) -> dict[str, str]:
+def fastest(results: list[CheckResult]) -> dict[str, str]:
     """The backend and the sampler, each of those that no check by their name has failed."""
     failed = [result.name for result in results if result.status == "failed"]
     speeds = {result.name: result.tokens_per_second for result in results}
@@ -67,7 +68,7 @@ def fastest(results: list[Result]) -> dict[str, str]:
     return found
 
 
-def run_checks(gpus: list[Gpu], only: str) -> Iterator[Result]:
+def run_checks(gpus: list[Gpu], only: str, owner: Listener) -> Iterator[CheckResult]:
     """Those whose name contains `only`."""
     with tempfile.TemporaryDirectory(prefix="cockpit-selftest-") as folder:
         environment = environment_for(None) | {
@@ -76,27 +77,59 @@ def run_checks(gpus: list[Gpu], only: str) -> Iterator[Result]:
             "COCKPIT_WEBHOOK": "",
             "HF_HUB_OFFLINE": "1",
         }
-        done, log_file = 0, Path(folder, "log")
-        while True:
-            running = None
-            with closing(
-                Child(_PROCESS, folder, only, str(done), environment=environment, log=log_file)
-            ) as child:
-                for message in child.messages():
-                    if not (running := message.get("running")):
+        done, is_over = 0, False
+        while not is_over:
+            running = [_LOADING]
+            listener = Listener(note=running.append, started=owner.started)
+            with closing(Worker("selftest", environment, keeps_log=False)) as worker:
+                try:
+                    for result in worker.parts(listener, _run_from, Path(folder), only, done):
+                        if result is None:
+                            return
                         done += 1
-                        message["detail"] = _shareable(message["detail"], folder)
-                        yield Result(**message)
-                if not (status := child.wait()):
-                    return
-            last_words = "".join(child.log.lines()[-1:])
-            detail = _shareable(f"The process ended with status {status}: {last_words}", folder)
-            if running:
-                done += 1
-                yield Result(running, "failed", detail)
-            elif status != RESTART:
-                yield Result("loading the libraries", "failed", detail)
-                return
+                        yield replace(result, detail=_shareable(result.detail, folder))
+                except CockpitError as error:
+                    ending = (
+                        f"The process ended with status {error.status}. {error.advice}"
+                        if isinstance(error, WorkerEnded)
+                        else error.cause
+                    )
+                    yield CheckResult(running[-1], "failed", _shareable(ending, folder))
+                    done += 1
+                    is_over = running[-1] == _LOADING
+
+
+def _run_from(listener: Listener, folder: Path, only: str, first: int) -> None:
+    """Note each check's name, and send its result as a part. A last part of None says that all have run."""
+    from cockpit.imports import free_memory
+    from cockpit.selftest import numerics, speed, trained_runs
+    from cockpit.selftest.fixtures import Failed, Fixtures, Skipped, Timed
+
+    checks, fixtures = numerics.CHECKS | trained_runs.CHECKS | speed.CHECKS, Fixtures(folder)
+    os.chdir(folder)
+    for name in [name for name in checks if only.lower() in name.lower()][first:]:
+        listener.note(name)
+        began, has_crashed = time.monotonic(), False
+        try:
+            found = checks[name](fixtures)
+            details = asdict(found) if isinstance(found, Timed) else {"detail": found}
+            result = CheckResult(name, "passed", **details)
+        except Skipped as reason:
+            result = CheckResult(name, "skipped", str(reason))
+        except Failed as failure:
+            result = CheckResult(name, "failed", str(failure))
+        except Exception as error:
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            place = f"{Path(frame.filename).name}, line {frame.lineno}"
+            result, has_crashed = (
+                CheckResult(name, "failed", f"{type(error).__name__} in {place}: {error}"),
+                True,
+            )
+        listener.part(replace(result, seconds=round(time.monotonic() - began, 1)))
+        if has_crashed:  # After a CUDA error, nothing more works in this process.
+            return
+        free_memory()
+    listener.part(None)
 
 
 def _shareable(detail: str, folder: str) -> str:

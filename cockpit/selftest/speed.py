@@ -22,6 +22,7 @@ from cockpit.generation.engine import Engine
 from cockpit.generation.generator import Generator, Request, Sampling
 from cockpit.generation.in_process import InProcessGenerator, complete
 from cockpit.generation.policy import ModelPolicy
+from cockpit.imports import free_memory
 from cockpit.models.chat_format import ChatFormat
 from cockpit.models.logprobs import LogprobModel
 from cockpit.models.masking import Tokens
@@ -33,7 +34,6 @@ from cockpit.selftest.fixtures import (
     Timed,
     column,
     fail_on_note,
-    free_memory,
     need,
     need_vllm,
     on_gpu,

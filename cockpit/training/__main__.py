@@ -4,17 +4,16 @@ import os
 import sys
 from pathlib import Path
 
-from cockpit.children import exit_process
 from cockpit.config.job import Job
 from cockpit.config.table import validate
-from cockpit.launch.torchrun import supervise
 from cockpit.runs import heartbeat
 from cockpit.runs.folder import Run
-from cockpit.runs.signals import pause_on_signals
+from cockpit.runs.signals import exit_process, pause_on_signals
 from cockpit.runs.state import Status
 from cockpit.training.process import run_to_its_end
 from cockpit.training.requests import exit_status
 from cockpit.training.run_logger import RunLogger
+from cockpit.training.torchrun import supervise
 
 
 def main() -> None:

@@ -10,7 +10,6 @@ from itertools import takewhile
 from cockpit.alerts import webhook
 from cockpit.alerts.rules import diagnose
 from cockpit.alerts.window import MetricWindow
-from cockpit.data.user_processes import busy_stack
 from cockpit.runs import events
 from cockpit.runs.events import Alert
 from cockpit.runs.records import Record
@@ -18,11 +17,12 @@ from cockpit.runs.stall import stall_of
 from cockpit.text import without_secrets
 from cockpit.training.run_logger import RunLogger
 from cockpit.training.system_metrics import SystemMetrics
+from cockpit.usercode.processes import busy_stack
 
 _QUIET_STEPS_TO_CLEAR = 5
 _SECONDS_BETWEEN_LOOKS = 1
 _PLACES = {
-    "rollouts/scorer.py": "a reward function",
+    "rewards/scorer.py": "a reward function",
     "rollouts/collector.py": "the environment",
     "rollouts/prefetching.py": "a wait for rollouts or their rewards",
     "rollouts/prompt_task.py": "sampling",

@@ -27,7 +27,7 @@ from cockpit.training.micro_batches import MicroBatcher
 from cockpit.training.model import shape_of, starting_model
 from cockpit.training.other_models import check_other_models, load_teacher
 from cockpit.training.sampler import Sampler, engine_options, policy_settings
-from cockpit.training.trainer import BaseTrainer, Setup
+from cockpit.training.trainer import BaseTrainer, Setup, StepSource
 
 Note = Callable[[str, str], None]
 
@@ -39,7 +39,14 @@ def load_chat(job: Job, start: Weights, base: Path) -> ChatFormat:
 
 
 def build_trainer(
-    job: Job, start: Weights, base: Path, checkpoints: Checkpoints, chat: ChatFormat, steps: int, note: Note
+    job: Job,
+    start: Weights,
+    base: Path,
+    checkpoints: Checkpoints,
+    chat: ChatFormat,
+    steps: int,
+    note: Note,
+    source: StepSource | None = None,
 ) -> BaseTrainer:
     disable_progress_bar()
     huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True  # TRL would report the trainer's settings
@@ -77,10 +84,11 @@ def build_trainer(
     with torch.random.fork_rng(devices=[]):
         shape = shape_of(job, chat, base, chat.max_tokens(job.train.max_length))
     sampler = Sampler(model, job, engine_options(job, model, shape), note)
-    policy = ModelPolicy(model, chat, InProcessGenerator(sampler), policy_settings(job, chat))
+    engine = sampler if job.world_size > 1 or job.backend == "unsloth" else sampler.engine
+    policy = ModelPolicy(model, chat, InProcessGenerator(engine), policy_settings(job, chat))
     batcher = _micro_batcher(job, shape, checkpoints, shares_prefixes=not reason)
     config = trl_config(job, steps, checkpoints.drafts, **_sft_loss(job, model))
-    setup = Setup(job, policy, sampler, batcher, lambda: load(True), continues_adapter, note, teacher)
+    setup = Setup(job, source, policy, sampler, batcher, lambda: load(True), continues_adapter, note, teacher)
     return resolve_name(job.entry.trainer)(setup, config)
 
 

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from datasets import Dataset
 from trl import pack_dataset
 
-from cockpit.config.algorithms import ALGORITHMS
+from cockpit.config.algorithms import Kind
 from cockpit.config.job import Job
 from cockpit.data.answers import AnswerKind
 from cockpit.data.row_set import RowSet, slots_of
@@ -17,11 +17,11 @@ from cockpit.data.rows import conversation
 from cockpit.errors import InputError
 from cockpit.models.examples import Encoder, Example
 from cockpit.models.masking import Tokens
+from cockpit.rewards.scorer import Scorer
 from cockpit.rollouts.episode import Episode, Turn
-from cockpit.rollouts.scorer import Scorer
-from cockpit.rollouts.task import Progress
+from cockpit.rollouts.scheduler import OnProgress
 from cockpit.runs.episodes import IN_THE_DATA
-from cockpit.training.answering import answering
+from cockpit.training.answering import answering, evaluate_in_run
 from cockpit.training.trainer import BaseTrainer, Metrics
 
 _ROWS_AT_ONCE = 256
@@ -40,22 +40,25 @@ class BatchSource(Protocol):
 
     def draw(self, trainer: BaseTrainer, step: int) -> tuple[list[Any], Metrics]: ...
 
-    def evaluate(self, trainer: BaseTrainer, progress: Progress, selecting: bool) -> list[Episode]: ...
+    def evaluate(self, trainer: BaseTrainer, progress: OnProgress, selecting: bool) -> list[Episode]: ...
 
     def other_metrics(self, trainer: BaseTrainer) -> Metrics:
         """To be charted beside the held-out score."""
         return {}
 
-    def rivals(self, trainer: BaseTrainer, progress: Progress) -> dict[str, list[Episode]]:
+    def rivals(self, trainer: BaseTrainer, progress: OnProgress) -> dict[str, list[Episode]]:
         """Those that are scored before training."""
         return {}
 
     def trivial(
-        self, trainer: BaseTrainer, after: list[Episode], progress: Progress
-    ) -> dict[str, list[Episode]]: ...
+        self, trainer: BaseTrainer, after: list[Episode], progress: OnProgress
+    ) -> dict[str, list[Episode]]:
+        """Score the rivals that follow from the trained model's episodes."""
+        return {}
 
     def samples(self, trainer: BaseTrainer) -> list[Episode]:
-        """Answers to a few fixed prompts, where the steps themselves have no episodes."""
+        """Answer a few fixed prompts, where the steps themselves have no episodes."""
+        return []
 
     def save(self, checkpoint: Path) -> None:
         """Whatever a resumed run needs in order to draw what this one would."""
@@ -76,25 +79,26 @@ class RowSource(BatchSource):
         self.has_selection, self.classes = rows.has_selection, list(rows.account.get("classes", ()))
         if rows.has_selection:
             self._selection = [encoder.encode(row) for row in rows.selection()]
-        self.score = ALGORITHMS[job.algorithm].score
+        self.score = job.entry.score
         self._answering = answering(job, rows, encoder, scorer)
         if self._answering:
-            self.score, self.answer_kind = self._answering.scorer.score, self._answering.scorer.kind
+            self.score, self.answer_kind = self._answering.score, self._answering.kind
 
     def draw(self, trainer: BaseTrainer, step: int) -> tuple[list[Any], Metrics]:
         examples = [self._encoder.encode(row) for row in self._rows.for_step(step, self._size)]
         return examples, {"epoch": step * self._size / len(self._rows)}
 
-    def all_examples(self, progress: Progress) -> Iterator[list[Example]]:
+    def all_examples(self, progress: OnProgress) -> Iterator[list[Example]]:
         """Those held out and those of one epoch, some at a time."""
         yield self._held_out
         yield self._selection if self.has_selection else []
         yield from self._epoch(progress)
 
-    def evaluate(self, trainer: BaseTrainer, progress: Progress, selecting: bool) -> list[Episode]:
+    def evaluate(self, trainer: BaseTrainer, progress: OnProgress, selecting: bool) -> list[Episode]:
         """Each row as an episode, whose reward is its score."""
         if answers := self._answering:
-            return answers.answer(trainer, answers.selection if selecting else answers.held_out, progress)
+            problems = answers.selection if selecting else answers.held_out
+            return evaluate_in_run(trainer, problems, answers.length, progress)
         examples, trainer.on_progress = self._selection if selecting else self._held_out, progress
         scores, scored = trainer.score(examples), list[Episode]()
         trainer.on_progress = lambda _: None
@@ -104,10 +108,10 @@ class RowSource(BatchSource):
         return scored
 
     def other_metrics(self, trainer: BaseTrainer) -> Metrics:
-        name = "eval_loss" if self._job.algorithm == "sft" else "eval_preference"
+        name = "eval_loss" if self._job.kind is Kind.DEMONSTRATIONS else "eval_preference"
         return {name: fmean(trainer.score(self._selection))} if self._answering else {}
 
-    def rivals(self, trainer: BaseTrainer, progress: Progress) -> dict[str, list[Episode]]:
+    def rivals(self, trainer: BaseTrainer, progress: OnProgress) -> dict[str, list[Episode]]:
         return self._answering.rivals(trainer, progress) if self._answering else {}
 
     def samples(self, trainer: BaseTrainer) -> list[Episode]:
@@ -128,12 +132,7 @@ class RowSource(BatchSource):
             episodes.append(Episode(len(episodes), example.subject, [turn], extra=extra))
         return episodes
 
-    def trivial(
-        self, trainer: BaseTrainer, after: list[Episode], progress: Progress
-    ) -> dict[str, list[Episode]]:
-        return {}
-
-    def _epoch(self, progress: Progress) -> Iterator[list[Example]]:
+    def _epoch(self, progress: OnProgress) -> Iterator[list[Example]]:
         for first in range(0, len(self._rows), _ROWS_AT_ONCE):
             progress(first / len(self._rows))
             rows = self._rows.for_step(first // _ROWS_AT_ONCE + 1, _ROWS_AT_ONCE)[: len(self._rows) - first]
@@ -147,7 +146,13 @@ class PackedSource(RowSource):
     """
 
     def __init__(
-        self, job: Job, rows: RowSet, encoder: Encoder, scorer: Scorer | None, cache: Path, progress: Progress
+        self,
+        job: Job,
+        rows: RowSet,
+        encoder: Encoder,
+        scorer: Scorer | None,
+        cache: Path,
+        progress: OnProgress,
     ) -> None:
         super().__init__(job, rows, encoder, scorer)
 

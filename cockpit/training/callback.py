@@ -11,7 +11,6 @@ from transformers import TrainerCallback
 
 from cockpit.alerts.rules import not_finite_evidence
 from cockpit.config.job import Job
-from cockpit.data import user_processes
 from cockpit.errors import NotFinite
 from cockpit.models.precision import peak_memory
 from cockpit.runs import controls
@@ -24,6 +23,7 @@ from cockpit.training.external_loggers import ExternalLoggers
 from cockpit.training.run_logger import RunLogger
 from cockpit.training.steering import Steering
 from cockpit.training.step_logging import record_episodes, record_step
+from cockpit.usercode import processes
 
 _SECONDS_BETWEEN_CHECKPOINTS = 600
 
@@ -83,7 +83,7 @@ class RunCallback(TrainerCallback):
             controls.clear(run, *requests - ({Request.PAUSE} if ending is Status.FINISHED else set()))
             if ending:
                 self.ending, control.should_training_stop = ending, True
-                user_processes.ending.request()  # Steps that were begun ahead are not needed.
+                processes.ending.request()  # Steps that were begun ahead are not needed.
             else:
                 self.logger.enter(Phase.TRAINING, progress=step / state.max_steps)
 

@@ -1,6 +1,5 @@
 """On-policy distillation: TRL's trainer and loss, on completions from our own sampler."""
 
-from pathlib import Path
 from typing import Any
 
 from trl.trainer.distillation_trainer import DistillationTrainer
@@ -9,7 +8,7 @@ from cockpit.config.job import Job
 from cockpit.models.logprobs import collate
 from cockpit.models.masking import Tokens
 from cockpit.rollouts.episode import Episode
-from cockpit.rollouts.task import Progress, Task
+from cockpit.rollouts.scheduler import OnProgress
 from cockpit.training.episode_source import EpisodeSource
 from cockpit.training.supervised import TrlTrainer
 from cockpit.training.trainer import BaseTrainer, Loss, Metrics, Setup
@@ -68,15 +67,15 @@ def _tokens(episode: Episode) -> Tokens:
 class DistillSource(EpisodeSource):
     """Its episodes have no rewards. Unless `eval.rewards` scores them, held-out ones get their divergence."""
 
-    def __init__(self, job: Job, task: Task, checkpoint: Path | None) -> None:
-        super().__init__(job, task, checkpoint)
+    def __init__(self, job: Job, *arguments: Any) -> None:
+        super().__init__(job, *arguments)
         self.score = "reward" if job.eval.rewards else "divergence"
 
     def draw(self, trainer: BaseTrainer, step: int) -> tuple[list[Any], Metrics]:
         episodes, metrics = super().draw(trainer, step)
         return episodes, {name: value for name, value in metrics.items() if "reward" not in name}
 
-    def evaluate(self, trainer: BaseTrainer, progress: Progress, selecting: bool) -> list[Episode]:
+    def evaluate(self, trainer: BaseTrainer, progress: OnProgress, selecting: bool) -> list[Episode]:
         episodes = super().evaluate(trainer, progress, selecting)
         if self.score == "divergence":
             for episode, divergence in zip(episodes, trainer.score(episodes), strict=True):
@@ -84,6 +83,6 @@ class DistillSource(EpisodeSource):
         return episodes
 
     def trivial(
-        self, trainer: BaseTrainer, after: list[Episode], progress: Progress
+        self, trainer: BaseTrainer, after: list[Episode], progress: OnProgress
     ) -> dict[str, list[Episode]]:
         return super().trivial(trainer, after, progress) if self.score == "reward" else {}

@@ -53,9 +53,9 @@ def all_gather(value: Value) -> list[Value]:
     return values
 
 
-def from_rank_0(compute: Callable[[], Value]) -> Value:
-    """Only rank 0 computes it. Meanwhile the others join in whatever it calls on all ranks."""
-    return _broadcast((None, compute()))[1] if rank() == 0 else receive()
+def from_rank_0(value: Any) -> Any:
+    """Return rank 0's value on every rank. Until it comes, the others join in what rank 0 calls on all."""
+    return _broadcast((None, value))[1] if rank() == 0 else receive()
 
 
 def receive() -> Any:
@@ -86,7 +86,7 @@ def serve(*receivers: object) -> None:
 
 
 def dismiss_workers() -> None:
-    from_rank_0(lambda: None)
+    from_rank_0(None)
 
 
 def _broadcast(message: Any) -> Any:

@@ -16,19 +16,19 @@ from cockpit.config.env import Env
 from cockpit.config.job import Job
 from cockpit.config.paths import split_function
 from cockpit.config.table import Trait, keys_with
-from cockpit.data.seeds import derived_seed, digest
 from cockpit.evaluation.run_result import general_result, result_of
 from cockpit.files import read_json, write_json
 from cockpit.rewards.builtin import Rule
 from cockpit.rewards.catalog import chart_names, check_reward
 from cockpit.rollouts.episode import Episode
-from cockpit.rollouts.task import Progress
+from cockpit.rollouts.scheduler import OnProgress
+from cockpit.runs.digests import derived_seed, digest
 from cockpit.runs.inputs import code_files
 from cockpit.runs.records import Record, jsonable
 from cockpit.runs.result import forgetting, result_lines
 from cockpit.runs.state import Phase
+from cockpit.training.answering import general_replies
 from cockpit.training.batches import BatchSource
-from cockpit.training.general_check import general_replies
 from cockpit.training.run_logger import RunLogger
 from cockpit.training.step_logging import record_episodes
 from cockpit.training.trainer import BaseTrainer
@@ -172,7 +172,7 @@ class Evaluator:
                 write_json(self._run.evaluation_file(moment), records)
             self._write_result()
 
-    def _at(self, step: int, progress: Progress | None = None, selecting: bool = False) -> list[Episode]:
+    def _at(self, step: int, progress: OnProgress | None = None, selecting: bool = False) -> list[Episode]:
         """The last step may have been scored in passing."""
         selecting = selecting and self._source.has_selection
         if self._latest[0] != (step, selecting):
@@ -181,7 +181,7 @@ class Evaluator:
             self._latest = (step, selecting), self._source.evaluate(self._trainer, progress, selecting)
         return self._latest[1]
 
-    def _selection_metrics(self, step: int, progress: Progress | None = None) -> dict[str, float]:
+    def _selection_metrics(self, step: int, progress: OnProgress | None = None) -> dict[str, float]:
         mean = _mean(self._at(step, progress, selecting=True))
         return (
             {} if mean is None else {f"eval_{self._score}": mean} | self._source.other_metrics(self._trainer)

@@ -20,7 +20,7 @@ def shard(model: Any, precision: str) -> None:
     Only the language model's layers are gathered apart, since not every rank's rows have an image.
     """
     weights = model.state_dict() if distributed.rank() == 0 else {}
-    buffers = distributed.from_rank_0(lambda: dict(model.named_buffers()))  # some are in no state dict
+    buffers = distributed.from_rank_0(dict(model.named_buffers()))  # Some are in no state dict.
     mesh = init_device_mesh(device().type, (distributed.world_size(),))
     policy = MixedPrecisionPolicy(DTYPES[precision], reduce_dtype=torch.float32, cast_forward_inputs=False)
     layers = (module for module in model.get_decoder().children() if isinstance(module, torch.nn.ModuleList))

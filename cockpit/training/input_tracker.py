@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from cockpit.config.job import Job
-from cockpit.data import user_imports
 from cockpit.files import write_json
 from cockpit.runs import events, inputs
 from cockpit.runs.digests import combined
@@ -15,6 +14,7 @@ from cockpit.runs.inputs import Changes, Inputs
 from cockpit.runs.weights import start_of
 from cockpit.text import listed
 from cockpit.training.run_logger import RunLogger
+from cockpit.usercode import imports
 
 _SCORED_BY = ("model", "images", "code")
 
@@ -53,9 +53,9 @@ class InputTracker:
         now = self._inputs
         if now.images is None:
             now.images = {} if self._job.env else inputs.image_digests(self._run, self._logger.progress)
-        if self._seen_imports != len(seen := set(user_imports.seen_files)):
+        if self._seen_imports != len(seen := set(imports.seen_files)):
             self._seen_imports = len(seen)
-            reach = inputs.code_reach(self._job, seen, [*sys.path, *user_imports.seen_folders])
+            reach = inputs.code_reach(self._job, seen, [*sys.path, *imports.seen_folders])
             now.code = inputs.code_digests(reach.imported | reach.named) | now.code
         # A reward that runs a model's code may write it to a file first, which is then no input.
         for file in map(Path, now.code.keys() - self.imported):

@@ -17,7 +17,7 @@ from cockpit.errors import InputError
 from cockpit.files import read_json
 from cockpit.models.chat_format import ChatFormat
 from cockpit.models.embeddings import token_layers, untrained_tokens
-from cockpit.models.loading import is_quantized, load_model, model_class, without_adapter
+from cockpit.models.loading import is_quantized, load, model_class, without_adapter
 from cockpit.models.precision import DTYPES, device
 from cockpit.models.prefix_sharing import why_not_shared
 from cockpit.runs.weights import Weights
@@ -81,14 +81,11 @@ def _with_transformers(
     dtype = torch.float32 if job.tuning == "full" else DTYPES[job.train.precision]
     # Under FSDP only rank 0 reads the weights, and hands each rank its slice.
     place = torch.device("meta" if distributed.rank() else "cpu") if job.fsdp else device()
-    model = load_model(base, chat, dtype, place, in_4_bits=job.tuning == "qlora")
+    in_4_bits, is_trainable = job.tuning == "qlora", job.tuning != "full"
+    model = load(start, base, chat, dtype=dtype, place=place, in_4_bits=in_4_bits, is_trainable=is_trainable)
     if device().type == "cpu" and not job.fsdp:
         for parameter in filter(torch.is_floating_point, model.parameters()):
             parameter.data = parameter.data.clone()  # or it would change with the file that it is mapped from
-    if start.adapter:
-        model = PeftModel.from_pretrained(
-            model, start.adapter, is_trainable=job.tuning != "full", torch_device="cpu"
-        )
     if job.tuning == "full":
         return (model.merge_and_unload() if start.adapter else model).requires_grad_(True)
     if start.adapter:
@@ -106,8 +103,10 @@ def _with_transformers(
             "trainable_token_indices",
         ):
             setattr(config, key, saved.get(key, getattr(config, key)))
-    elif not job.rl.vllm and (tokens := distributed.from_rank_0(lambda: untrained_tokens(model, used))):
-        config.trainable_token_indices = token_layers(model, tokens)
+    elif not job.rl.vllm:
+        tokens = distributed.from_rank_0(None if distributed.rank() else untrained_tokens(model, used))
+        if tokens:
+            config.trainable_token_indices = token_layers(model, tokens)
     return get_peft_model(model, config)
 
 

@@ -6,19 +6,18 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from peft import PeftModel
 from transformers import AutoConfig, AutoModel
 
 from cockpit.config.job import Job
 from cockpit.errors import CockpitError, InputError
-from cockpit.generation.reward_model import label_index
 from cockpit.models.chat_format import ChatFormat
+from cockpit.models.classifier import label_index
 from cockpit.models.download import fetch
-from cockpit.models.loading import is_quantized, load_model
-from cockpit.models.precision import DTYPES, device
+from cockpit.models.loading import is_quantized, load
+from cockpit.models.precision import DTYPES
+from cockpit.rewards.builtin import RewardModel
 from cockpit.rewards.catalog import check_reward
 from cockpit.rewards.judge import Judge
-from cockpit.rewards.reward_model import RewardModel
 from cockpit.runs.weights import Weights, find_weights
 
 
@@ -45,14 +44,12 @@ def other_parameters(job: Job) -> int:
 
 def load_teacher(job: Job, student: ChatFormat) -> Any:
     chat, weights = _teacher_chat(job, student), _files(job, job.teacher or "")[0]
-    in_4_bits = weights.run is not None and weights.run.job_values().get("tuning") == "qlora"
-    model = load_model(fetch(weights, lambda _: None), chat, DTYPES[job.train.precision], device(), in_4_bits)
+    model = load(weights, fetch(weights, lambda _: None), chat, dtype=DTYPES[job.train.precision])
     if weights.adapter:
-        model = PeftModel.from_pretrained(model, weights.adapter, torch_device="cpu")
         # TRL reads the output layer's weights. Merging into 4 bits would round the adapter away.
         model = (
             model.get_base_model()
-            if in_4_bits or is_quantized(_files(job, job.teacher or "")[1])
+            if weights.in_4_bits or is_quantized(_files(job, job.teacher or "")[1])
             else model.merge_and_unload()
         )
     if chat.vocabulary > student.vocabulary:

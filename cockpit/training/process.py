@@ -10,28 +10,31 @@ from pathlib import Path
 from typing import NoReturn
 
 from cockpit.alerts.rules import not_finite_alert
-from cockpit.children import exit_process
 from cockpit.config.job import Job
 from cockpit.config.table import validate
-from cockpit.data.user_imports import frozen
 from cockpit.envs.opening import open_pool
-from cockpit.errors import NotFinite, Paused
+from cockpit.errors import NotFinite, Paused, Situation, explain
 from cockpit.imports import importing
-from cockpit.launch.torchrun import worker_failure
 from cockpit.models.download import fetch
-from cockpit.models.failures import explain
 from cockpit.models.hub import check_push
 from cockpit.runs import controls
 from cockpit.runs.controls import requested_end
 from cockpit.runs.events import Alert
 from cockpit.runs.folder import Run
+from cockpit.runs.signals import exit_process
 from cockpit.runs.state import Phase, Status
 from cockpit.runs.weights import pin_revision, start_of
 from cockpit.training.alert_monitor import AlertMonitor
 from cockpit.training.input_tracker import InputTracker
 from cockpit.training.requests import exit_status, watch_requests
 from cockpit.training.run_logger import RunLogger
+from cockpit.training.torchrun import worker_failure
 from cockpit.training.unsloth_backend import import_unsloth
+from cockpit.usercode.imports import frozen
+
+_IN_A_RUN = Situation(
+    advice_on_memory="Use train.gradient_checkpointing, qlora, or a lower train.max_length."
+)
 
 
 def train(logger: RunLogger, alerts: AlertMonitor, only_scores: Status | None) -> Status:
@@ -89,7 +92,7 @@ def conduct(logger: RunLogger, only_scores: Status | None = None) -> None:
         logger.end(asked or Status.PAUSED, pause.cause, pause.remedy)
     except Exception as error:
         logger.log(traceback.format_exc())
-        failure = explain(error, "Use train.gradient_checkpointing, qlora, or a lower train.max_length.")
+        failure = explain(error, _IN_A_RUN)
         # A shutdown signals a reward's workers too, and the step that fails of that is no fault of the job.
         status = Status.PAUSED if controls.Request.PAUSE in controls.pending(run) else Status.FAILED
         logger.end(status, worker_failure(run) or failure.cause, failure.remedy)

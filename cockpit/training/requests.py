@@ -3,13 +3,13 @@
 import threading
 import time
 
-from cockpit.children import exit_process
-from cockpit.data.user_processes import ending
 from cockpit.errors import Paused
 from cockpit.runs import controls
 from cockpit.runs.controls import requested_end
+from cockpit.runs.signals import exit_process
 from cockpit.runs.state import Phase, Status
 from cockpit.training.run_logger import RunLogger
+from cockpit.usercode.processes import ending
 
 _NOTHING_TO_LOSE = (None, Phase.DOWNLOADING, Phase.LOADING, Phase.EVALUATING)
 

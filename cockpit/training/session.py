@@ -6,7 +6,6 @@ import platform
 import shutil
 import time
 from contextlib import ExitStack, closing, suppress
-from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -14,11 +13,9 @@ from typing import Any
 import torch
 
 from cockpit.config.job import Job
-from cockpit.data import user_processes
 from cockpit.envs.pool import EnvPool
 from cockpit.errors import NotFinite
 from cockpit.files import link_folder, read_json, write_json
-from cockpit.launch.torchrun import rendezvous_folder
 from cockpit.models.precision import device
 from cockpit.runs.earlier_results import keep_final_checkpoint, keep_result
 from cockpit.runs.state import Phase, Status
@@ -35,7 +32,9 @@ from cockpit.training.run_logger import RunLogger
 from cockpit.training.sources import batch_source
 from cockpit.training.steering import Steering
 from cockpit.training.supervised import DpoTrainer
+from cockpit.training.torchrun import rendezvous_folder
 from cockpit.training.vllm_policy import vllm_generator
+from cockpit.usercode import processes
 
 _LIBRARIES = ("training-cockpit", "torch", "transformers", "trl", "peft", "accelerate", "datasets")
 
@@ -65,18 +64,22 @@ class Session:
         if job.world_size > 1:
             distributed.init(rendezvous_folder(self._run) / "store")
         chat = self._chat
-        distributed.from_rank_0(
-            lambda: (source.total_steps, chat.tokenizer.chat_template, chat.tokens_in_data)
-        )
+        distributed.from_rank_0((source.total_steps, chat.tokenizer.chat_template, chat.tokens_in_data))
         logger.enter(Phase.LOADING, "the model", 0.7)
         self._trainer = trainer = build_trainer(
-            job, start_of(self._run), base, self._run.checkpoints, chat, source.total_steps, logger.note
+            job,
+            start_of(self._run),
+            base,
+            self._run.checkpoints,
+            chat,
+            source.total_steps,
+            logger.note,
+            source,
         )
         if job.rl.vllm:
             logger.enter(Phase.LOADING, "vLLM", 0.8)
             generator = vllm_generator(job, trainer.policy, base, self._run, logger.state.gpus)
             trainer.policy.generator = stack.enter_context(closing(generator))
-        trainer.draw = partial(source.draw, trainer)
         if isinstance(trainer, DpoTrainer) and isinstance(source, RowSource) and trainer.precompute_ref_logps:
             logger.enter(Phase.LOADING, "the reference's log-probabilities", 0.0)
             for pairs in filter(None, source.all_examples(logger.progress)):
@@ -94,7 +97,7 @@ class Session:
         if step < self._source.total_steps:
             keep_final_checkpoint(run)
             status = self._train(step)
-            user_processes.ending.forget()  # Scoring the model is waited for.
+            processes.ending.forget()  # Scoring the model is waited for.
         else:
             self._restore()
             status = Status.FINISHED

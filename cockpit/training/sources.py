@@ -10,29 +10,31 @@ from pathlib import Path
 
 from cockpit.config.job import Job
 from cockpit.data.account import Account
+from cockpit.data.questions import rl_question
 from cockpit.data.row_set import RowSet
 from cockpit.data.rows import Row, Unfit
 from cockpit.data.snapshot import Snapshot
 from cockpit.data.split import write_split
 from cockpit.envs.pool import EnvPool
 from cockpit.errors import Paused
+from cockpit.evaluation.evaluate import Examiner
+from cockpit.evaluation.rivals import trivial_in_environment, trivial_on_prompts
 from cockpit.files import read_json, write_json
 from cockpit.models.chat_format import ChatFormat
 from cockpit.models.examples import Encoder
+from cockpit.rewards.judging import Hooks
 from cockpit.rewards.needs import needs_of_job
-from cockpit.rollouts.choose_player import open_player
-from cockpit.rollouts.collector import RolloutCollector
+from cockpit.rewards.scorer import Scorer
 from cockpit.rollouts.environment_task import EnvironmentTask
-from cockpit.rollouts.model_rewards import Hooks
-from cockpit.rollouts.prompt_task import PromptTask
-from cockpit.rollouts.scorer import Scorer
+from cockpit.rollouts.players import RowPlayer
+from cockpit.rollouts.prompt_task import PromptTask, open_player
 from cockpit.runs.folder import Run
 from cockpit.runs.inputs import changes_since, image_files, inputs_of
 from cockpit.runs.kept_answers import Reuse
 from cockpit.text import counted, listed
 from cockpit.training.batches import BatchSource, PackedSource, RowSource
 from cockpit.training.distillation import DistillSource
-from cockpit.training.episode_source import EpisodeSource
+from cockpit.training.episode_source import EpisodeSource, HeldOutProblems
 from cockpit.training.requests import wait_unless_ended
 from cockpit.training.run_logger import RunLogger
 
@@ -47,8 +49,11 @@ def batch_source(
     if env_pool:
         chat.system = env_pool.system
         past_steps = takewhile(lambda record: record["step"] <= last, run.metrics.read())
-        collector = RolloutCollector(env_pool, partial(wait_unless_ended, logger))
-        return EpisodeSource(job, EnvironmentTask(job, env_pool, collector, past_steps), checkpoint)
+        env_task = EnvironmentTask(job, env_pool, past_steps, partial(wait_unless_ended, logger))
+        held_out = HeldOutProblems(
+            env_task.held_out(), None, partial(trivial_in_environment, env_pool, job.seed)
+        )
+        return EpisodeSource(job, env_task, held_out, checkpoint, logger.note)
 
     told = 0.0
 
@@ -78,8 +83,10 @@ def batch_source(
         one.require_columns([*rows.columns, *player.columns])
     follow_data(job, chat, rows, player.tools)
     if job.is_rl:
-        task = PromptTask(job, rows, player, scorer, eval_scorer, logger.note)
-        return (DistillSource if job.teacher else EpisodeSource)(job, task, checkpoint)
+        task = PromptTask(job, rows, player, scorer.score, logger.note)
+        task.notes |= scorer.notes
+        held_out = _held_out_prompts(job, rows, player, eval_scorer or scorer)
+        return (DistillSource if job.teacher else EpisodeSource)(job, task, held_out, checkpoint, logger.note)
     if job.trl.get("packing"):
         shutil.rmtree(cache := run.folder / ".packs", ignore_errors=True)
         return PackedSource(job, rows, encoder, eval_scorer, cache, logger.progress)
@@ -94,6 +101,16 @@ def follow_data(job: Job, chat: ChatFormat, rows: RowSet, tools: list[Row] | Non
     chat.tokens_in_data = rows.account.get("added_tokens", [])
     if rows.account["uses_tools"] or tools or job.agent:
         chat.teach_tools()
+
+
+def _held_out_prompts(job: Job, rows: RowSet, player: RowPlayer, scorer: Scorer) -> HeldOutProblems:
+    columns = [*rows.columns, *player.columns]
+    examiner = Examiner(player, None, scorer, columns, job.train.batch_size, job.seed, bool(job.eval.rewards))
+    verdict, selection = (
+        examiner.problems(list(map(rl_question, some)), job.system)
+        for some in (rows.held_out(), rows.selection())
+    )
+    return HeldOutProblems(verdict, selection if rows.has_selection else None, trivial_on_prompts)
 
 
 def _reuse_of(run: Run) -> Reuse:

@@ -13,10 +13,10 @@ from trl.trainer.dpo_trainer import DPOTrainer
 from trl.trainer.kto_trainer import KTOTrainer
 from trl.trainer.sft_trainer import SFTTrainer
 
-from cockpit.data.seeds import digest
 from cockpit.models.examples import Example
 from cockpit.models.logprobs import SHORTEST, answers_alone, collate
 from cockpit.models.masking import Tokens
+from cockpit.runs.digests import digest
 from cockpit.training.distributed import on_all_ranks
 from cockpit.training.losses import kto_losses
 from cockpit.training.trainer import BaseTrainer, Loss, Setup

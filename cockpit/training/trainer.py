@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import torch
 from peft import PeftModel
@@ -21,13 +21,13 @@ from trl.trainer.utils import use_adapter
 
 from cockpit.config.job import Job
 from cockpit.config.steerable import steer_job
-from cockpit.data.seeds import derived_seed
+from cockpit.errors import is_out_of_memory
 from cockpit.generation.policy import ModelPolicy
-from cockpit.models.failures import is_out_of_memory
 from cockpit.models.logprobs import SHORTEST, LogprobModel
 from cockpit.models.masking import Tokens
 from cockpit.models.precision import autocast
-from cockpit.rollouts.task import Progress
+from cockpit.rollouts.scheduler import OnProgress
+from cockpit.runs.digests import derived_seed
 from cockpit.training import checkpointing, distributed, fsdp
 from cockpit.training.distributed import on_all_ranks
 from cockpit.training.micro_batches import Item, MicroBatcher
@@ -39,9 +39,16 @@ Metrics = dict[str, float]
 _ENDLESS = 2**40
 
 
+class StepSource(Protocol):
+    def draw(self, trainer: "BaseTrainer", step: int) -> tuple[list[Any], Metrics]:
+        """Return a step's rows, or its scored episodes. They follow from the seed and the step alone."""
+
+
 @dataclass
 class Setup:
     job: Job
+    source: StepSource | None
+    """Only rank 0 has one."""
     policy: ModelPolicy
     sampler: Sampler
     batcher: MicroBatcher
@@ -67,11 +74,6 @@ class BaseTrainer(Trainer):
     control: Any
     lr_scheduler: Any
     ref_model: Any = None
-    draw: Callable[[int], tuple[list[Any], Metrics]]
-    """Set by the session, on rank 0. Gives a step's rows, or samples and scores its episodes.
-
-    They follow from the seed and the step alone.
-    """
     _logprobs: LogprobModel
 
     def attach(self, setup: Setup) -> None:
@@ -79,7 +81,7 @@ class BaseTrainer(Trainer):
         self.job, self.policy, self.batcher, self._setup = setup.job, setup.policy, setup.batcher, setup
         self.sampler = setup.sampler
         self.step_metrics: Metrics = {}
-        self.on_progress: Progress = lambda _: None
+        self.on_progress: OnProgress = lambda _: None
         self.remove_callback(PrinterCallback)
         # TRL gathers metrics in every micro-batch, which hangs if ranks have different numbers of those.
         # `accumulate_gradient` gathers them once instead.
@@ -105,7 +107,8 @@ class BaseTrainer(Trainer):
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> torch.Tensor:
         started, step = time.perf_counter(), self.state.global_step + 1
         set_seed(derived_seed(self.args.seed, "step", step))
-        batch, self.step_metrics = distributed.from_rank_0(lambda: self.draw(step))
+        source = self._setup.source
+        batch, self.step_metrics = distributed.from_rank_0(source.draw(self, step) if source else None)
         if distributed.rank():  # for dropout
             set_seed(derived_seed(self.args.seed, "step", step, distributed.rank()))
         loss = self.update(batch)
@@ -183,14 +186,12 @@ class BaseTrainer(Trainer):
         if "loss" not in logs:  # Trainer's closing summary
             return
 
-        def tell_callbacks() -> bool:
+        if distributed.rank() == 0:
             self.control.should_training_stop = False  # a callback decides, since the total may be steered
             self.control = self.callback_handler.on_log(
                 self.args, self.state, self.control, logs | self.step_metrics
             )
-            return self.control.should_training_stop
-
-        self.control.should_training_stop = distributed.from_rank_0(tell_callbacks)
+        self.control.should_training_stop = distributed.from_rank_0(self.control.should_training_stop)
 
     def get_train_dataloader(self) -> Any:
         """Only counts steps. Their batches are drawn in `training_step`, once steering has been applied."""

@@ -13,7 +13,7 @@ from cockpit.runs.folder import Run
 from cockpit.runs.state import Status
 from cockpit.runs.store import all_runs
 from cockpit.ui.base import PANE_KEYS, PANES, BaseApp, ui_class
-from cockpit.ui.commands import COMMANDS, Command, Output, ask_to_run
+from cockpit.ui.commands import COMMANDS, Command, Output, RunCommand, ask_to_run
 from cockpit.ui.machine import GpuBar
 from cockpit.ui.notifications import Notifier
 from cockpit.ui.pane import DeviceNeeded, OpenChat, OpenLaunch, OpenRollouts, OpenRun, Pane, RunMoved
@@ -27,8 +27,9 @@ class PaneTab(Static):
 class Cockpit(BaseApp):
     BINDINGS = PANE_KEYS
 
-    def __init__(self, run: Run | None = None) -> None:
+    def __init__(self, run: Run | None = None, run_command: RunCommand | None = None) -> None:
         super().__init__()
+        self._run_command = run_command
         runs = [] if run else all_runs()
         live = sorted((r for r in runs if r.is_alive()), key=lambda r: r.state().status is Status.QUEUED)
         self._shown_run, self._first_pane = (
@@ -112,10 +113,10 @@ class Cockpit(BaseApp):
                     partial(self._act, scope, binding.action),
                 )
         run = self._shown_run.name if self._shown_run else "RUN"
-        for name, (_, about) in COMMANDS.items():
-            yield SystemCommand(
-                f"Command: {name}. {about}", "", partial(ask_to_run, self, name, run, self._commands)
-            )
+        if self._run_command:
+            for name, (_, about) in COMMANDS.items():
+                ask = partial(ask_to_run, self, name, run, self._run_command, self._commands)
+                yield SystemCommand(f"Command: {name}. {about}", "", ask)
         for command in self._commands:
             yield SystemCommand(f"Output: {command.label}", "", partial(self.push_screen, Output(command)))
         for name in self.palettes:

@@ -1,13 +1,12 @@
-"""The palette's way to the commands that have no key. They run beside the app, with no shell."""
+"""The palette's way to the commands that have no key. No shell sees what is typed."""
 
 import os
-import re
 import shlex
-import signal
 import subprocess
 import sys
+import threading
 from collections import deque
-from contextlib import suppress
+from collections.abc import Callable
 from typing import Any
 
 from textual.app import App, ComposeResult
@@ -15,10 +14,11 @@ from textual.binding import Binding
 from textual.containers import VerticalScroll
 from textual.widgets import Static
 
-from cockpit.errors import InputError
+from cockpit.errors import InputError, Situation, explain
 from cockpit.text import one_line
 from cockpit.ui.dialogs import Ask, Dialog
 from cockpit.ui.pane import MUTED, put, styled
+from cockpit.workers.protocol import Closable, Listener
 
 COMMANDS = {
     "eval": ("{run} {run}@0", "Compare models on the same examples; RUN@0 is a run's start"),
@@ -35,28 +35,52 @@ COMMANDS = {
 }
 """With the arguments to begin from."""
 _MOST_LINES = 500
-_PROGRESS = re.compile(r"^[a-z].* \d+%$")
-"""A line that the next one replaces."""
+RunCommand = Callable[[list[str], Listener], int]
+"""A function that parses a command's words, calls `api`, and returns the exit status."""
 
 
 class Command:
-    def __init__(self, words: list[str]) -> None:
-        self.label, self.lines = one_line(shlex.join(words), 60), deque[str](maxlen=_MOST_LINES)
-        self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "cockpit", *words],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-            start_new_session=True,
-        )
+    """A command that runs on a thread of the app. Its lines and its progress come as records."""
+
+    def __init__(self, words: list[str], run: RunCommand) -> None:
+        self.label = one_line(shlex.join(words), 60)
+        self.lines = deque[str](maxlen=_MOST_LINES)
+        self.progress = ""
+        self.status: int | None = None
+        self.is_stopped = False
+        self._work: list[Closable] = []
+        threading.Thread(target=self._run, args=[words, run], daemon=True).start()
 
     def stop(self) -> None:
-        """As Ctrl-C would. A run that it follows goes on."""
-        if self.process.poll() is None:
-            with suppress(ProcessLookupError):
-                os.killpg(self.process.pid, signal.SIGINT)
+        """Stop it as Ctrl-C would. A run that it follows goes on."""
+        self.is_stopped = self.status is None
+        for work in list(self._work):
+            work.close()
+
+    def _run(self, words: list[str], run: RunCommand) -> None:
+        status = 1
+        try:
+            status = run(words, Listener(self._show_progress, self._add_line, self._keep))
+        except KeyboardInterrupt:
+            pass
+        except Exception as error:
+            if not self.is_stopped:
+                self.lines.append(str(explain(error, Situation(retry="try again"))))
+        self.progress, self.status = "", status
+
+    def _show_progress(self, doing: str, share: float | None) -> None:
+        self.progress = doing if share is None else f"{doing} {share:.0%}"
+
+    def _add_line(self, text: str) -> None:
+        if self.is_stopped:
+            raise KeyboardInterrupt
+        self.progress = ""
+        self.lines.extend(text.split("\n"))
+
+    def _keep(self, work: Closable) -> None:
+        self._work.append(work)
+        if self.is_stopped:
+            raise KeyboardInterrupt
 
 
 class Output(Dialog[None]):
@@ -80,44 +104,35 @@ class Output(Dialog[None]):
     def action_copy(self) -> None:
         from cockpit.ui.clipboard import copy
 
-        copy(self.app, "".join(list(self._command.lines)))
+        copy(self.app, "\n".join(list(self._command.lines)))
 
     def _show(self) -> None:
-        status = self._command.process.poll()
-        ending = (
-            ("Running. It ends when you quit.", MUTED)
-            if status is None
-            else ("Failed.", "$error")
-            if status
-            else ("Done.", "$success")
-        )
-        if status is not None:
+        command = self._command
+        if command.status is None and not command.is_stopped:
+            ending = "Running. It ends when you quit.", MUTED
+        else:
             self.query_one(".dialog").border_subtitle = "y copy  esc close"
-        put(self.query_one("#output", Static), styled(*list(self._command.lines), ending), resizes=True)
+            ending = ("Failed.", "$error") if command.status else ("Done.", "$success")
+            ending = ("Stopped.", MUTED) if command.is_stopped else ending
+        lines = [*list(command.lines), command.progress] if command.progress else list(command.lines)
+        put(self.query_one("#output", Static), styled(*(f"{line}\n" for line in lines), ending), resizes=True)
 
 
-def ask_to_run(app: App[Any], name: str, run: str, started: list[Command]) -> None:
+def ask_to_run(app: App[Any], name: str, run: str, run_command: RunCommand, started: list[Command]) -> None:
     def start(typed: str | None) -> None:
         if typed is None:
             return
-        if name == "watch" or (name, _words(typed)[:1]) == ("env", ["play"]):
+        words = [name, *_words(typed)]
+        if name == "watch" or words[:2] == ["env", "play"]:  # These take over the terminal.
             with app.suspend():
-                subprocess.run([sys.executable, "-P", "-m", "cockpit", name, *_words(typed)])
-            return
-        started.append(command := Command([name, *_words(typed)]))
-        app.run_worker(lambda: _read(command), thread=True, group="commands")
-        app.push_screen(Output(command))
+                subprocess.run([sys.executable, "-P", "-m", "cockpit", *words])
+        else:
+            started.append(Command(words, run_command))
+            app.push_screen(Output(started[-1]))
 
     arguments, about = COMMANDS[name]
     hint = f"{about}. --help lists its options."
     app.push_screen(Ask(f"cockpit {name}", arguments.format(run=run), hint, _words), start)
-
-
-def _read(command: Command) -> None:
-    for line in command.process.stdout or ():
-        if command.lines and _PROGRESS.search(command.lines[-1]):
-            command.lines.pop()
-        command.lines.append(line)
 
 
 def _words(typed: str) -> list[str]:

@@ -1,21 +1,21 @@
 """Exporting from the app: a few questions, then a line of progress while the work goes on."""
 
 import asyncio
-from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from textual import work
 from textual.message import Message
 from textual.widgets import Static
+from textual.worker import get_current_worker
 
 from cockpit.errors import CockpitError, InputError
-from cockpit.export.client import Export
 from cockpit.export.request import ExportRequest, Form, check_form, check_target, trained_weights
 from cockpit.runs.folder import Run
 from cockpit.runs.inputs import InputsChanged, check_weights
 from cockpit.ui.dialogs import Ask, Confirm, Notice, Pick
 from cockpit.ui.pane import DeviceNeeded, showing_errors, styled
+from cockpit.workers.protocol import Closable, Listener
 
 _FORMS = {
     Form.MERGED: "the whole model, for transformers",
@@ -43,16 +43,15 @@ class Exporter(Static):
         self.display = False
         self.run: Run | None = None
         """The run being exported."""
-        self._export: Export | None = None
+        self._export: Closable | None = None
 
     @work
     async def ask(self, run: Run) -> None:
         with showing_errors(self):
             if request := await self._order(run):
                 self.post_message(DeviceNeeded())
-                self._export, self.run = Export(request), run
-                self.on_progressed(Progressed(f"starting on {self._export.device}"))
-                self._follow(self._export)
+                self.run = run
+                self._follow(request)
                 self.refresh_bindings()
 
     def on_progressed(self, progress: Progressed) -> None:
@@ -90,15 +89,23 @@ class Exporter(Static):
         return None if repo is None else replace(request, repo=repo or None)
 
     @work(thread=True)
-    def _follow(self, export: Export) -> None:
-        results, error = [], None
+    def _follow(self, request: ExportRequest) -> None:
+        from cockpit import api  # It loads the job schema, which the list of runs does not need.
+
+        def show(doing: str, share: float | None) -> None:
+            self.post_message(Progressed(doing))
+
+        def keep(export: Closable) -> None:
+            self._export = export
+            if get_current_worker().is_cancelled:
+                export.close()
+
+        results, error = list[str](), None
+        listener = Listener(show, results.append, keep)
         try:
-            with closing(export):
-                for kind, text in export.events():
-                    if kind == "result":
-                        results.append(text)
-                    else:
-                        self.post_message(Progressed(text))
+            api.export(
+                request.model, request.form, request.target, push=request.repo, yes=True, listener=listener
+            )
         except CockpitError as failure:
             error = str(failure)
         self.post_message(Ended(results, error))

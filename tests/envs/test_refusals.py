@@ -9,10 +9,12 @@ import pytest
 from fastapi import FastAPI
 from pydantic import BaseModel
 from support.openenv_apps import serving
-from support.playing import DOWN, NONSENSE, UP, Scripted, collected, play, pool_of, task_of
+from support.playing import DOWN, NONSENSE, UP, collected, play, pool_of, scripted, task_of
 from support.servers import seen
 
 from cockpit.errors import Paused
+from cockpit.evaluation.evaluate import evaluate
+from cockpit.evaluation.rivals import trivial_in_environment
 
 MOVE, SAY = {"move": {"enum": ["up", "down"]}}, {"say": {"type": "string"}}
 
@@ -113,8 +115,8 @@ def test_actions_that_only_the_observation_lists_are_used(serve, key, schema, li
 
     with pool_of(url=serve(stepping(step, start), schema)) as env_pool:
         task = task_of(env_pool)
-        after = task.evaluate(Scripted(lambda _: ""), lambda _: None, None)
-        at_random = task.trivial(after, lambda _: None, None)["random actions"]
+        after = evaluate(scripted(lambda _: ""), task.held_out())
+        at_random = evaluate(trivial_in_environment(env_pool, 42, after)["random actions"], task.held_out())
     assert (env_pool.info.capacity, env_pool.findings.valid_reply is None) == (32, False)
     assert {episode.reward for episode in at_random} == {1}
 
@@ -189,10 +191,10 @@ def test_a_500_for_an_action_that_suits_other_rows_is_the_models_mistake(serve, 
     url = serve(stepping(step, lambda: {"row": chance.randrange(rows)}), SAY)
     with pool_of(url=url, max_turns=1, patience=0, wrap_action=False) as env_pool:
         task = task_of(env_pool, batch=16)
-        batch = collected(task, Scripted(lambda _: "even"))
+        batch = collected(task, scripted(lambda _: "even"))
         assert batch.metrics["dropped_episodes"] == 0
         for episode in batch.episodes:
             assert episode.reward == (-0.1 if int(episode.turns[0].prompt.split()[-1]) % 2 else 1)
         Path("broken").touch()
         with pytest.raises(Paused, match="accepted before"):
-            collected(task, Scripted(lambda _: "even"), 2)
+            collected(task, scripted(lambda _: "even"), 2)

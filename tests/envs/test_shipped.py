@@ -5,27 +5,17 @@ import re
 from statistics import fmean
 
 import pytest
-from support.playing import play, pool_of
+from support.playing import play, play_starts, pool_of
 
-from cockpit.data.user_code import load_function
 from cockpit.envs.pool import Start
 from cockpit.home import SHIPPED
-from cockpit.rollouts.collector import Actor, RolloutCollector
-from cockpit.rollouts.episode import Turn
+from cockpit.usercode.functions import load_function
 
 
 def scores(env_pool, task, policy, episodes):
     starts = [Start(seed, task, seed) for seed in range(episodes)]
-
-    def actor(games):
-        return [Turn.written(game.view, policy(game)) for game in games]
-
-    return [
-        episode.reward
-        for episode in RolloutCollector(env_pool, None).play(
-            starts, Actor.scripted(actor), env_pool.env.max_turns
-        )
-    ]
+    played = play_starts(env_pool, starts, env_pool.env.max_turns, lambda games: map(policy, games))
+    return [episode.reward for episode in played]
 
 
 def clerk(game):

@@ -4,7 +4,7 @@ from difflib import SequenceMatcher
 from itertools import count
 
 import pytest
-from support.playing import Scripted, collected, play, pool_of, task_of
+from support.playing import collected, play, pool_of, scripted, task_of
 from support.servers import seen
 from support.shell import cockpit
 
@@ -52,7 +52,7 @@ def queries(for_finishing, progress=False, paid_turns=10):
 def test_a_long_episode_is_played_to_its_end_and_cut_ones_are_counted(serve, settings, reward, cut):
     url = serve(game("say", lambda _, number: ({"at": number}, number == 10, number == 10)), SAY)
     with pool_of(url=url, **settings) as env_pool:
-        batch = collected(task_of(env_pool, batch=4), Scripted(lambda _: "on"))
+        batch = collected(task_of(env_pool, batch=4), scripted(lambda _: "on"))
     assert {(episode.reward, "cut" in episode.extra) for episode in batch.episodes} == {(reward, cut)}
     assert batch.metrics["cut_ratio"] == cut
 
@@ -79,7 +79,7 @@ def test_a_sum_that_someone_chose_is_kept_and_its_stalling_is_counted(serve):
     replies = iter([FINISH, *[QUERY] * 40])
     with pool_of(url=serve(queries(1), DO), score="sum") as env_pool:
         task = task_of(env_pool, batch=4)
-        batch = collected(task, Scripted(lambda _: next(replies)))
+        batch = collected(task, scripted(lambda _: next(replies)))
     assert [episode.reward for episode in batch.episodes] == pytest.approx([1, 3, 3, 3])
     assert (batch.metrics["stalling_ratio"], task.notes["stalling"][:13]) == (1, "Stalling wins")
 
@@ -114,7 +114,7 @@ def test_rewards_that_are_meant_to_add_up_are_summed(serve, episode):
     with pool_of(url=serve(episode, DO)) as env_pool:
         task = task_of(env_pool, batch=4)
         [scored] = play(env_pool, [QUERY] * 3)
-        assert collected(task, Scripted(lambda _: QUERY)).metrics["stalling_ratio"] == 0
+        assert collected(task, scripted(lambda _: QUERY)).metrics["stalling_ratio"] == 0
     assert scored.reward == pytest.approx(3 * scored.turns[0].outcome.reward)
 
 
@@ -122,4 +122,4 @@ def test_stalling_that_the_probe_could_not_find_is_not_trained_on(serve):
     url = serve(attempts(lambda said: {"near": 0.6, "right": 1}.get(said, 0)), SAY)
     replies = iter(["right", *["near"] * 24])
     with pool_of(url=url) as env_pool, pytest.raises(Paused, match=r"4\.8 in 8 turns.*earns 1 in 1 turn"):
-        collected(task_of(env_pool, batch=4), Scripted(lambda _: next(replies)))
+        collected(task_of(env_pool, batch=4), scripted(lambda _: next(replies)))

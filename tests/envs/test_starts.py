@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from support.openenv_apps import Quiz, quiz_app, serving
-from support.playing import Scripted, collected, openings, pool_of, task_of, trained_and_held_out
+from support.playing import collected, openings, pool_of, scripted, task_of, trained_and_held_out
 from support.servers import seen
 
 from cockpit.errors import CockpitError
@@ -121,7 +121,7 @@ def test_starts_that_drift_apart_during_a_run_are_not_compared_and_are_counted(s
     url = serve(starting(lambda body: next(numbers) if Path("drift").exists() else body["seed"]), SAY)
     with pool_of(url=url) as env_pool:
         Path("drift").touch()
-        batch = collected(task_of(env_pool), Scripted(yes_and_no()))
+        batch = collected(task_of(env_pool), scripted(yes_and_no()))
     assign_advantages(batch.episodes, "group")
     assert ({episode.advantage for episode in batch.episodes}, batch.metrics["unmatched_ratio"]) == ({0}, 1)
 
@@ -132,7 +132,7 @@ def test_a_resumed_run_holds_out_the_same_starts_and_notices_other_questions(ser
 
     def held_out():
         with pool_of(record, url=url) as env_pool:
-            return openings(task_of(env_pool).evaluate(Scripted(yes_and_no()), lambda _: None, None))
+            return openings(task_of(env_pool).evaluate(scripted(yes_and_no()), lambda _: None, None))
 
     assert held_out() == held_out()
     prefix[0] = "Other "

@@ -9,14 +9,14 @@ import pytest
 from fastapi import FastAPI
 from pydantic import BaseModel
 from support.openenv_apps import Quiz, exam, quiz_app, serving
-from support.playing import Scripted, openings, play, pool_of, task_of, trained_and_held_out
+from support.playing import openings, play, pool_of, scripted, task_of, trained_and_held_out
 from support.servers import seen
 from support.shell import cockpit
 
 from cockpit.config.env import Env
-from cockpit.data.seeds import digest
 from cockpit.envs.opening import open_pool
 from cockpit.errors import InputError
+from cockpit.runs.digests import digest
 
 SAY = {"say": {"type": "string"}}
 
@@ -45,7 +45,7 @@ def test_the_task_api_gives_every_training_row_and_validation_is_held_out_and_te
 def test_without_a_split_for_evaluation_some_rows_are_held_out():
     with serving(quiz_app(exam({"train": 20}))) as url, pool_of(url=url) as env_pool:
         trained, held_out = played(env_pool, 4)
-        more = task_of(env_pool, 4, examples=2).held_out(Scripted(lambda _: "0"), None, lambda _: None, 10)
+        more = task_of(env_pool, 4, examples=2).held_out(scripted(lambda _: "0"), None, lambda _: None, 10)
     assert (len(trained), len(held_out), trained | set(held_out)) == (16, 4, asked("train", range(20)))
     assert openings(more) == held_out[:2]
 

@@ -4,6 +4,7 @@ from support.hub import stand_in_hub
 from cockpit.export.request import ExportRequest, Form
 from cockpit.files import write_json
 from cockpit.runs import store
+from cockpit.workers.protocol import Listener
 
 
 @pytest.fixture
@@ -23,8 +24,8 @@ def export(tmp_path, monkeypatch):
         order, said = ExportRequest(model, Form(form), tmp_path / target, **options), []
         order.check()
         (tmp_path / "scratch").mkdir()
-        exporting.export(order, tmp_path / "scratch", lambda *event: said.append(event))
-        return "\n".join(text for kind, text in said if kind == "result")
+        exporting.export(order, tmp_path / "scratch", Listener(note=said.append))
+        return "\n".join(said)
 
     return export
 

@@ -14,7 +14,7 @@ from cockpit.export.prompts import QUESTIONS, sample_prompts
 from cockpit.files import read_json
 from cockpit.generation.chat_model import ChatModel
 from cockpit.models.chat_format import ChatFormat
-from cockpit.models.loading import load_model
+from cockpit.models.loading import load_base
 from cockpit.runs import lock
 from cockpit.runs.records import Records
 from cockpit.runs.weights import find_weights
@@ -64,7 +64,7 @@ def test_qlora_is_merged_into_the_values_that_it_was_trained_against(tmp_path, m
     base = build_tiny_model(tmp_path / "base", hidden_size=64, head_dim=16)
     run = make_run(base, "qlora")
     export("made", "merged")
-    quantized = load_model(base, ChatFormat.load(base), torch.float32, torch.device("cpu"), True)
+    quantized = load_base(base, ChatFormat.load(base), torch.float32, torch.device("cpu"), True)
     merged = AutoModelForCausalLM.from_pretrained(OUT)
     assert distance(merged, PeftModel.from_pretrained(quantized, run.model_folder)) < 0.01
     unquantized = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(base), run.model_folder)

@@ -1,5 +1,4 @@
 import threading
-from contextlib import closing
 from pathlib import Path
 
 import psutil
@@ -7,9 +6,9 @@ import pytest
 from support.screen import opened, see
 from support.shell import cockpit
 
+from cockpit import api
 from cockpit.config.devices import GIB, Gpu
 from cockpit.errors import CockpitError, InputError
-from cockpit.export.client import Export
 from cockpit.export.request import ExportRequest, Form
 from cockpit.ui.app import Cockpit
 
@@ -37,40 +36,34 @@ def test_bad_orders_are_refused_before_any_work(unbroken):
         (ExportRequest("unbroken", Form.MERGED, Path("out"), repo="no such/name!"), "USER/NAME"),
     ]:
         with pytest.raises(InputError, match=message):
-            Export(order)
+            api.export(order.model, order.form, order.target, push=order.repo, public=order.public)
 
 
 @pytest.mark.parametrize(("taken", "chosen"), [({"GPU-a"}, "GPU-b"), ({"GPU-a", "GPU-b"}, "")])
 def test_it_leaves_a_runs_gpu_alone_and_nothing_behind_when_cancelled(unbroken, monkeypatch, taken, chosen):
     gpus = [Gpu("GPU-a", "a", GIB, 0), Gpu("GPU-b", "b", GIB, 1)]
-    monkeypatch.setattr("cockpit.launch.free_device.visible_gpus", lambda: gpus)
+    monkeypatch.setattr("cockpit.launch.side_work.visible_gpus", lambda: gpus)
     monkeypatch.setattr("cockpit.runs.store.gpus_in_use", lambda: taken)
-    with closing(Export(ExportRequest("unbroken", Form.MERGED, Path("exports/out")))) as export:
-        [child] = [c for c in psutil.Process().children() if "cockpit.export" in c.cmdline()]
+
+    def cancel(work):
+        [child] = [c for c in psutil.Process().children() if c.cmdline()[-1:] == ["export"]]
         assert child.environ()["CUDA_VISIBLE_DEVICES"] == chosen
+        work.close()
+
     with pytest.raises(CockpitError, match="process ended"):
-        list(export.events())
+        api.export("unbroken", "merged", "exports/out", listener=api.Listener(started=cancel))
     assert list(Path("exports").iterdir()) == []
 
 
 async def test_the_app_exports_and_stays_in_use_meanwhile(unbroken, export, monkeypatch):
     may_start = threading.Event()
 
-    class InThisProcess:
-        device = "CPU"
+    def in_this_process(run, form, to, *, listener, **_):
+        listener.status("waiting", None)
+        may_start.wait(60)
+        listener.note(export(run, form, str(to)))
 
-        def __init__(self, order):
-            self.order = order
-
-        def events(self):
-            yield "status", "waiting"
-            may_start.wait(60)
-            yield "result", export(self.order.model, self.order.form, str(self.order.target))
-
-        def close(self):
-            pass
-
-    monkeypatch.setattr("cockpit.ui.export.Export", InThisProcess)
+    monkeypatch.setattr(api, "export", in_this_process)
     async with opened(Cockpit(), size=(100, 30)) as pilot:
         await pilot.press("5")
         await see(pilot, "unbroken")

@@ -4,7 +4,7 @@ from contextlib import closing
 import psutil
 from support.shell import cockpit, command, wait_for
 
-from cockpit.generation.chat import Chat
+from cockpit.inference.chat import Chat
 
 
 def final_replies(chat, text, length=6):
@@ -40,8 +40,6 @@ def test_the_command_prints_one_reply_from_a_checkpoint(unbroken):
 
 def test_the_chat_process_ends_with_its_owner(tiny):
     owner = psutil.Popen(command("chat", tiny), stdin=-1)
-    [server] = wait_for(
-        lambda: [c for c in owner.children() if "cockpit.generation.chat_process" in c.cmdline()]
-    )
+    [server] = wait_for(lambda: [c for c in owner.children() if "cockpit.workers" in c.cmdline()])
     owner.kill()
     assert wait_for(lambda: not server.is_running() or server.status() == psutil.STATUS_ZOMBIE, 20)

@@ -13,8 +13,8 @@ from cockpit.data.account import Account
 from cockpit.data.sources import every_row
 from cockpit.data.writers import write_rows
 from cockpit.errors import InputError
+from cockpit.generation import named_model
 from cockpit.generation.policy import ModelPolicy
-from cockpit.inference import named_model
 
 FORMULAS = ["=1+1", "+A1", "-A1", "@SUM(A1)", " =1", "\t1"]
 

@@ -29,7 +29,7 @@ from cockpit.generation.fairness import FairEngines
 from cockpit.generation.generator import Request, Sampling
 from cockpit.generation.in_process import InProcessGenerator
 from cockpit.generation.sampling import RunningRequest
-from cockpit.inference.serving import ModelBackend, sample_until
+from cockpit.generation.serving import ModelBackend, sample_until
 from cockpit.runs.weights import find_weights
 
 TOOLS = [
@@ -86,7 +86,7 @@ def test_the_command_serves_chats_greedy_answers_to_eval_and_ends_with_its_owner
     ) as process:
         try:
             url, key = (process.stdout.readline().strip().partition("=")[2] for _ in range(2))
-            [child] = (one for one in process.children() if "cockpit.inference" in one.cmdline())
+            [child] = (one for one in process.children() if "cockpit.workers" in one.cmdline())
             assert [c.laddr.ip for c in child.net_connections() if c.status == "LISTEN"] == ["127.0.0.1"]
             client, chat_model = openai.OpenAI(base_url=url, api_key=key), loaded("triage")
             assert [model.id for model in client.models.list()] == ["triage"]

@@ -23,8 +23,8 @@ from cockpit.files import read_json
 from cockpit.generation.chat_model import ChatModel
 from cockpit.models.download import has_weights
 from cockpit.preflight.check import checked
+from cockpit.preflight.preview import preview
 from cockpit.runs.weights import find_weights
-from cockpit.training.preview import preview
 
 
 def job(model, answer="yes", steps=4, **more):

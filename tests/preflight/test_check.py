@@ -63,7 +63,7 @@ def test_check_samples_the_starting_model_and_exits_1_without_a_signal(tiny, tmp
 
 
 def test_a_trial_counts_the_groups_that_would_teach_nothing(tiny, tmp_path):
-    from cockpit.training.trial import trial
+    from cockpit.preflight.trial import trial
 
     job = checked(load_job(str(write_job(tmp_path, tiny)), ["rewards.1.weight=0"]))
     Path("rewards.py").write_text(
@@ -75,7 +75,7 @@ def test_a_trial_counts_the_groups_that_would_teach_nothing(tiny, tmp_path):
 
 
 def test_an_environments_memory_follows_its_prompts_and_turns_and_not_max_length(tiny):
-    from cockpit.training.preview import preview
+    from cockpit.preflight.preview import preview
 
     prompt = [{"role": "user", "content": "a" * 40}]
     settings = [f"model={tiny}", "env.max_turns=3", "rl.max_new_tokens=5"]

@@ -10,8 +10,8 @@ from cockpit.data.account import Account
 from cockpit.data.reading import read_rows
 from cockpit.errors import CockpitError, InputError
 from cockpit.rewards.needs import needs_of
+from cockpit.rewards.scorer import Scorer
 from cockpit.rollouts.episode import Episode, Turn
-from cockpit.rollouts.scorer import Scorer
 from cockpit.runs.records import jsonable
 
 

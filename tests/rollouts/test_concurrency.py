@@ -12,16 +12,16 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from support.playing import play, pool_of
+from support.playing import play, play_starts, pool_of
 from support.shell import wait_for
 
 from cockpit.config.job import Reward
-from cockpit.data.user_processes import busy_stack
 from cockpit.envs.pool import Start
 from cockpit.errors import CockpitError
-from cockpit.rollouts.collector import Actor, RolloutCollector
+from cockpit.rewards.scorer import Scorer
+from cockpit.rollouts.environment_player import EnvironmentPlayer
 from cockpit.rollouts.episode import Episode, Turn
-from cockpit.rollouts.scorer import Scorer
+from cockpit.usercode.processes import busy_stack
 
 CARELESS = """
 import os, random, signal, time
@@ -86,25 +86,29 @@ def test_an_environment_that_counts_its_episodes_still_goes_through_its_list():
 
 
 def test_out_of_lockstep_no_episode_waits_for_the_slowest_ones_turn():
-    """Each is slow once, at another turn."""
+    asked = []
+
+    def reply(games):
+        asked.extend((game.start.group, len(game.turns)) for game in games)
+        return ["wait" if game.start.group == 0 and not game.turns else "on" for game in games]
+
     with python_pool(CARELESS) as env_pool:
-        reply = Actor.scripted(
-            lambda games: [Turn.written("", "wait" if len(g.turns) == g.number else "on") for g in games]
-        ).reply
-        began, starts = time.monotonic(), [Start(n, "default", n) for n in range(6)]
-        episodes = RolloutCollector(env_pool, None).play(starts, Actor(reply, in_lockstep=False), 6)
-        assert time.monotonic() - began < 2.9  # in lockstep, six waits of 0.5 s
+        episodes = play_starts(
+            env_pool, [Start(n, "default", n) for n in range(6)], 6, reply, keeps_step=False
+        )
+    assert asked.index((1, 2)) < asked.index((0, 1))
     assert [episode.reward for episode in episodes] == pytest.approx([alone(n, 6) for n in range(6)])
 
 
 def test_two_steps_share_few_sessions():
     with python_pool(CARELESS, concurrency=3) as env_pool, ThreadPoolExecutor(2) as threads:
-        collector, reply = (
-            RolloutCollector(env_pool, None),
-            Actor.scripted(lambda games: [Turn.written("", "on") for _ in games]).reply,
-        )
-        steps = [[Start(n, "default", n) for n in range(first, first + 7)] for first in (0, 7)]
-        played = threads.map(lambda starts: collector.play(starts, Actor(reply, in_lockstep=False), 2), steps)
+        player = EnvironmentPlayer(env_pool)
+
+        def step(first):
+            starts = [Start(n, "default", n) for n in range(first, first + 7)]
+            return play_starts(env_pool, starts, 2, lambda games: ["on"] * len(games), False, player)
+
+        played = threads.map(step, (0, 7))
         rewards = [episode.reward for episodes in played for episode in episodes]
     assert rewards == pytest.approx([alone(n, 2) for n in range(14)])
 

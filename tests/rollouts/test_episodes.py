@@ -13,7 +13,7 @@ from cockpit.config.profiles import resolve_env
 from cockpit.envs.actions import Unparsable, find_object
 from cockpit.envs.prompting import fitted
 from cockpit.errors import CockpitError, InputError
-from cockpit.rollouts.curriculum import Curriculum
+from cockpit.rollouts.environment_task import Curriculum
 from cockpit.rollouts.episode import Turn
 from cockpit.rollouts.live_episode import LiveEpisode, Start
 

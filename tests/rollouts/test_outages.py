@@ -6,12 +6,11 @@ from pathlib import Path
 import psutil
 import pytest
 from support import servers
-from support.playing import UP, applied_steps, play, pool_of
+from support.playing import UP, applied_steps, play, play_starts, pool_of
 from support.shell import wait_for
 
 from cockpit.envs.pool import Start
 from cockpit.errors import CockpitError, Outage, Paused
-from cockpit.rollouts.collector import Actor, RolloutCollector
 
 COMMAND = ["{python}", servers.__file__, "{port}"]
 
@@ -116,6 +115,5 @@ def test_out_of_lockstep_failures_at_different_times_still_end_in_a_pause(serve,
 
     with pool_of(url=serve(state="server"), patience=0.3) as env_pool:
         monkeypatch.setattr(env_pool, "reset", reset)
-        collector = RolloutCollector(env_pool, lambda seconds, _: time.sleep(seconds))
         with pytest.raises(Paused, match="stayed down"):
-            collector.play([Start(n, "default", n) for n in range(8)], Actor(None, in_lockstep=False), 1)
+            play_starts(env_pool, [Start(n, "default", n) for n in range(8)], 1, None, keeps_step=False)

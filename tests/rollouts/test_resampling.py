@@ -11,6 +11,7 @@ from cockpit.config.job import Job
 from cockpit.rollouts.episode import Episode, Turn
 from cockpit.rollouts.resampling import BUDGET, Resampler
 from cockpit.rollouts.task import Batch, Draw
+from cockpit.runs.digests import digest
 
 
 class Coins:
@@ -26,7 +27,7 @@ class Coins:
         random.Random(step).shuffle(problems)
         return Draw(step, problems, lambda chance: chance.randrange(len(self.chances)), {})
 
-    def play(self, policy, problems, seed, trainer_state):
+    def play(self, problems, seed):
         self.visits.update(problems)
         chance, turn = random.Random(seed), Turn.written("", "")
         rolls = [(group, p) for group, p in enumerate(problems) for _ in range(8)]
@@ -37,7 +38,7 @@ def batches(task, steps):
     values = {"data": [{"prompts": ["a"]}], "rewards": [{"use": "length"}], "train": {"batch_size": 32}}
     resampler = Resampler(Job(model="none", algorithm="grpo", rl={"resample": True}, **values), task, {})
     for step in range(1, steps + 1):
-        resampler.record(batch := resampler.collect(task.draw(step), None, None))
+        resampler.record(batch := resampler.collect(task.draw(step), digest(42, "rollouts", step), task.play))
         yield batch
 
 

@@ -14,10 +14,11 @@ from cockpit.config.profiles import resolve_env
 from cockpit.data.formats.tools import call
 from cockpit.envs.opening import open_pool
 from cockpit.errors import CockpitError
-from cockpit.rollouts.choose_player import open_player
+from cockpit.rewards.scorer import Scorer
+from cockpit.rollouts import scheduler
 from cockpit.rollouts.episode import Episode, Turn
 from cockpit.rollouts.players import Problem
-from cockpit.rollouts.scorer import Scorer
+from cockpit.rollouts.prompt_task import open_player
 
 RL = Rl(timeout=0.5, concurrency=1)
 CODE = """
@@ -133,11 +134,11 @@ class Caller:
 
 
 def played(tool, *prompts):
-    problems = [Problem({"prompt": prompt}, None, None, 0) for prompt in prompts]
+    problems = [Problem({"prompt": prompt}, None) for prompt in prompts]
     with closing(
         open_player(None, [f"{Path.cwd()}/env.py:{tool}"], Rl(timeout=0.5, concurrency=2), True)
     ) as player:
-        return player.play(Caller(), problems, lambda _: None)
+        return scheduler.play(Caller(), player, problems, None)
 
 
 def test_the_model_sees_a_tool_hang_or_its_own_bad_address_but_never_an_outage():

@@ -9,17 +9,18 @@ from support.shell import cockpit
 
 from cockpit.generation import sampling
 from cockpit.models import logprobs, prefix_sharing
+from cockpit.selftest import numerics, speed, trained_runs
 from cockpit.selftest.fixtures import Failed, Fixtures
-from cockpit.selftest.process import CHECKS
-from cockpit.selftest.runner import Result, fastest
+from cockpit.selftest.runner import CheckResult, fastest
 from cockpit.training import supervised
 
+CHECKS = numerics.CHECKS | trained_runs.CHECKS | speed.CHECKS
 # Run by every Python process that the test starts.
 A_BARE_MACHINE_THAT_CRASHES_ONCE = """
 import os, sys
 
 sys.modules.update(dict.fromkeys(["textual", "bitsandbytes"]))
-if "cockpit.selftest.process" in sys.orig_argv:
+if "cockpit.workers" in sys.orig_argv and sys.orig_argv[-1] == "selftest":
     from cockpit.selftest import numerics
 
     numerics.CHECKS["precision fp16"] = lambda _: os.abort()
@@ -43,9 +44,11 @@ def test_on_a_bare_machine_every_check_runs_though_one_crashes(tmp_path, home, m
 
 def test_the_fastest_is_not_recommended_if_another_check_of_it_failed():
     speeds = {"in-process": 100, "compiled": 300, "vLLM": 900}
-    results = [Result(f"sampler speed, {name}", "passed", "", 1, speed) for name, speed in speeds.items()]
+    results = [
+        CheckResult(f"sampler speed, {name}", "passed", "", 1, speed) for name, speed in speeds.items()
+    ]
     assert fastest(results) == {"sampler": "vLLM"}
-    assert fastest([*results, Result("vLLM", "failed", "")]) == {"sampler": "compiled"}
+    assert fastest([*results, CheckResult("vLLM", "failed", "")]) == {"sampler": "compiled"}
 
 
 def open_mask(usual):

@@ -1,7 +1,7 @@
 """The API's work in the test's own process, which spares it the seconds that importing torch takes."""
 
-import json
-from functools import partial
+import pickle
+from contextlib import contextmanager
 from unittest.mock import patch
 
 from support.trainer import forget_user_code
@@ -9,23 +9,41 @@ from typer.testing import CliRunner
 
 from cockpit import api
 from cockpit.cli.commands import app
-from cockpit.inference.__main__ import work
 from cockpit.launch import starting
-from cockpit.preflight import full
-from cockpit.training.preview_process import answers
+from cockpit.preflight import handlers
 from cockpit.training.process import conduct
 from cockpit.training.run_logger import RunLogger
+from cockpit.workers.protocol import Listener
 
 
-def _at_once(notes, name, request, listener):
-    found = work(name, json.loads(json.dumps(request)), lambda *_: None, lambda _, text: notes.append(text))
-    return json.loads(json.dumps(found))
+@contextmanager
+def workers_here(notes):
+    """Handlers get and give copies, as they do in a worker."""
+
+    class Here:
+        device, is_crowded_out = "CPU", False
+
+        def __init__(self, *_, **__):
+            pass
+
+        def call(self, listener, handler, *arguments):
+            def note(text):
+                notes.append(text)
+                listener.note(text)
+
+            handler, arguments = pickle.loads(pickle.dumps((handler, arguments)))
+            return pickle.loads(pickle.dumps(handler(Listener(note=note, part=listener.part), *arguments)))
+
+        def close(self):
+            pass
+
+    with patch.object(api, "SideWorker", Here), patch.object(handlers, "Worker", Here):
+        yield
 
 
 def here(function, *arguments, **options):
     """Returns the result and the notes."""
-    notes = []
-    with patch.object(api, "work", partial(_at_once, notes)):
+    with workers_here(notes := []):
         return function(*arguments, **options), notes
 
 
@@ -37,9 +55,6 @@ def command_here(*arguments):
         forget_user_code()
         conduct(RunLogger(run))
 
-    with (
-        patch.object(starting, "_spawn", train),
-        patch.object(full, "ask", lambda _, request: answers(request)),
-    ):
+    with patch.object(starting, "_spawn", train):
         done, _ = here(CliRunner().invoke, app, arguments, catch_exceptions=False)
     assert done.exit_code == 0, done.output

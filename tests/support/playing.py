@@ -1,7 +1,6 @@
 """Episodes with scripted replies, through the same code that training uses."""
 
-import time
-from concurrent.futures import FIRST_COMPLETED, wait
+from concurrent.futures import Future
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -10,7 +9,10 @@ from cockpit.config.job import Job
 from cockpit.config.profiles import resolve_env
 from cockpit.envs.opening import open_pool
 from cockpit.envs.pool import Start
-from cockpit.rollouts.collector import Actor, RolloutCollector
+from cockpit.evaluation.evaluate import evaluate
+from cockpit.generation.text_policies import ScriptedPolicy, TextPolicy
+from cockpit.rollouts import scheduler
+from cockpit.rollouts.environment_player import EnvironmentPlayer
 from cockpit.rollouts.environment_task import EnvironmentTask
 from cockpit.rollouts.episode import Turn
 
@@ -25,56 +27,60 @@ def pool_of(record=None, **settings):
         yield env_pool
 
 
+def play_starts(env_pool, starts, max_turns, reply, keeps_step=True, player=None):
+    """`reply` gets the live episodes that ask together, and gives a text for each."""
+
+    class Actor(TextPolicy):
+        is_repeatable = keeps_step
+
+        def submit(self, conversations, seeds, rows):
+            games, turns = [row["live"] for row in rows], [Future() for _ in rows]
+            for game, text, turn in zip(games, reply(games), turns, strict=True):
+                turn.set_result(Turn.written(game.view, text))
+            return turns
+
+    player = player or EnvironmentPlayer(env_pool)
+    return scheduler.play(Actor(), player, [(start, max_turns) for start in starts], None)
+
+
 def play(env_pool, replies, episodes=1, task="default", before_turn=None, batches=None):
     """`replies` are given in order in every episode."""
 
-    def actor(games):
+    def reply(games):
         if before_turn:
             before_turn(games)
         if batches is not None:
             batches.append(len(games))
-        return [Turn.written(game.view, replies[len(game.turns)]) for game in games]
+        return [replies[len(game.turns)] for game in games]
 
-    collector = RolloutCollector(env_pool, lambda seconds, _: time.sleep(seconds))
-    return collector.play(
-        [Start(n // 2, task, n // 2) for n in range(episodes)], Actor.scripted(actor), len(replies)
-    )
+    return play_starts(env_pool, [Start(n // 2, task, n // 2) for n in range(episodes)], len(replies), reply)
 
 
 def task_of(env_pool, steps=1, batch=8, generations=4, **evaluation):
     values = {"train": {"steps": steps, "batch_size": batch}, "rl": {"generations": generations}}
     job = Job(model="none", algorithm="grpo", env=env_pool.env, eval=evaluation, **values)
-    return EnvironmentTask(job, env_pool, RolloutCollector(env_pool, lambda *_: None), [])
+    return EnvironmentTask(job, env_pool, wait=lambda *_: None)
 
 
-class Scripted:
+def scripted(answer):
     """A policy that is a function of the messages so far."""
+    return ScriptedPolicy(lambda messages, row: Turn.written(messages[-1]["content"], answer(messages)))
 
-    is_repeatable = True
 
-    def __init__(self, answer):
-        self.answer = answer
-
-    def submit(self, conversations, seeds, rows=()):
-        turns = [Turn.written(messages[-1]["content"], self.answer(messages)) for messages in conversations]
-        return Actor.scripted(lambda _: turns).reply([])
-
-    def wait(self, futures):
-        wait(futures, return_when=FIRST_COMPLETED)
-
-    def overflow(self, messages, **_):
-        return 0
+def played_groups(task, policy, problems, seed):
+    groups = task.groups(problems, seed)
+    return groups.score(scheduler.play(policy, groups.player, groups.problems, seed), None)
 
 
 def collected(task, policy, step=1):
-    return task.play(policy, task.draw(step).problems, step, None)
+    return played_groups(task, policy, task.draw(step).problems, step)
 
 
 def trained_and_held_out(task, answer):
     """The episodes of every step, and those of the evaluation."""
-    policy = Scripted(answer)
+    policy = scripted(answer)
     batches = [collected(task, policy, step).episodes for step in range(1, task.total_steps + 1)]
-    return batches, task.evaluate(policy, lambda _: None, None)
+    return batches, evaluate(policy, task.held_out())
 
 
 def openings(episodes):

@@ -11,19 +11,18 @@ import torch
 from cockpit.config.job import Job
 from cockpit.config.jobfile import load_job
 from cockpit.config.table import validate
-from cockpit.data import user_imports
+from cockpit.generation.engine import Engine
 from cockpit.generation.generator import Completion
 from cockpit.launch import starting
 from cockpit.preflight.check import check_and_fork, check_and_start
-from cockpit.rollouts.task import results
 from cockpit.runs.folder import Run
 from cockpit.runs.weights import start_of
 from cockpit.training.assembly import build_trainer, load_chat
 from cockpit.training.model import starting_model
 from cockpit.training.process import conduct
 from cockpit.training.run_logger import RunLogger
-from cockpit.training.sampler import Sampler
 from cockpit.training.trainer import BaseTrainer
+from cockpit.usercode import imports
 
 SINGLE_TURN = {"data": [{"prompts": ["a"]}], "rewards": [{"use": "length"}]}
 
@@ -49,7 +48,7 @@ def resume_here(run, *assignments, status="finished", agreed=False):
 
 def forget_user_code():
     """As in a new process."""
-    prefix = f"{user_imports.__name__}."
+    prefix = f"{imports.__name__}."
     for name, module in list(sys.modules.items()):
         if name.startswith(prefix) and name.count(".") == prefix.count("."):
             sys.path[:] = [entry for entry in sys.path if entry not in module.__path__]
@@ -57,8 +56,8 @@ def forget_user_code():
             "__name__", ""
         ).startswith(prefix):
             del sys.modules[name]
-    user_imports.seen_files.clear()
-    user_imports.seen_folders.clear()
+    imports.seen_files.clear()
+    imports.seen_folders.clear()
 
 
 def conducted(run, status, only_scores=None):
@@ -85,7 +84,8 @@ def moved_trainer(folder, **values):
 
 def replies(trainer, conversations):
     with trainer.policy.generator.serving(0):
-        return results(trainer.policy, trainer.policy.submit(conversations, range(len(conversations))))
+        turns = trainer.policy.submit(conversations, range(len(conversations)))
+    return [turn.result() for turn in turns]
 
 
 def trained_parameters(model):
@@ -138,14 +138,14 @@ def during_steps(actions):
 
 def replaying(completions):
     """Training samples these, in order, so that a record of losses holds whatever the sampler would draw."""
-    usual, said = Sampler.advance, iter(completions)
+    usual, said = Engine.advance, iter(completions)
 
     def advance(sampler, joining):
         if any(request.sampling.temperature for request in joining.values()):
             return {key: Completion(next(said)) for key in joining}
         return usual(sampler, joining)
 
-    return patch.object(Sampler, "advance", advance)
+    return patch.object(Engine, "advance", advance)
 
 
 def fork_here(parent, step, *assignments, status="finished"):

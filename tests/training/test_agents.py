@@ -13,9 +13,9 @@ from support.trainer import train_here
 
 from cockpit import api
 from cockpit.files import read_json
+from cockpit.generation.engine import Engine
 from cockpit.runs.result import verdict
 from cockpit.training.rl import RlTrainer
-from cockpit.training.sampler import Sampler
 
 TWO_CALLS = """
 from openai import OpenAI
@@ -93,7 +93,7 @@ def job(model, code, function="run", steps=1, **more):
 
 def test_an_agent_of_two_calls_learns_on_the_ids_that_were_sampled(tiny):
     sampled, trained, asked = [], [], {}
-    advance, accumulate = Sampler.advance, RlTrainer.accumulate_gradient
+    advance, accumulate = Engine.advance, RlTrainer.accumulate_gradient
 
     def sampling(sampler, joining):
         asked.update(joining)
@@ -105,7 +105,7 @@ def test_an_agent_of_two_calls_learns_on_the_ids_that_were_sampled(tiny):
         trained.extend(tokens.ids for [tokens] in items)
         return accumulate(trainer, items, loss_of)
 
-    with patch.object(Sampler, "advance", sampling), patch.object(RlTrainer, "accumulate_gradient", training):
+    with patch.object(Engine, "advance", sampling), patch.object(RlTrainer, "accumulate_gradient", training):
         run = train_here(job(tiny, TWO_CALLS, steps=14), name="agent")
     assert sorted(trained) == sorted(sampled) and len(trained) == 14 * 16 * 2
     assert max(column(run, "sampler_mismatch")) < 1e-3

@@ -11,8 +11,8 @@ from cockpit.config.job import Job
 from cockpit.config.presets import resolve
 from cockpit.errors import InputError
 from cockpit.files import read_json
+from cockpit.preflight.preview import preview
 from cockpit.rollouts.episode import Episode
-from cockpit.training.preview import preview
 
 
 def job(teacher, **more):

@@ -14,7 +14,6 @@ from support.trainer import gradient_error, moved_trainer, plain_grpo_loss, trai
 
 from cockpit.envs.remote.managed import free_url
 from cockpit.rollouts.advantages import assign_advantages
-from cockpit.rollouts.collector import RolloutCollector
 from cockpit.rollouts.environment_task import EnvironmentTask
 from cockpit.runs import store
 from cockpit.runs.events import alerts_in
@@ -75,7 +74,7 @@ def test_the_multi_turn_gradient_equals_a_plain_one_with_episodes_of_unequal_len
     train = {"steps": 1, "micro_batch": 3, "share_prefixes": share}
     trainer, reference = moved_trainer(tiny, env=env, train=train, rl={"max_new_tokens": 6, "beta": 0.3})
     with pool_of(**env) as env_pool:
-        task = EnvironmentTask(trainer.job, env_pool, RolloutCollector(env_pool, None), [])
+        task = EnvironmentTask(trainer.job, env_pool)
         with trainer.policy.generator.serving(0):
             episodes = collected(task, trainer.policy).episodes
     assign_advantages(episodes, "group")

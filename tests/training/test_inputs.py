@@ -20,7 +20,7 @@ from cockpit.evaluation.report.evidence import Evidence
 from cockpit.evaluation.run_table import caveat, comparison
 from cockpit.export.request import ExportRequest, Form
 from cockpit.files import read_json, write_json
-from cockpit.generation.chat import Chat
+from cockpit.inference.chat import Chat
 from cockpit.launch import starting
 from cockpit.models.download import fetch
 from cockpit.runs import controls, digests, inputs

@@ -17,16 +17,16 @@ from cockpit.config.job import Job, Reward
 from cockpit.config.presets import resolve
 from cockpit.errors import InputError, Paused
 from cockpit.files import read_json
-from cockpit.generation.reward_model import Classifier
+from cockpit.models.classifier import Classifier
+from cockpit.preflight.preview import preview
+from cockpit.preflight.trial import trial
 from cockpit.preflight.wording import findings_text
 from cockpit.rewards.judge import Judge
+from cockpit.rewards.judging import Hooks
+from cockpit.rewards.scorer import Scorer
 from cockpit.rollouts.episode import Episode, Turn
-from cockpit.rollouts.model_rewards import Hooks
-from cockpit.rollouts.scorer import Scorer
 from cockpit.runs.kept_answers import Reuse
 from cockpit.runs.weights import Weights
-from cockpit.training.preview import preview
-from cockpit.training.trial import trial
 
 
 def grading(score):

@@ -117,7 +117,7 @@ def test_set_reports_what_the_trainer_did_such_as_refusing_a_kl_weight(tiny, tmp
         raise RuntimeError("CUDA out of memory")
 
     def raise_weight(run):
-        monkeypatch.setattr("cockpit.training.model.load_model", no_room)
+        monkeypatch.setattr("cockpit.training.model.load", no_room)
         begin_set("rl.beta=0.3")(run)
 
     def begin_set(assignment):

@@ -14,11 +14,12 @@ from cockpit import api
 from cockpit.config.job import Reward, Rl
 from cockpit.errors import CockpitError, InputError
 from cockpit.files import read_json
-from cockpit.rollouts.choose_player import open_player
+from cockpit.generation.text_policies import ScriptedPolicy
+from cockpit.rewards.scorer import Scorer
 from cockpit.rollouts.episode import Turn
 from cockpit.rollouts.players import Problem
-from cockpit.rollouts.scorer import Scorer
-from cockpit.rollouts.scripted_policy import ScriptedPolicy
+from cockpit.rollouts.prompt_task import open_player
+from cockpit.rollouts.scheduler import play
 
 TOOLS = '''
 import random, time
@@ -79,7 +80,7 @@ def calling(*calls):
 def test_results_and_errors_are_shown_to_the_model(tools):
     policy = calling(("add", {"a": 1}), ("ad", {}), ("slow", {}), ("add", {"a": 2, "b": 3}))
     with closing(open_player(None, tools("add", "slow"), Rl(timeout=0.2), True)) as player:
-        [episode] = player.play(policy, [Problem({"prompt": "sum"}, None, 0, 0)], lambda _: None)
+        [episode] = play(policy, player, [Problem({"prompt": "sum"}, None)], 0)
     assert player.tools[0]["function"]["parameters"]["properties"]["b"] == {
         "type": "integer",
         "description": "the other",
@@ -101,8 +102,8 @@ def test_a_class_has_a_state_for_each_episode_which_rewards_can_read(tools):
         closing(open_player(None, tools("Environment"), Rl(concurrency=2), True)) as player,
         closing(Scorer([Reward(use=tools("drawn")[0])])) as scorer,
     ):
-        problems = [Problem(row, None, 0, start) for start in (1, 1, 1, 2)]
-        episodes = player.play(calling(("press", {})), problems, lambda _: None)
+        problems = [Problem(row, None, start) for start in (1, 1, 1, 2)]
+        episodes = play(calling(("press", {})), player, problems, 0)
         scorer.score(episodes, [row] * 4, list(player.columns), None)
     assert episodes[0].turns[0].messages == [{"role": "user", "content": "now press"}]
     assert [episode.rewards["Environment"] for episode in episodes] == [1] * 4

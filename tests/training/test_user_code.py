@@ -12,12 +12,12 @@ from support.folders import write_files
 from support.shell import cockpit, column, show, wait_for, write_job
 from support.trainer import forget_user_code
 
-from cockpit.data.user_code import load_function
 from cockpit.errors import InputError
 from cockpit.runs import store
 from cockpit.runs.crash import crash_in
 from cockpit.runs.state import Phase
 from cockpit.training.run_logger import RunLogger
+from cockpit.usercode.functions import load_function
 
 WITH_PROCESSES = """
 import atexit, multiprocessing, pathlib, signal, subprocess, time

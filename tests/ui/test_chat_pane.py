@@ -6,7 +6,7 @@ from support.folders import stored_run
 from support.screen import opened, screen_text, see
 from textual import events
 
-from cockpit.generation.conversation import Reply
+from cockpit.inference.chat import ChatReply
 from cockpit.ui.app import Cockpit
 from cockpit.ui.chat import pane
 from cockpit.ui.pane import OpenChat
@@ -28,7 +28,7 @@ class Echo:
 
     def replies(self, prompts, *sampling):
         self.asked.append((self.name, [message["content"] for message in prompts["tuned"]], sampling))
-        yield Reply("tuned", f"<think>let me see</think>{self.name} says {len(self.asked)}")
+        yield ChatReply("tuned", f"<think>let me see</think>{self.name} says {len(self.asked)}")
 
 
 def last_row(name):

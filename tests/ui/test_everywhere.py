@@ -8,8 +8,7 @@ from support.screen import burst, opened, screen_text, see
 from support.shell import cockpit
 from typer.main import get_command
 
-from cockpit.cli.commands import app
-from cockpit.cli.help import PURPOSES
+from cockpit.cli.commands import PURPOSES, app, run_in_app
 from cockpit.config import devices
 from cockpit.launch import queue
 from cockpit.ui.app import Cockpit
@@ -57,7 +56,7 @@ def test_every_command_has_a_purpose_and_a_way_from_the_app():
 
 
 async def test_a_command_is_run_from_the_palette_and_its_output_stays_text():
-    async with opened(Cockpit(stored_run("one"))) as pilot:
+    async with opened(Cockpit(stored_run("one"), run_in_app)) as pilot:
         await pilot.press("ctrl+p", *"command: data")
         await see(pilot, "Show a source's rows", 5)
         await pilot.pause(0.3)

@@ -13,7 +13,7 @@ from cockpit.data.formats.messages import content_of
 from cockpit.data.formats.preferences import require_label
 from cockpit.data.formats.tools import tools
 from cockpit.data.formats.values import parsed
-from cockpit.data.rows import MESSAGE_KEYS, NO_HEADER, BadRow, Message, Row, text_of
+from cockpit.data.rows import MESSAGE_KEYS, NO_HEADER, BadRow, Message, MissingColumns, Row, text_of
 from cockpit.files import MAX_DEPTH, is_too_deep
 from cockpit.text import one_line
 
@@ -81,7 +81,7 @@ def recognise(row: Row, folder: Path | None, mapped: dict[str, str]) -> Row:
         raise BadRow(f"it is not laid out as its format asks ({type(error).__name__}: {error}).") from error
 
 
-class UnknownColumns(BadRow):
+class UnknownColumns(MissingColumns):
     pass
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from cockpit.data.formats import chats
 from cockpit.data.formats.values import as_json_text, parsed
-from cockpit.data.rows import BadRow, Row
+from cockpit.data.rows import BadRow, MissingColumns, Row
 
 KNOWN_COLUMNS = {
     *chats.CHATS,
@@ -73,7 +73,7 @@ def lookup(value: Any, name: str) -> Any:
 def _value(raw: Row, theirs: str) -> Any:
     def required(name: str) -> Any:
         if (value := lookup(raw, name)) is MISSING:
-            raise BadRow(f"there is no column {name} among {', '.join(raw)}.")
+            raise MissingColumns(f"there is no column {name} among {', '.join(raw)}.")
         return value
 
     if theirs in raw or not _FIELD.search(theirs):

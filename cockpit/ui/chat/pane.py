@@ -16,8 +16,7 @@ from textual.widgets import Input, Label, Static
 
 from cockpit.data.rows import Row, text_of
 from cockpit.errors import CockpitError
-from cockpit.generation.chat import Chat
-from cockpit.generation.conversation import BASE, OTHER, TUNED, Conversation, Exchange, Reply
+from cockpit.inference.chat import BASE, OTHER, TUNED, Chat, ChatReply, Conversation, Exchange
 from cockpit.runs.inputs import InputsChanged
 from cockpit.runs.weights import find_weights
 from cockpit.ui.chat.keeping import Keeper
@@ -76,7 +75,7 @@ class ChatPane(Pane):
         self._system: str | None = None
         """That of a prompt sent from Rollouts, in place of the model's own."""
         self._images: list[str] = []
-        self._retried: Reply | None = None
+        self._retried: ChatReply | None = None
         """The reply that the last one has replaced."""
 
     def compose(self) -> ComposeResult:
@@ -207,7 +206,7 @@ class ChatPane(Pane):
 
     def action_keep(self) -> None:
         def corrected(text: str) -> None:
-            self._retried, replies[TUNED] = replies[TUNED], Reply(TUNED, text)
+            self._retried, replies[TUNED] = replies[TUNED], ChatReply(TUNED, text)
             self._draw()
 
         replies = self._last_replies
@@ -228,14 +227,14 @@ class ChatPane(Pane):
         (self._transcript.scroll_page_down if by > 0 else self._transcript.scroll_page_up)(animate=False)
 
     def action_copy(self) -> None:
-        copy(self.app, self._last_replies.get(TUNED, Reply(TUNED)).text)
+        copy(self.app, self._last_replies.get(TUNED, ChatReply(TUNED)).text)
 
     @property
     def _is_busy(self) -> bool:
         return self._is_answering or self._is_waiting or bool(self._loading)
 
     @property
-    def _last_replies(self) -> dict[str, Reply]:
+    def _last_replies(self) -> dict[str, ChatReply]:
         return self._conversation.exchanges[-1].replies if self._conversation.exchanges else {}
 
     @property
@@ -334,14 +333,16 @@ class ChatPane(Pane):
             sides = [TUNED, *[BASE] * (self._shows_start and main.has_base and not other)]
             asks = [(main, {side: self._conversation.prompt(side, system) for side in sides})]
             asks += [(other, {TUNED: self._conversation.prompt(OTHER, system)})] if other else []
-            self._conversation.exchanges[-1].replies = {s: Reply(s) for s in [*sides, *[OTHER] * bool(other)]}
+            self._conversation.exchanges[-1].replies = {
+                s: ChatReply(s) for s in [*sides, *[OTHER] * bool(other)]
+            }
             self._is_waiting, self._is_answering = False, True
             self._set_status("writing")
             temperature, length, top_p = map(float, map(self._setting, ("temperature", "length", "top-p")))
             self._ask(asks, (temperature, int(length), top_p))
         self._draw()
 
-    def _grow(self, reply: Reply) -> None:
+    def _grow(self, reply: ChatReply) -> None:
         self._last_replies[reply.side] = reply
         self._transcript.grow(reply)
 
@@ -368,9 +369,9 @@ class ChatPane(Pane):
         self.query_one("#partner", Static).update(line)
 
 
-def _at_intervals(replies: Iterator[Reply]) -> Iterator[Reply]:
+def _at_intervals(replies: Iterator[ChatReply]) -> Iterator[ChatReply]:
     """A GPU writes tokens faster than the screen can be laid out, and keys would wait behind them."""
-    due, unshown = 0.0, dict[str, Reply]()
+    due, unshown = 0.0, dict[str, ChatReply]()
     for reply in replies:
         unshown[reply.side] = reply
         if time.monotonic() >= due:

@@ -9,7 +9,7 @@ from textual.widgets import Static
 
 from cockpit.data.reasoning import split_reasoning
 from cockpit.data.rows import text_of
-from cockpit.generation.conversation import TUNED, Conversation, Exchange, Reply
+from cockpit.inference.chat import TUNED, ChatReply, Conversation, Exchange
 from cockpit.text import counted
 from cockpit.ui.pane import MUTED, put, styled
 
@@ -34,7 +34,7 @@ class Transcript(VerticalScroll, can_focus=False):
         )
         self.anchor()
 
-    def grow(self, reply: Reply) -> None:
+    def grow(self, reply: ChatReply) -> None:
         """Of the last exchange."""
         if reply.side in self._latest:
             put(self._latest[reply.side], self._text(reply), resizes=True)
@@ -51,7 +51,7 @@ class Transcript(VerticalScroll, can_focus=False):
             box.border_title = box.border_subtitle = styled(titles.get(side, side))
         yield Horizontal(*self._latest.values(), classes="replies")
 
-    def _text(self, reply: Reply) -> Content:
+    def _text(self, reply: ChatReply) -> Content:
         reasoning, answer = split_reasoning(reply.text)
         cut = (_CUTS.get(reply.cut or "", ""), "$warning")
         if not reasoning:

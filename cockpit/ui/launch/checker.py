@@ -11,7 +11,7 @@ from textual.worker import get_current_worker
 from cockpit.config.job import Job
 from cockpit.config.table import problems_in
 from cockpit.config.values import Values
-from cockpit.errors import CockpitError, InputError
+from cockpit.errors import CockpitError, InputError, as_input_error
 from cockpit.preflight.check import plan_job
 from cockpit.preflight.full import resources
 from cockpit.preflight.live_preview import LivePreview, known_pace
@@ -60,8 +60,7 @@ class Checker(Widget):
         except InterruptedError:
             return
         except CockpitError as error:
-            key = getattr(error, "key", "") or "model"
-            outlook = replace(outlook, problems=[InputError(error.cause, error.remedy, key=key)])
+            outlook = replace(outlook, problems=[as_input_error(error, "model")])
         self.post_message(Checked(values, outlook))
 
 

@@ -29,7 +29,7 @@ from cockpit.ui.launch.draft import ENVIRONMENT, PLAYS, Draft
 from cockpit.ui.launch.environment import play
 from cockpit.ui.launch.fields import Edited, Field, Left, TextField
 from cockpit.ui.launch.files import ask_for_job, ask_to_save, ask_to_sweep
-from cockpit.ui.launch.fixes import Fix, fix_for, lacks_columns, longer, more_epochs
+from cockpit.ui.launch.fixes import Offer, fix_for, lacks_columns, longer, more_epochs
 from cockpit.ui.launch.form import applies, build_groups, field_key, value_in_use
 from cockpit.ui.launch.preflight import Preflight
 from cockpit.ui.launch.preview import Outlook, Preview
@@ -360,7 +360,7 @@ class LaunchPane(Pane):
         shown = key.replace("data.0.", "data.").replace("env.use", ENVIRONMENT)
         return shown in (*self._fields, "description") or shown.startswith(("rewards.", "data.columns."))
 
-    def _current_fix(self) -> Fix | None:
+    def _current_fix(self) -> Offer | None:
         found, job = self._outlook.found or {}, self._job
         if self._outlook.problems:
             return fix_for(self._outlook.problems[0], self.draft)

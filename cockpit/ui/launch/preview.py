@@ -17,7 +17,7 @@ from cockpit.preflight.check import Plan
 from cockpit.preflight.live_preview import MOST_ROWS, shows_rows
 from cockpit.runs.result import FEWEST_FOR_A_VERDICT
 from cockpit.text import counted, duration, listed, one_line
-from cockpit.ui.launch.fixes import Fix
+from cockpit.ui.launch.fixes import Offer
 from cockpit.ui.pane import MUTED, put, styled
 
 _LEVELS = " ▁▂▃▄▅▆▇█"
@@ -45,7 +45,7 @@ class Preview(Vertical):
             Static(id="verdict"),
         )
 
-    def show(self, outlook: Outlook, awaited: str | None, fix: Fix | None, keys: dict[str, str]) -> None:
+    def show(self, outlook: Outlook, awaited: str | None, fix: Offer | None, keys: dict[str, str]) -> None:
         """`awaited` asks for what is merely still empty. `keys` are those of the pane's actions."""
         row, lengths, memory, verdict = self.query(Static)
         found = outlook.found or {}
@@ -101,7 +101,7 @@ def _memory(memory: dict[str, Any] | None, width: int) -> Content:
     )
 
 
-def _verdict(outlook: Outlook, awaited: str | None, fix: Fix | None, keys: dict[str, str]) -> list[Content]:
+def _verdict(outlook: Outlook, awaited: str | None, fix: Offer | None, keys: dict[str, str]) -> list[Content]:
     """The fix comes before its problem, since a long one is cut off."""
     offer = [styled((f"{keys['fix']} ", "bold $primary"), (fix.label, "$primary"))] if fix else []
     if awaited:

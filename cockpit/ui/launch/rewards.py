@@ -12,9 +12,8 @@ from cockpit.config.paths import anchor_paths
 from cockpit.config.table import validate
 from cockpit.config.values import Values
 from cockpit.errors import InputError
-from cockpit.rewards.builtin import Builtin
+from cockpit.rewards.builtin import Builtin, RewardModel
 from cockpit.rewards.catalog import BUILTINS, check_reward
-from cockpit.rewards.reward_model import RewardModel
 from cockpit.ui.dialogs import Dialog, Pick
 from cockpit.ui.launch.fields import Edited, Field, TextField, as_text
 from cockpit.ui.pane import MUTED, styled

@@ -1,0 +1,154 @@
+"""A job as its trainer would see it, without loading any weights. Runs as a child of the app or a command."""
+
+import math
+import tempfile
+from contextlib import closing
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from cockpit.config.algorithms import ALGORITHMS
+from cockpit.config.job import Job
+from cockpit.data.row_set import RowSet
+from cockpit.data.rows import Message, Row, Unfit
+from cockpit.data.sources import has_card
+from cockpit.data.split import write_split
+from cockpit.evaluation.intervals import detectable_gains
+from cockpit.models.chat_format import ChatFormat
+from cockpit.models.download import fetch, has_weights
+from cockpit.models.examples import Encoder
+from cockpit.preflight.judge_check import judge_costs
+from cockpit.preflight.load_check import check_loading
+from cockpit.rewards.needs import needs_of_job
+from cockpit.rewards.scorer import Scorer
+from cockpit.rollouts.prompt_task import open_player
+from cockpit.runs.parent import weights_to_check
+from cockpit.training.answering import answering
+from cockpit.training.assembly import load_chat
+from cockpit.training.model import shape_of
+from cockpit.training.other_models import check_other_models
+from cockpit.training.sources import follow_data
+
+_SHOWN_ROWS = 3
+_ROWS_FROM_THE_HUB = 200
+
+
+def preview(job: Job, first_prompt: list[Message] | None) -> dict[str, Any]:
+    weights = replace(weights_to_check(job.model), trusts_code=job.trust_remote_code)
+    base = fetch(weights, lambda _: None, with_weights=False)
+    chat = load_chat(job, weights, base)
+    with tempfile.TemporaryDirectory() as scratch:
+        check_loading(job, weights, base, chat, Path(scratch))
+        data: dict[str, Any] = (
+            _data(job, chat, Path(scratch, "data")) if job.data else {"steps": job.train.steps}
+        )
+    if job.env:
+        longest = _longest_turn(job, chat, first_prompt or [])
+    elif job.agent or job.tools:
+        longest = chat.max_tokens(job.train.max_length)
+    else:
+        longest = data["lengths"][-1][0] + job.longest_reply * job.is_rl
+    if job.takes_whole_rows:  # the user's code writes the prompts
+        del data["lengths"], data["rows"]
+    return data | {"shape": asdict(shape_of(job, chat, base, longest)), "is_downloaded": has_weights(base)}
+
+
+def live_preview(job: Job, with_rows: bool) -> dict[str, Any]:
+    """For the form, so with none of the user's code, and without a look at the weights."""
+    weights = replace(weights_to_check(job.model), trusts_code=False)
+    base = fetch(weights, lambda _: None, with_weights=False)
+    chat, data = load_chat(job, weights, base), dict[str, Any]()
+    check_other_models(job, chat)
+    longest = chat.max_tokens(job.train.max_length)
+    if with_rows:
+        with tempfile.TemporaryDirectory() as scratch:
+            data = _data(job, chat, Path(scratch, "data"), runs_rewards=False)
+        longest = data["lengths"][-1][0] + job.longest_reply * job.is_rl
+    return data | {"shape": asdict(shape_of(job, chat, base, longest)), "is_downloaded": has_weights(base)}
+
+
+def with_sampled_hub_data(job: Job) -> tuple[Job, bool]:
+    """A copy that reads only a few rows from the Hub, and whether it reads any."""
+    sampled = job.model_copy(deep=True)
+    remote = [data for data in sampled.data if has_card(data) and not Path(data.source or "").is_dir()]
+    for data in remote:
+        data.rows, data.stream = min(data.rows or _ROWS_FROM_THE_HUB, _ROWS_FROM_THE_HUB), True
+    return sampled, bool(remote)
+
+
+def _longest_turn(job: Job, chat: ChatFormat, first_prompt: list[Message]) -> int:
+    """Supposing that no observation is more than half as long again as the first."""
+    assert job.env
+    first, observation = (
+        len(chat.encode(chat.render(first_prompt))),
+        len(chat.encode(first_prompt[-1]["content"])),
+    )
+    later_turns = job.env.max_turns - 1 if job.env.keeps_transcript else 0
+    longest = (
+        first
+        + observation // 2
+        + later_turns * (observation * 3 // 2 + job.longest_reply)
+        + job.longest_reply
+    )
+    return min(longest, chat.max_tokens(job.train.max_length))
+
+
+def _data(job: Job, chat: ChatFormat, folder: Path, runs_rewards: bool = True) -> dict[str, Any]:
+    with closing(open_player(job.agent, job.tools, job.rl, bool(job.rewards))) as player:
+        encoder, (sampled, remote) = Encoder.of(job, chat, player.tools), with_sampled_hub_data(job)
+    write_split(sampled, folder, encoder.measure, rewards=needs_of_job(job))
+    rows = RowSet(folder, job.seed)
+    rows.fits = lambda row, _: _fits(encoder, row)
+    if runs_rewards:
+        with closing(Scorer(job.all_rewards, job.rl)) as scorer:
+            scorer.require_columns([*rows.columns, *player.columns])
+    follow_data(job, chat, rows, player.tools)
+    examples = [encoder.encode(row) for row in rows.for_step(1, min(_SHOWN_ROWS, len(rows)))]
+    notes = {
+        topic: note for topic, note in rows.notes.items() if not (remote and topic.startswith("repeats"))
+    }
+    if remote:
+        notes["sample"] = (
+            f"Only {_ROWS_FROM_THE_HUB} rows of each source on the Hub were read for this check."
+        )
+    is_size_known = not remote or job.train.steps or job.train.examples
+    size = len(rows)
+    if job.trl.get("packing"):  # packs are nearly full
+        lengths = rows.account["lengths"]
+        mean = sum(length * count for length, count in lengths) / sum(count for _, count in lengths)
+        size = math.ceil(size * mean / chat.max_tokens(job.train.max_length))
+    return {key: rows.account[key] for key in ("kept", "cut", "dropped", "lost", "lengths", "shares")} | {
+        "held_out": len(rows.account["held_out"]),
+        "train": size,
+        "topics": notes,
+        "selection": len(rows.account["selection"]),
+        "classes": rows.account["classes"],
+        **_scoring(job, rows, encoder),
+        "steps": job.steps_for(size) if is_size_known else None,
+        "notes": [*notes.values(), *player.notes.values()],
+        "tools": [schema["function"]["name"] for schema in player.tools or ()],
+        "judges": judge_costs(job, rows, chat, job.steps_for(size)),
+        "rows": [encoder.pieces(tokens) for example in examples for tokens in example.sequences[:2]],
+    }
+
+
+def _scoring(job: Job, rows: RowSet, encoder: Encoder) -> dict[str, Any]:
+    """The gains are those of a score that is 0 or 1."""
+    answers = None if job.all_rewards or job.is_rl else answering(job, rows, encoder, None)
+    score = "reward" if job.all_rewards else "accuracy" if answers else ALGORITHMS[job.algorithm].score
+    count = len(answers.held_out.problems if answers else rows.account["held_out"])
+    gains = detectable_gains(count) if count and (answers or score == "reward") else (None, None)
+    return {
+        "score": score,
+        "answers": answers and answers.kind,
+        "smallest_gain": gains[0],
+        "likely_gain": gains[1],
+    }
+
+
+def _fits(encoder: Encoder, row: Row) -> bool:
+    try:
+        encoder.encode(row)
+    except Unfit:
+        return False
+    return True

@@ -1,0 +1,80 @@
+"""The records that pass between a worker process and its owner. They travel pickled.
+
+The owner sends a `WorkerSetup`, and then calls. The worker answers each `Call` with any number of
+`Progress`, `Note` and `Part` records, and then with one `Result` or `Failure`.
+"""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from cockpit.errors import CockpitError, Situation
+
+INTERRUPT = b"interrupt"
+"""The owner sends these bytes to cut the present call short."""
+interrupted = threading.Event()
+"""In a worker, this is set once the owner has asked to cut the present call short."""
+
+
+class Closable(Protocol):
+    def close(self) -> None: ...
+
+
+@dataclass
+class Listener:
+    """The callbacks that follow work which takes a while. A handler's own listener sends records."""
+
+    status: Callable[[str, float | None], None] = lambda doing, share: None
+    """It gets what is being done, and the share of that which is done."""
+    note: Callable[[str], None] = lambda text: None
+    started: Callable[[Closable], None] = lambda work: None
+    """It gets the work once that has started. Closing the work cancels it."""
+    part: Callable[[Any], None] = lambda value: None
+    """It gets each part of the result that comes before the end."""
+
+
+@dataclass(frozen=True)
+class WorkerSetup:
+    situation: Situation
+    scratch: Path
+    """The folder for temporary files."""
+    leftovers: list[Path]
+    """The folders to remove if the owner has gone."""
+
+
+@dataclass(frozen=True)
+class Call:
+    handler: Callable[..., Any]
+    """A module's function, which gets a `Listener` and then the arguments.
+
+    The owner has to import it, so no layer can start a higher one. It imports torch only once it is called.
+    """
+    arguments: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Progress:
+    doing: str
+    share: float | None
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+
+
+@dataclass(frozen=True)
+class Part:
+    value: Any
+
+
+@dataclass(frozen=True)
+class Result:
+    value: Any
+
+
+@dataclass(frozen=True)
+class Failure:
+    error: CockpitError
