@@ -147,7 +147,11 @@ def _require_one_answer(first: Row, answer: str, usual: dict[str, str], values: 
 def _require_no_rating(usual: dict[str, str], values: dict[str, list[str]]) -> None:
     for name, some in values.items():
         given = [value for value in some if value]
-        labels = set(map(label_in, given))
+        labels, words = set(map(label_in, given)), {value.strip().lower() for value in given}
+        is_vote = "-1" in words and words <= {"1", "+1", "0", "-1"} and _NAMES_A_RATING.search(words_of(name))
+        if is_vote or ("rejected" in words and words & {"approved", "accepted"}):
+            cause = f"{_shown(name)} seems to call some answers bad. Remove those, or write it as up and down"
+            raise TwoReadings(cause, {"learn every answer": usual})
         is_in_words = not all(re.fullmatch(r"(?i)true|false|yes|no|[01](\.0)?", value) for value in given)
         if False in labels and None not in labels and (is_in_words or _NAMES_A_RATING.search(words_of(name))):
             raise TwoReadings(

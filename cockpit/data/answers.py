@@ -2,13 +2,20 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import cached_property
 from typing import Any
 
-from cockpit.data.equality import are_equal, canonical_value, items_in, json_in, normalized
+from cockpit.data.equality import (
+    are_equal,
+    canonical_text,
+    canonical_value,
+    is_number,
+    items_in,
+    json_in,
+    normalized,
+)
 from cockpit.data.label_sets import ListSurvey
 from cockpit.data.questions import Question
 from cockpit.data.rows import conversation, text_of
@@ -20,6 +27,7 @@ _ROWS_A_CLASS = 3
 _MOST_NUMBERS = 12  # more are quantities, and no classes
 _LABEL_WORDS, _VALUE_WORDS, _FIELD_WORDS = 8, 6, 12
 _LONGEST_VALUE = 100
+_MOST_NUMERALS = 10_000
 _WHOLE_TEXT = ""
 """The name of the one field of an answer that is no JSON."""
 
@@ -42,6 +50,7 @@ class AnswerSurvey:
         self._spellings = defaultdict[str, Counter[str]](Counter)
         self._counts, self._answered = Counter[AnswerKind](), 0
         self._lists = ListSurvey()
+        self._numerals = defaultdict[object, set[str]](set)
         for question in questions:
             self.add(question)
 
@@ -50,6 +59,9 @@ class AnswerSurvey:
         if not (question and question.answer and (text := question.expected)):
             return
         self._answered += 1
+        for numeral in filter(is_number, _strings_in(json_in(text) or text)):
+            if len(self._numerals) < _MOST_NUMERALS:
+                self._numerals[canonical_text(numeral)].add(numeral)
         if calls := question.answer.get("tool_calls"):
             arguments = (_leaves(call["function"]["arguments"]).values() for call in calls)
             self._counts[AnswerKind.CALLS] += not any(any(map(_has_free_text, some)) for some in arguments)
@@ -87,6 +99,10 @@ class AnswerSurvey:
         """Return the fields that hold sets of labels."""
         return self._lists.sets()
 
+    def codes(self) -> list[str]:
+        """Return the texts that are equal as numbers but that the data tells apart, such as 3.1 and 3.10."""
+        return sorted(text for texts in self._numerals.values() if len(texts) > 1 for text in texts)
+
 
 @dataclass
 class Grade:
@@ -101,6 +117,8 @@ class Grader:
     classes: Sequence[str] = ()
     sets: Sequence[str] = ()
     """The fields whose order does not count."""
+    codes: Sequence[str] = ()
+    """Texts that are not numbers in this data, though they look it."""
 
     def grade(self, expected: str, given: str | None, tools: Tools = None) -> Grade:
         """`given` is None where the model failed to answer."""
@@ -109,25 +127,22 @@ class Grader:
             fields = {name: self._is_field_right(name, wanted, found or {}) for name in wanted}
             is_whole = found is not None and found.keys() == wanted.keys()
             return Grade(is_whole and False not in fields.values(), fields)
-        if given is None:
+        if given is None or self._has_another_code(json_in(expected) or expected, json_in(given) or given):
             return Grade(False)
         if self.kind is AnswerKind.CALLS:
             return Grade(_canonical_calls(expected, tools) == _canonical_calls(given, tools))
         if self.kind is AnswerKind.LABELS:
             expected, given = label_of(expected), label_of(given)
-            if expected in self._labels and given in self._labels:  # The data may tell 1.1 from 1.10.
-                return Grade(expected == given)
         return Grade(are_equal(expected, given, _WHOLE_TEXT in self.sets))
 
-    @cached_property
-    def _labels(self) -> set[str]:
-        return set(map(label_of, self.classes))
+    def _has_another_code(self, expected: Any, given: Any) -> bool:
+        return not set(self.codes).isdisjoint(set(_strings_in(given)) - set(_strings_in(expected)))
 
     def _is_field_right(self, name: str, wanted: dict[str, Any], found: dict[str, Any]) -> bool | None:
-        if name not in found:
+        if name not in found or self._has_another_code(wanted[name], found[name]):
             return False
         if _has_free_text(wanted[name]):
-            return None
+            return None if found[name] and isinstance(found[name], type(wanted[name])) else False
         first, second = (canonical_value(side[name], None, name in self.sets) for side in (wanted, found))
         return first == second
 
@@ -167,6 +182,14 @@ def _has_free_text(value: Any) -> bool:
     if isinstance(value, dict | list):
         return any(map(_has_free_text, value.values() if isinstance(value, dict) else value))
     return isinstance(value, str) and len(words_of(value[:2000])) > _FIELD_WORDS
+
+
+def _strings_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value.strip()
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings_in(item)
 
 
 def _asked(question: Question) -> str:

@@ -11,8 +11,11 @@ from cockpit.files import is_too_deep
 
 # Compatibility forms in general are not equal: NFKC would make x² into x2.
 _WIDTH_FORMS = re.compile(r"[\u3000\uff01-\uffee]+")
-# A leading zero makes a code, such as 007.
-_NUMBER = re.compile(r"[-+]?(?:(?:0|[1-9][0-9]*|[1-9][0-9]{0,2}(?:,[0-9]{3})+)(?:\.[0-9]+)?|\.[0-9]+)")
+# A leading zero makes a code, such as 007, and a plus before many digits makes a telephone number.
+_NUMBER = re.compile(
+    r"(?!\+[0-9]{7})[-+]?(?:(?:0|[1-9][0-9]*|[1-9][0-9]{0,2}(?:,[0-9]{3})+)(?:\.[0-9]+)?|\.[0-9]+)"
+)
+_UNIT = re.compile(r"([$€£¥₹]?)([-+.,0-9]+)(%?)")
 _SEPARATOR = re.compile(r"[,;|\n、]")
 _FENCE = re.compile(r"```\w*\n(.*)```", re.DOTALL)
 
@@ -52,7 +55,7 @@ def items_in(text: str) -> list[str]:
 
 
 def is_number(text: str) -> bool:
-    return isinstance(_number_or(text), Decimal)
+    return isinstance(_number_or(text), tuple)
 
 
 def json_in(text: str) -> Any:
@@ -72,6 +75,10 @@ def are_equal(expected: str, given: str, any_order: bool = False) -> bool:
     return canonical_text(expected, any_order) == canonical_text(given, any_order)
 
 
-def _number_or(text: str) -> Decimal | str:
-    signed = text.replace("−", "-")
-    return Decimal(signed.replace(",", "")) if _NUMBER.fullmatch(signed) else text
+def _number_or(text: str) -> tuple[str, Decimal] | str:
+    """Return a number with any currency or percent sign, or else the text."""
+    parts = _UNIT.fullmatch(text.replace("−", "-"))
+    if not parts:
+        return text
+    currency, digits, percent = parts.groups()
+    return (currency + percent, Decimal(digits.replace(",", ""))) if _NUMBER.fullmatch(digits) else text

@@ -36,7 +36,9 @@ READERS: dict[str, Reader] = {
 }
 _PLAIN_TEXT = (".txt", ".md")
 _BOOKKEEPING = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
-_NOT_DATA = re.compile(r"(readme|licen[cs]e|copying|notice|requirements)\b|config\.json$|~\$", re.IGNORECASE)
+_NOT_DATA = re.compile(
+    r"(readme|licen[cs]e|copying|notice|requirements)\b|(config|meta|manifest)\.json$|~\$", re.IGNORECASE
+)
 
 
 def local_paths(source: str) -> dict[PurePath, Path]:

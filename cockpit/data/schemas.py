@@ -4,6 +4,7 @@ from typing import Any
 
 Schema = dict[str, Any]
 
+_DEEPEST = 4
 _TYPES: dict[type, tuple[str, ...]] = {
     bool: ("boolean",),
     int: ("integer", "number"),
@@ -18,7 +19,8 @@ _TYPES: dict[type, tuple[str, ...]] = {
 def parameters_of(tools: list[dict[str, Any]] | None, name: str) -> Schema:
     """Return the schema of a tool's arguments. It is empty for an unknown tool."""
     functions = (tool["function"] for tool in tools or ())
-    return next((_as_schema(one.get("parameters")) for one in functions if one["name"] == name), {})
+    schema = next((_as_schema(one.get("parameters")) for one in functions if one["name"] == name), {})
+    return _resolved(schema, schema, frozenset())
 
 
 def argument_schema(tools: list[dict[str, Any]] | None, name: str, argument: str) -> Schema:
@@ -26,11 +28,11 @@ def argument_schema(tools: list[dict[str, Any]] | None, name: str, argument: str
 
 
 def property_of(schema: Schema, name: str) -> Schema:
-    return _as_schema(_as_schema(schema.get("properties")).get(name))
+    return _as_schema(_as_schema(_keyword(schema, "properties")).get(name))
 
 
 def items_of(schema: Schema) -> Schema:
-    return _as_schema(schema.get("items"))
+    return _as_schema(_keyword(schema, "items"))
 
 
 def types_of(schema: Schema) -> set[str]:
@@ -46,6 +48,27 @@ def types_of(schema: Schema) -> set[str]:
 
 def has_type(value: Any, types: set[str]) -> bool:
     return not types.isdisjoint(_TYPES[type(value)])
+
+
+def _keyword(schema: Schema, name: str) -> Any:
+    """Return a keyword of the schema or of one of its alternatives, as where a value may also be null."""
+    alternatives = (one for key in ("anyOf", "oneOf", "allOf") for one in schema.get(key, ()))
+    return next((one[name] for one in map(_as_schema, (schema, *alternatives)) if name in one), None)
+
+
+def _resolved(value: Any, root: Schema, open_references: frozenset[str]) -> Any:
+    """Return a schema with its `$ref`s written out, as far as none refers to itself."""
+    if isinstance(value, list):
+        return [_resolved(item, root, open_references) for item in value]
+    if not isinstance(value, dict):
+        return value
+    reference = value.get("$ref")
+    if isinstance(reference, str) and reference not in open_references and len(open_references) < _DEEPEST:
+        target = root
+        for part in reference.split("/")[1:]:
+            target = _as_schema(target.get(part))
+        value, open_references = target | value, open_references | {reference}
+    return {key: _resolved(item, root, open_references) for key, item in value.items() if key != "$defs"}
 
 
 def _as_schema(value: Any) -> Schema:

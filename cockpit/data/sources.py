@@ -109,6 +109,8 @@ def _from_disk(data: Data, options: ReadOptions) -> Source:
     with _reading(str(data.source)):
         files = data_files(str(data.source), options)
     splits = {file: _splits_in(file, name, options) for name, file in files.items()}
+    if all(file.is_document for file in splits) and {"": "train"} not in splits.values() and not data.split:
+        splits = {file: {"": ""} for file in splits}  # Folders such as dev and test are then only topics.
     names = dict.fromkeys(name for own in splits.values() for name in own.values())
     main, validation = _choose(data, names, options, merges=True)
     for name, file in files.items():

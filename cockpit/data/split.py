@@ -68,6 +68,7 @@ def write_split(
         "answers": (kind := copier.answers.kind()),
         "classes": class_counts(copier, held_out, sources) if kind is AnswerKind.LABELS else {},
         "sets": copier.answers.sets(),
+        "codes": copier.answers.codes(),
         "columns": sorted(copier.columns - {"prompt", WRITTEN}),
         "uses_tools": copier.uses_tools,
         "added_tokens": sorted(copier.added_tokens),

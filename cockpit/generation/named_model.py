@@ -50,6 +50,10 @@ class NamedModel:
                 [self.side, str(weights.in_4_bits), *map(self._digest, [weights, *start])]
             )
 
+    @property
+    def sees_images(self) -> bool:
+        return bool(self.endpoint) or "vision_config" in read_json(self._folder / "config.json")
+
     def load(self) -> "ChatModel":
         assert self.weights
         self.status(f"loading {self.name}", None)

@@ -10,6 +10,7 @@ from cockpit.config.job import Data, Job
 from cockpit.config.paths import split_function
 from cockpit.data.account import Account
 from cockpit.data.added_column import NewColumn, copy_with_column
+from cockpit.data.formats.columns import mapped_columns
 from cockpit.data.questions import Question, question_in
 from cockpit.data.rows import BadRow, Row
 from cockpit.data.sources import Found, every_row, has_card, only_file, read_options
@@ -47,14 +48,20 @@ def predict(listener: Listener, request: PredictRequest) -> Record:
     answers: dict[int, str] = {}
     asked, unanswered = dict[int, Question](), dict[int, str]()
     is_whole = bool(job and job.takes_whole_rows)
-    for index, (_, raw, folder) in enumerate(found):
+    model, clipped = NamedModel(request.model, status), 0
+    unseen = set() if model.sees_images or is_whole else {"image", "images"} - mapped_columns(columns)
+    for name in sorted(unseen & {name.lower() for name in _as_row(*found[0][:2])}):
+        note(f"The model takes no images, so it is not shown the column {name}.")
+    for index, (_, whole, folder) in enumerate(found):
+        raw = (
+            {k: v for k, v in whole.items() if k.lower() not in unseen} if isinstance(whole, dict) else whole
+        )
         try:
             asked[index] = question_in(raw, folder, columns, bool(job and job.is_rl), is_whole)
         except BadRow as error:
             unanswered[index] = str(error)
     if not asked:
         raise InputError(f"{found[0][0]}: {unanswered[0]}")
-    model, clipped = NamedModel(request.model, status), 0
     length = request.length or max(DEFAULT_LENGTH, job.longest_reply if job else 0)
     for index, episode in zip(
         asked, _played(model, job, [*asked.values()], request.system, length), strict=True

@@ -63,13 +63,14 @@ def grader_for(questions: list[Question], run: Run | None, is_held_out: bool) ->
     trained = {label_of(name): name for name in account.get("classes", ())}
     has_its_labels = 2 * sum(label in trained for label in survey.labels) > len(questions)
     sets = [*survey.sets(), *account.get("sets", ())]
+    codes = [*survey.codes(), *account.get("codes", ())]
     if account.get("answers") and (is_held_out or has_its_labels):
         classes = [*(trained | survey.classes() | trained).values()]
         return Grader(
-            AnswerKind(account["answers"]), classes, account.get("sets", ()) if is_held_out else sets
+            AnswerKind(account["answers"]), classes, account.get("sets", ()) if is_held_out else sets, codes
         )
     kind = survey.kind()
-    return Grader(kind, [*survey.classes().values()], survey.sets()) if kind else None
+    return Grader(kind, [*survey.classes().values()], survey.sets(), codes) if kind else None
 
 
 def trained_columns(job: Job) -> list[dict[str, str]]:

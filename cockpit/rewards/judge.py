@@ -34,6 +34,11 @@ _SCORE = (
 )
 _SAID = re.compile(rf"\b(?:score|rating|grade)\b\W{{0,6}}(?:is\s+|of\s+)?{_SCORE}", re.IGNORECASE)
 _ALONE = re.compile(rf"\A\W*{_SCORE}\W*\Z", re.IGNORECASE)
+_NAMES_A_SCALE = re.compile(
+    rf"\bscale\W+(?:(?:of|from)\s+)?[01]\s*(?:-|–|to)\s*({_NUMBER})"
+    rf"|\b(?:stars?\s+out of|max_?score\W+)\s*({_NUMBER})",
+    re.IGNORECASE,
+)
 _LONGEST_ANSWER = 100_000
 
 
@@ -100,9 +105,14 @@ class Judge(Builtin):
         unfenced = text.strip("`\n").removeprefix("json\n")
         own = [(part, value) for part, value in _json_in(text) if is_own(part)]
         candidates = [found for part, value in own if (found := _items(value, part == unfenced))]
+        is_rescaled = False
         if len(replies) == 1 and not candidates:
-            said = [match for match in _SAID.finditer(text) if is_own(match[0])] or _ALONE.finditer(text)
+            said = [match for match in _SAID.finditer(text) if is_own(match[0])] or [*_ALONE.finditer(text)]
+            is_rescaled = all(match["percent"] or match["of"] for match in said)
             candidates = [[{"score": self._on_own_scale(match), "reason": text}] for match in said]
+        scales = {float(match[1] or match[2]) for match in _NAMES_A_SCALE.finditer(text) if is_own(match[0])}
+        if scales - {self.scale} and not is_rescaled:
+            raise ValueError(f"its answer lacks a score from 0 to {self.scale:g}, and names another scale")
         readings = [grades for items in candidates if (grades := self._read(items, len(replies)))]
         # Of two different scores, either may be the one that it meant.
         if len({tuple(grade.score for grade in grades) for grades in readings}) == 1:
@@ -121,6 +131,8 @@ class Judge(Builtin):
             grades = [
                 Grade(float(i["score"]) / self.scale, one_line(str(i.get("reason", "")))) for i in ordered
             ]
+            if any(isinstance(item["score"], bool) for item in items):
+                return None
             if len(items) == count and all(0 <= grade.score <= 1 for grade in grades):
                 return grades
         return None

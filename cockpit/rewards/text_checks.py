@@ -7,6 +7,8 @@ from typing import Any, NoReturn
 from pydantic import Field, field_validator
 
 from cockpit.data.equality import are_equal
+from cockpit.data.formats.columns import lookup
+from cockpit.data.formats.values import as_json_text
 from cockpit.data.reasoning import SYNTAXES
 from cockpit.data.rows import Row
 from cockpit.data.words import words_of
@@ -18,6 +20,11 @@ class ExactMatch(AgainstColumn):
 
     ignore_case: bool = Field(True, description="Whether Paris matches paris.")
     any_order: bool = Field(False, description="Whether the answer is a set, so that a, b matches b, a.")
+
+    def answers(self, row: Row) -> list[Any]:
+        """A list is one of several right answers, or else is itself the answer, as JSON."""
+        answers, given = super().answers(row), lookup(row, self.column)
+        return [*answers, as_json_text(given)] if answers and isinstance(given, list) else answers
 
     def matches(self, completion: str, answer: Any) -> bool:
         expected, *said = (

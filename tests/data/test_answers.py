@@ -10,10 +10,12 @@ from cockpit.config.algorithms import Kind
 from cockpit.config.job import Job
 from cockpit.data.answers import AnswerKind, AnswerSurvey, Grader
 from cockpit.data.copying import Measured
+from cockpit.data.equality import are_equal
 from cockpit.data.kinds import rows_for
 from cockpit.data.questions import Question, question_in, question_of
 from cockpit.data.row_set import RowSet
 from cockpit.data.split import write_split
+from cockpit.rewards.text_checks import ExactMatch
 
 PROSE = "This answer goes on and on in so many words that no two people would write it alike, number {}."
 
@@ -100,9 +102,44 @@ def test_grading(kind, expected, given, is_right):
     assert Grader(AnswerKind(kind)).grade(expected, given).is_right == is_right
 
 
-def test_classes_that_are_equal_as_numbers_stay_distinct():
-    grader = Grader(AnswerKind.LABELS, ["1.1", "1.10", "2"])
-    assert (grader.grade("1.1", "1.10").is_right, grader.grade("2", "2.0").is_right) == (False, True)
+@pytest.mark.parametrize("written", [str, lambda version: json.dumps({"version": version})])
+def test_codes_that_are_equal_as_numbers_stay_distinct_where_the_data_has_both(written):
+    answers = [written(version) for version in ("3.1", "3.10", "2")]
+    survey = AnswerSurvey(Question({"prompt": "?"}, {"role": "assistant", "content": one}) for one in answers)
+    grader = Grader(survey.kind(), codes=survey.codes())
+    assert not grader.grade(written("3.1"), written("3.10")).is_right
+    assert grader.grade(written("2"), written("2.0")).is_right
+
+
+def test_signs_and_units_of_numbers():
+    assert are_equal("$29", "$29.00") and are_equal("29%", "29.0%") and are_equal("+5", "5")
+    assert not (are_equal("$29", "29%") or are_equal("+4712345678", "4712345678"))
+
+
+def test_free_text_must_at_least_be_there():
+    expected = json.dumps({"kind": "a", "why": "many words " * 9})
+    grades = [
+        Grader(AnswerKind.JSON).grade(expected, json.dumps({"kind": "a", "why": why}))
+        for why in ("x", "", None)
+    ]
+    assert [grade.is_right for grade in grades] == [True, False, False]
+
+
+@pytest.mark.parametrize("wrapped", [lambda one: one, lambda one: {"anyOf": [one, {"type": "null"}]}])
+def test_a_default_counts_behind_a_reference(wrapped):
+    inner = {"properties": {"unit": {"default": "C"}, "next": {"$ref": "#/$defs/Range"}}}
+    schema = {"properties": {"range": wrapped({"$ref": "#/$defs/Range"})}, "$defs": {"Range": inner}}
+    tools, grader = [{"function": {"name": "f", "parameters": schema}}], Grader(AnswerKind.CALLS)
+    bare, usual, other = (
+        json.dumps([{"name": "f", "arguments": {"range": unit}}])
+        for unit in ({}, {"unit": "C"}, {"unit": "F"})
+    )
+    assert grader.grade(bare, usual, tools).is_right and not grader.grade(bare, other, tools).is_right
+
+
+def test_exact_match_takes_a_list_whole_or_one_of_its_items():
+    scores = [ExactMatch().score(reply, {"answer": ["bug", "ui"]}) for reply in ('["bug", "ui"]', "ui", "[]")]
+    assert scores == [1, 1, 0]
 
 
 @pytest.mark.parametrize(

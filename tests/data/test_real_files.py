@@ -185,3 +185,33 @@ def test_a_table_without_a_header_is_refused_with_advice_that_keeps_its_first_ro
         read(name)
     rows, _ = read(name, header=False, columns={"prompt": "0", "completion": "1"})
     assert list(map(said, rows)) == [["my card is late", "post"], ["no; it's mine", "bill"]]
+
+
+def test_flat_logs_leave_out_their_failed_and_cut_replies_too():
+    cut = [
+        {"role": "user", "content": "c"},
+        {"role": "assistant", "content": "half", "finish_reason": "length"},
+    ]
+    name = jsonl(
+        {"prompt": "a", "response": "fine", "status_code": 200},
+        {"prompt": "b", "response": "Rate limit exceeded", "status_code": 429},
+        {"prompt": "b", "response": "Rate limit exceeded", "status": "error", "error": "RateLimitError"},
+        {"messages": cut},
+    )
+    assert list(map(said, read(name)[0])) == [["a", "fine"]]
+
+
+@pytest.mark.parametrize(("name", "values"), [("vote", (1, -1)), ("review", ("approved", "rejected"))])
+def test_votes_against_some_answers_stop_the_job(name, values):
+    file = jsonl(*({"prompt": "q", "response": "a", name: value} for value in values))
+    assert advised_columns(file) == [{"prompt": "prompt", "completion": "response"}]
+
+
+def test_folders_of_documents_are_splits_only_beside_one_for_training():
+    for name in ("a.md", "dev/setup.md", "test/how.md", "meta.json"):
+        Path("docs", name).parent.mkdir(exist_ok=True)
+        Path("docs", name).write_text(f"About {name}")
+    assert sorted(map(said, read("docs")[0])) == ["About a.md", "About dev/setup.md", "About test/how.md"]
+    Path("docs/train").mkdir()
+    Path("docs/a.md").rename("docs/train/a.md")
+    assert list(map(said, read("docs")[0])) == ["About a.md"]

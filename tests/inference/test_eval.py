@@ -206,3 +206,10 @@ def test_a_server_is_asked_again_when_it_says(header, value):
         endpoint = Endpoint(server.url, None, None, 60, lambda seconds, _: waits.append(seconds))
         assert endpoint.chat([{"role": "user", "content": "1+1"}], {}, lambda reply: reply.content, 8) == "2"
     assert waits == [1.5]
+
+
+def test_predict_answers_a_text_model_from_the_text_beside_an_image_column(tiny):
+    Path("rows.csv").write_text("Text,image\nhi,a.png\n")
+    found, notes = here(api.predict, str(tiny), "rows.csv", "out.csv", ["columns.prompt=Text"], length=2)
+    assert found["answered"] == 1 and "not shown the column image" in notes[0]
+    assert Path("out.csv").read_text().startswith("Text,image,answer\nhi,a.png,")

@@ -133,6 +133,11 @@ def test_a_group_is_shuffled_quoted_and_asked_about_once():
         ("Score: 85%", ["x"], [0.85]),
         ("Score: -2", ["x"], None),
         ("Score: 6-7", ["x"], None),
+        ("Score: 4 stars out of 5", ["x"], None),
+        ('{"score": 4, "max_score": 5}', ["x"], None),
+        ("On a scale of 1 to 5, I give it a score of 4", ["x"], None),
+        ("On a scale of 0 to 10, I give it a score of 4", ["x"], [0.4]),
+        ('{"score": true}', ["x"], None),
     ],
 )
 def test_an_answer_counts_only_with_a_score_of_the_judges_own_for_each_reply(answer, replies, scores):

@@ -28,7 +28,11 @@ _UNFINISHED = {
         _FILTERED,
     ),
     **dict.fromkeys(
-        ("error", "failed", "abort", "cancelled", "incomplete", "malformed_function_call"), _FAILED
+        (
+            *("error", "failed", "abort", "cancelled", "incomplete"),
+            *("malformed_function_call", "insufficient_system_resource"),
+        ),
+        _FAILED,
     ),
 }
 
@@ -61,6 +65,7 @@ def _require_finished(row: Row, is_logged: bool) -> None:
     envelope = given if isinstance(given, dict) else {}
     # In a row that is no log, `status` and `error` may be about anything.
     is_logged = is_logged or bool(envelope) or row.get("object") == "response"
+    is_logged |= "response" in row and ("status_code" in row or row.keys() >= {"status", "error"})
     body = envelope["body"] if isinstance(envelope.get("body"), dict) else envelope or row
     options = body.get("choices") or body.get("candidates")
     first = options[0] if isinstance(options, list) and options and isinstance(options[0], dict) else {}
@@ -68,6 +73,8 @@ def _require_finished(row: Row, is_logged: bool) -> None:
     endings = [details.get("reason")] if isinstance(details, dict) else []
     keys = (*ENDINGS, "status") if is_logged else ENDINGS
     endings += [part[key] for part in (first, body) for key in keys if key in part]
+    turns = row["messages"] if isinstance(row.get("messages"), list) else []
+    endings += [last[key] for last in turns[-1:] if isinstance(last, dict) for key in ENDINGS if key in last]
     for ending in endings:
         if reason := _UNFINISHED.get(str(ending).lower()):
             raise LeftOut(reason)
@@ -75,7 +82,11 @@ def _require_finished(row: Row, is_logged: bool) -> None:
         return
     if isinstance(feedback := body.get("promptFeedback"), dict) and feedback.get("blockReason"):
         raise LeftOut(_FILTERED)
-    if row.get("error") or body.get("error") or str(envelope.get("status_code")).startswith(("4", "5")):
+    if (
+        row.get("error")
+        or body.get("error")
+        or str((envelope or row).get("status_code")).startswith(("4", "5"))
+    ):
         raise LeftOut(_FAILED)
 
 

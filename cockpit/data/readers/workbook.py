@@ -49,7 +49,8 @@ def sheets_with_rows(file: File, options: ReadOptions) -> Iterator[tuple[str, It
                 tables[sheet.title] = names, chain(top[start:], filled)
         main = max((header for header, _ in tables.values()), key=familiarity, default=None)
         for title, (header, cells) in tables.items():
-            if header == main:
+            mapped = header.intersection(options.mapped_columns)
+            if header == main or (mapped and mapped == set(options.mapped_columns).intersection(main or ())):
                 yield title, cells
             else:
                 options.leave_unused(f"the sheet {title}")
