@@ -107,6 +107,6 @@ def _seconds_to_goal(seed, resamples):
         time.sleep(1)
         steps = list(run.metrics.read())
         if reached := next((step["step"] for step in steps if step.get("eval_reward", 0) >= _GOAL), None):
-            controls.leave(run, controls.Request.PAUSE)
+            controls.leave(run, controls.Control.PAUSE)
             seconds = sum(step["step_time"] for step in steps[:reached])
     return seconds

@@ -23,7 +23,7 @@ from cockpit.config.profiles import env_key
 from cockpit.config.table import validate
 from cockpit.config.values import Values
 from cockpit.errors import CockpitError, InputError, Situation
-from cockpit.export.request import ExportRequest, Form
+from cockpit.export.request import ExportForm, ExportRequest
 from cockpit.home import content
 from cockpit.imports import importing
 from cockpit.launch import starting
@@ -273,9 +273,9 @@ def export(
     listener: Listener = _SILENT,
 ) -> list[str]:
     """`form` is adapter, merged or gguf. Returns the lines that tell how it went, which are also notes."""
-    if form not in tuple(Form):
-        raise InputError(f"There is no form {form}.", f"Choose from: {', '.join(Form)}.")
-    request = ExportRequest(run, Form(form), Path(to), push, public, yes)
+    if form not in tuple(ExportForm):
+        raise InputError(f"There is no form {form}.", f"Choose from: {', '.join(ExportForm)}.")
+    request = ExportRequest(run, ExportForm(form), Path(to), push, public, yes)
     request.check()
     target, lines = request.target.resolve(), list[str]()
     # It is on the target's own file system, even where that is a mount point, so that moving is renaming.

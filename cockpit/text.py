@@ -13,6 +13,8 @@ _ESCAPES = re.compile(
     r"|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufdd0]"
 )
 _SECRET_NAME = re.compile("TOKEN(?!IZER)|KEY|SECRET|PASSWORD|WEBHOOK", re.IGNORECASE)
+# Thai, Lao, Tibetan, Myanmar, Khmer, kana and Han.
+_UNSPACED = re.compile(r"[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uff66-\uff9f]")
 
 
 def plain(text: str) -> str:
@@ -76,3 +78,18 @@ def counted(count: int, noun: str) -> str:
 
 def listed(names: list[str], most: int = 3) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
+
+
+def words_of(text: str) -> list[str]:
+    """Return what spaces separate. Where a script has none, ICU's dictionaries find the words."""
+    if not _UNSPACED.search(text):
+        return text.split()
+    from icu4py.breakers import WordBreaker
+
+    words = []
+    for piece in text.encode(errors="replace").decode().split():
+        if _UNSPACED.search(piece):
+            words += [word for word in WordBreaker(piece, "und") if any(map(str.isalnum, word))]
+        else:
+            words.append(piece)
+    return words

@@ -2,8 +2,7 @@
 
 from enum import Enum, auto
 
-from cockpit.config.steerable import is_steered
-from cockpit.config.values import get_value, parse_assignment
+from cockpit.config.values import get_value, is_steered, parse_assignment
 from cockpit.runs.events import Alert, short_name
 from cockpit.runs.state import Status
 from cockpit.runs.summary import Summary

@@ -37,7 +37,7 @@ def selftest(
     as_json: AsJson = False,
 ) -> None:
     """Train and sample random models, to see whether cockpit works here and how fast. Needs no network."""
-    from cockpit.config.fastest import remember_fastest
+    from cockpit.config.presets import remember_fastest
     from cockpit.selftest.runner import fastest, free_gpus, machine, run_checks
 
     gpus, results, show = free_gpus(), [], tell if as_json else say

@@ -11,7 +11,7 @@ from cockpit.cli.options import Assignments, Detach, JobName, NewName, Now, RunN
 from cockpit.cli.output import app_listener, line_listener, say, tell
 from cockpit.errors import CockpitError, InputError
 from cockpit.runs import controls
-from cockpit.runs.controls import Request
+from cockpit.runs.controls import Control
 from cockpit.runs.folder import Run
 from cockpit.runs.state import Status
 from cockpit.runs.store import find_run, run_named
@@ -77,7 +77,7 @@ def resume(
 @commands.command()
 def pause(run: RunName) -> None:
     """Save a checkpoint after the current step and free the device."""
-    _end(find_run(run), Request.PAUSE)
+    _end(find_run(run), Control.PAUSE)
 
 
 @commands.command()
@@ -88,16 +88,16 @@ def stop(
     ] = False,
 ) -> None:
     """End a run, or cancel a queued one. What it has learned is kept and scored."""
-    _end(find_run(run), None if force else Request.STOP)
+    _end(find_run(run), None if force else Control.STOP)
 
 
 @commands.command()
 def save(run: RunName) -> None:
     """Save a checkpoint after the current step. It is never pruned."""
     found = find_run(run)
-    controls.send(found, Request.SAVE)
-    _wait(found, lambda: Request.SAVE not in controls.pending(found))
-    if Request.SAVE in controls.pending(found):
+    controls.send(found, Control.SAVE)
+    _wait(found, lambda: Control.SAVE not in controls.pending(found))
+    if Control.SAVE in controls.pending(found):
         raise CockpitError(f"{run} took no further step to save: it is {found.state().status}.")
     say(f"{run} saved a checkpoint at step {found.checkpoints.last_step() or found.state().step}.")
 
@@ -151,7 +151,7 @@ def follow_unless(detach: bool, run: Run) -> None:
         follow(run)
 
 
-def _end(run: Run, request: Request | None) -> None:
+def _end(run: Run, request: Control | None) -> None:
     if request:
         controls.send(run, request)
     else:

@@ -10,7 +10,7 @@ import typer
 from cockpit.cli.options import Length, ModelName, System, Yes
 from cockpit.cli.output import line_listener, listening, say, tell
 from cockpit.cli.training import asking_about_changes
-from cockpit.export.request import Form
+from cockpit.export.request import ExportForm
 from cockpit.text import counted
 
 commands = typer.Typer()
@@ -78,7 +78,7 @@ def predict(
 @commands.command()
 def export(
     run: Annotated[str, typer.Argument(metavar="RUN[@STEP]", help="A run, or one of its checkpoints.")],
-    form: Annotated[Form, typer.Option("--as", help="The adapter alone, the whole model, or GGUF.")],
+    form: Annotated[ExportForm, typer.Option("--as", help="The adapter alone, the whole model, or GGUF.")],
     to: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
     push: Annotated[str | None, typer.Option(metavar="REPO", help="Also push it to the Hub.")] = None,
     public: Annotated[bool, typer.Option("--public", help="Default: the push is private.")] = False,

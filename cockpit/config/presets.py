@@ -3,6 +3,8 @@
 import re
 from collections.abc import Collection
 from copy import deepcopy
+from pathlib import Path
+from typing import Any
 
 from pydantic import Field
 
@@ -13,11 +15,16 @@ from cockpit.config.profiles import resolve_env
 from cockpit.config.table import Table, validate
 from cockpit.config.values import leaves, set_value
 from cockpit.errors import InputError, suggest
-from cockpit.files import read_toml
-from cockpit.home import SHIPPED, content
+from cockpit.files import read_json, read_toml, write_json
+from cockpit.home import SHIPPED, content, home
 
 CPU = "cpu"
 DEFAULT_STEPS = 100
+SETTINGS: dict[str, dict[str, dict[str, Any]]] = {
+    "backend": {"transformers": {}, "Unsloth": {"backend": "unsloth"}},
+    "sampler": {"in-process": {"rl.compile": False}, "compiled": {}, "vLLM": {"rl.vllm": "colocate"}},
+}
+"""What each choice sets in a job on a GPU."""
 
 
 class Preset(Table):
@@ -113,3 +120,24 @@ def _under_preset(job: Job, name: str) -> Job:
         return validate(Job, values)
     except InputError as error:
         raise InputError(f"Under [presets.{name}]: {error}", key=f"presets.{name}") from error
+
+
+def remember_fastest(device: str, fastest: dict[str, str]) -> None:
+    """By the name of the device, since machines may share a home."""
+    write_json(_file(), (read_json(_file()) or {}) | {device: fastest})
+
+
+def offer_for(job: Job, device: str) -> dict[str, Any]:
+    """The keys to set. None is offered that the job has chosen for itself, or could not take."""
+    fastest = (read_json(_file()) or {}).get(device, {})
+    if not job.is_rl:
+        may_change = job.backend == "auto" and job.tuning != "full" and job.world_size == 1
+        return SETTINGS["backend"].get(fastest.get("backend"), {}) if may_change else {}
+    offer = SETTINGS["sampler"].get(fastest.get("sampler"), {})
+    is_open = job.rl.vllm is None and job.rl.compile is None and not job.fsdp
+    is_possible = job.tuning != "qlora" if "rl.vllm" in offer else device != "CPU"
+    return offer if is_open and is_possible else {}
+
+
+def _file() -> Path:
+    return home() / "fastest.json"

@@ -1,4 +1,4 @@
-"""A job before validation: nested tables, read and changed by dotted key."""
+"""A job before validation: nested tables, read and changed by dotted key, also while a run trains."""
 
 import re
 import tomllib
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, get_args
 
 from cockpit.config.job import Job
-from cockpit.config.table import fields_of, without_positions
+from cockpit.config.table import Steerable, fields_of, without_positions
 from cockpit.errors import InputError
 
 Values = dict[str, Any]
@@ -14,6 +14,10 @@ Values = dict[str, Any]
 FIELDS = fields_of(Job)
 _LISTS_OF_TABLES = ("data", "rewards", "eval.rewards")
 _ALTERNATIVES = [("train.steps", "train.epochs"), ("data.source", "data.prompts")]
+_PLACES = {
+    key: mark.place for key, field in FIELDS.items() for mark in field.metadata if isinstance(mark, Steerable)
+}
+STEERED = sorted(_PLACES, key=_PLACES.__getitem__)
 
 
 def parse_value(key: str, text: str) -> Any:
@@ -110,3 +114,21 @@ def flattened(values: Values) -> Values:
     flat = dict(leaves(values))
     numbered = {name: dict(enumerate(flat.pop(name, []))) for name in _LISTS_OF_TABLES}
     return flat | dict(leaves(numbered))
+
+
+def is_steered(key: str) -> bool:
+    return without_positions(key) in STEERED
+
+
+def steered_values(values: Values) -> dict[str, float]:
+    """Those that this job has."""
+    weights = [f"rewards.{index}.weight" for index in range(len(values.get("rewards", [])))]
+    found = {key: get_value(values, key) for key in (*STEERED, *weights)}
+    return {key: value for key, value in found.items() if value is not None}
+
+
+def steer_job(job: Job, settings: dict[str, float]) -> None:
+    """In place, so that whatever holds a part of the job sees the change."""
+    for key, value in settings.items():
+        table, *index, name = key.split(".")
+        setattr(job.rewards[int(index[0])] if index else getattr(job, table), name, value)

@@ -8,6 +8,7 @@ from enum import StrEnum
 from typing import Any
 
 from cockpit.data.equality import (
+    ListSurvey,
     are_equal,
     canonical_text,
     canonical_value,
@@ -16,11 +17,10 @@ from cockpit.data.equality import (
     json_in,
     normalized,
 )
-from cockpit.data.label_sets import ListSurvey
 from cockpit.data.questions import Question
 from cockpit.data.rows import conversation, text_of
 from cockpit.data.schemas import parameters_of
-from cockpit.data.words import words_of
+from cockpit.text import words_of
 
 MOST_CLASSES = 200
 _ROWS_A_CLASS = 3

@@ -12,15 +12,14 @@ from cockpit.config.job import Rl
 from cockpit.config.profiles import code_of
 from cockpit.envs.interface import Environment
 from cockpit.envs.pool import EnvPool
-from cockpit.envs.probing import Probe
+from cockpit.envs.probing import EnvRecord, Probe
 from cockpit.envs.python import PythonEnvironment
-from cockpit.envs.record import Record
 from cockpit.envs.remote.connection import Connection
 from cockpit.envs.remote.dialects import HttpEnvironment
 from cockpit.envs.remote.listing import is_obeyed, listing_of, task_api
 from cockpit.envs.remote.managed import ManagedServer, free_url
 from cockpit.envs.remote.websocket import NotSpoken, WebSocketEnvironment
-from cockpit.envs.tasks import Task, chosen_tasks
+from cockpit.envs.tasks import EnvTask, chosen_tasks
 from cockpit.errors import CockpitError, InputError, Outage
 from cockpit.home import home
 from cockpit.runs.digests import digest
@@ -31,7 +30,10 @@ def open_pool(
     env: Env, server_log: Path, record_file: Path | None = None, rl: Rl | None = None
 ) -> Iterator[EnvPool]:
     """`record_file` keeps the tasks, starts and score that a run began with. `rl` limits a Python class."""
-    record, tasks = Record(record_file), {name: Task(given) for name, given in env.task_arguments.items()}
+    record, tasks = (
+        EnvRecord(record_file),
+        {name: EnvTask(given) for name, given in env.task_arguments.items()},
+    )
     with ExitStack() as stack:
         revive: Callable[[], None] | None = None
         environment: Environment
@@ -67,7 +69,7 @@ def open_pool(
 
 def _detect_with_tasks(
     connection: Connection, openapi: dict[str, Any]
-) -> tuple[Environment, dict[str, Task]]:
+) -> tuple[Environment, dict[str, EnvTask]]:
     if splits := task_api(connection):
         task = max(splits.values(), key=lambda split: (split.role == "both", split.size))
         environment = _detect(connection, task.reset_arguments(0), openapi)
@@ -103,13 +105,15 @@ def _detect_with_tasks(
     return environment, listing.tasks(key) if key else {}
 
 
-def _as_recorded(tasks: dict[str, Task], record: Record, environment: Environment) -> dict[str, Task]:
+def _as_recorded(
+    tasks: dict[str, EnvTask], record: EnvRecord, environment: Environment
+) -> dict[str, EnvTask]:
     now = [[name, asdict(task)] for name, task in tasks.items()]
     if (then := record.kept("tasks", lambda: now)) != now:
         environment.info.remarks["tasks"] = (
             "The server's tasks have changed. The run keeps to those it began with."
         )
-    return {name: Task(**values) for name, values in then}
+    return {name: EnvTask(**values) for name, values in then}
 
 
 def _detect(connection: Connection, arguments: dict[str, Any], openapi: dict[str, Any]) -> Environment:

@@ -14,9 +14,9 @@ from cockpit.envs.observations import goal_of, strings_in, with_metadata
 from cockpit.envs.prompting import instructions, is_refused
 from cockpit.envs.refusals import RefusalSigns
 from cockpit.envs.schemas import Undrawable, draw, fits, is_finite
-from cockpit.envs.stalling import Comparison, Score
+from cockpit.envs.stalling import Score, StallingTrial
 from cockpit.envs.starts import Starts, fingerprint
-from cockpit.envs.tasks import Task
+from cockpit.envs.tasks import EnvTask
 from cockpit.errors import Outage
 from cockpit.runs.digests import digest
 
@@ -47,7 +47,7 @@ class Findings:
     step_seconds: float = 0.0
     valid_reply: str | None = None
     refusals: RefusalSigns = field(default_factory=RefusalSigns)
-    stalling: Comparison | None = None
+    stalling: StallingTrial | None = None
     is_score_in_doubt: bool = False
     """Stalling wins under the default score, and no other is plainly right."""
 
@@ -57,7 +57,7 @@ class EnvPool:
         self,
         env: Env,
         environment: Environment,
-        tasks: dict[str, Task],
+        tasks: dict[str, EnvTask],
         revive: Callable[[], None] | None = None,
     ) -> None:
         self.env, self.info, self.tasks, self.revive = env, environment.info, tasks, revive

@@ -2,9 +2,12 @@
 
 import json
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 from cockpit.envs.actions import Unparsable
 from cockpit.envs.guessing import FILLER, NONSENSE, distinct, likely_actions
@@ -12,16 +15,32 @@ from cockpit.envs.interface import Action, Step
 from cockpit.envs.observations import without_counters
 from cockpit.envs.pool import STARTS_THAT_PROVE_AN_ACTION, EnvPool, Start
 from cockpit.envs.prompting import check_fields
-from cockpit.envs.record import Record
 from cockpit.envs.refusals import RefusalSigns
 from cockpit.envs.replies import TOKEN_REWARD
 from cockpit.envs.schemas import is_finite
 from cockpit.envs.stalling import StepRewards, compare
 from cockpit.envs.starts import Starts, common_likeness, fingerprint, survey
 from cockpit.errors import CockpitError, Outage
+from cockpit.files import read_json, write_json
 
 _SECONDS_TO_SURVEY = 20
 _MOST_REPEATED, _TURNS_TO_FINISH = 3, 12
+
+
+class EnvRecord:
+    def __init__(self, file: Path | None) -> None:
+        """Without a file, as in a check, nothing is kept."""
+        self._file = file
+        self._values: dict[str, Any] = (file and read_json(file)) or {}
+
+    def kept(self, name: str, find: Callable[[], Any]) -> Any:
+        if self._values.get(name) is None:
+            self._values[name] = find()
+        return self._values[name]
+
+    def save(self) -> None:
+        if self._file:
+            write_json(self._file, self._values)
 
 
 def nonsense_reply(env_pool: EnvPool) -> str:
@@ -31,7 +50,7 @@ def nonsense_reply(env_pool: EnvPool) -> str:
 class Probe:
     """Fills in the pool's findings, and the penalty and score that follow from them."""
 
-    def __init__(self, env_pool: EnvPool, record: Record) -> None:
+    def __init__(self, env_pool: EnvPool, record: EnvRecord) -> None:
         self._env_pool, self._found, self._record = env_pool, env_pool.findings, record
         self._session, self._start = env_pool.sessions[0], env_pool.first_start
         self._outage: Outage | None = None

@@ -49,7 +49,7 @@ class StepRewards:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class StallingTrial:
     repeating: StepRewards
     finishing: StepRewards | None
     """The best of those that ended sooner without losing."""
@@ -77,13 +77,15 @@ class Comparison:
         )
 
 
-def compare(plays: Sequence[StepRewards], has_untried_actions: bool) -> Comparison | None:
+def compare(plays: Sequence[StepRewards], has_untried_actions: bool) -> StallingTrial | None:
     """None if no reply is paid again and again."""
     repeating = max((p for p in plays if p.is_paid_repeatedly), key=lambda p: p.score("sum"), default=None)
     if repeating is None:
         return None
     sooner = [p for p in plays if p.done and len(p.rewards) < len(repeating.rewards) and p.rewards[-1] >= 0]
-    return Comparison(repeating, max(sooner, key=lambda p: p.rewards[-1], default=None), has_untried_actions)
+    return StallingTrial(
+        repeating, max(sooner, key=lambda p: p.rewards[-1], default=None), has_untried_actions
+    )
 
 
 def stalled(group: Sequence[StepRewards]) -> tuple[StepRewards, StepRewards] | None:

@@ -16,7 +16,7 @@ _FEWEST_TO_SPLIT = 10
 
 
 @dataclass
-class Task:
+class EnvTask:
     arguments: dict[str, Any] = field(default_factory=dict)
     """Of every reset."""
     key: str | None = None
@@ -54,7 +54,7 @@ class Task:
         return self.role != "both" or self.size >= _FEWEST_TO_SPLIT
 
 
-def chosen_tasks(env: Env, offered: dict[str, Task]) -> dict[str, Task]:
+def chosen_tasks(env: Env, offered: dict[str, EnvTask]) -> dict[str, EnvTask]:
     """The tasks to train on, and after them the server's split for evaluation if it has one."""
     names = env.tasks if isinstance(env.tasks, list) else [n for n, t in offered.items() if t.role == "both"]
     if not names:

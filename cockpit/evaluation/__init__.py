@@ -1,1 +1,1 @@
-"""Held-out scores, and how sure their differences are."""
+"""Evaluating a policy and its rivals, and saying how sure a difference is."""

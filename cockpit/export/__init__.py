@@ -1,1 +1,1 @@
-"""Exporting a run as an adapter, a merged model or GGUF, in a child process."""
+"""Exporting a run as an adapter, a merged model or GGUF."""

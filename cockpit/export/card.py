@@ -5,13 +5,13 @@ import re
 from itertools import takewhile
 from pathlib import Path
 
-from cockpit.config.steerable import is_steered
+from cockpit.config.values import is_steered
 from cockpit.data.formats.chats import QUESTIONS
 from cockpit.data.rows import conversation
-from cockpit.export.outcome import Outcome
 from cockpit.export.privacy import base_name, public_name
-from cockpit.export.request import Form
-from cockpit.export.source import Source
+from cockpit.export.reloading import ExportOutcome
+from cockpit.export.request import ExportForm
+from cockpit.export.source import ExportSource
 from cockpit.files import read_json
 from cockpit.models.loading import model_class
 from cockpit.runs.earlier_results import result_at
@@ -28,7 +28,7 @@ _SETTINGS = {
 }
 
 
-def write_card(folder: Path, source: Source, form: Form, outcome: Outcome) -> None:
+def write_card(folder: Path, source: ExportSource, form: ExportForm, outcome: ExportOutcome) -> None:
     history = takewhile(lambda record: record["step"] <= source.step, source.run.metrics.read())
     Records(folder / "metrics.jsonl").append(history)
     sections = [
@@ -60,9 +60,13 @@ def write_card(folder: Path, source: Source, form: Form, outcome: Outcome) -> No
     (folder / "README.md").write_text("\n\n".join(sections) + "\n", encoding="utf-8")
 
 
-def _metadata(source: Source, form: Form) -> str:
+def _metadata(source: ExportSource, form: ExportForm) -> str:
     fields: dict[str, object] = {
-        "library_name": {Form.ADAPTER: "peft", Form.MERGED: "transformers", Form.GGUF: "gguf"}[form],
+        "library_name": {
+            ExportForm.ADAPTER: "peft",
+            ExportForm.MERGED: "transformers",
+            ExportForm.GGUF: "gguf",
+        }[form],
         "pipeline_tag": "image-text-to-text" if source.sees_images else "text-generation",
         "tags": ["cockpit", source.run.job_values()["algorithm"]],
     }
@@ -71,15 +75,15 @@ def _metadata(source: Source, form: Form) -> str:
     return "\n".join(["---", *(f"{key}: {json.dumps(value)}" for key, value in fields.items()), "---"])
 
 
-def _usage(source: Source, form: Form) -> str:
-    if form is Form.GGUF:
+def _usage(source: ExportSource, form: ExportForm) -> str:
+    if form is ExportForm.GGUF:
         commands = "llama-cli --model model.gguf\nollama create my-model --file Modelfile"
         return _block(commands, "sh")
     loader = model_class(source.chat).__name__
     reader = "AutoProcessor" if source.sees_images else "AutoTokenizer"
     imports = f"from transformers import {loader}, {reader}"
     loading = [f'model = {loader}.from_pretrained(".")']
-    if form is Form.ADAPTER:
+    if form is ExportForm.ADAPTER:
         imports = f"from peft import PeftModel\n{imports}, GenerationConfig"
         arguments = [json.dumps(base_name(source.run))]
         if source.weights.revision:
@@ -100,7 +104,7 @@ def _usage(source: Source, form: Form) -> str:
     return _block("\n".join([imports, "", *loading, f'{name} = {reader}.from_pretrained(".")']), "python")
 
 
-def _how_to_ask(source: Source) -> list[str]:
+def _how_to_ask(source: ExportSource) -> list[str]:
     """With no row of the data, but with the names of its columns and classes."""
     job, chat = source.run.job_values(), source.chat
     mappings = (data.get("columns", {}).items() for data in job.get("data", []))
@@ -118,7 +122,7 @@ def _how_to_ask(source: Source) -> list[str]:
     return blocks
 
 
-def _scores(source: Source) -> list[str]:
+def _scores(source: ExportSource) -> list[str]:
     result = result_at(source.run, source.step)
     if not result or (source.base_has_changed and source.weights.adapter):
         return []
@@ -127,7 +131,7 @@ def _scores(source: Source) -> list[str]:
     return ["## Held-out scores", _block("\n\n".join([text, *tables]))]
 
 
-def _facts(source: Source) -> dict[str, object]:
+def _facts(source: ExportSource) -> dict[str, object]:
     run, job = source.run, source.run.job_values()
     facts = {key: job.get(key) for key in ("algorithm", "tuning", "seed")} | {"step": source.step}
     facts["base revision"] = start_of(run).revision

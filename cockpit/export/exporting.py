@@ -5,20 +5,35 @@ from dataclasses import replace
 from pathlib import Path
 
 from cockpit.errors import CockpitError
-from cockpit.export.adapter import write_adapter
 from cockpit.export.card import write_card
 from cockpit.export.gguf import write_gguf
 from cockpit.export.merged import write_merged
-from cockpit.export.privacy import drop_local_paths
-from cockpit.export.request import ExportRequest, Form, check_target, trained_weights
-from cockpit.export.source import Source
-from cockpit.files import link_folder
+from cockpit.export.privacy import base_name, drop_local_paths
+from cockpit.export.reloading import ExportOutcome, compare_adapter
+from cockpit.export.request import ExportForm, ExportRequest, check_target, trained_weights
+from cockpit.export.source import ExportSource, Status
+from cockpit.files import link_folder, read_json, write_json
 from cockpit.models.hub import push_folder
 from cockpit.runs.inputs import change_notes, check_weights
 from cockpit.runs.weights import TRAINING_STATE, Weights
 from cockpit.workers.protocol import Listener
 
-_WRITERS = {Form.ADAPTER: write_adapter, Form.MERGED: write_merged, Form.GGUF: write_gguf}
+
+def write_adapter(source: ExportSource, folder: Path, status: Status) -> ExportOutcome:
+    weights, name = source.weights, base_name(source.run)
+    assert weights.adapter
+    shutil.copyfile(weights.adapter / "adapter_model.safetensors", folder / "adapter_model.safetensors")
+    config = read_json(weights.adapter / "adapter_config.json")
+    base = {"base_model_name_or_path": name, "revision": weights.revision}
+    write_json(folder / "adapter_config.json", config | base)
+    source.chat.save(folder)
+    status("reloading the adapter")
+    outcome = ExportOutcome([compare_adapter(folder, source)])
+    if Path(weights.base).is_absolute():
+        outcome.notes.append(f"The adapter needs its base, {name}, which is a local model and not included.")
+    if source.in_4_bits:
+        outcome.notes.append("It was trained on a base in 4 bits (NF4, double quantization): load it so.")
+    return outcome
 
 
 def export(request: ExportRequest, scratch: Path, listener: Listener) -> None:
@@ -29,10 +44,15 @@ def export(request: ExportRequest, scratch: Path, listener: Listener) -> None:
 
     weights = _kept(trained_weights(request.model), scratch)
     changes = check_weights(weights, request.agreed)
-    source = Source.load(weights, "model" in changes, status)
+    source = ExportSource.load(weights, "model" in changes, status)
     draft = scratch / "draft"
     draft.mkdir()
-    outcome = _WRITERS[request.form](source, draft, status)
+    writers = {
+        ExportForm.ADAPTER: write_adapter,
+        ExportForm.MERGED: write_merged,
+        ExportForm.GGUF: write_gguf,
+    }
+    outcome = writers[request.form](source, draft, status)
     write_card(draft, source, request.form, outcome)
     drop_local_paths(draft)
     _move(draft, request.target)

@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from cockpit.errors import CockpitError
 from cockpit.export.merging import unmerged_model
-from cockpit.export.source import Source
+from cockpit.export.source import ExportSource
 from cockpit.imports import free_memory
 from cockpit.models.download import fetch
 from cockpit.runs.weights import start_of
@@ -23,12 +23,12 @@ _TOKENS = 256
 class TrainedChange:
     """The log-probabilities of the compared prompts and answers, at the run's start and as it was trained."""
 
-    source: Source
+    source: ExportSource
     start: torch.Tensor
     tuned: torch.Tensor
 
     @classmethod
-    def of(cls, source: Source) -> Self | None:
+    def of(cls, source: ExportSource) -> Self | None:
         """None where the model that the run started from is no longer there to ask."""
 
         def under(base: Path, adapter: Path | None) -> torch.Tensor:
@@ -65,7 +65,7 @@ class _InFloat32(TorchFunctionMode):
 
 
 @torch.no_grad()
-def _logprobs(model: Any, source: Source) -> torch.Tensor:
+def _logprobs(model: Any, source: ExportSource) -> torch.Tensor:
     found = []
     for example in source.examples:
         ids = torch.tensor([*source.chat.encode(example.prompt), *example.answer][-_TOKENS:])

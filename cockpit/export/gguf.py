@@ -7,15 +7,15 @@ from pathlib import Path
 from cockpit.export import llama_cpp
 from cockpit.export.merged import write_merged
 from cockpit.export.modelfile import Turns, modelfile, without_start_token
-from cockpit.export.outcome import Comparison, Outcome
-from cockpit.export.source import Source, Status
+from cockpit.export.reloading import Comparison, ExportOutcome
+from cockpit.export.source import ExportSource, Status
 from cockpit.files import read_json, write_json
 from cockpit.imports import free_memory
 
 MODEL_FILE, PROJECTOR_FILE = "model.gguf", "mmproj.gguf"
 
 
-def write_gguf(source: Source, folder: Path, status: Status) -> Outcome:
+def write_gguf(source: ExportSource, folder: Path, status: Status) -> ExportOutcome:
     merged = folder.with_name("merged")
     outcome = write_merged(source, merged, status)
     outcome.comparisons = [replace(outcome.comparisons[0], loader="transformers before conversion")]
@@ -45,7 +45,7 @@ def write_gguf(source: Source, folder: Path, status: Status) -> Outcome:
     return outcome
 
 
-def _prepare(merged: Path, source: Source, turns: Turns) -> None:
+def _prepare(merged: Path, source: ExportSource, turns: Turns) -> None:
     # The converter reads some vocabularies only from SentencePiece's file, which transformers does not save.
     if (source.base / "tokenizer.model").is_file():
         shutil.copyfile(source.base / "tokenizer.model", merged / "tokenizer.model")
@@ -55,7 +55,7 @@ def _prepare(merged: Path, source: Source, turns: Turns) -> None:
         write_json(settings, read_json(settings) | {"eos_token": ending})
 
 
-def _compare(runner: Path, model: Path, source: Source, prompt_file: Path) -> Comparison:
+def _compare(runner: Path, model: Path, source: ExportSource, prompt_file: Path) -> Comparison:
     chat, differences = source.chat, []
     for example in source.examples:
         prompt_file.write_bytes(without_start_token(example.prompt, chat).encode())

@@ -5,9 +5,8 @@ from pathlib import Path
 
 from cockpit.export.fidelity import TrainedChange
 from cockpit.export.merging import merged_model
-from cockpit.export.outcome import Outcome
-from cockpit.export.reloading import compare_answers, reload_merged
-from cockpit.export.source import Source, Status
+from cockpit.export.reloading import ExportOutcome, compare_answers, reload_merged
+from cockpit.export.source import ExportSource, Status
 from cockpit.imports import free_memory
 from cockpit.models.precision import DTYPES
 from cockpit.text import number
@@ -15,10 +14,10 @@ from cockpit.text import number
 _LEAST_KEPT = 0.95
 
 
-def write_merged(source: Source, folder: Path, status: Status) -> Outcome:
+def write_merged(source: ExportSource, folder: Path, status: Status) -> ExportOutcome:
     """fp16 rounds eight times more finely than bf16, but some models overflow it, as their answers show."""
     status("measuring what training changed")
-    change, tried = TrainedChange.of(source), list[Outcome]()
+    change, tried = TrainedChange.of(source), list[ExportOutcome]()
     for precision in ("fp16", "bf16") if change else ():
         tried.append(_attempt(source, folder.with_name(precision), precision, change, status))
         if tried[-1].kept < _LEAST_KEPT:
@@ -45,8 +44,8 @@ def _share(kept: float) -> str:
 
 
 def _attempt(
-    source: Source, folder: Path, precision: str, change: TrainedChange | None, status: Status
-) -> Outcome:
+    source: ExportSource, folder: Path, precision: str, change: TrainedChange | None, status: Status
+) -> ExportOutcome:
     status(f"writing the model in {precision}")
     free_memory()
     model, rounding = merged_model(source, DTYPES[precision])
@@ -64,4 +63,4 @@ def _attempt(
         notes[0] += f" Their rounding error is {number(100 * rounding)}% of the adapter's update."
     if source.in_4_bits:
         notes.append("The adapter is merged into the dequantized 4-bit base, against which it was trained.")
-    return Outcome([compare_answers("transformers", model, folder, source)], notes, precision, kept)
+    return ExportOutcome([compare_answers("transformers", model, folder, source)], notes, precision, kept)

@@ -11,14 +11,14 @@ from peft.tuners.trainable_tokens import TrainableTokensLayer
 from peft.utils import ModulesToSaveWrapper
 from torch.nn.utils import parameters_to_vector
 
-from cockpit.export.source import Source
+from cockpit.export.source import ExportSource
 from cockpit.models.loading import is_quantized, load_base
 from cockpit.models.precision import DTYPES, choose_precision
 
 _CPU = torch.device("cpu")
 
 
-def unmerged_model(source: Source, folder: Path, adapter: Path | None) -> Any:
+def unmerged_model(source: ExportSource, folder: Path, adapter: Path | None) -> Any:
     """In main memory, with the values that the run's trainer had."""
     dtype = DTYPES[choose_precision(source.chat.config)] if source.weights.adapter else torch.float32
     base = load_base(folder, source.chat, dtype, _CPU, source.in_4_bits)
@@ -28,7 +28,7 @@ def unmerged_model(source: Source, folder: Path, adapter: Path | None) -> Any:
     return PeftModel.from_pretrained(base, adapter, torch_device="cpu") if adapter else base
 
 
-def merged_model(source: Source, dtype: torch.dtype) -> tuple[Any, float | None]:
+def merged_model(source: ExportSource, dtype: torch.dtype) -> tuple[Any, float | None]:
     """The whole model in `dtype`, and the size of the rounding error beside that of the adapter's update."""
     if source.weights.adapter is None:
         return load_base(source.base, source.chat, dtype, _CPU), None

@@ -1,19 +1,58 @@
-"""Loading an export as its users will, with no help from cockpit, and comparing its answers."""
+"""Loading an export as its users will, comparing its answers, and telling how it turned out."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import transformers
 
-from cockpit.export.outcome import Comparison
-from cockpit.export.source import Source
+from cockpit.export.source import ExportSource
 from cockpit.imports import free_memory
 from cockpit.models.loading import load, model_class
 from cockpit.models.precision import device
+from cockpit.text import one_line
 
 
-def reload_merged(folder: Path, source: Source) -> Any:
+@dataclass(frozen=True)
+class Comparison:
+    loader: str
+    total: int
+    differences: list[tuple[str, str]]
+    """The run's answer and the export's, wherever they are not the same."""
+
+    @property
+    def same(self) -> int:
+        return self.total - len(self.differences)
+
+    def __str__(self) -> str:
+        share = f"{self.same} of {self.total} prompts"
+        return f"Loaded by {self.loader}, it gives the run's greedy answer to {share}."
+
+
+@dataclass
+class ExportOutcome:
+    comparisons: list[Comparison]
+    notes: list[str] = field(default_factory=list)
+    precision: str | None = None
+    """fp16, bf16 or fp32, for whole models."""
+    kept: float = 1.0
+    """The share of what training changed."""
+
+    @property
+    def failed(self) -> bool:
+        """Rounding tips a close choice of token now and then, but not in every answer."""
+        return any(comparison.same == 0 for comparison in self.comparisons)
+
+    def lines(self) -> list[str]:
+        lines = list(self.notes)
+        for comparison in self.comparisons:
+            lines.append(str(comparison))
+            for wanted, found in comparison.differences:
+                lines += [f"  run:    {one_line(wanted)}", f"  export: {one_line(found)}"]
+        return lines
+
+
+def reload_merged(folder: Path, source: ExportSource) -> Any:
     free_memory()
     # A model trained in 4 bits may not fit its GPU in 16.
     placing = "auto" if device().type == "cuda" else None
@@ -21,14 +60,14 @@ def reload_merged(folder: Path, source: Source) -> Any:
     return loader.from_pretrained(folder, device_map=placing, trust_remote_code=source.chat.trusts_code)
 
 
-def compare_adapter(folder: Path, source: Source) -> Comparison:
+def compare_adapter(folder: Path, source: ExportSource) -> Comparison:
     # The base is no part of the export, so it is loaded as in training.
     model = load(replace(source.weights, adapter=folder), source.base, source.chat)
     model.get_base_model().generation_config = transformers.GenerationConfig.from_pretrained(folder)
     return compare_answers("peft", model, folder, source)
 
 
-def compare_answers(loader: str, model: Any, folder: Path, source: Source) -> Comparison:
+def compare_answers(loader: str, model: Any, folder: Path, source: ExportSource) -> Comparison:
     """The tokenizer and the stop tokens are the export's own."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=source.chat.trusts_code)
     differences = []

@@ -10,7 +10,7 @@ from cockpit.runs.store import find_run
 from cockpit.runs.weights import Weights, find_weights
 
 
-class Form(StrEnum):
+class ExportForm(StrEnum):
     ADAPTER = "adapter"
     MERGED = "merged"
     GGUF = "gguf"
@@ -20,7 +20,7 @@ class Form(StrEnum):
 class ExportRequest:
     model: str
     """RUN or RUN@STEP."""
-    form: Form
+    form: ExportForm
     target: Path
     repo: str | None = None
     public: bool = False
@@ -50,10 +50,10 @@ def trained_weights(model: str) -> Weights:
     return find_weights(model)
 
 
-def check_form(model: str, form: Form) -> None:
-    if trained_weights(model).adapter is None and form is Form.ADAPTER:
+def check_form(model: str, form: ExportForm) -> None:
+    if trained_weights(model).adapter is None and form is ExportForm.ADAPTER:
         raise InputError(f"{model} tuned all its weights, so it has no adapter.", "Export it as merged.")
-    if form is Form.GGUF:
+    if form is ExportForm.GGUF:
         require_converter()
 
 

@@ -6,22 +6,31 @@ from pathlib import Path
 from typing import Self
 
 from cockpit.errors import CockpitError
-from cockpit.export.prompts import sample_prompts
+from cockpit.files import read_json
 from cockpit.generation.chat_model import ChatModel
 from cockpit.imports import free_memory
 from cockpit.models.chat_format import ChatFormat
 from cockpit.models.download import fetch
+from cockpit.models.template import BREAK
 from cockpit.runs.checkpoints import step_of
 from cockpit.runs.folder import Run
+from cockpit.runs.records import Record
 from cockpit.runs.weights import Weights
 
 LENGTH = 48
 
 Status = Callable[[str], None]
+COUNT = 8
+QUESTIONS = (
+    "What is the capital of France?",
+    "What is 17 plus 25?",
+    "Write one sentence about the sea.",
+    "Name three fruits.",
+)
 
 
 @dataclass(frozen=True)
-class Example:
+class SampleAnswer:
     prompt: str
     length: int
     """The most tokens that an answer may have."""
@@ -29,14 +38,14 @@ class Example:
 
 
 @dataclass(frozen=True)
-class Source:
+class ExportSource:
     run: Run
     step: int
     weights: Weights
     base: Path
     """The folder of the whole model: the adapter's base, or the tuned model itself."""
     chat: ChatFormat
-    examples: list[Example]
+    examples: list[SampleAnswer]
     base_has_changed: bool
 
     @classmethod
@@ -76,7 +85,7 @@ class _Examinee(ChatModel):
         system = [{"role": "system", "content": self.chat.system}] if self.chat.system else []
         return self.chat.render([*system, {"role": "user", "content": question}], tools=self.chat.tools)
 
-    def examples(self, prompts: list[str]) -> list[Example]:
+    def examples(self, prompts: list[str]) -> list[SampleAnswer]:
         examples = []
         for prompt in prompts:
             ids = self.chat.encode(prompt)
@@ -84,5 +93,22 @@ class _Examinee(ChatModel):
             if length > 0:
                 with self.policy("tuned", length, 0) as policy:
                     [turn] = policy.continue_greedily([ids], 0, length)
-                examples.append(Example(prompt, length, turn.completion_ids))
+                examples.append(SampleAnswer(prompt, length, turn.completion_ids))
         return examples
+
+
+def sample_prompts(run: Run, render: Callable[[str], str]) -> list[str]:
+    """Rendered text, spread over the run's own prompts where it has kept any."""
+    # A held-out row of plain text has no prompt, but its samples begin with its first words.
+    held_out, last = _prompts(read_json(run.evaluation_file("after")) or []), run.rollouts.last()
+    played = held_out or _prompts(
+        [*run.rollouts.sample(4 * COUNT), *run.rollouts.at(last["step"])] if last else []
+    )
+    # Other programs are given the text alone, and would take a spelled-out turn marker for the token.
+    played = [prompt for prompt in played if BREAK not in prompt]
+    prompts = list(dict.fromkeys(played or map(render, QUESTIONS)))
+    return prompts[:: max(len(prompts) // COUNT, 1)][:COUNT]
+
+
+def _prompts(episodes: list[Record]) -> list[str]:
+    return [turn["prompt"] for episode in episodes for turn in episode.get("turns", [])[:1] if turn["prompt"]]

@@ -1,1 +1,1 @@
-"""Chat, served by a child process."""
+"""Sampling: the generator and its engines, the policies over them, and the server that offers one."""

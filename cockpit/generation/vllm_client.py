@@ -12,7 +12,7 @@ from cockpit.text import one_line
 _TIMEOUT = httpx.Timeout(3600, connect=10)
 
 
-class Refused(CockpitError):
+class VllmRefused(CockpitError):
     """The server is up, and will not do what it was asked."""
 
 
@@ -83,7 +83,9 @@ class VllmClient:
         self._send("POST", "/collective_rpc", json=call)
         reset = self._send("POST", "/reset_prefix_cache", params={"reset_running_requests": True})
         if not reset.json()["success"]:
-            raise Refused("vLLM kept what it had cached of the earlier weights.", "Let no one else use it.")
+            raise VllmRefused(
+                "vLLM kept what it had cached of the earlier weights.", "Let no one else use it."
+            )
 
     def sleep(self) -> None:
         self._send("POST", "/sleep", params={"level": 1})
@@ -104,7 +106,7 @@ class VllmClient:
         said = f"{response.status_code} to {path}: {one_line(response.text, 240)}"
         if response.is_server_error and not self.is_up():
             raise _gone(said)
-        raise Refused(f"vLLM answered {said}")
+        raise VllmRefused(f"vLLM answered {said}")
 
 
 def _gone(reason: str) -> Paused:

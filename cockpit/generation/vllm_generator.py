@@ -13,12 +13,12 @@ import torch
 
 from cockpit.errors import CockpitError
 from cockpit.generation.generator import Completion, Generator, Request
-from cockpit.generation.vllm_client import Refused, VllmClient
+from cockpit.generation.vllm_client import VllmClient, VllmRefused
 
 _MOST_AT_ONCE = 512
 
 
-class Weights(Protocol):
+class WeightSender(Protocol):
     has_adapter: bool
 
     def save_adapter(self, folder: Path) -> None: ...
@@ -35,7 +35,7 @@ class VllmGenerator:
     def __init__(
         self,
         client: VllmClient,
-        weights: Weights,
+        weights: WeightSender,
         folder: Path,
         local: Generator,
         is_ours: bool,
@@ -108,7 +108,7 @@ class VllmGenerator:
             self._weights.save_adapter(self._folder / name)
             try:
                 self._client.load_adapter(name, self._folder / name)
-            except Refused:
+            except VllmRefused:
                 if self._is_ours or not is_first:
                     raise
                 self._sends_adapters = False  # a server from `trl vllm-serve` takes only whole weights
@@ -125,7 +125,7 @@ class VllmGenerator:
         self._weights.save_whole(folder)
         try:
             self._client.load_weights(folder)
-        except Refused as error:
+        except VllmRefused as error:
             if self._is_ours:
                 raise
             remedy = "Start it as docs/sampling.md says, on a machine that can read the run's folder."

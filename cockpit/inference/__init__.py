@@ -1,1 +1,1 @@
-"""Using a model outside a run: scoring it, serving it, and answering a file."""
+"""Using a model outside a run: chat, eval, collect, predict and rescore."""

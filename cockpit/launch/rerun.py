@@ -4,9 +4,8 @@ import json
 import time
 
 from cockpit.config.job import Job
-from cockpit.config.steerable import is_steered
 from cockpit.config.table import validate, without_positions
-from cockpit.config.values import flattened, get_value
+from cockpit.config.values import flattened, get_value, is_steered
 from cockpit.errors import InputError
 from cockpit.launch.starting import RESUME_KEYS
 from cockpit.runs import heartbeat, lock

@@ -14,8 +14,8 @@ from typing import NoReturn
 from cockpit.config.devices import Gpu, environment_for, visible_gpus
 from cockpit.config.job import Job
 from cockpit.config.presets import place, vllm_gpus
-from cockpit.config.steerable import STEERED
 from cockpit.config.table import Trait, keys_with, validate, without_positions
+from cockpit.config.values import STEERED
 from cockpit.data.snapshot import Snapshot
 from cockpit.errors import InputError
 from cockpit.files import write_json
@@ -170,7 +170,7 @@ def _directory(run: Run) -> Path:
 def _spawn(
     run: Run, state: State, ticket: queue.Ticket, lock_descriptor: int, foreground: bool, *more: str
 ) -> None:
-    controls.clear(run, *controls.Request)
+    controls.clear(run, *controls.Control)
     heartbeat.beat(run.folder)
     queue.join(ticket)
     run.write_state(replace(state, status=Status.STARTING if queue.granted(run) else Status.QUEUED))

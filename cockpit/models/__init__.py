@@ -1,1 +1,1 @@
-"""Loading a model, prompting it and sampling from it, the same way in training and in chat."""
+"""Loading a model, rendering and masking its text, and computing its log-probabilities."""

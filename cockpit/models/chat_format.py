@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+from safetensors import safe_open
 from transformers import AutoConfig, AutoProcessor, AutoTokenizer, GenerationConfig
 
 from cockpit.data.reasoning import SYNTAXES, open_syntax, split_reasoning
@@ -15,7 +16,6 @@ from cockpit.data.rows import Message, text_of
 from cockpit.errors import CockpitError, InputError
 from cockpit.files import read_json, write_json
 from cockpit.models import templates
-from cockpit.models.adapter_files import saved_vocabulary
 from cockpit.models.replies import prefilled_prompt
 from cockpit.models.template import (
     ANSWER,
@@ -23,8 +23,8 @@ from cockpit.models.template import (
     QUESTION,
     RESULT,
     Options,
-    Refused,
     Template,
+    TemplateRefused,
     Tools,
     calling,
 )
@@ -36,6 +36,9 @@ Offsets = list[tuple[int, int]]
 _SAVED = ("system", "tools", "stop_ids", "template_options")
 _MEDIA_TOKENS = ("image_token", "video_token", "audio_token", "boi_token", "eoi_token", "fake_image_token")
 _MEDIA_SETTING = re.compile(r"(?!bos|eos|pad)\w+_token_(id|index)")
+_EMBEDDINGS = re.compile(
+    r"\.(embed_tokens|wte|embed_in|word_embeddings|lm_head)\.(base_layer\.|token_adapter\.base_layer\.)?weight$"
+)
 
 
 @dataclass
@@ -206,7 +209,7 @@ class ChatFormat:
         stops, found = self.tokenizer.convert_ids_to_tokens(self.stop_ids), []
         for answer, following in ((ANSWER, QUESTION), (calling("MARKCALL"), RESULT)):
             rest = ""
-            with suppress(Refused):
+            with suppress(TemplateRefused):
                 whole = self.template.apply([QUESTION, answer, following], False)
                 rest = whole.removeprefix(self.template.apply([QUESTION, answer], False).rstrip()).lstrip()
             found.append(next((stop for stop in stops if rest.startswith(stop)), self.tokenizer.eos_token))
@@ -261,3 +264,13 @@ class ChatFormat:
 
 def is_prefill(messages: Sequence[Message]) -> bool:
     return len(messages) > 1 and messages[-1]["role"] == "assistant" and not messages[-1].get("tool_calls")
+
+
+def saved_vocabulary(adapter: Path) -> int | None:
+    """The number of embeddings, if the adapter has its own. PEFT saves them after tokens have been added."""
+    file = adapter / "adapter_model.safetensors"
+    if not file.is_file():
+        return None
+    with safe_open(file, "numpy") as weights:
+        names = filter(_EMBEDDINGS.search, weights.keys())
+        return next((weights.get_slice(name).get_shape()[0] for name in names), None)

@@ -11,7 +11,7 @@ from cockpit.models.chat_format import ChatFormat, is_prefill
 from cockpit.models.images import encode_with_images
 from cockpit.models.masking import Passage, Tokens, passage_tokens, passages_of, text_pieces, text_tokens
 from cockpit.models.omissions import omits_tools, omitted_from
-from cockpit.models.template import BREAK, Refused
+from cockpit.models.template import BREAK, TemplateRefused
 from cockpit.text import one_line
 
 _TOO_LONG = "the prompt is too long for train.max_length or the model"
@@ -67,7 +67,7 @@ class Encoder:
     def encode(self, row: Row) -> Example:
         try:
             example = self._encode(row)
-        except Refused as error:
+        except TemplateRefused as error:
             raise Unfit(one_line(error.cause, 160).rstrip(".")) from error
         tokenizer = self.chat.tokenizer
         has_own_unknown = tokenizer.unk_token not in (None, tokenizer.eos_token, tokenizer.bos_token)

@@ -10,7 +10,7 @@ from cockpit.data.reasoning import open_syntax, split_reasoning
 from cockpit.data.rows import Message, text_of
 from cockpit.models.omissions import omitted_from
 from cockpit.models.prefix_tree import shared_length
-from cockpit.models.template import QUESTION, Options, Refused, Template, Tools
+from cockpit.models.template import QUESTION, Options, Template, TemplateRefused, Tools
 
 _SLOT = "\ufdd1"
 
@@ -35,7 +35,7 @@ def prompt_and_reply(
         return template.apply([QUESTION, turn], False, tools, options)
 
     generation_prompt = template.apply([QUESTION], True, tools, options)
-    with suppress(Refused):
+    with suppress(TemplateRefused):
         whole = alone(message)
         if (
             whole.startswith(generation_prompt)

@@ -36,7 +36,7 @@ def calling(*names: str) -> Message:
     return {"role": "assistant", "content": "", "tool_calls": calls}
 
 
-class Refused(CockpitError):
+class TemplateRefused(CockpitError):
     """The template cannot render a conversation."""
 
 
@@ -78,7 +78,7 @@ class Template:
         try:
             return self._apply(messages, add_generation_prompt, self._escaped(tools), options)
         except (TemplateError, TypeError) as error:
-            raise Refused(f"The model's chat template refuses a conversation: {error}.") from error
+            raise TemplateRefused(f"The model's chat template refuses a conversation: {error}.") from error
 
     def recast(self, messages: Sequence[Message], tools: Tools = None) -> list[Message]:
         if tools or any(message.get("tool_calls") or message["role"] == "tool" for message in messages):
@@ -217,7 +217,7 @@ class Template:
         """Whether the marks are rendered, in this order."""
         try:
             return bool(re.search(".*".join(marks), self.apply(messages, False, tools), re.DOTALL))
-        except Refused:
+        except TemplateRefused:
             return False
 
     def _apply(

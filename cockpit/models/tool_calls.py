@@ -12,7 +12,7 @@ from cockpit.data.rows import BadRow
 from cockpit.errors import InputError
 from cockpit.models.call_formats import FORMATS, HERMES, Call, CallFormat, json_body
 from cockpit.models.prefix_tree import shared_length
-from cockpit.models.template import ANSWER, QUESTION, Refused, Template, Tools
+from cockpit.models.template import ANSWER, QUESTION, Template, TemplateRefused, Tools
 from cockpit.text import one_line, settled
 
 # The backslash and the line break show whether a template escapes its strings.
@@ -83,7 +83,7 @@ def _is_mentioned(opening: re.Match[str]) -> bool:
 
 def _written(template: Template, calls: list[Call], stops: Sequence[str]) -> str:
     """Return the reply that makes these calls, without its end."""
-    with suppress(Refused):
+    with suppress(TemplateRefused):
         whole = template.apply([QUESTION, ANSWER | {"content": "", "tool_calls": calls}], False)
         before, _, after = template.apply([QUESTION, ANSWER], False).partition(ANSWER["content"])
         reply = whole[shared_length(whole, before) :].removesuffix(after)

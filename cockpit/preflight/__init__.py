@@ -1,1 +1,1 @@
-"""What can be found wrong with a job before any weights load."""
+"""Finding what is wrong with a job before it starts, from its settings to a trial of its model."""

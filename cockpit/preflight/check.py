@@ -13,10 +13,9 @@ from typing import Any
 from cockpit.config.algorithms import Kind
 from cockpit.config.devices import Gpu
 from cockpit.config.env import Env
-from cockpit.config.fastest import offer_for
 from cockpit.config.job import Data, Job, Reward
 from cockpit.config.paths import split_function
-from cockpit.config.presets import place, resolve, vllm_gpus
+from cockpit.config.presets import offer_for, place, resolve, vllm_gpus
 from cockpit.config.profiles import code_of
 from cockpit.config.trl_options import acting_options, check_trl_key
 from cockpit.config.vllm import vllm_program

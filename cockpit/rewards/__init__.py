@@ -1,1 +1,1 @@
-"""Reward functions: the built-in ones, and calling them and the user's alike."""
+"""Rewards: the built-in ones, the user's functions, judges, reward models, and the scorer that calls them."""

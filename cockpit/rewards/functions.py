@@ -198,7 +198,7 @@ def _one_of(arguments: dict[str, Any], index: int, turn: Turn, row: Row) -> dict
 
 
 def _score_in(result: Any, extra: dict[str, Any]) -> Any:
-    """verl's functions may return their score among other values, which are shown with the episode."""
+    """Verl's functions may return their score among other values, which are shown with the episode."""
     if not (isinstance(result, dict) and "score" in result):
         return result
     extra |= {name: value for name, value in result.items() if name != "score"}

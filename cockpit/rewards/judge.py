@@ -42,7 +42,7 @@ _NAMES_A_SCALE = re.compile(
 _LONGEST_ANSWER = 100_000
 
 
-class Grade(NamedTuple):
+class Rating(NamedTuple):
     score: float
     """From 0 to 1."""
     reason: str
@@ -93,7 +93,7 @@ class Judge(Builtin):
         instructions = _INSTRUCTIONS.format(rubric=self.rubric.strip(), scale=self.scale)
         return [{"role": "system", "content": instructions}, {"role": "user", "content": quoted}]
 
-    def grades(self, answer: str, replies: list[Any]) -> list[Grade]:
+    def grades(self, answer: str, replies: list[Any]) -> list[Rating]:
         """Raises ValueError unless each reply has one score within the scale."""
         text = (split_reasoning(answer)[1] or "").strip()[-_LONGEST_ANSWER:]
         written = _compact(json.dumps(replies, ensure_ascii=False))
@@ -124,12 +124,12 @@ class Judge(Builtin):
         full_marks = 100 if said["percent"] else float(said["of"] or self.scale)
         return float(said["score"]) * self.scale / full_marks if full_marks else math.nan
 
-    def _read(self, items: list[dict[str, Any]], count: int) -> list[Grade] | None:
+    def _read(self, items: list[dict[str, Any]], count: int) -> list[Rating] | None:
         with suppress(LookupError, TypeError, ValueError, OverflowError):
             by_id = {int(item.get("id", number)): item for number, item in enumerate(items, 1)}
             ordered = [by_id[number] for number in range(1, count + 1)]
             grades = [
-                Grade(float(i["score"]) / self.scale, one_line(str(i.get("reason", "")))) for i in ordered
+                Rating(float(i["score"]) / self.scale, one_line(str(i.get("reason", "")))) for i in ordered
             ]
             if any(isinstance(item["score"], bool) for item in items):
                 return None

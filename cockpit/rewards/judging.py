@@ -21,7 +21,7 @@ from cockpit.errors import CockpitError, InputError, Paused, Situation
 from cockpit.generation.serving import ServeRequest, serve
 from cockpit.rewards.builtin import RewardModel
 from cockpit.rewards.functions import Scores
-from cockpit.rewards.judge import Grade, Judge
+from cockpit.rewards.judge import Judge, Rating
 from cockpit.rollouts.episode import Turn
 from cockpit.runs.digests import digest
 from cockpit.runs.kept_answers import KeptAnswers, Reuse
@@ -87,19 +87,19 @@ class JudgeReward:
             return [{key: value for key, value in m.items() if key not in hidden} for m in turn.transcript]
         return turn.completion if self._options.reads_reasoning else turn.answer
 
-    def _grades(self, row: Row, some: list[str], used: list[int]) -> list[Grade]:
+    def _grades(self, row: Row, some: list[str], used: list[int]) -> list[Rating]:
         """Adds to `used` the tokens of each call that is answered."""
         (endpoint, kept), options, replies = self._open(), self._options, list(map(json.loads, some))
         prompt = options.prompt(row, replies)
 
-        def read(reply: Reply) -> list[Grade]:
+        def read(reply: Reply) -> list[Rating]:
             used.append(reply.prompt_tokens + reply.completion_tokens)
             if reply.is_clipped:
                 raise ValueError(f"its answer was cut at max_tokens ({options.max_tokens})")
             return options.grades(reply.content, replies)
 
         if known := kept.get(prompt):
-            return [Grade(*grade) for grade in known]
+            return [Rating(*grade) for grade in known]
         if self._given_up.is_set():
             raise Paused("another call has failed.")
         try:

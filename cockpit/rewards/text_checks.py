@@ -11,8 +11,8 @@ from cockpit.data.formats.columns import lookup
 from cockpit.data.formats.values import as_json_text
 from cockpit.data.reasoning import SYNTAXES
 from cockpit.data.rows import Row
-from cockpit.data.words import words_of
 from cockpit.rewards.builtin import AgainstColumn, Rule, tagged_answer
+from cockpit.text import words_of
 
 
 class ExactMatch(AgainstColumn):

@@ -1,1 +1,1 @@
-"""Episodes: playing them, and their advantages."""
+"""Episodes: the tasks that draw them, the scheduler that plays them, and their advantages."""

@@ -11,39 +11,39 @@ from cockpit.runs.folder import Run
 from cockpit.runs.state import Status
 
 
-class Request(StrEnum):
+class Control(StrEnum):
     PAUSE = "pause"
     SAVE = "save"
     STOP = "stop"
 
 
-def send(run: Run, request: Request) -> None:
+def send(run: Run, request: Control) -> None:
     _require_live(run, request)
     leave(run, request)
 
 
-def leave(run: Run, request: Request) -> None:
+def leave(run: Run, request: Control) -> None:
     _file(run, request).touch()
 
 
-def pending(run: Run) -> set[Request]:
-    return {request for request in Request if _file(run, request).exists()}
+def pending(run: Run) -> set[Control]:
+    return {request for request in Control if _file(run, request).exists()}
 
 
-def requested_end(requests: set[Request]) -> Status | None:
+def requested_end(requests: set[Control]) -> Status | None:
     return (
-        Status.STOPPED if Request.STOP in requests else Status.PAUSED if Request.PAUSE in requests else None
+        Status.STOPPED if Control.STOP in requests else Status.PAUSED if Control.PAUSE in requests else None
     )
 
 
-def clear(run: Run, *requests: Request) -> None:
+def clear(run: Run, *requests: Control) -> None:
     for request in requests:
         _file(run, request).unlink(missing_ok=True)
 
 
 def kill(run: Run) -> None:
     """End a trainer that no longer answers. The steps since its last checkpoint are lost."""
-    _require_live(run, Request.STOP)
+    _require_live(run, Control.STOP)
     if not (pid := run.state().pid):
         raise InputError(f"{run.name} has only just been started.", "Try again.")
     if not lock.is_open_in(run.folder, pid):
@@ -54,11 +54,11 @@ def kill(run: Run) -> None:
     (os.kill if run.is_script() or os.getpgid(pid) != pid else os.killpg)(pid, signal.SIGKILL)
 
 
-def _require_live(run: Run, request: Request) -> None:
+def _require_live(run: Run, request: Control) -> None:
     status = run.state().status
     if not status.is_live:
         raise InputError(f"Cannot {request} {run.name}: it is not running ({status}).")
 
 
-def _file(run: Run, request: Request) -> Path:
+def _file(run: Run, request: Control) -> Path:
     return run.folder / f"{request}.request"

@@ -83,5 +83,5 @@ def _suspects(job: dict[str, Any]) -> dict[tuple[Path, str], str]:
 
 
 def _unescaped(text: str) -> str:
-    """faulthandler writes only ASCII."""
+    """Faulthandler writes only ASCII."""
     return re.sub(r"\\(x\w{2}|u\w{4}|U\w{8})", lambda found: codecs.decode(found[0], "unicode_escape"), text)

@@ -146,7 +146,7 @@ def comparable_episodes(run: Run) -> Iterator[Record]:
 
 
 @dataclass
-class Progress:
+class PromptHistory:
     subject: str
     prompt: str
     verdict: str
@@ -155,7 +155,7 @@ class Progress:
     """Each time that it was asked: the step, and the best reward."""
 
 
-def prompt_progress(episodes: Iterable[Record]) -> tuple[list[Progress], float | None]:
+def prompt_progress(episodes: Iterable[Record]) -> tuple[list[PromptHistory], float | None]:
     """Every prompt, and the reward that counts as solving: the top tenth of the run's range."""
     visits, lowest = defaultdict[tuple[str, str], list[tuple[int, float]]](list), float("inf")
     for (step, *_), some in groupby((e for e in episodes if reward_of(e) > -float("inf")), group_of):
@@ -168,6 +168,6 @@ def prompt_progress(episodes: Iterable[Record]) -> tuple[list[Progress], float |
     for (subject, prompt), seen in visits.items():
         solved = [bar is not None and best >= bar for _, best in seen]
         verdict = "regressed" if not solved[-1] else "always solved" if all(solved) else "newly solved"
-        found.append(Progress(subject, prompt, verdict if any(solved) else "never solved", seen))
+        found.append(PromptHistory(subject, prompt, verdict if any(solved) else "never solved", seen))
     order = ["regressed", "never solved", "newly solved", "always solved"]
     return sorted(found, key=lambda progress: (order.index(progress.verdict), -len(progress.visits))), bar

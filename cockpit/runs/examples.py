@@ -11,7 +11,7 @@ LISTS = ("wrong", "fixed", "broken")
 GENERAL = "general"
 
 
-class Example(NamedTuple):
+class ScoredExample(NamedTuple):
     before: Record
     after: Record
 
@@ -28,10 +28,10 @@ def answer_of(episode: Record) -> str:
     return said or " → ".join(turn["completion"] for turn in episode["turns"])
 
 
-def examples_of(before: Sequence[Record], after: Sequence[Record]) -> dict[str, list[Example]]:
+def examples_of(before: Sequence[Record], after: Sequence[Record]) -> dict[str, list[ScoredExample]]:
     """Wrong is short of full marks: 1, or the best that any example earned, if that is more."""
     scored = [
-        Example(old, new)
+        ScoredExample(old, new)
         for old, new in zip(before, after, strict=False)
         if all(isinstance(end["reward"], int | float) for end in (old, new))
     ]
@@ -44,7 +44,7 @@ def examples_of(before: Sequence[Record], after: Sequence[Record]) -> dict[str, 
     }
 
 
-def example_lists(run: Run) -> dict[str, list[Example]]:
+def example_lists(run: Run) -> dict[str, list[ScoredExample]]:
     """Those that the run has. Of the general prompts, the broken ones come first."""
 
     def ends(prefix: str) -> list[list[Record]]:
@@ -53,5 +53,7 @@ def example_lists(run: Run) -> dict[str, list[Example]]:
     result = read_json(run.result_file) or {}
     has_answers = result.get("after") is not None and (result["score"] == "reward" or "answers" in result)
     lists = examples_of(*ends("")) if has_answers else {}
-    general = sorted(map(Example, *ends(f"{GENERAL}-")), key=lambda e: e.after["reward"] - e.before["reward"])
+    general = sorted(
+        map(ScoredExample, *ends(f"{GENERAL}-")), key=lambda e: e.after["reward"] - e.before["reward"]
+    )
     return lists | ({GENERAL: general} if general else {})

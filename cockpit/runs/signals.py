@@ -17,7 +17,7 @@ _SECONDS_FOR_EXIT_HANDLERS = 60
 
 
 def pause_on_signals(run: Run) -> None:
-    on_pausing_signals(lambda: controls.leave(run, controls.Request.PAUSE))
+    on_pausing_signals(lambda: controls.leave(run, controls.Control.PAUSE))
 
 
 def on_pausing_signals(act: Callable[[], None]) -> None:

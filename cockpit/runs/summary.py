@@ -9,7 +9,7 @@ from typing import Any
 from cockpit.errors import CockpitError
 from cockpit.files import read_json
 from cockpit.runs import controls
-from cockpit.runs.controls import Request
+from cockpit.runs.controls import Control
 from cockpit.runs.earlier_results import earlier_results
 from cockpit.runs.events import Alert, alerts_in, caption
 from cockpit.runs.folder import Run
@@ -20,7 +20,7 @@ from cockpit.runs.stall import stall_of
 from cockpit.runs.state import State, Status
 
 _BARS = "▁▂▃▄▅▆▇█"
-_UNDER_WAY = {Request.STOP: "stopping", Request.PAUSE: "pausing", Request.SAVE: "saving"}
+_UNDER_WAY = {Control.STOP: "stopping", Control.PAUSE: "pausing", Control.SAVE: "saving"}
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Summary:
     created: float | None = None
     job: dict[str, Any] = field(default_factory=dict)
     result: dict[str, Any] | None = None
-    requests: frozenset[Request] = frozenset()
+    requests: frozenset[Control] = frozenset()
     events: list[Record] = field(default_factory=list)
     stall: Alert | None = None
     """Seen from outside, so also when the trainer is frozen."""

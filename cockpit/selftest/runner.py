@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Literal
 
 from cockpit.config.devices import Gpu, environment_for, visible_gpus
-from cockpit.config.fastest import SETTINGS
+from cockpit.config.presets import SETTINGS
 from cockpit.errors import CockpitError
 from cockpit.runs.store import gpus_in_use
 from cockpit.text import one_line

@@ -15,8 +15,8 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
 from trl import SFTConfig, SFTTrainer
 
-from cockpit.config.fastest import SETTINGS
 from cockpit.config.job import Job
+from cockpit.config.presets import SETTINGS
 from cockpit.config.table import validate
 from cockpit.generation.engine import Engine
 from cockpit.generation.generator import Generator, Request, Sampling

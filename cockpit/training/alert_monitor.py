@@ -1,20 +1,27 @@
 """Raising and clearing a run's alerts: by the rules after each step, and by the clock for a stall."""
 
+import logging
+import os
 import sys
 import threading
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import takewhile
+from typing import Any
 
-from cockpit.alerts import webhook
+import httpx
+
 from cockpit.alerts.rules import diagnose
 from cockpit.alerts.window import MetricWindow
+from cockpit.config.settings import setting
+from cockpit.errors import CockpitError
 from cockpit.runs import events
 from cockpit.runs.events import Alert
 from cockpit.runs.records import Record
 from cockpit.runs.stall import stall_of
 from cockpit.text import without_secrets
+from cockpit.training import alert_monitor
 from cockpit.training.run_logger import RunLogger
 from cockpit.training.system_metrics import SystemMetrics
 from cockpit.usercode.processes import busy_stack
@@ -75,7 +82,7 @@ class AlertMonitor:
         name, message = self._logger.run.name, without_secrets(alert.message)
         text = f"{name}, step {step}: {message}".replace("<", "‹")  # chat services read <…> as markup
         body = {"text": text, "run": name, "kind": alert.kind, "step": step, "message": message}
-        if problem := webhook.post(body):
+        if problem := alert_monitor.post(body):
             self._logger.log(f"The webhook did not take an alert: {problem}.")
 
     @contextmanager
@@ -104,3 +111,15 @@ class AlertMonitor:
         with self._logger.lock:
             del self._quiet_steps[kind]
             events.record(self._logger.run, step, "cleared", kind=kind)
+
+
+def post(message: dict[str, Any]) -> str | None:
+    """What went wrong, if anything."""
+    logging.getLogger("httpx").setLevel(logging.WARNING)  # the user's code may have turned logging up
+    try:
+        if url := os.environ.get("COCKPIT_WEBHOOK") or setting("webhook"):
+            with httpx.stream("POST", str(url), json=message, timeout=5) as reply:
+                return None if reply.is_success else f"it answered {reply.status_code}"
+    except (httpx.HTTPError, httpx.InvalidURL, CockpitError) as error:
+        return type(error).__name__
+    return None

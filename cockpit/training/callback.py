@@ -14,7 +14,7 @@ from cockpit.config.job import Job
 from cockpit.errors import NotFinite
 from cockpit.models.precision import peak_memory
 from cockpit.runs import controls
-from cockpit.runs.controls import Request, requested_end
+from cockpit.runs.controls import Control, requested_end
 from cockpit.runs.state import Phase, Status
 from cockpit.training.alert_monitor import AlertMonitor
 from cockpit.training.batches import BatchSource
@@ -79,8 +79,8 @@ class RunCallback(TrainerCallback):
         overdue = time.monotonic() - self._saved > _SECONDS_BETWEEN_CHECKPOINTS
         is_best = bool(held_out) and self.evaluator.is_best(self.alerts.window)
         if ending or requests or overdue or is_best or step % self.job.train.save_every == 0:
-            self.checkpoint(Request.SAVE in requests)
-            controls.clear(run, *requests - ({Request.PAUSE} if ending is Status.FINISHED else set()))
+            self.checkpoint(Control.SAVE in requests)
+            controls.clear(run, *requests - ({Control.PAUSE} if ending is Status.FINISHED else set()))
             if ending:
                 self.ending, control.should_training_stop = ending, True
                 processes.ending.request()  # Steps that were begun ahead are not needed.

@@ -63,9 +63,9 @@ def train(logger: RunLogger, alerts: AlertMonitor, only_scores: Status | None) -
         with importing():
             if job.backend == "unsloth":
                 import_unsloth(job, run.folder)
-            from cockpit.training.session import Session
+            from cockpit.training.session import RunSession
 
-        session = Session(logger, alerts, tracker, job, base, env_pool, stack)
+        session = RunSession(logger, alerts, tracker, job, base, env_pool, stack)
         return session.score_again(only_scores) if only_scores else session.run()
 
 
@@ -94,7 +94,7 @@ def conduct(logger: RunLogger, only_scores: Status | None = None) -> None:
         logger.log(traceback.format_exc())
         failure = explain(error, _IN_A_RUN)
         # A shutdown signals a reward's workers too, and the step that fails of that is no fault of the job.
-        status = Status.PAUSED if controls.Request.PAUSE in controls.pending(run) else Status.FAILED
+        status = Status.PAUSED if controls.Control.PAUSE in controls.pending(run) else Status.FAILED
         logger.end(status, worker_failure(run) or failure.cause, failure.remedy)
         alerts.post(Alert(status, str(logger.state.error)), logger.state.step)
     finally:

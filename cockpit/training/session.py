@@ -39,7 +39,7 @@ from cockpit.usercode import processes
 _LIBRARIES = ("training-cockpit", "torch", "transformers", "trl", "peft", "accelerate", "datasets")
 
 
-class Session:
+class RunSession:
     def __init__(
         self,
         logger: RunLogger,

@@ -1,7 +1,7 @@
 """Bringing changes to the run's job file into the trainer, between steps."""
 
 from cockpit.config.job import Job
-from cockpit.config.steerable import steered_values
+from cockpit.config.values import steered_values
 from cockpit.runs import events
 from cockpit.runs.steering import steer
 from cockpit.training.run_logger import RunLogger

@@ -20,7 +20,7 @@ from transformers import PrinterCallback, Trainer, TrainerCallback, set_seed
 from trl.trainer.utils import use_adapter
 
 from cockpit.config.job import Job
-from cockpit.config.steerable import steer_job
+from cockpit.config.values import steer_job
 from cockpit.errors import is_out_of_memory
 from cockpit.generation.policy import ModelPolicy
 from cockpit.models.logprobs import SHORTEST, LogprobModel

@@ -16,11 +16,10 @@ from cockpit.config.settings import check_settings_known, config_file, remember,
 from cockpit.errors import CockpitError, InputError, suggest
 from cockpit.imports import importing
 from cockpit.ui.dialogs import Notice
-from cockpit.ui.escape_key import keep_escape_apart
 from cockpit.ui.keys import check_names, described, key_list, own_keys, scoped
 from cockpit.ui.pane import next_after, showing_errors
 from cockpit.ui.themes import DEFAULT_THEME, load_palettes
-from cockpit.ui.typeahead import settled
+from cockpit.ui.typeahead import keep_escape_apart, settled
 
 # By name, since each is imported only when it is first shown.
 PANES = {

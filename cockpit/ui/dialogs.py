@@ -151,3 +151,9 @@ class Notice(Dialog[None]):
 
     def compose(self) -> ComposeResult:
         yield self.box(VerticalScroll(Static(self._content)))
+
+
+def model_picker(heading: str = "Model", first: Sequence[tuple[str, str]] = ()) -> Pick:
+    from cockpit.preflight.model_list import model_choices
+
+    return Pick(heading, [*first, *model_choices()], other="a Hub id or a folder")

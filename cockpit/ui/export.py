@@ -10,7 +10,7 @@ from textual.widgets import Static
 from textual.worker import get_current_worker
 
 from cockpit.errors import CockpitError, InputError
-from cockpit.export.request import ExportRequest, Form, check_form, check_target, trained_weights
+from cockpit.export.request import ExportForm, ExportRequest, check_form, check_target, trained_weights
 from cockpit.runs.folder import Run
 from cockpit.runs.inputs import InputsChanged, check_weights
 from cockpit.ui.dialogs import Ask, Confirm, Notice, Pick
@@ -18,9 +18,9 @@ from cockpit.ui.pane import DeviceNeeded, showing_errors, styled
 from cockpit.workers.protocol import Closable, Listener
 
 _FORMS = {
-    Form.MERGED: "the whole model, for transformers",
-    Form.ADAPTER: "the adapter alone, for peft",
-    Form.GGUF: "one file, for llama.cpp and Ollama",
+    ExportForm.MERGED: "the whole model, for transformers",
+    ExportForm.ADAPTER: "the adapter alone, for peft",
+    ExportForm.GGUF: "one file, for llama.cpp and Ollama",
 }
 
 
@@ -76,14 +76,16 @@ class Exporter(Static):
             if not await ask(Confirm("Export", f"{changed.cause} Go on?")):
                 return None
         has_adapter = weights.adapter is not None
-        forms = [(str(form), about) for form, about in _FORMS.items() if has_adapter or form != Form.ADAPTER]
+        forms = [
+            (str(form), about) for form, about in _FORMS.items() if has_adapter or form != ExportForm.ADAPTER
+        ]
         if (form := await ask(Pick(f"Export {run.name} as", forms))) is None:
             return None
-        check_form(run.name, Form(form))
+        check_form(run.name, ExportForm(form))
         folder = await ask(Ask("Export to", f"{run.name}-{form}", "A new or empty folder.", _target))
         if folder is None:
             return None
-        request = ExportRequest(run.name, Form(form), _target(folder), agreed=True)
+        request = ExportRequest(run.name, ExportForm(form), _target(folder), agreed=True)
         hint = "USER/NAME of a private repository. Leave it empty to push nothing."
         repo = await ask(Ask("Push to the Hub", "", hint, lambda r: replace(request, repo=r or None).check()))
         return None if repo is None else replace(request, repo=repo or None)

@@ -6,25 +6,25 @@ from collections.abc import Sequence
 from textual.widget import Widget
 
 from cockpit.runs import controls
-from cockpit.runs.controls import Request
+from cockpit.runs.controls import Control
 from cockpit.runs.state import Status
 from cockpit.runs.summary import Summary
 from cockpit.ui.dialogs import Ask, Confirm
 from cockpit.ui.pane import DeviceNeeded, OpenRun, showing_errors
 
 
-def request(pane: Widget, summary: Summary, what: Request) -> None:
+def request(pane: Widget, summary: Summary, what: Control) -> None:
     with showing_errors(pane):
         controls.send(summary.run, what)
 
 
 def stop(pane: Widget, summary: Summary) -> None:
-    name, again = summary.run.name, Request.STOP in summary.requests
+    name, again = summary.run.name, Control.STOP in summary.requests
 
     def answered(yes: bool | None) -> None:
         if yes:
             with showing_errors(pane):
-                controls.kill(summary.run) if again else controls.send(summary.run, Request.STOP)
+                controls.kill(summary.run) if again else controls.send(summary.run, Control.STOP)
 
     question = (
         f"{name} is still finishing its step. Kill it? Steps since its last checkpoint will be lost."

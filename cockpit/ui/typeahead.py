@@ -5,10 +5,15 @@ of it have moved the focus or opened their dialog.
 """
 
 import asyncio
+import re
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
+from textual._xterm_parser import XTermParser
 from textual.app import App
+from textual.drivers import linux_driver
+from textual.message import Message
 from textual.message_pump import MessagePump
 
 from cockpit.ui.pane import Pane
@@ -17,6 +22,9 @@ HOLDS_KEYS = "holds keys"
 """The group of workers whose result decides where the next key goes."""
 
 _LONGEST_WAIT = 10
+_ESCAPE = "\x1b"
+_NO_KEY = "\x1b[E"  # the keypad's 5, which Textual ignores
+_KEPT = "[Obf\x7f"  # these begin other keys' codes, or are alt's keys for editing by the word
 
 
 async def settled(app: App[Any]) -> None:
@@ -45,3 +53,21 @@ async def _handled(node: MessagePump) -> None:
         while not reached.is_set() and (node.is_running or node.message_queue_size) and node.is_attached:
             with suppress(TimeoutError):
                 await asyncio.wait_for(reached.wait(), 0.02)
+
+
+def keep_escape_apart(own_keys: Iterable[str]) -> None:
+    """Keys with alt that the user has bound stay as they are."""
+    bound = re.findall(r"alt\+(shift\+)?(\w)\b", ",".join(own_keys))
+    kept = _KEPT + "".join(letter.upper() if shift else letter for shift, letter in bound)
+
+    class Parser(XTermParser):
+        _last = ""
+
+        def feed(self, data: str) -> Iterable[Message]:
+            text = ""
+            for character in data:
+                is_next_key = self._last == _ESCAPE and character not in kept
+                text, self._last = text + _NO_KEY * is_next_key + character, character
+            return super().feed(text)
+
+    vars(linux_driver)["XTermParser"] = Parser

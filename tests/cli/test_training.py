@@ -12,7 +12,7 @@ from support.shell import STEPS, cockpit, column, command, show, wait_for, write
 from support.trainer import resume_here, train_here
 
 from cockpit.runs import controls, store
-from cockpit.runs.controls import Request
+from cockpit.runs.controls import Control
 
 
 def hold_at(run, step):
@@ -26,7 +26,7 @@ def hold_at(run, step):
 def request_at(run, step, name):
     hold_at(run, step)
     asking = subprocess.Popen(command(name, run.name), stdout=subprocess.PIPE, text=True)
-    wait_for(lambda: controls.pending(run) == {Request(name)})
+    wait_for(lambda: controls.pending(run) == {Control(name)})
     Path("gate").write_text(str(step + 1 if name == "save" else 99))
     return asking.communicate(timeout=60)[0]
 

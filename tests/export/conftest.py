@@ -1,7 +1,7 @@
 import pytest
 from support.hub import stand_in_hub
 
-from cockpit.export.request import ExportRequest, Form
+from cockpit.export.request import ExportForm, ExportRequest
 from cockpit.files import write_json
 from cockpit.runs import store
 from cockpit.workers.protocol import Listener
@@ -21,7 +21,7 @@ def export(tmp_path, monkeypatch):
     monkeypatch.setattr("gc.collect", lambda: 0)  # a second each time, with the whole suite's objects
 
     def export(model, form, target="out", **options):
-        order, said = ExportRequest(model, Form(form), tmp_path / target, **options), []
+        order, said = ExportRequest(model, ExportForm(form), tmp_path / target, **options), []
         order.check()
         (tmp_path / "scratch").mkdir()
         exporting.export(order, tmp_path / "scratch", Listener(note=said.append))

@@ -10,7 +10,7 @@ from support.trainer import train_here
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from cockpit.errors import CockpitError, InputError
-from cockpit.export.prompts import QUESTIONS, sample_prompts
+from cockpit.export.source import QUESTIONS, sample_prompts
 from cockpit.files import read_json
 from cockpit.generation.chat_model import ChatModel
 from cockpit.models.chat_format import ChatFormat

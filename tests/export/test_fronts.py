@@ -9,7 +9,7 @@ from support.shell import cockpit
 from cockpit import api
 from cockpit.config.devices import GIB, Gpu
 from cockpit.errors import CockpitError, InputError
-from cockpit.export.request import ExportRequest, Form
+from cockpit.export.request import ExportForm, ExportRequest
 from cockpit.ui.app import Cockpit
 
 
@@ -29,11 +29,11 @@ def test_the_command_exports_into_an_empty_folder_and_pushes(unbroken, hub):
 
 def test_bad_orders_are_refused_before_any_work(unbroken):
     for order, message in [
-        (ExportRequest("unbrokn", Form.MERGED, Path("out")), "Did you mean unbroken"),
-        (ExportRequest("unbroken@7", Form.MERGED, Path("out")), "no checkpoint at step 7"),
-        (ExportRequest("unbroken", Form.MERGED, unbroken.job_file), "is a file"),
-        (ExportRequest("unbroken", Form.MERGED, Path("out"), public=True), "only to a push"),
-        (ExportRequest("unbroken", Form.MERGED, Path("out"), repo="no such/name!"), "USER/NAME"),
+        (ExportRequest("unbrokn", ExportForm.MERGED, Path("out")), "Did you mean unbroken"),
+        (ExportRequest("unbroken@7", ExportForm.MERGED, Path("out")), "no checkpoint at step 7"),
+        (ExportRequest("unbroken", ExportForm.MERGED, unbroken.job_file), "is a file"),
+        (ExportRequest("unbroken", ExportForm.MERGED, Path("out"), public=True), "only to a push"),
+        (ExportRequest("unbroken", ExportForm.MERGED, Path("out"), repo="no such/name!"), "USER/NAME"),
     ]:
         with pytest.raises(InputError, match=message):
             api.export(order.model, order.form, order.target, push=order.repo, public=order.public)

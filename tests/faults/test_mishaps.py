@@ -81,7 +81,7 @@ def test_a_pid_from_another_host_is_never_signalled():
 
 
 def test_an_eval_that_is_cancelled_or_killed_leaves_the_run_finished(unbroken, busy_cpu):
-    for end in (lambda run: controls.send(run, controls.Request.PAUSE), controls.kill):
+    for end in (lambda run: controls.send(run, controls.Control.PAUSE), controls.kill):
         starting.score_again(unbroken)
         wait_for(lambda: unbroken.state().pid)
         end(unbroken)

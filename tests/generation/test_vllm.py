@@ -21,7 +21,7 @@ from cockpit.errors import CockpitError, Paused
 from cockpit.generation.engine import Engine, EngineOptions
 from cockpit.generation.generator import Completion, Request, Sampling
 from cockpit.generation.in_process import InProcessGenerator, complete
-from cockpit.generation.vllm_client import Refused, VllmClient
+from cockpit.generation.vllm_client import VllmClient, VllmRefused
 from cockpit.generation.vllm_generator import VllmGenerator
 from cockpit.generation.vllm_server import VllmServer
 
@@ -73,7 +73,7 @@ def test_the_client_gets_the_log_probabilities_of_the_weights_that_it_sent(reque
         client.load_adapter("one", Path("adapter").absolute())
         assert_sampled_by(model, client, "one")
         client.unload_adapter("one")
-        with pytest.raises(Refused, match=r"400 to /v1/completions.*512"):
+        with pytest.raises(VllmRefused, match=r"400 to /v1/completions.*512"):
             client.complete(base, Request(PROMPT, Sampling(300, 1, ())))
         client.sleep()
         client.wake_up()

@@ -47,7 +47,7 @@ def test_a_script_appears_as_a_run_obeys_stop_and_its_folder_can_be_watched(tiny
             if state.global_step == 5:
                 assert show("mine")["status"] == "running"
                 assert [ticket.held for ticket in queue.live_tickets()] == [[queue.CPU]]
-                controls.send(store.find_run("mine"), controls.Request.STOP)
+                controls.send(store.find_run("mine"), controls.Control.STOP)
 
     config = SFTConfig(
         "out", max_steps=50, logging_steps=1, use_cpu=True, bf16=False, report_to="none", hub_token="sesame"

@@ -70,7 +70,7 @@ def test_a_run_waits_for_its_parents_final_weights_though_a_device_is_free(tiny,
         b, c = started(job, "b", "model=a"), started(job, "c", "model=b")
         assert weights_to_check("c").base == str(tiny)
         assert "queued until a has ended" in cockpit("show", "b").stdout
-        with during_steps({2: lambda run: controls.leave(run, controls.Request.PAUSE)}):
+        with during_steps({2: lambda run: controls.leave(run, controls.Control.PAUSE)}):
             conducted(a, "running")
     a = store.rename_run(a, "renamed")
     assert (a.state().status, queue.granted(b), queue.waiting()) == ("paused", None, ["b", "c"])

@@ -18,7 +18,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from cockpit.config.job import Job
 from cockpit.errors import CockpitError
 from cockpit.export.exporting import export
-from cockpit.export.request import ExportRequest, Form
+from cockpit.export.request import ExportForm, ExportRequest
 from cockpit.files import read_json
 from cockpit.generation.chat_model import ChatModel
 from cockpit.models.download import has_weights
@@ -44,7 +44,7 @@ def answer_of(run, temperature=0):
 
 
 def assert_exports(run, answer):
-    for form in (Form.ADAPTER, Form.MERGED):
+    for form in (ExportForm.ADAPTER, ExportForm.MERGED):
         said, scratch = [], Path(f"{form}-scratch").absolute()
         scratch.mkdir()
         export(

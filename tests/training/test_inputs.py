@@ -18,7 +18,7 @@ from cockpit.config.job import Job
 from cockpit.errors import InputError
 from cockpit.evaluation.report.evidence import Evidence
 from cockpit.evaluation.run_table import caveat, comparison
-from cockpit.export.request import ExportRequest, Form
+from cockpit.export.request import ExportForm, ExportRequest
 from cockpit.files import read_json, write_json
 from cockpit.inference.chat import Chat
 from cockpit.launch import starting
@@ -30,7 +30,7 @@ from cockpit.runs.series import History
 from cockpit.runs.state import Status
 from cockpit.runs.summary import summarize
 from cockpit.runs.weights import find_weights
-from cockpit.ui.monitor.marks import marks_of
+from cockpit.ui.monitor.pane import marks_of
 
 STILL = ["train.learning_rate=1e-12", "train.steps=4", "train.batch_size=8", "eval.samples=0"]
 REWARD = """
@@ -41,7 +41,7 @@ def wanted_letter(completions):
 
 
 def paused(job, *settings, **options):
-    with during_steps({2: lambda run: controls.leave(run, controls.Request.PAUSE)}):
+    with during_steps({2: lambda run: controls.leave(run, controls.Control.PAUSE)}):
         return train_here(job, *STILL, *settings, status="paused", **options)
 
 
@@ -210,7 +210,7 @@ def test_a_replaced_base_is_noticed_everywhere_and_a_touched_or_copied_one_is_no
             lambda: resume_here(run),
             lambda: fork_here(run, 2),
             lambda: chat.wait_until_ready(print),
-            ExportRequest(run.name, Form.MERGED, Path("out")).check,
+            ExportRequest(run.name, ExportForm.MERGED, Path("out")).check,
         ):
             with pytest.raises(InputsChanged, match=r"base/model.safetensors changed"):
                 attempt()

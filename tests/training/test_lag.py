@@ -40,7 +40,7 @@ def test_it_learns_and_no_step_is_lost_or_doubled_across_steering_and_a_pause(ti
     )
     actions = {
         4: lambda run: steer(run, ["rewards.1.weight=0"]),
-        7: lambda run: controls.leave(run, controls.Request.PAUSE),
+        7: lambda run: controls.leave(run, controls.Control.PAUSE),
     }
     with during_steps(actions):
         run = train_here(job, *settings, "rl.lag=2", "eval.every=4", status="paused")

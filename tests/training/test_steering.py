@@ -28,7 +28,7 @@ CHANGES = [
 
 
 def pause(run):
-    controls.leave(run, controls.Request.PAUSE)
+    controls.leave(run, controls.Control.PAUSE)
 
 
 def kl_weight(run, step):

@@ -12,8 +12,7 @@ from cockpit.runs.extremes import STRETCH, outline, record_extremes
 from cockpit.runs.series import Series
 from cockpit.ui.app import Cockpit
 from cockpit.ui.charts.grid import ChartGrid
-from cockpit.ui.charts.plot import Line, plot
-from cockpit.ui.charts.reduce import envelope, smoothed
+from cockpit.ui.charts.plot import Curve, envelope, plot, smoothed
 from cockpit.ui.charts.view import View
 from cockpit.ui.monitor import feed
 from cockpit.ui.themes import load_palettes
@@ -21,7 +20,7 @@ from cockpit.ui.watch import Watch
 
 
 def drawn(values, size, **options):
-    lines = [Line("", Series(range(1, len(values) + 1), values), "#00ff00")]
+    lines = [Curve("", Series(range(1, len(values) + 1), values), "#00ff00")]
     return plot(lines, View(end=len(values)), size, load_palettes()[0]["dark"], **options)
 
 

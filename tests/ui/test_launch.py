@@ -15,9 +15,9 @@ from support.tiny import TEMPLATE, build_tiny_model
 from support.trainer import conducted, unspawned
 from textual import events
 
-from cockpit.config.fastest import remember_fastest
 from cockpit.config.job import Job
 from cockpit.config.jobfile import load_job, read_values
+from cockpit.config.presets import remember_fastest
 from cockpit.data.sniffing import Sniffed, proposed_roles
 from cockpit.home import content
 from cockpit.preflight.check import checked

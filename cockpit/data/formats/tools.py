@@ -48,7 +48,7 @@ def tools(value: Any) -> list[dict[str, Any]]:
 
 
 def _with_schema(function: dict[str, Any]) -> dict[str, Any]:
-    """xLAM's parameters are a bare map with Python's type names, and one may itself be called `type`."""
+    """XLAM's parameters are a bare map with Python's type names, and one may itself be called `type`."""
     function = {_ALIASES.get(key, key): value for key, value in function.items() if key != "type"}
     given = parsed(function.get("parameters"), "a tool's parameters")
     if given is None:

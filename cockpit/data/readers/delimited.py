@@ -35,7 +35,7 @@ class Layout:
     """Whether a space follows each delimiter. Otherwise such a space may be an indent."""
 
 
-class Record(NamedTuple):
+class CsvRecord(NamedTuple):
     first_line: int
     last_line: int
     cells: list[str]
@@ -78,7 +78,7 @@ def layout_of(file: File, options: ReadOptions) -> Layout | None:
     return Layout(ONE_COLUMN, top[start].first_line, 1, quote)
 
 
-def records(file: File, layout: Layout, options: ReadOptions) -> Iterator[Record]:
+def records(file: File, layout: Layout, options: ReadOptions) -> Iterator[CsvRecord]:
     """Yield the header and every record below it."""
     lines = islice(numbered_lines(file, options.encoding), layout.header_line - 1, None)
     taken = deque[tuple[int, str]]()
@@ -108,7 +108,7 @@ def records(file: File, layout: Layout, options: ReadOptions) -> Iterator[Record
                 f"{file}, line {taken[0][0]}: quotation marks join {len(taken)} lines that look like rows.",
                 "If they are rows, set quotes = false in the source. If they are one, set quotes = true.",
             )
-        yield Record(taken[0][0], taken[-1][0], cells)
+        yield CsvRecord(taken[0][0], taken[-1][0], cells)
 
 
 def _reading(
@@ -161,14 +161,16 @@ def _reader(
     )
 
 
-def _top_records(lines: Sequence[str], delimiter: str, quote: str, is_padded: bool = False) -> list[Record]:
+def _top_records(
+    lines: Sequence[str], delimiter: str, quote: str, is_padded: bool = False
+) -> list[CsvRecord]:
     """Return the first records that are not blank."""
-    reader, found, end = _reader(lines, delimiter, quote, is_padded), list[Record](), 0
+    reader, found, end = _reader(lines, delimiter, quote, is_padded), list[CsvRecord](), 0
     with suppress(csv.Error):  # reading the whole file names the line
         for cells in reader:
             start, end = end + 1, reader.line_num
             if not is_blank(cells):
-                found.append(Record(start, end, cells))
+                found.append(CsvRecord(start, end, cells))
             if len(found) == TOP_ROWS:
                 break
     return found

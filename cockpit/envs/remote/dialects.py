@@ -8,10 +8,9 @@ from typing import Any
 from cockpit.envs.guessing import CHOICE_FIELDS, NONSENSE, likely_actions, listed_actions, still_listed
 from cockpit.envs.interface import Action, EnvInfo, Step
 from cockpit.envs.observations import changed_fields, listed_in, without_noise
-from cockpit.envs.remote.connection import Connection
+from cockpit.envs.remote.connection import Connection, ServerIdentity
 from cockpit.envs.remote.http import Dialect, HttpSession, issued_id
 from cockpit.envs.remote.openapi import operation_of, schema_from_errors
-from cockpit.envs.remote.restarts import ServerIdentity
 from cockpit.envs.replies import from_gym
 from cockpit.envs.schemas import Schema, inlined, sole_text_field, without_keys
 from cockpit.errors import InputError, Outage

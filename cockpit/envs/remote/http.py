@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cockpit.envs.interface import Action, Step
-from cockpit.envs.remote.connection import Connection
-from cockpit.envs.remote.restarts import ServerIdentity
+from cockpit.envs.remote.connection import Connection, ServerIdentity
 from cockpit.envs.replies import error_text, from_gym, lookup, read_reply
 from cockpit.errors import InputError, Outage
 

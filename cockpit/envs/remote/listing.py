@@ -12,7 +12,7 @@ from cockpit.envs.observations import goal_of, with_metadata, without_noise
 from cockpit.envs.remote.connection import Connection
 from cockpit.envs.remote.openapi import operation_of
 from cockpit.envs.replies import error_text
-from cockpit.envs.tasks import Task
+from cockpit.envs.tasks import EnvTask
 from cockpit.errors import InputError, Outage
 from cockpit.text import one_line
 
@@ -24,26 +24,28 @@ _MOST_NAMED = 12  # more than this are rows of one task
 
 
 @dataclass
-class Listing:
+class TaskListing:
     """Tasks by their ids, before it is known which reset argument takes one."""
 
     entries: list[dict[str, Any]]
     keys: list[str] = field(default_factory=lambda: list(_TASK_KEYS))
     is_key_declared: bool = False
 
-    def tasks(self, key: str) -> dict[str, Task]:
+    def tasks(self, key: str) -> dict[str, EnvTask]:
         splits = defaultdict[str, dict[Any, str]](dict)
         for entry in self.entries:
             about = next((entry[name] for name in _DESCRIPTION_KEYS if entry.get(name)), "")
             splits[_name(entry.get("split") or "default")][self.value(entry, key)] = str(about)
         if list(splits) == ["default"] and len(splits["default"]) <= _MOST_NAMED:
             return {
-                _name(row): Task({key: row}, descriptions={"": text})
+                _name(row): EnvTask({key: row}, descriptions={"": text})
                 for row, text in splits["default"].items()
             }
         return _with_roles(
             {
-                name: Task({}, key, list(rows), descriptions={str(row): text for row, text in rows.items()})
+                name: EnvTask(
+                    {}, key, list(rows), descriptions={str(row): text for row, text in rows.items()}
+                )
                 for name, rows in splits.items()
             }
         )
@@ -64,7 +66,7 @@ class Listing:
         return None
 
 
-def task_api(connection: Connection) -> dict[str, Task]:
+def task_api(connection: Connection) -> dict[str, EnvTask]:
     """A task for each split, whose rows are `reset(split, index)`."""
     status, names = connection.request("/list_environments")
     if status != 200 or not isinstance(names, list) or not names:
@@ -77,23 +79,23 @@ def task_api(connection: Connection) -> dict[str, Task]:
         counted = _answer(connection, f"{root}/num_tasks", {"split": name})
         listed = counted or _answer(connection, f"{root}/tasks", {"split": name})
         if size := isinstance(listed, dict) and (listed.get("num_tasks") or len(listed.get("tasks", []))):
-            tasks[_name(name)] = Task({"split": name}, "index", int(size))
+            tasks[_name(name)] = EnvTask({"split": name}, "index", int(size))
             kinds[_name(name)] = split.get("type") if isinstance(split, dict) else None
     return _with_roles(tasks, kinds)
 
 
-def listing_of(connection: Connection, openapi: dict[str, Any]) -> Listing | None:
+def listing_of(connection: Connection, openapi: dict[str, Any]) -> TaskListing | None:
     arguments = operation_of(openapi, "/reset").arguments
     declared = [key for key in _TASK_KEYS if key in arguments]
     if entries := _entries(_answer(connection, "/tasks")):
-        return Listing(entries, declared, len(declared) == 1) if declared else Listing(entries)
+        return TaskListing(entries, declared, len(declared) == 1) if declared else TaskListing(entries)
     metadata = connection.document("/metadata")
     for key in dict.fromkeys([*declared, *arguments, "task_id"]):
         schema = arguments.get(key, {})
         choices = [v for kind in (schema, *schema.get("anyOf", [])) for v in kind.get("enum", [])]
         plural = re.sub("_(id|name)$", "", key) + "s"  # such as `workflows` for `workflow_id`
         if entries := _entries(choices if key in declared else []) or _entries(metadata.get(plural)):
-            return Listing(entries, [key], True) if key in arguments else Listing(entries)
+            return TaskListing(entries, [key], True) if key in arguments else TaskListing(entries)
     return None
 
 
@@ -140,7 +142,7 @@ def _entries(reply: Any) -> list[dict[str, Any]]:
     return [entry for entry in entries if any(isinstance(entry.get(key), str | int) for key in _ID_KEYS)]
 
 
-def _with_roles(splits: dict[str, Task], kinds: dict[str, Any] | None = None) -> dict[str, Task]:
+def _with_roles(splits: dict[str, EnvTask], kinds: dict[str, Any] | None = None) -> dict[str, EnvTask]:
     """Splits for evaluation come last, validation before test, so that a test split can stay unseen."""
 
     def rank(name: str) -> int:

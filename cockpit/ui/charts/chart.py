@@ -11,7 +11,7 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from cockpit.text import number, one_line
-from cockpit.ui.charts.plot import GUTTER, Line, axis, plot
+from cockpit.ui.charts.plot import GUTTER, Curve, axis, plot
 from cockpit.ui.charts.view import View
 from cockpit.ui.pane import MUTED, styled
 from cockpit.ui.themes import Palette
@@ -28,7 +28,7 @@ class Mark:
 
 @dataclass(frozen=True)
 class Picture:
-    lines: Sequence[Line]
+    lines: Sequence[Curve]
     view: View
     palette: Palette
     heading: str = ""

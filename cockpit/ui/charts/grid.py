@@ -24,7 +24,7 @@ from cockpit.ui.charts.layout import (
     remembered_layout,
     reward_parts,
 )
-from cockpit.ui.charts.plot import Line
+from cockpit.ui.charts.plot import Curve
 from cockpit.ui.charts.view import View
 from cockpit.ui.dialogs import Pick
 from cockpit.ui.keys import scoped
@@ -230,15 +230,15 @@ class ChartGrid(Grid, can_focus=True):
         lines = self._lines(self.slots[self._chosen], self._chosen)
         return max((line.series for line in lines), key=len, default=Series())
 
-    def _lines(self, slot: Slot, index: int) -> list[Line]:
+    def _lines(self, slot: Slot, index: int) -> list[Curve]:
         palette, labels = palette_of(self), metrics_in(slot, self._known())
         colours = palette.charts
         if len(self._histories) > 1:
             name = next(iter(labels), "")
             runs = enumerate(self._histories.items())
-            return [Line(run, own[name], colours[n % len(colours)]) for n, (run, own) in runs if name in own]
+            return [Curve(run, own[name], colours[n % len(colours)]) for n, (run, own) in runs if name in own]
         return [
-            Line(
+            Curve(
                 label,
                 own[name],
                 palette.foreground if label == "held out" else colours[(index + n) % len(colours)],

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 
 import numpy as np
 from rich.text import Text
@@ -11,7 +12,6 @@ from textual.color import Color
 
 from cockpit.runs.series import Numbers, Series
 from cockpit.text import number
-from cockpit.ui.charts.reduce import envelope, smoothed
 from cockpit.ui.charts.view import View
 from cockpit.ui.themes import Palette
 
@@ -21,7 +21,7 @@ _Stroke = tuple[tuple[float, ...], tuple[float, ...], str]
 
 
 @dataclass(frozen=True)
-class Line:
+class Curve:
     label: str
     series: Series
     colour: str
@@ -37,7 +37,7 @@ class Drawing:
 
 
 def plot(
-    lines: Sequence[Line],
+    lines: Sequence[Curve],
     view: View,
     size: tuple[int, int],
     palette: Palette,
@@ -127,3 +127,25 @@ def _label(level: float, half_range: float) -> str:
     if not 1e-3 < half_range < 500 or abs(level) >= 1e3:
         return number(level)
     return f"{level:z.{max(1 - math.floor(math.log10(half_range)), 0)}f}"
+
+
+def envelope(steps: Numbers, values: Numbers, columns: int) -> tuple[Numbers, Numbers]:
+    """The lowest and highest point of each column, so that every spike stays."""
+    if len(steps) <= 2 * columns:
+        return steps, values
+    bounds = pairwise([*_starts(steps, columns).tolist(), len(steps)])
+    kept = sorted({a + int(i) for a, b in bounds for i in (values[a:b].argmin(), values[a:b].argmax())})
+    return steps[kept], values[kept]
+
+
+def smoothed(steps: Numbers, values: Numbers, columns: int, share: float) -> tuple[Numbers, Numbers]:
+    """A centred moving average over `share` of the points. Centred, it does not lag behind them."""
+    starts = _starts(steps, columns) if len(steps) > columns else np.arange(len(steps))
+    counts = np.diff(starts, append=len(steps))
+    window = np.ones(min(max(round(len(starts) * share / 2), 1) * 2 + 1, (len(starts) - 1) // 2 * 2 + 1))
+    sums = np.convolve(np.add.reduceat(values / len(values), starts), window, "same")
+    return np.add.reduceat(steps, starts) / counts, sums / np.convolve(counts, window, "same") * len(values)
+
+
+def _starts(steps: Numbers, columns: int) -> "np.ndarray[tuple[int], np.dtype[np.intp]]":
+    return np.unique(steps.searchsorted(np.linspace(steps[0], steps[-1], columns, endpoint=False)))

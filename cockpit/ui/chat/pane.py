@@ -23,9 +23,8 @@ from cockpit.ui.chat.keeping import Keeper
 from cockpit.ui.chat.message import Editor, MessageBox
 from cockpit.ui.chat.transcript import Transcript
 from cockpit.ui.clipboard import copy
-from cockpit.ui.dialogs import Confirm
+from cockpit.ui.dialogs import Confirm, model_picker
 from cockpit.ui.keys import scoped
-from cockpit.ui.models import model_picker
 from cockpit.ui.pane import MUTED, OpenChat, Pane, showing_errors, styled
 
 _ITS_START, _NOTHING = "its start", "nothing"

@@ -10,12 +10,12 @@ from cockpit.config.presets import detect_preset, preset_names
 from cockpit.config.profiles import CODE, environment_folders
 from cockpit.config.values import FIELDS, get_value
 from cockpit.errors import InputError
+from cockpit.ui.dialogs import model_picker
 from cockpit.ui.launch.columns import ColumnsField
 from cockpit.ui.launch.draft import ENVIRONMENT, PLAYS, RUN_NAME, Draft
 from cockpit.ui.launch.environment import environment_picker
 from cockpit.ui.launch.fields import ChoiceField, Field, LinesField, PickedField, TextField, as_text
 from cockpit.ui.launch.rewards import RewardsField
-from cockpit.ui.models import model_picker
 
 _ALGORITHMS = [(name, entry.label) for name, entry in ALGORITHMS.items()]
 _PLAYS = [("prompts", "prompts"), ("environment", "an environment"), ("agent", "your agent")]

@@ -35,7 +35,7 @@ from cockpit.ui.launch.preflight import Preflight
 from cockpit.ui.launch.preview import Outlook, Preview
 from cockpit.ui.launch.rewards import RewardsField
 from cockpit.ui.launch.settings import edit_setting, find_setting
-from cockpit.ui.launch.start import BEGINNINGS, DEMO, READY_JOB, Start
+from cockpit.ui.launch.start import BEGINNINGS, DEMO, READY_JOB, FirstQuestion
 from cockpit.ui.pane import MUTED, DeviceNeeded, OpenRun, Pane, put, showing_errors, styled
 from cockpit.ui.typeahead import HOLDS_KEYS
 
@@ -92,7 +92,7 @@ class LaunchPane(Pane):
         for box, title in zip([form, *groups[1:]], self._groups, strict=True):
             box.border_title = title
         yield from (
-            Start(),
+            FirstQuestion(),
             Horizontal(form, self._preview, id="job"),
             Static(id="help"),
             self._checker,
@@ -101,7 +101,9 @@ class LaunchPane(Pane):
     def enter(self) -> None:
         self._fill()  # devices, names and files may have changed meanwhile
         self.screen.set_focus(
-            self.query_one("Start OptionList") if self._is_asking else self._fields["algorithm"].editor
+            self.query_one("FirstQuestion OptionList")
+            if self._is_asking
+            else self._fields["algorithm"].editor
         )
 
     def open_job_of(self, run: Run) -> None:

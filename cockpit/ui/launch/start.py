@@ -37,7 +37,7 @@ BEGINNINGS = [
 ]
 
 
-class Start(Vertical):
+class FirstQuestion(Vertical):
     def compose(self) -> ComposeResult:
         options = (styled((f" {one.label:<25}", "bold"), one.about) for one in BEGINNINGS)
         yield Static(styled((" What do you have?", "bold $primary")))

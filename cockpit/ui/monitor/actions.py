@@ -7,8 +7,7 @@ from textual.widget import Widget
 from textual.worker import get_current_worker
 
 from cockpit.alerts.remedies import RemedyAction, fork_step, remedy_words
-from cockpit.config.steerable import steered_values
-from cockpit.config.values import get_value
+from cockpit.config.values import get_value, steered_values
 from cockpit.errors import InputError
 from cockpit.runs import controls
 from cockpit.runs.events import Alert, short_name
@@ -85,7 +84,7 @@ def apply_remedy(pane: Widget, summary: Summary, alert: Alert, way: RemedyAction
             if way is RemedyAction.SET:
                 _steer(pane, summary.run, alert.remedy)
             else:
-                controls.send(summary.run, controls.Request(alert.remedy[0]))
+                controls.send(summary.run, controls.Control(alert.remedy[0]))
                 pane.notify(f"Asked to {remedy_words(alert, way)}.", markup=False)
 
 

@@ -6,7 +6,7 @@ from textual.content import Content
 from textual.widgets import Static
 
 from cockpit.runs.episodes import prompt_of
-from cockpit.runs.examples import Example, answer_of
+from cockpit.runs.examples import ScoredExample, answer_of
 from cockpit.text import number, one_line
 from cockpit.ui.pane import MUTED, put, styled
 from cockpit.ui.rows import Rows, cell
@@ -17,16 +17,16 @@ _LONGEST = 2000
 class ExampleList(Vertical):
     def __init__(self) -> None:
         super().__init__()
-        self.rows, self._detail, self._examples = Rows(), Static(id="example"), list[Example]()
+        self.rows, self._detail, self._examples = Rows(), Static(id="example"), list[ScoredExample]()
 
     def compose(self) -> ComposeResult:
         yield from (self.rows, self._detail)
 
     @property
-    def chosen(self) -> Example | None:
+    def chosen(self) -> ScoredExample | None:
         return self._examples[self.rows.cursor] if self._examples else None
 
-    def show(self, examples: list[Example]) -> None:
+    def show(self, examples: list[ScoredExample]) -> None:
         """Without expected answers, the start's take their place."""
         self._examples, has_expected = examples, any("expected" in example.after for example in examples)
         others = [e.after.get("expected", "") if has_expected else answer_of(e.before) for e in examples]
@@ -52,7 +52,7 @@ class ExampleList(Vertical):
         put(self._detail, in_full(self.chosen, 300) if self.chosen else Content())
 
 
-def in_full(example: Example, longest: int = 100_000) -> Content:
+def in_full(example: ScoredExample, longest: int = 100_000) -> Content:
     """The answers first, since a small screen cuts off what comes last."""
 
     def line(label: str, text: str, style: str = "", remark: str = "") -> Content:

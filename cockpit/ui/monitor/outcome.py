@@ -13,14 +13,14 @@ from textual.widgets import Static
 
 from cockpit.errors import CockpitError
 from cockpit.evaluation.report.evidence import Evidence
-from cockpit.runs.examples import Example, example_lists
+from cockpit.runs.examples import ScoredExample, example_lists
 from cockpit.runs.folder import Run
 from cockpit.runs.result import interval, is_fit, result_lines
 from cockpit.runs.result_tables import Table, aligned, answer_tables, counts_line, general_table
 from cockpit.runs.series import Series
 from cockpit.text import number, one_line
 from cockpit.ui.charts.chart import Chart, Mark, Picture
-from cockpit.ui.charts.plot import Line
+from cockpit.ui.charts.plot import Curve
 from cockpit.ui.charts.view import View
 from cockpit.ui.dialogs import Dialog, Notice
 from cockpit.ui.monitor.examples import ExampleList, in_full
@@ -33,7 +33,7 @@ _BINS, _BAR = 16, 12
 _SUMMARY = "summary"
 
 
-class Outcome(Dialog[None]):
+class ResultPage(Dialog[None]):
     BINDINGS = [
         Binding("right,tab", "turn(1)", priority=True),
         Binding("left,shift+tab", "turn(-1)", priority=True),
@@ -45,7 +45,7 @@ class Outcome(Dialog[None]):
     def __init__(self, run: Run) -> None:
         super().__init__(f"Result of {run.name}", "←→ page  ↑↓ move  enter read  w write report  esc close")
         self._run, self._page = run, _SUMMARY
-        self._lists: dict[str, list[Example]] = {}
+        self._lists: dict[str, list[ScoredExample]] = {}
 
     def compose(self) -> ComposeResult:
         summary = VerticalScroll(Static(styled(("Reading…", MUTED)), id="figures"), Chart())
@@ -82,7 +82,7 @@ class Outcome(Dialog[None]):
         if example := self.query_one(ExampleList).chosen:
             self.app.push_screen(Notice(one_line(example.after["subject"], 60), in_full(example)))
 
-    def _show(self, evidence: Evidence, lists: dict[str, list[Example]]) -> None:
+    def _show(self, evidence: Evidence, lists: dict[str, list[ScoredExample]]) -> None:
         self._lists = lists
         self.action_turn(0)
         result, blocks = evidence.summary.result, []
@@ -111,7 +111,7 @@ class Outcome(Dialog[None]):
         )
         palette, chart = palette_of(self), self.query_one(Chart)
         lines = (
-            [Line(evidence.curve, Series(evidence.steps, evidence.values), palette.charts[0])]
+            [Curve(evidence.curve, Series(evidence.steps, evidence.values), palette.charts[0])]
             if evidence.steps
             else []
         )

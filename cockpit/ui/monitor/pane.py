@@ -8,13 +8,15 @@ from textual.widgets import Static
 from textual.worker import get_current_worker
 
 from cockpit.config.algorithms import learns_from_rewards
-from cockpit.runs.controls import Request
+from cockpit.runs.controls import Control
 from cockpit.runs.episodes import episodes_at
+from cockpit.runs.events import caption
 from cockpit.runs.folder import Run
 from cockpit.runs.records import Record
 from cockpit.runs.series import History
 from cockpit.runs.summary import Summary
 from cockpit.ui import run_actions
+from cockpit.ui.charts.chart import Mark
 from cockpit.ui.charts.grid import ChartGrid
 from cockpit.ui.dialogs import Ask, Notice
 from cockpit.ui.keys import scoped
@@ -29,7 +31,6 @@ from cockpit.ui.monitor.lines import (
     status_line,
 )
 from cockpit.ui.monitor.log import RunLog
-from cockpit.ui.monitor.marks import marks_of
 from cockpit.ui.pane import OpenChat, OpenRollouts, Pane, position_line, put
 
 _SECONDS_BETWEEN_LOOKS = 1.0
@@ -145,10 +146,10 @@ class MonitorPane(Pane):
         return self._applicable().get(action, self.summary is not None)
 
     def action_pause(self) -> None:
-        self._request(Request.PAUSE)
+        self._request(Control.PAUSE)
 
     def action_save(self) -> None:
-        self._request(Request.SAVE)
+        self._request(Control.SAVE)
 
     def action_stop(self) -> None:
         assert self.summary
@@ -194,10 +195,10 @@ class MonitorPane(Pane):
         self.app.push_screen(Notice(f"About {self.summary.run.name}", history_lines(self.summary)))
 
     def action_outcome(self) -> None:
-        from cockpit.ui.monitor.outcome import Outcome
+        from cockpit.ui.monitor.outcome import ResultPage
 
         assert self.summary
-        self.app.push_screen(Outcome(self.summary.run))
+        self.app.push_screen(ResultPage(self.summary.run))
 
     def action_log(self) -> None:
         self.toggle_class("reading")
@@ -221,7 +222,7 @@ class MonitorPane(Pane):
         if wanted is not None and self.summary:
             self._run_log.follow(self.summary.run.log_file, wanted)
 
-    def _request(self, request: Request) -> None:
+    def _request(self, request: Control) -> None:
         assert self.summary
         run_actions.request(self, self.summary, request)
         self._wake.set()
@@ -262,3 +263,14 @@ class MonitorPane(Pane):
             self.query_one("#position", Static),
             position_line(self._grid.position(), reading, "l log  i alerts"),
         )
+
+
+def marks_of(summary: Summary, history: History, checkpoints: list[int], best: int | None) -> list[Mark]:
+    """Of two in one column, the later in this list is drawn."""
+    return [
+        *(Mark(step, "•", "checkpoint", "muted") for step in checkpoints if step != best),
+        *([Mark(best, "★", "best checkpoint", "muted")] if best else []),
+        *(Mark(step, "◇", label, "primary") for step, label in history.stage_marks()),
+        *(Mark(change["step"], "◆", caption(change), "primary") for change in summary.changes),
+        *(Mark(alert.step, "!", alert.message) for alert in summary.alerts),
+    ]

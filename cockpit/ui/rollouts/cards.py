@@ -5,7 +5,7 @@ from os.path import commonprefix
 
 from textual.content import Content
 
-from cockpit.runs.episodes import IN_THE_DATA, Progress, group_of, is_clipped, is_invalid, tokens_of
+from cockpit.runs.episodes import IN_THE_DATA, PromptHistory, group_of, is_clipped, is_invalid, tokens_of
 from cockpit.runs.records import Record
 from cockpit.text import number, one_line
 from cockpit.ui.pane import MUTED, styled
@@ -74,7 +74,7 @@ def scored_row(item: Item) -> Content:
     )
 
 
-def prompt_row(progress: Progress, opening: str) -> Content:
+def prompt_row(progress: PromptHistory, opening: str) -> Content:
     """`opening` is common to all prompts, and would push what tells them apart off the screen."""
     first, last = (number(progress.visits[end][1]) for end in (0, -1))
     figures = f"{len(progress.visits):>5}{first:>7}{last:>7}  "
@@ -82,7 +82,7 @@ def prompt_row(progress: Progress, opening: str) -> Content:
     return styled((cell(progress.verdict, 13), _TONES[progress.verdict]), figures, subject)
 
 
-def common_opening(prompts: list[Progress]) -> str:
+def common_opening(prompts: list[PromptHistory]) -> str:
     """In whole words, where it is long."""
     subjects = [progress.subject for progress in prompts]
     shared = commonprefix(subjects) if len(subjects) > 1 else ""  # noqa: RUF071

@@ -9,7 +9,7 @@ from itertools import groupby, takewhile
 from cockpit.runs.episodes import (
     FILTERS,
     ORDERS,
-    Progress,
+    PromptHistory,
     comparable_episodes,
     episodes_at,
     every_episode,
@@ -53,7 +53,7 @@ class Listing:
     items: list[Item] = field(default_factory=list)
     groups: dict[object, list[Item]] = field(default_factory=dict)
     """Whole, though a filter may list only some of each."""
-    prompts: list[Progress] = field(default_factory=list)
+    prompts: list[PromptHistory] = field(default_factory=list)
     score: str | None = None
     """Where the items are held-out rows and not episodes: what they were scored by."""
 
