@@ -220,7 +220,7 @@ def rescore(
         raise InputError(
             f"{run} has no [[rewards]] to apply.", f"To score its model again: cockpit eval {run}"
         )
-    job = validate(Job, assigned(found.job_values(), assignments))
+    job = validate(Job, assigned(dict(found.job_values()), assignments))
     for reward in job.rewards:
         check_reward(reward)
     with closing(SideWorker("rescore")) as worker:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from transformers import TrainerCallback
 
-from cockpit.config.algorithms import ALGORITHMS
+from cockpit.config.algorithms import ALGORITHMS, StoredJob
 from cockpit.config.jobfile import as_toml
 from cockpit.files import write_atomically
 from cockpit.launch import queue
@@ -40,7 +40,7 @@ class CockpitCallback(TrainerCallback):
         self._open, self._ending = ExitStack(), Status.FINISHED
         self._open.enter_context(lock.hold(run.folder))
         self._open.callback(heartbeat.keep_beating(run.folder).set)
-        write_atomically(run.job_file, as_toml(_job_values(args, model)))
+        write_atomically(run.job_file, as_toml(dict(_job_values(args, model))))
         run.write_state(State(step=state.global_step, total_steps=state.max_steps, gpus=_gpus(args)))
         store.announce(run, script=True)
         devices = _gpus(args) or [queue.CPU]
@@ -97,7 +97,7 @@ class CockpitCallback(TrainerCallback):
             self._open = None
 
 
-def _job_values(args: Any, model: Any) -> dict[str, Any]:
+def _job_values(args: Any, model: Any) -> StoredJob:
     """Only named settings, as the arguments may hold a token."""
     algorithm = type(args).__name__.removesuffix("Config").lower()
     has_rewards = algorithm in ALGORITHMS and ALGORITHMS[algorithm].learns_from_rewards

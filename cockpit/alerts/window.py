@@ -5,7 +5,8 @@ from collections import deque
 from collections.abc import Iterable
 from statistics import fmean, variance
 
-from cockpit.config.values import Values, get_value
+from cockpit.config.algorithms import StoredJob
+from cockpit.config.values import get_value
 from cockpit.runs.folder import Run
 from cockpit.runs.records import Record
 
@@ -14,7 +15,7 @@ _FEWEST = 5
 
 
 class MetricWindow:
-    def __init__(self, run: Run, job: Values) -> None:
+    def __init__(self, run: Run, job: StoredJob) -> None:
         self.run, self.job = run, job
         self.latest: Record = {}
         self.held_out_losses: list[tuple[int, float]] = []

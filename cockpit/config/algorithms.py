@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any
+from typing import Any, TypedDict
 
 LOSSES = ("loss", "divergence")
 """The scores that are better when lower."""
@@ -138,6 +138,23 @@ ALGORITHMS = {
 }
 
 
-def learns_from_rewards(job: Mapping[str, Any]) -> bool:
-    """Return whether a run's stored job has rewards. It may be the job of a user's own script."""
+class StoredJob(TypedDict, total=False):
+    """A run's job.toml, with the tables of `Job`. A user's own script records only a few settings."""
+
+    model: str
+    algorithm: str
+    tuning: str
+    preset: str
+    seed: int
+    trust_remote_code: bool
+    data: list[Mapping[str, Any]]
+    rewards: list[Mapping[str, Any]]
+    env: Mapping[str, Any]
+    train: Mapping[str, Any]
+    rl: Mapping[str, Any]
+    eval: Mapping[str, Any]
+    trl: Mapping[str, Any]
+
+
+def learns_from_rewards(job: StoredJob) -> bool:
     return "rl" in job and "teacher" not in job

@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, get_args
 
 from cockpit.config.job import Job
@@ -42,7 +42,7 @@ def parse_value(key: str, text: str) -> Any:
     return [value] if takes_list and not isinstance(value, list) else value
 
 
-def get_value(values: Values, key: str) -> Any:
+def get_value(values: Mapping[str, Any], key: str) -> Any:
     found: Any = values
     for part in key.split("."):
         if isinstance(found, list) and part.isdecimal() and int(part) < len(found):
@@ -120,7 +120,7 @@ def is_steered(key: str) -> bool:
     return without_positions(key) in STEERED
 
 
-def steered_values(values: Values) -> dict[str, float]:
+def steered_values(values: Mapping[str, Any]) -> dict[str, float]:
     """Those that this job has."""
     weights = [f"rewards.{index}.weight" for index in range(len(values.get("rewards", [])))]
     found = {key: get_value(values, key) for key in (*STEERED, *weights)}

@@ -20,7 +20,7 @@ from cockpit.text import number, one_line
 
 def differing(summaries: Sequence[Summary]) -> dict[str, list[str]]:
     """For each key in which they differ, every run's value."""
-    jobs = [flattened(summary.job) for summary in summaries]
+    jobs = [flattened(dict(summary.job)) for summary in summaries]
     is_mixed = len({(summary.job.get("algorithm"), "env" in summary.job) for summary in summaries}) > 1
     keys = dict.fromkeys(
         key

@@ -5,7 +5,7 @@ import re
 from itertools import takewhile
 from pathlib import Path
 
-from cockpit.config.values import is_steered
+from cockpit.config.values import get_value, is_steered
 from cockpit.data.formats.chats import QUESTIONS
 from cockpit.data.rows import conversation
 from cockpit.export.privacy import base_name, public_name
@@ -138,7 +138,7 @@ def _facts(source: ExportSource) -> dict[str, object]:
     facts["data"] = ", ".join(public_name(data["source"]) for data in job.get("data", []) if "source" in data)
     for table, keys in _SETTINGS.items():
         if table != "lora" or source.weights.adapter:
-            facts |= {f"{table}.{key}": job.get(table, {}).get(key) for key in keys}
+            facts |= {f"{table}.{key}": get_value(job, f"{table}.{key}") for key in keys}
     facts["continues an earlier run"] = "yes" if run.header().get("parent") else None
     facts["reward weights"] = ", ".join(f"{reward['weight']:g}" for reward in job.get("rewards", []))
     steered = (e for e in run.events.read() if is_steered(e.get("key", "")) and e["step"] <= source.step)

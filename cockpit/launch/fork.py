@@ -70,7 +70,7 @@ def start_fork(parent: Run, step: int, job: Job, name: str | None, now: bool, ag
 
 
 def _values_at(parent: Run, step: int) -> Values:
-    values = parent.job_values()
+    values = dict(parent.job_values())
     later = (event for event in parent.events.read(step + 1) if is_steered(event.get("key", "")))
     settings = {event["key"]: event["old"] for event in reversed(list(later))}
     for key, value in (settings | parent.checkpoints.marker(step).get("settings", {})).items():

@@ -103,7 +103,7 @@ def resume(
     run.require_own_trainer()
     state = run.state()
     with run.held("There is nothing to resume.") as descriptor, editing(run):
-        job = changed_job(run.job_values(), assignments, require_resumable)
+        job = changed_job(dict(run.job_values()), assignments, require_resumable)
         step = run.checkpoints.last_step()
         total = job.train.steps or state.total_steps
         if total and (total < step or (total == step and state.status is Status.FINISHED)):

@@ -2,6 +2,7 @@
 
 import json
 import threading
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -62,7 +63,7 @@ def shows_rows(job: Job) -> bool:
 def known_pace(job: Job) -> float | None:
     """Seconds a step, of the latest run like it."""
 
-    def likeness(values: dict[str, Any]) -> object:
+    def likeness(values: Mapping[str, Any]) -> object:
         sizes = values["train"]["batch_size"], values.get("rl", {}).get("max_new_tokens")
         sources = [data.get("source") for data in values.get("data", [])], values.get("env", {}).get("use")
         return [values.get(key) for key in ("model", "algorithm", "tuning", "preset")], sizes, sources

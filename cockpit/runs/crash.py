@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,14 +20,14 @@ class Culprit(NamedTuple):
     place: str
 
 
-def crash_in_log(log: Path, job: dict[str, Any]) -> CockpitError | None:
+def crash_in_log(log: Path, job: Mapping[str, Any]) -> CockpitError | None:
     """Only after the trainer's last line of its own: an earlier crash was an earlier trainer's."""
     with log.open("rb") as file:
         file.seek(max(log.stat().st_size - _LOG_BYTES, 0))
         return crash_in(_OWN_LINE.split(file.read().decode(errors="replace"))[-1], job)
 
 
-def crash_in(output: str, job: dict[str, Any]) -> CockpitError | None:
+def crash_in(output: str, job: Mapping[str, Any]) -> CockpitError | None:
     _, found, dump = output.rpartition("Fatal Python error: ")
     if not found:
         return None
@@ -40,7 +41,7 @@ def crash_in(output: str, job: dict[str, Any]) -> CockpitError | None:
     return CockpitError(f"The process crashed{place}: {reason}.", is_logged=True)
 
 
-def culprit_in(stack: str, job: dict[str, Any]) -> Culprit | None:
+def culprit_in(stack: str, job: Mapping[str, Any]) -> Culprit | None:
     """Return the piece of the job's code that a stack passes through, if there is one."""
     suspects = _suspects(job)
     folders = {file.parent for file, _ in suspects}
@@ -65,7 +66,7 @@ def _frames(stack: str) -> list[tuple[Path, str, str]]:
     return [(Path(_unescaped(file)), line, _unescaped(name)) for file, line, name in _FRAME.findall(stack)]
 
 
-def _suspects(job: dict[str, Any]) -> dict[tuple[Path, str], str]:
+def _suspects(job: Mapping[str, Any]) -> dict[tuple[Path, str], str]:
     """The file and function of each piece of the user's code, and what to call it."""
     suspects = {}
     for table, key, noun in (("rewards", "use", "reward"), ("data", "source", "data source")):

@@ -6,14 +6,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import cast
 
+from cockpit.config.algorithms import StoredJob
 from cockpit.errors import CockpitError, InputError
 from cockpit.files import read_json, read_toml, write_json
 from cockpit.runs import heartbeat, lock
 from cockpit.runs.checkpoints import Checkpoints
 from cockpit.runs.crash import crash_in_log
-from cockpit.runs.records import Records
+from cockpit.runs.records import Record, Records
 from cockpit.runs.state import State, Status
 
 FORMAT = 1
@@ -100,7 +101,7 @@ class Run:
     def evaluation_file(self, moment: str) -> Path:
         return self.folder / f"eval-{moment}.json"
 
-    def header(self) -> dict[str, Any]:
+    def header(self) -> Record:
         with self._reading(self.header_file):
             header = json.loads(self.header_file.read_bytes())
             if header["format"] > FORMAT:
@@ -117,8 +118,8 @@ class Run:
                 f"{self.name} is trained by a script of yours, which keeps its settings and weights."
             )
 
-    def job_values(self) -> dict[str, Any]:
-        return read_toml(self.job_file)
+    def job_values(self) -> StoredJob:
+        return cast(StoredJob, read_toml(self.job_file))
 
     def sync(self) -> None:
         for records in (self.metrics, self.rollouts, self.events, self.extremes):

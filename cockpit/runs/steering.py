@@ -37,7 +37,7 @@ def steer(run: Run, assignments: Sequence[str]) -> dict[str, float]:
 
     run.require_own_trainer()
     with editing(run):
-        job, state = changed_job(run.job_values(), assignments, require_steered), run.state()
+        job, state = changed_job(dict(run.job_values()), assignments, require_steered), run.state()
         if any(assignment.startswith("train.steps=") for assignment in assignments):
             if (job.train.steps or 0) <= state.step:
                 raise InputError(

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from cockpit.config.algorithms import StoredJob
 from cockpit.errors import CockpitError
 from cockpit.files import read_json
 from cockpit.runs import controls
@@ -28,7 +29,7 @@ class Summary:
     run: Run
     state: State
     created: float | None = None
-    job: dict[str, Any] = field(default_factory=dict)
+    job: StoredJob = field(default_factory=StoredJob)
     result: dict[str, Any] | None = None
     requests: frozenset[Control] = frozenset()
     events: list[Record] = field(default_factory=list)
@@ -69,7 +70,7 @@ class Summary:
     def earlier_lines(self) -> list[str]:
         return [f"At step {r['step']}: {' '.join(result_lines(r['eval']))}" for r in self.earlier_results]
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> Record:
         state = self.state
         return {
             "name": self.run.name,

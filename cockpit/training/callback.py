@@ -5,11 +5,12 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import Any
+from typing import Any, cast
 
 from transformers import TrainerCallback
 
 from cockpit.alerts.rules import not_finite_evidence
+from cockpit.config.algorithms import StoredJob
 from cockpit.config.job import Job
 from cockpit.errors import NotFinite
 from cockpit.models.precision import peak_memory
@@ -56,7 +57,7 @@ class RunCallback(TrainerCallback):
         if any(key.startswith("rewards.") for key in changed):
             self.alerts.window.start_anew()  # a higher weight must not pass for a gain in reward
         if changed or not self._durations:
-            self.alerts.window.job = self.job.as_values()
+            self.alerts.window.job = cast(StoredJob, self.job.as_values())
 
     def on_pre_optimizer_step(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self.weights_are_sound = False
