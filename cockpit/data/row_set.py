@@ -6,12 +6,41 @@ from array import array
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import NotRequired, TypedDict
 
 from cockpit.data.overlap import Matching
 from cockpit.data.rows import Row
 from cockpit.files import read_json
 from cockpit.runs.digests import digest
+
+
+class SplitAccount(TypedDict):
+    """The contents of split.json. Earlier runs lack some keys."""
+
+    held_out: list[int]
+    """These are offsets into rows.jsonl, as are those of `selection`."""
+    selection: NotRequired[list[int]]
+    answers: NotRequired[str | None]
+    classes: NotRequired[dict[str, dict[str, int]]]
+    sets: NotRequired[list[str]]
+    codes: NotRequired[list[str]]
+    columns: list[str]
+    uses_tools: bool
+    added_tokens: NotRequired[list[int]]
+    common: Row
+    kept: int
+    unchecked: NotRequired[int]
+    cut: int
+    dropped: int
+    lost: dict[str, int]
+    lengths: list[tuple[int, int]]
+    """Each pair is a length in tokens and the number of rows that have it."""
+    shares: dict[str, int]
+    notes: dict[str, str]
+
+
+def split_account(folder: Path) -> SplitAccount | None:
+    return read_json(folder / "split.json")
 
 
 def slots_of(items: Sequence[int], seed: int) -> Callable[[int, int], list[int]]:
@@ -30,13 +59,13 @@ def slots_of(items: Sequence[int], seed: int) -> Callable[[int, int], list[int]]
 
 class RowSet:
     def __init__(self, folder: Path, seed: int) -> None:
-        self.account: dict[str, Any] = read_json(folder / "split.json")
+        self.account: SplitAccount = read_json(folder / "split.json")
         self._file = folder / "rows.jsonl"
         self._seed = seed
         self._train = array("q", (folder / "train.bin").read_bytes())
         self._slots = slots_of(self._train, seed)
-        self.columns: list[str] = self.account["columns"]
-        self.notes: dict[str, str] = self.account["notes"]
+        self.columns = self.account["columns"]
+        self.notes = self.account["notes"]
         self.has_selection = bool(self.account.get("selection"))
         self.fits: Callable[[Row, int], bool] = lambda row, step: True
         """Asked of each row that is drawn, where only a sample was checked beforehand."""

@@ -17,6 +17,7 @@ from cockpit.data.copying import UNCHECKED, Copied, Copier, Measure
 from cockpit.data.held_out import Mask, choose_held_out, class_counts, most_held_out, rows_from_validation
 from cockpit.data.mixing import quotas
 from cockpit.data.reading import Reader, RewardNeeds
+from cockpit.data.row_set import SplitAccount
 from cockpit.data.rows import WRITTEN
 from cockpit.data.sources import Source, open_source
 from cockpit.errors import InputError
@@ -62,7 +63,7 @@ def write_split(
         write_json(draft / "overlap.json", {"matching": copier.overlaps.matching, "keys": keys})
     train, shares = _mixed(job, sources, held_out.is_barred, set(withheld), notes)
     (draft / "train.bin").write_bytes(train.tobytes())
-    account = {
+    account: SplitAccount = {
         "held_out": list(held_out.verdict),
         "selection": list(held_out.selection),
         "answers": (kind := copier.answers.kind()),

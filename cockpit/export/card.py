@@ -7,12 +7,12 @@ from pathlib import Path
 
 from cockpit.config.values import get_value, is_steered
 from cockpit.data.formats.chats import QUESTIONS
+from cockpit.data.row_set import split_account
 from cockpit.data.rows import conversation
 from cockpit.export.privacy import base_name, public_name
 from cockpit.export.reloading import ExportOutcome
 from cockpit.export.request import ExportForm
 from cockpit.export.source import ExportSource
-from cockpit.files import read_json
 from cockpit.models.loading import model_class
 from cockpit.runs.earlier_results import result_at
 from cockpit.runs.events import caption
@@ -115,7 +115,7 @@ def _how_to_ask(source: ExportSource) -> list[str]:
     )
     blocks = [f"A user's message is laid out as {' or '.join(map(_code, layouts))}."] * bool(layouts)
     blocks += ["The chat template turns a message into this prompt:", _block(prompt)]
-    if classes := (read_json(source.run.folder / "data" / "split.json") or {}).get("classes"):
+    if (account := split_account(source.run.folder / "data")) and (classes := account.get("classes")):
         blocks.append(
             f"It answers with one of these labels: {', '.join(map(_code, classes))}. Decode greedily."
         )

@@ -11,11 +11,10 @@ from cockpit.data.account import Account
 from cockpit.data.answers import AnswerKind, AnswerSurvey, Grader, label_of
 from cockpit.data.formats.columns import MISSING, lookup, names_in
 from cockpit.data.questions import ANSWER_COLUMNS, Question, question_in, question_of, rl_question
-from cockpit.data.row_set import RowSet
+from cockpit.data.row_set import RowSet, split_account
 from cockpit.data.rows import BadRow, Row, conversation
 from cockpit.data.sources import open_source
 from cockpit.errors import InputError
-from cockpit.files import read_json
 from cockpit.runs.digests import digest
 from cockpit.runs.folder import Run
 
@@ -59,16 +58,17 @@ def questions_in(data: Data, job: Job | None, note: Callable[[str], None], is_wh
 
 def grader_for(questions: list[Question], run: Run | None, is_held_out: bool) -> Grader | None:
     """Too few rows do not show their kind, so the run's is kept where it applies."""
-    survey, account = AnswerSurvey(questions), (run and read_json(run.folder / "data" / "split.json")) or {}
-    trained = {label_of(name): name for name in account.get("classes", ())}
-    has_its_labels = 2 * sum(label in trained for label in survey.labels) > len(questions)
-    sets = [*survey.sets(), *account.get("sets", ())]
-    codes = [*survey.codes(), *account.get("codes", ())]
-    if account.get("answers") and (is_held_out or has_its_labels):
-        classes = [*(trained | survey.classes() | trained).values()]
-        return Grader(
-            AnswerKind(account["answers"]), classes, account.get("sets", ()) if is_held_out else sets, codes
-        )
+    survey, account = AnswerSurvey(questions), split_account(run.folder / "data") if run else None
+    sets, codes = survey.sets(), survey.codes()
+    if account:
+        trained = {label_of(name): name for name in account.get("classes", ())}
+        has_its_labels = 2 * sum(label in trained for label in survey.labels) > len(questions)
+        sets, codes = [*sets, *account.get("sets", ())], [*codes, *account.get("codes", ())]
+        if (answers := account.get("answers")) and (is_held_out or has_its_labels):
+            classes = [*(trained | survey.classes() | trained).values()]
+            return Grader(
+                AnswerKind(answers), classes, account.get("sets", ()) if is_held_out else sets, codes
+            )
     kind = survey.kind()
     return Grader(kind, [*survey.classes().values()], survey.sets(), codes) if kind else None
 

@@ -31,8 +31,8 @@ def answering(job: Job, rows: RowSet, encoder: Encoder, scorer: Scorer | None) -
     if job.eval.score in ("loss", "preference") or not (kind or scorer):
         return None
     columns = [column for column in dict.fromkeys(["answer", *rows.columns]) if column != "prompt"]
-    classes, sets, codes = (list(rows.account.get(key, ())) for key in ("classes", "sets", "codes"))
-    grader = Grader(AnswerKind(kind), classes, sets, codes) if kind else None
+    sets, codes = rows.account.get("sets", []), rows.account.get("codes", [])
+    grader = Grader(AnswerKind(kind), list(rows.account.get("classes", ())), sets, codes) if kind else None
     examiner = Examiner(SingleTurn(), grader, scorer, columns, job.train.batch_size, job.seed)
     found = Answering(job, rows, encoder, examiner)
     return found if len(found.held_out.problems) > 1 else None
