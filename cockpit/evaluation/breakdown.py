@@ -7,9 +7,10 @@ from statistics import fmean
 from cockpit.data.answers import AnswerKind, calls_of, fields_of, label_of
 from cockpit.runs.records import Record
 from cockpit.runs.result_tables import NO_CLASS
+from cockpit.runs.stored_episode import StoredEpisode
 
 
-def breakdown(kind: AnswerKind, records: Sequence[Record], classes: Sequence[str] = ()) -> Record:
+def breakdown(kind: AnswerKind, records: Sequence[StoredEpisode], classes: Sequence[str] = ()) -> Record:
     """`classes` are spelt and ordered as they are to be shown."""
     graded = [record for record in records if "grade" in record]
     if not graded or kind is AnswerKind.VALUES:
@@ -22,7 +23,7 @@ def breakdown(kind: AnswerKind, records: Sequence[Record], classes: Sequence[str
     return {"kind": kind, "parts": _by_field(graded), "not_compared": list(dict.fromkeys(skipped))}
 
 
-def _by_class(records: list[Record], classes: Sequence[str]) -> Record:
+def _by_class(records: list[StoredEpisode], classes: Sequence[str]) -> Record:
     answers = [(r["expected"], r["expected"] if r["grade"]["is_right"] else r["given"]) for r in records]
     names: dict[str, str] = {}
     for name in (*classes, *(expected for expected, _ in answers)):
@@ -49,7 +50,7 @@ def _by_class(records: list[Record], classes: Sequence[str]) -> Record:
     }
 
 
-def _by_field(records: list[Record]) -> dict[str, Record]:
+def _by_field(records: list[StoredEpisode]) -> dict[str, Record]:
     parts = defaultdict[str, list[float]](list)
     for record in records:
         parts["all fields"].append(record["grade"]["is_right"])
@@ -60,7 +61,7 @@ def _by_field(records: list[Record]) -> dict[str, Record]:
     return _means(parts)
 
 
-def _by_call(records: list[Record]) -> dict[str, Record]:
+def _by_call(records: list[StoredEpisode]) -> dict[str, Record]:
     parts = defaultdict[str, list[float]](list, names=[], arguments=[])
     for record in records:
         texts, is_right = (record["expected"], record["given"]), record["grade"]["is_right"]

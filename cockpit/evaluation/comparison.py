@@ -9,18 +9,19 @@ import numpy as np
 
 from cockpit.config.algorithms import LOSSES
 from cockpit.evaluation.intervals import LEVEL, is_share, paired_interval, span_of
-from cockpit.runs.records import Record, jsonable
+from cockpit.runs.records import jsonable
+from cockpit.runs.stored_episode import StoredEpisode, score_of
 
 LEAST_CHANGE_IN_LOSS = 0.005
 """As a share of the loss. A smaller change is no better or worse, however sure it is."""
 
-Pairs = list[tuple[Record, Record]]
+Pairs = list[tuple[StoredEpisode, StoredEpisode]]
 
 
 def compare(
-    before: Sequence[Record],
-    after: Sequence[Record] | None,
-    trivial: dict[str, list[Record]],
+    before: Sequence[StoredEpisode],
+    after: Sequence[StoredEpisode] | None,
+    trivial: dict[str, list[StoredEpisode]],
     score: str = "reward",
 ) -> dict[str, Any] | None:
     """The `eval` object of a run, or None where fewer than two examples have a score."""
@@ -57,8 +58,8 @@ def failure_score(rewards: Iterable[float | None]) -> float:
 
 
 def with_failures_scored(
-    sides: Sequence[Sequence[Record]], compared: int | None = None
-) -> list[list[Record]]:
+    sides: Sequence[Sequence[StoredEpisode]], compared: int | None = None
+) -> list[list[StoredEpisode]]:
     """Give every failure on these sides the same score, so that failing never lifts one side over another.
 
     An example that has a score on one side is a failure wherever it has none. Only the first `compared` sides
@@ -78,13 +79,13 @@ def with_failures_scored(
     ]
 
 
-def scored_pairs(first: Sequence[Record], second: Sequence[Record]) -> Pairs:
+def scored_pairs(first: Sequence[StoredEpisode], second: Sequence[StoredEpisode]) -> Pairs:
     return [(a, b) for a, b in zip(first, second, strict=True) if None not in (a["reward"], b["reward"])]
 
 
 def difference(pairs: Pairs, score: str, level: float = LEVEL) -> dict[str, Any]:
     """Where an environment's starts did not repeat, the pairing is arbitrary, which costs no validity."""
-    before, after = (np.array([float(pair[side]["reward"]) for pair in pairs]) for side in (0, 1))
+    before, after = (np.array([score_of(pair[side]) for pair in pairs]) for side in (0, 1))
     with np.errstate(invalid="ignore"):
         means, change = (float(before.mean()), float(after.mean())), float((after - before).mean())
     if math.isfinite(change):

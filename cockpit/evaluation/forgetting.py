@@ -10,12 +10,13 @@ from scipy.stats import binomtest
 from cockpit.data.answers import label_of
 from cockpit.evaluation.intervals import LEVEL
 from cockpit.runs.records import Record, jsonable
+from cockpit.runs.stored_episode import StoredEpisode
 
 _NEARLY = 0.7  # a model that knows only its labels may also garble them
 
 
 def compare_general(
-    before: Sequence[Record], after: Sequence[Record], labels: Collection[str]
+    before: Sequence[StoredEpisode], after: Sequence[StoredEpisode], labels: Collection[str]
 ) -> Record | None:
     """`labels` are the classes of the training data, if it has any."""
     now = {record["subject"]: record for record in after}

@@ -8,8 +8,9 @@ from cockpit.evaluation.comparison import difference
 from cockpit.evaluation.intervals import mean_interval
 from cockpit.evaluation.ranking import level_among, standing_of
 from cockpit.runs.records import Record
+from cockpit.runs.stored_episode import StoredEpisode, score_of
 
-Samples = Sequence[Sequence[Record]]
+Samples = Sequence[Sequence[StoredEpisode]]
 """Of one model: for each sample, an episode of each example."""
 
 
@@ -25,18 +26,18 @@ def leaderboard(
     ]
     if len(shared) < 2:
         raise CockpitError("Fewer than two examples have a score.")
-    items, means = list[Record](), list[list[Record]]()
+    items, means = list[Record](), list[list[StoredEpisode]]()
     for model, own in zip(models, by_example, strict=True):
         tries = [own[index] for index in shared]
-        means.append([some[0] | {"reward": fmean(e["reward"] for e in some)} for some in tries])
-        scores = [episode["reward"] for episode in means[-1]]
+        means.append([some[0] | {"reward": fmean(map(score_of, some))} for some in tries])
+        scores = list(map(score_of, means[-1]))
         clipped = sum(turn["clipped"] for some in tries for e in some for turn in e.get("turns", [])[-1:])
         item = {"model": model, "score": score, "mean": fmean(scores), "interval": mean_interval(scores)}
         items.append(item | {"examples": len(shared), "clipped": clipped})
         items[-1]["errors"] = sum("error" in episode for some in tries for episode in some)
         items[-1]["unscored"] = len(own) - len(shared)
         if full_marks is not None:
-            passed = [float(any(e["reward"] >= full_marks - 1e-9 for e in some)) for some in tries]
+            passed = [float(any(score_of(e) >= full_marks - 1e-9 for e in some)) for some in tries]
             items[-1] |= {"samples": len(tries[0]), "pass_at_k": fmean(passed)}
     leader = max(range(len(items)), key=lambda index: items[index]["mean"])
     for index in (index for index in range(len(items)) if index != leader):

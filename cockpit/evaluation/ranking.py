@@ -4,12 +4,14 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
+from typing import cast
 
 from cockpit.config.algorithms import LOSSES
 from cockpit.evaluation.comparison import Pairs, difference, scored_pairs, with_failures_scored
 from cockpit.evaluation.intervals import LEVEL
 from cockpit.files import read_json
 from cockpit.runs.records import Record
+from cockpit.runs.stored_episode import StoredEpisode
 from cockpit.runs.summary import Summary
 from cockpit.text import listed
 
@@ -110,15 +112,17 @@ def _pairs(first: Summary, second: Summary) -> Pairs:
     )
 
 
-def _by_example(file: Path) -> dict[object, Record]:
+def _by_example(file: Path) -> dict[object, StoredEpisode]:
     return _read_scores(file, file.stat().st_mtime_ns) if file.exists() else {}
 
 
 @lru_cache(maxsize=256)  # the app compares again every second
-def _read_scores(file: Path, version: int) -> dict[object, Record]:
-    found, seen = dict[object, Record](), Counter[str]()
+def _read_scores(file: Path, version: int) -> dict[object, StoredEpisode]:
+    found, seen = dict[object, StoredEpisode](), Counter[str]()
     for episode in read_json(file) or []:
         name = episode.get("task") or episode["subject"]
         seen[name] += 1  # a task's episodes are paired in their order
-        found[name, seen[name]] = {key: episode[key] for key in _KEPT_FIELDS if key in episode}
+        found[name, seen[name]] = cast(
+            StoredEpisode, {key: episode[key] for key in _KEPT_FIELDS if key in episode}
+        )
     return found

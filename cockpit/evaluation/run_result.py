@@ -15,6 +15,7 @@ from cockpit.files import read_json
 from cockpit.runs.examples import LISTS, examples_of
 from cockpit.runs.folder import Run
 from cockpit.runs.records import Record
+from cockpit.runs.stored_episode import StoredEpisode, score_of
 
 _SHORTEST_LOOP, _END_OF_A_REPLY = 80, 240
 # The end of prose, code or a table compresses to about a half or a third.
@@ -38,7 +39,7 @@ def result_of(run: Run, score: str, kind: AnswerKind | None, classes: Sequence[s
     if sign := degeneration(run, before, after, has_replies=bool(score == "reward" or kind)):
         result |= {"degenerated": sign, "verdict": "worse"}
     if score == "reward" or kind:
-        result["after_interval"] = mean_interval([new["reward"] for _, new in scored_pairs(before, after)])
+        result["after_interval"] = mean_interval([score_of(new) for _, new in scored_pairs(before, after)])
         result |= {name: len(some) for name, some in examples_of(before, after).items() if name in LISTS}
         result["clipped"] = sum(record["turns"][-1]["clipped"] for record in after)
     return result | ({"answers": breakdown(kind, after, classes)} if kind else {})
@@ -50,7 +51,7 @@ def general_result(run: Run, classes: Sequence[str]) -> Record | None:
 
 
 def degeneration(
-    run: Run, before: Sequence[Record], after: Sequence[Record], has_replies: bool
+    run: Run, before: Sequence[StoredEpisode], after: Sequence[StoredEpisode], has_replies: bool
 ) -> str | None:
     """Return the sign of it, as a clause. `has_replies` says that the model wrote the held-out episodes."""
     job, step = run.job_values(), run.checkpoints.last_step()
@@ -71,7 +72,7 @@ def degeneration(
     return None
 
 
-def _is_degenerate(episode: Record) -> bool:
+def _is_degenerate(episode: StoredEpisode) -> bool:
     if "error" in episode:
         return False
     text = episode["turns"][-1]["completion"].strip()

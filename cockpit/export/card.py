@@ -16,7 +16,7 @@ from cockpit.export.source import ExportSource
 from cockpit.models.loading import model_class
 from cockpit.runs.earlier_results import result_at
 from cockpit.runs.events import caption
-from cockpit.runs.records import Records
+from cockpit.runs.records import Record, Records
 from cockpit.runs.result import result_lines
 from cockpit.runs.result_tables import aligned, counts_line, result_tables
 from cockpit.runs.weights import start_of
@@ -30,7 +30,7 @@ _SETTINGS = {
 
 def write_card(folder: Path, source: ExportSource, form: ExportForm, outcome: ExportOutcome) -> None:
     history = takewhile(lambda record: record["step"] <= source.step, source.run.metrics.read())
-    Records(folder / "metrics.jsonl").append(history)
+    Records[Record](folder / "metrics.jsonl").append(history)
     sections = [
         _metadata(source, form),
         f"# {source.run.name}",

@@ -14,7 +14,7 @@ from cockpit.models.download import fetch
 from cockpit.models.template import BREAK
 from cockpit.runs.checkpoints import step_of
 from cockpit.runs.folder import Run
-from cockpit.runs.records import Record
+from cockpit.runs.stored_episode import StoredEpisode
 from cockpit.runs.weights import Weights
 
 LENGTH = 48
@@ -110,5 +110,5 @@ def sample_prompts(run: Run, render: Callable[[str], str]) -> list[str]:
     return prompts[:: max(len(prompts) // COUNT, 1)][:COUNT]
 
 
-def _prompts(episodes: list[Record]) -> list[str]:
+def _prompts(episodes: list[StoredEpisode]) -> list[str]:
     return [turn["prompt"] for episode in episodes for turn in episode.get("turns", [])[:1] if turn["prompt"]]

@@ -46,6 +46,7 @@ from cockpit.runs.digests import digest
 from cockpit.runs.examples import answer_of
 from cockpit.runs.kept_answers import Reuse, command_scope
 from cockpit.runs.records import Record, jsonable
+from cockpit.runs.stored_episode import StoredEpisode
 from cockpit.text import counted
 from cockpit.workers.protocol import Listener
 
@@ -117,7 +118,7 @@ def evaluate_named(
     return evaluate(policy, problems, partial(model.status, f"playing with {model.name}"), seed)
 
 
-def _report_errors(models: list[str], samples: list[list[list[Record]]], note: Note) -> None:
+def _report_errors(models: list[str], samples: list[list[list[StoredEpisode]]], note: Note) -> None:
     """Where every episode of every model has an error, the fault is not likely to be the models'."""
     told, has_finished = [], False
     for model, own in zip(models, samples, strict=True):
@@ -134,7 +135,7 @@ def _report_errors(models: list[str], samples: list[list[list[Record]]], note: N
 
 def _samples(
     request: EvalRequest, exam: Exam, model: NamedModel, reuse: Reuse, note: Note
-) -> Iterator[list[Record]]:
+) -> Iterator[list[StoredEpisode]]:
     seeds = [digest(request.seed, n) if request.samples else None for n in range(request.samples or 1)]
     with model.policy(exam.length, request.temperature if request.samples else 0, reuse) as policy:
         for seed in seeds:
@@ -225,7 +226,7 @@ def _environment(request: EvalRequest, job: Job | None, stack: ExitStack, status
     return Exam(lambda model: task.held_out(request.examples), "reward", request.length or length)
 
 
-def _answer_rows(models: list[str], samples: list[list[list[Record]]]) -> list[Record]:
+def _answer_rows(models: list[str], samples: list[list[list[StoredEpisode]]]) -> list[Record]:
     return [
         {"model": model, "example": number, "sample": sample, "prompt": record["subject"]}
         | {"expected": record.get("expected"), "answer": answer_of(record), "score": record["reward"]}

@@ -25,12 +25,13 @@ from cockpit.runs.folder import Run
 from cockpit.runs.inputs import code_files, last_checkpoint
 from cockpit.runs.kept_answers import Reuse, command_scope
 from cockpit.runs.records import Record
+from cockpit.runs.stored_episode import StoredEpisode
 from cockpit.text import counted
 from cockpit.workers.protocol import Listener
 
 _TIE = 1e-9
 
-Group = list[tuple[Record, Episode]]
+Group = list[tuple[StoredEpisode, Episode]]
 """Each as it was stored, and as it is scored now."""
 
 
@@ -157,11 +158,11 @@ def _flip(group: Group) -> Iterator[Record]:
         }
 
 
-def _reward(scored: tuple[Record, Episode], end: int) -> Any:
+def _reward(scored: tuple[StoredEpisode, Episode], end: int) -> Any:
     return scored[1].reward if end else scored[0]["reward"]
 
 
-def _sign(first: tuple[Record, Episode], second: tuple[Record, Episode], end: int) -> int:
+def _sign(first: tuple[StoredEpisode, Episode], second: tuple[StoredEpisode, Episode], end: int) -> int:
     one, other = _reward(first, end), _reward(second, end)
     return 0 if None in (one, other) or abs(one - other) <= _TIE else 1 if one > other else -1
 

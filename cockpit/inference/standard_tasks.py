@@ -20,6 +20,7 @@ from cockpit.inference.request import EvalRequest
 from cockpit.models import templates
 from cockpit.models.precision import device
 from cockpit.runs.records import Record, jsonable
+from cockpit.runs.stored_episode import StoredEpisode
 from cockpit.runs.weights import START
 
 _CPU_BATCH = 8
@@ -83,7 +84,7 @@ def _items(names: list[str], outputs: list[dict[str, Any]], task: str) -> Iterat
             for own, output in zip(scores, outputs, strict=True)
         )
         if is_mean and outputs[0]["higher_is_better"].get(task, {}).get(metric):
-            samples = [[[{"reward": value} for value in own]] for own in scores]
+            samples = [[[StoredEpisode(reward=value) for value in own]] for own in scores]
             yield from ({"task": task} | item for item in leaderboard(names, samples, score))
             continue
         for name, output in zip(names, outputs, strict=True):

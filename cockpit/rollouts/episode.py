@@ -1,7 +1,7 @@
 """The one record of what a policy did. A single completion is an episode of one turn."""
 
 from copy import copy
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from itertools import takewhile
 from operator import eq
 from typing import Any, Self
@@ -14,6 +14,7 @@ from cockpit.data.reasoning import THINK, split_reasoning
 from cockpit.data.rows import Message, Row, text_of
 from cockpit.endpoints.protocol import Reply
 from cockpit.envs.stalling import StepRewards
+from cockpit.runs.stored_episode import Asked, StoredEpisode, StoredTurn
 
 
 @dataclass
@@ -36,7 +37,7 @@ class Turn:
     outcome: Outcome | None = None
     sampled_logprobs: list[float] = field(default_factory=list)
     """The sampler's own, unless training has dropout."""
-    messages: list[dict[str, Any]] = field(default_factory=list)
+    messages: list[Message] = field(default_factory=list)
     """What `prompt` was rendered from."""
     image_inputs: dict[str, Any] = field(default_factory=dict)
     """The tensors of the prompt's images."""
@@ -108,17 +109,19 @@ class Turn:
             content, self.reasoning, calls, self.clipped, len(self.prompt_ids), len(self.completion_ids)
         )
 
-    def as_record(self) -> dict[str, Any]:
-        return {
+    def as_record(self) -> StoredTurn:
+        record: StoredTurn = {
             "prompt": self.prompt,
             "completion": self.completion,
             "tokens": len(self.completion_ids),
             "clipped": self.clipped,
-            **({} if self.answer == self.completion else {"answer": self.answer}),
-            **({"content": self.content, "tool_calls": self.tool_calls} if self.tool_calls else {}),
-            **({} if self.version is None else {"version": self.version}),
-            **(asdict(self.outcome) if self.outcome else {}),
         }
+        record |= {} if self.answer == self.completion else {"answer": self.answer}
+        record |= {"content": self.content, "tool_calls": self.tool_calls} if self.tool_calls else {}
+        record |= {} if self.version is None else {"version": self.version}
+        if outcome := self.outcome:
+            record |= {"action": outcome.action, "reward": outcome.reward, "refusal": outcome.refusal}
+        return record
 
 
 @dataclass
@@ -159,37 +162,41 @@ class Episode:
     def final(self) -> Turn:
         return self.reply or self.turns[-1]
 
-    def as_record(self, with_messages: bool = True, first: "Episode | None" = None) -> dict[str, Any]:
+    def as_record(self, with_messages: bool = True, first: "Episode | None" = None) -> StoredEpisode:
         """Messages are stored as they differ from the turn before, or from the `first` of its group."""
         turns, opening = [turn.as_record() for turn in self.turns], self.turns[0]
         is_first = first is None or first is self
         before = Turn.written("", "").asked(opening.messages, {}) if is_first or not first else first.turns[0]
         for record, turn, earlier in zip(turns, self.turns, [before, *self.turns], strict=False):
-            record |= _changes(earlier, turn) if with_messages else {}
-        messages = opening.messages if with_messages and is_first else None
-        return {
+            if with_messages and ((asked := _changes(earlier, turn)) != {} or turn.outcome):
+                record["asked"] = asked
+        stored: StoredEpisode = {
             "group": self.group,
             "subject": self.subject,
             "reward": self.reward,
             "advantage": self.advantage,
             "rewards": self.rewards,
             "turns": turns,
-            **({"reply": self.reply.answer} if self.reply else {}),
-            **({"error": self.error} if self.error else {}),
-            **({"task": self.task, "start": self.start} if self.task else {}),
-            **({"row": self.row} if self.row else {}),
-            **({"expected": self.expected, "given": self.final.given} if self.expected else {}),
-            **({"grade": asdict(self.grade)} if self.grade else {}),
-            **({"messages": messages} if messages else {}),
-            **({"extra": self.extra} if self.extra else {}),
         }
+        stored |= {"reply": self.reply.answer} if self.reply else {}
+        stored |= {"error": self.error} if self.error else {}
+        stored |= {"task": self.task, "start": self.start} if self.task else {}
+        stored |= {"row": self.row} if self.row else {}
+        stored |= {"expected": self.expected, "given": self.final.given} if self.expected else {}
+        if self.grade:
+            stored["grade"] = {"is_right": self.grade.is_right, "fields": self.grade.fields}
+        stored |= {"messages": opening.messages} if with_messages and is_first and opening.messages else {}
+        stored |= {"extra": self.extra} if self.extra else {}
+        return stored
 
 
-def _changes(earlier: Turn, turn: Turn) -> dict[str, Any]:
+def _changes(earlier: Turn, turn: Turn) -> Asked | None:
     """An image that is no file would be stored again and again, so its turn's messages are left out."""
     if any(image.startswith("data:") for image in turn.settings.get("images", ())):
-        return {"asked": None}
+        return None
     kept = len(list(takewhile(bool, map(eq, earlier.messages, turn.messages))))
-    changes = {} if turn.messages == earlier.messages else {"kept": kept, "added": turn.messages[kept:]}
+    changes: Asked = (
+        {} if turn.messages == earlier.messages else {"kept": kept, "added": turn.messages[kept:]}
+    )
     changes |= {} if turn.settings == earlier.settings else {"settings": turn.settings}
-    return {"asked": changes} if changes or turn.outcome else {}
+    return changes

@@ -7,13 +7,13 @@ from cockpit.data.reasoning import open_syntax, split_reasoning
 from cockpit.data.rows import Message, Row
 from cockpit.rollouts.episode import Episode, Outcome, Turn
 from cockpit.runs.episodes import is_whole
-from cockpit.runs.records import Record
+from cockpit.runs.stored_episode import Asked, StoredEpisode
 
 
-def stored_groups(records: Iterable[Record]) -> Iterator[list[tuple[Record, Episode]]]:
+def stored_groups(records: Iterable[StoredEpisode]) -> Iterator[list[tuple[StoredEpisode, Episode]]]:
     """A turn whose messages were not stored has none: in 0.2.0, each but an episode's first."""
     for _, some in groupby(filter(is_whole, records), lambda record: (record["step"], record["group"])):
-        group: list[tuple[Record, Episode]] = []
+        group: list[tuple[StoredEpisode, Episode]] = []
         for record in some:
             first = (
                 group[0][1].turns[0] if group else Turn.written("", "").asked(record.get("messages", []), {})
@@ -22,7 +22,7 @@ def stored_groups(records: Iterable[Record]) -> Iterator[list[tuple[Record, Epis
         yield group
 
 
-def _episode(record: Record, first: Turn) -> Episode:
+def _episode(record: StoredEpisode, first: Turn) -> Episode:
     turns = list[Turn]()
     for stored in record["turns"]:
         turn = Turn(
@@ -38,7 +38,7 @@ def _episode(record: Record, first: Turn) -> Episode:
         )
         earlier = turns[-1] if turns else first
         is_alike = earlier.prompt in ("", turn.prompt) or not turn.outcome
-        turns.append(turn.asked(*_asked(stored.get("asked", {} if is_alike else None), earlier)))
+        turns.append(turn.asked(*_asked(stored.get("asked", Asked() if is_alike else None), earlier)))
     episode = Episode(
         record["group"], record["subject"], turns, error=record.get("error"), task=record.get("task")
     )
@@ -49,7 +49,7 @@ def _episode(record: Record, first: Turn) -> Episode:
     return episode
 
 
-def _asked(changes: Record | None, earlier: Turn) -> tuple[list[Message], Row]:
+def _asked(changes: Asked | None, earlier: Turn) -> tuple[list[Message], Row]:
     if changes is None or changes.get("kept", 1) > len(earlier.messages):
         return [], {}
     messages = (

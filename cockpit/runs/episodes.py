@@ -2,22 +2,23 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Any
 
 from cockpit.config.algorithms import ALGORITHMS, LOSSES, learns_from_rewards
 from cockpit.files import read_json
 from cockpit.runs.events import last_rescaling
 from cockpit.runs.folder import Run
-from cockpit.runs.records import Record
+from cockpit.runs.stored_episode import StoredEpisode
 
-Episodes = list[Record]
+Episodes = list[StoredEpisode]
 _NEAR_THE_TOP = 0.1
 IN_THE_DATA = "in the data"
 
 
-def is_whole(episode: Record) -> bool:
+def is_whole(episode: Mapping[str, Any]) -> bool:
     """Whether it has the shape that the app shows. A damaged line may still be JSON."""
 
     def is_score(value: object) -> bool:
@@ -42,58 +43,60 @@ def episodes_at(run: Run, step: int) -> Episodes:
     return list(filter(is_whole, run.rollouts.at(step)))
 
 
-def reward_of(episode: Record) -> float:
+def reward_of(episode: StoredEpisode) -> float:
     """For sorting: one without a reward comes lowest."""
     return episode["reward"] if isinstance(episode["reward"], int | float) else -float("inf")
 
 
-def rank_of(episode: Record) -> float:
+def rank_of(episode: StoredEpisode) -> float:
     """Higher is better, also where the score is a loss."""
     score = reward_of(episode)
     return -score if episode.get("score") in LOSSES and math.isfinite(score) else score
 
 
-def tokens_of(episode: Record) -> int:
+def tokens_of(episode: StoredEpisode) -> int:
     return sum(turn.get("tokens", 0) for turn in episode["turns"])
 
 
-def is_invalid(episode: Record) -> bool:
+def is_invalid(episode: StoredEpisode) -> bool:
     return "error" in episode or any(turn.get("refusal") is not None for turn in episode["turns"])
 
 
-def is_clipped(episode: Record) -> bool:
+def is_clipped(episode: StoredEpisode) -> bool:
     return any(turn["clipped"] for turn in episode["turns"])
 
 
-def prompt_of(episode: Record) -> str:
+def prompt_of(episode: StoredEpisode) -> str:
     return episode["turns"][0]["prompt"]
 
 
-def group_of(episode: Record) -> tuple[int, int, str]:
+def group_of(episode: StoredEpisode) -> tuple[int, int, str]:
     return episode["step"], episode["group"], episode.get("held_out", "")
 
 
-def mentions(episode: Record, text: str) -> bool:
-    said = (turn.get(part) or "" for turn in episode["turns"] for part in ("prompt", "completion", "refusal"))
+def mentions(episode: StoredEpisode, text: str) -> bool:
+    said = (part or "" for t in episode["turns"] for part in (t["prompt"], t["completion"], t.get("refusal")))
     return not text or text.casefold() in "\n".join(said).casefold()
 
 
-def _of_each_group(pick: Callable[..., Record]) -> Callable[[Iterable[Record]], Iterator[Record]]:
-    def picked(episodes: Iterable[Record]) -> Iterator[Record]:
+def _of_each_group(
+    pick: Callable[..., StoredEpisode],
+) -> Callable[[Iterable[StoredEpisode]], Iterator[StoredEpisode]]:
+    def picked(episodes: Iterable[StoredEpisode]) -> Iterator[StoredEpisode]:
         scored = (episode for episode in episodes if episode["reward"] is not None)
         return (pick(group, key=rank_of) for _, group in groupby(scored, group_of))
 
     return picked
 
 
-FILTERS: dict[str, Callable[[Iterable[Record]], Iterator[Record]]] = {
+FILTERS: dict[str, Callable[[Iterable[StoredEpisode]], Iterator[StoredEpisode]]] = {
     "all": iter,
     "best": _of_each_group(max),
     "worst": _of_each_group(min),
     "invalid": lambda episodes: filter(is_invalid, episodes),
     "clipped": lambda episodes: filter(is_clipped, episodes),
 }
-ORDERS: dict[str, Callable[[Record], tuple[float, ...]]] = {
+ORDERS: dict[str, Callable[[StoredEpisode], tuple[float, ...]]] = {
     "group": lambda e: (e["step"], "held_out" in e, e["group"], -reward_of(e)),
     "lowest reward": lambda e: (reward_of(e),),
     "highest reward": lambda e: (-reward_of(e),),
@@ -105,16 +108,17 @@ ORDERS: dict[str, Callable[[Record], tuple[float, ...]]] = {
 def held_out(run: Run, moment: str) -> Episodes:
     """Outside RL, `score` names what the reward is, and `is_answered` says whether the model was asked."""
     step, job = run.state().step if moment == "after" else 0, run.job_values()
-    episodes = [e | {"step": step, "held_out": moment} for e in read_json(run.evaluation_file(moment)) or []]
+    stored: Episodes = read_json(run.evaluation_file(moment)) or []
+    episodes = [e | {"step": step, "held_out": moment} for e in stored]
     if learns_from_rewards(job) or not episodes:
         return episodes
     if any(episode["turns"][0].get("tokens") for episode in episodes):
         own = ALGORITHMS[job["algorithm"]].score if "rl" in job else "accuracy"
-        details = {"score": "reward" if job["eval"].get("rewards") else own, "is_answered": True}
-        return [
-            e | details | {"extra": e.get("extra", {}) | {IN_THE_DATA: e.get("expected", "")}}
-            for e in episodes
-        ]
+        score = "reward" if job["eval"].get("rewards") else own
+        for episode in episodes:
+            extra = episode.get("extra", {}) | {IN_THE_DATA: episode.get("expected", "")}
+            episode |= {"score": score, "is_answered": True, "extra": extra}
+        return episodes
     # The file has the row's own answer as the completion. The model answered only the sampled prompts.
     samples = {
         (e["subject"], e.get("extra", {}).get(IN_THE_DATA)): e["turns"] for e in episodes_at(run, step)
@@ -131,7 +135,7 @@ def held_out(run: Run, moment: str) -> Episodes:
     return episodes
 
 
-def every_episode(run: Run) -> Iterator[Record]:
+def every_episode(run: Run) -> Iterator[StoredEpisode]:
     """In order of time. Outside RL, held-out rows are scores and not episodes."""
     is_rl = learns_from_rewards(run.job_values())
     yield from held_out(run, "before") if is_rl else ()
@@ -139,7 +143,7 @@ def every_episode(run: Run) -> Iterator[Record]:
     yield from held_out(run, "after") if is_rl else ()
 
 
-def comparable_episodes(run: Run) -> Iterator[Record]:
+def comparable_episodes(run: Run) -> Iterator[StoredEpisode]:
     """Without steps that an earlier version of the reward scored. Held-out episodes have the latest."""
     first = last_rescaling(run.events.read(), run.state().step)
     return (episode for episode in every_episode(run) if "held_out" in episode or episode["step"] >= first)
@@ -155,7 +159,7 @@ class PromptHistory:
     """Each time that it was asked: the step, and the best reward."""
 
 
-def prompt_progress(episodes: Iterable[Record]) -> tuple[list[PromptHistory], float | None]:
+def prompt_progress(episodes: Iterable[StoredEpisode]) -> tuple[list[PromptHistory], float | None]:
     """Every prompt, and the reward that counts as solving: the top tenth of the run's range."""
     visits, lowest = defaultdict[tuple[str, str], list[tuple[int, float]]](list), float("inf")
     for (step, *_), some in groupby((e for e in episodes if reward_of(e) > -float("inf")), group_of):

@@ -6,14 +6,19 @@ from typing import NamedTuple
 from cockpit.files import read_json
 from cockpit.runs.folder import Run
 from cockpit.runs.records import Record
+from cockpit.runs.stored_episode import StoredEpisode, score_of
 
 LISTS = ("wrong", "fixed", "broken")
 GENERAL = "general"
 
 
 class ScoredExample(NamedTuple):
-    before: Record
-    after: Record
+    before: StoredEpisode
+    after: StoredEpisode
+
+    @property
+    def gain(self) -> float:
+        return score_of(self.after) - score_of(self.before)
 
     def as_json(self) -> Record:
         ends = {"before": self.before, "after": self.after}
@@ -22,38 +27,38 @@ class ScoredExample(NamedTuple):
         }
 
 
-def answer_of(episode: Record) -> str:
+def answer_of(episode: StoredEpisode) -> str:
     """Where reasoning never ended there is no answer, and the reasoning is all there is to read."""
     said = episode.get("given") or episode.get("reply")
     return said or " → ".join(turn["completion"] for turn in episode["turns"])
 
 
-def examples_of(before: Sequence[Record], after: Sequence[Record]) -> dict[str, list[ScoredExample]]:
+def examples_of(
+    before: Sequence[StoredEpisode], after: Sequence[StoredEpisode]
+) -> dict[str, list[ScoredExample]]:
     """Wrong is short of full marks: 1, or the best that any example earned, if that is more."""
     scored = [
         ScoredExample(old, new)
         for old, new in zip(before, after, strict=False)
         if all(isinstance(end["reward"], int | float) for end in (old, new))
     ]
-    full = max([1, *(end["reward"] for example in scored for end in example)])
+    full = max([1, *(score_of(end) for example in scored for end in example)])
     paired = [e for e in scored if e.before.get("start") == e.after.get("start")]
     return {
-        "wrong": sorted((e for e in scored if e.after["reward"] < full), key=lambda e: e.after["reward"]),
-        "fixed": [e for e in paired if e.after["reward"] > e.before["reward"]],
-        "broken": [e for e in paired if e.after["reward"] < e.before["reward"]],
+        "wrong": sorted((e for e in scored if score_of(e.after) < full), key=lambda e: score_of(e.after)),
+        "fixed": [e for e in paired if e.gain > 0],
+        "broken": [e for e in paired if e.gain < 0],
     }
 
 
 def example_lists(run: Run) -> dict[str, list[ScoredExample]]:
     """Those that the run has. Of the general prompts, the broken ones come first."""
 
-    def ends(prefix: str) -> list[list[Record]]:
+    def ends(prefix: str) -> list[list[StoredEpisode]]:
         return [read_json(run.evaluation_file(prefix + end)) or [] for end in ("before", "after")]
 
     result = read_json(run.result_file) or {}
     has_answers = result.get("after") is not None and (result["score"] == "reward" or "answers" in result)
     lists = examples_of(*ends("")) if has_answers else {}
-    general = sorted(
-        map(ScoredExample, *ends(f"{GENERAL}-")), key=lambda e: e.after["reward"] - e.before["reward"]
-    )
+    general = sorted(map(ScoredExample, *ends(f"{GENERAL}-")), key=lambda e: e.gain)
     return lists | ({GENERAL: general} if general else {})

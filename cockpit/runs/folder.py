@@ -16,6 +16,7 @@ from cockpit.runs.checkpoints import Checkpoints
 from cockpit.runs.crash import crash_in_log
 from cockpit.runs.records import Record, Records
 from cockpit.runs.state import State, Status
+from cockpit.runs.stored_episode import StoredEpisode
 
 FORMAT = 1
 UNFINISHED_EVAL = "unfinished eval"
@@ -71,23 +72,23 @@ class Run:
         return self.folder / "model"
 
     @property
-    def metrics(self) -> Records:
+    def metrics(self) -> Records[Record]:
         return Records(self.folder / "metrics.jsonl")
 
     @property
-    def rollouts(self) -> Records:
+    def rollouts(self) -> Records[StoredEpisode]:
         return Records(self.folder / "rollouts.jsonl")
 
     @property
-    def extremes(self) -> Records:
+    def extremes(self) -> Records[Record]:
         return Records(self.folder / "extremes.jsonl")
 
     @property
-    def events(self) -> Records:
+    def events(self) -> Records[Record]:
         return Records(self.folder / "events.jsonl")
 
     @property
-    def results(self) -> Records:
+    def results(self) -> Records[Record]:
         return Records(self.folder / "results.jsonl")
 
     @property

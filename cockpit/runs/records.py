@@ -5,13 +5,14 @@ import math
 import os
 import shutil
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Generic, TypeVar
 
 Record = dict[str, Any]
+Stored = TypeVar("Stored", bound=Mapping[str, Any])
 _SMALL_FILE = 2**17
 
 
@@ -28,7 +29,7 @@ def jsonable(value: Any) -> Any:
     return value if isinstance(value, str | int | float | None) else str(value)
 
 
-def parse_record(line: bytes) -> Record | None:
+def parse_record(line: bytes) -> Any:
     """None for a line that a crash cut short, or that is still being written."""
     record = _parse(line) if line.endswith(b"\n") else None
     return record if isinstance(record, dict) and isinstance(record.get("step"), int) else None
@@ -53,23 +54,23 @@ def _parse(line: bytes) -> Any:
 
 
 @dataclass(frozen=True)
-class Records:
+class Records(Generic[Stored]):
     path: Path
 
-    def append(self, records: Iterable[Record]) -> None:
+    def append(self, records: Iterable[Stored]) -> None:
         with self.path.open("a", encoding="utf-8") as file:
             file.write("".join(json.dumps(jsonable(record), default=str) + "\n" for record in records))
 
-    def read(self, from_step: int = 0) -> Iterator[Record]:
+    def read(self, from_step: int = 0) -> Iterator[Stored]:
         if self.path.exists():
             with self.path.open("rb") as file:
                 file.seek(_offset_of(file, from_step))
                 yield from filter(None, map(parse_record, file))
 
-    def at(self, step: int) -> list[Record]:
+    def at(self, step: int) -> list[Stored]:
         return list(takewhile(lambda record: record["step"] == step, self.read(step)))
 
-    def sample(self, count: int) -> list[Record]:
+    def sample(self, count: int) -> list[Stored]:
         """About `count` evenly spaced records, at a cost that does not grow with the file."""
         if not self.path.exists():
             return []
@@ -84,10 +85,10 @@ class Records:
                 found = [parse_record(lines[place]) for place in places]
         return list({record["step"]: record for record in found if record}.values())
 
-    def last(self) -> Record | None:
+    def last(self) -> Stored | None:
         return self.before(None)
 
-    def before(self, step: int | None) -> Record | None:
+    def before(self, step: int | None) -> Stored | None:
         """The last record of an earlier step."""
         if not self.path.exists():
             return None
@@ -113,7 +114,7 @@ class Records:
                 file.truncate(_offset_of(file, step + 1))
 
 
-def _next_record(file: BinaryIO, offset: int) -> tuple[int, Record | None]:
+def _next_record(file: BinaryIO, offset: int) -> tuple[int, Any]:
     """The first record that starts at or after `offset`, and where; or None and the end of the last line."""
     file.seek(max(offset - 1, 0))
     if offset:

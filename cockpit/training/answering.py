@@ -1,7 +1,5 @@
 """Putting prompts to the model that is being trained: the held-out ones of a row set, and general ones."""
 
-from typing import Any
-
 from cockpit.config.algorithms import Kind
 from cockpit.config.job import Job
 from cockpit.data.answers import AnswerKind, Grader
@@ -17,8 +15,9 @@ from cockpit.rollouts.episode import Episode
 from cockpit.rollouts.players import Problem, SingleTurn
 from cockpit.rollouts.scheduler import OnProgress
 from cockpit.rollouts.task import ProblemSet
-from cockpit.runs.records import Record, jsonable
+from cockpit.runs.records import jsonable
 from cockpit.runs.result import CONSTANT, FEW_SHOT
+from cockpit.runs.stored_episode import StoredEpisode
 from cockpit.training.trainer import BaseTrainer
 
 _SAMPLED_ROWS = 5000
@@ -79,7 +78,7 @@ def evaluate_in_run(
         return evaluate(trainer.policy.limited_to(length), problems, progress, trainer_state=trainer.state)
 
 
-def general_replies(trainer: BaseTrainer, start: list[Record] | None = None) -> list[Record]:
+def general_replies(trainer: BaseTrainer, start: list[StoredEpisode] | None = None) -> list[StoredEpisode]:
     """Ask the general prompts, without the job's system prompt.
 
     Each record's `logprob` is that of the reply which the `start` gave, so it shows the model's drift.
@@ -88,8 +87,8 @@ def general_replies(trainer: BaseTrainer, start: list[Record] | None = None) -> 
     asked = {p: policy.without_reasoning([{"role": "user", "content": p.text}]) for p in GENERAL_PROMPTS}
     asked = {prompt: turns for prompt, turns in asked.items() if policy.length(turns) < policy.max_tokens}
     problems = ProblemSet(SingleTurn(), [Problem({"prompt": turns}, None) for turns in asked.values()])
-    earlier: dict[str, Any] = {record["subject"]: record["ids"] for record in start or ()}
-    records, sequences = list[Record](), []
+    earlier = {record["subject"]: record["ids"] for record in start or ()}
+    records, sequences = list[StoredEpisode](), []
     for prompt, played in zip(asked, evaluate_in_run(trainer, problems, LONGEST_REPLY), strict=True):
         [turn] = played.turns
         reward = float(prompt.is_met_by(turn.answer))

@@ -24,9 +24,10 @@ from cockpit.rollouts.episode import Episode
 from cockpit.rollouts.scheduler import OnProgress
 from cockpit.runs.digests import derived_seed, digest
 from cockpit.runs.inputs import code_files
-from cockpit.runs.records import Record, jsonable
+from cockpit.runs.records import jsonable
 from cockpit.runs.result import forgetting, result_lines
 from cockpit.runs.state import Phase
+from cockpit.runs.stored_episode import StoredEpisode
 from cockpit.training.answering import general_replies
 from cockpit.training.batches import BatchSource
 from cockpit.training.run_logger import RunLogger
@@ -125,14 +126,14 @@ class Evaluator:
 
     def _start_scores(self) -> dict[str, Any]:
         self._logger.enter(Phase.EVALUATING, "before training", 0.0)
-        scores = {"before": _records(self._at(0, self._logger.progress))}
+        scores: dict[str, Any] = {"before": _records(self._at(0, self._logger.progress))}
         if self._score != "loss" and not self._job.is_rl:
             self._logger.enter(Phase.EVALUATING, "the rivals", 0.0)
         rivals = self._source.rivals(self._trainer, self._logger.progress)
         scores["rivals"] = {name: _records(episodes, with_prompts=False) for name, episodes in rivals.items()}
         return scores | {"general-before": self._general(None), "judge": self._scorer_digest}
 
-    def _end_scores(self, general_start: list[Record] | None) -> dict[str, Any]:
+    def _end_scores(self, general_start: list[StoredEpisode] | None) -> dict[str, Any]:
         step, source = self._trainer.state.global_step, self._source
         self._logger.enter(Phase.EVALUATING, "after training", 0.0)
         metrics = self._selection_metrics(step, self._logger.progress) if self._every else {}
@@ -147,7 +148,7 @@ class Evaluator:
             "general-after": self._general(general_start) if general_start else [],
         }
 
-    def _general(self, start: list[Record] | None) -> list[Record]:
+    def _general(self, start: list[StoredEpisode] | None) -> list[StoredEpisode]:
         is_wanted = self._job.eval.general and self._job.eval.examples != 0
         return general_replies(self._trainer, start) if is_wanted else []
 
@@ -247,10 +248,10 @@ def _mean(episodes: list[Episode]) -> float | None:
     return fmean(scores) if scores else None
 
 
-def _scored_otherwise(earlier: list[Any], now: list[Any]) -> bool:
+def _scored_otherwise(earlier: list[StoredEpisode], now: list[StoredEpisode]) -> bool:
     """Whether the same replies to the same prompts have earned something else."""
 
-    def said(episode: Any) -> object:
+    def said(episode: StoredEpisode) -> object:
         return [(turn["prompt"], turn["completion"]) for turn in episode["turns"]]
 
     return any(
@@ -258,7 +259,7 @@ def _scored_otherwise(earlier: list[Any], now: list[Any]) -> bool:
     )
 
 
-def _records(episodes: list[Episode], with_prompts: bool = True) -> Any:
+def _records(episodes: list[Episode], with_prompts: bool = True) -> list[StoredEpisode]:
     records = [episode.as_record(with_messages=with_prompts) for episode in episodes]
     for record in () if with_prompts else records[1:]:  # one shows the examples that all of them repeat
         record["turns"][0]["prompt"] = ""

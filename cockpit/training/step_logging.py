@@ -25,7 +25,7 @@ _LOGGED = (
 
 def record_episodes(run: Run, step: int, episodes: Sequence[Episode]) -> None:
     firsts = {episode.group: episode for episode in reversed(episodes)}
-    run.rollouts.append({"step": step} | e.as_record(first=firsts[e.group]) for e in episodes)
+    run.rollouts.append({"step": step, **e.as_record(first=firsts[e.group])} for e in episodes)
 
 
 def record_step(

@@ -11,8 +11,8 @@ from cockpit.config.algorithms import learns_from_rewards
 from cockpit.runs.episodes import held_out
 from cockpit.runs.events import caption, rescaling_steps
 from cockpit.runs.folder import Run
-from cockpit.runs.records import Record
 from cockpit.runs.result import change
+from cockpit.runs.stored_episode import StoredEpisode
 from cockpit.runs.summary import Summary, summarize
 
 ALL_TASKS = "all"
@@ -21,7 +21,7 @@ ALL_TASKS = "all"
 @dataclass
 class Evidence:
     summary: Summary
-    held_out: dict[str, list[Record]]
+    held_out: dict[str, list[StoredEpisode]]
     """Episodes by moment: before and after."""
     steps: list[int]
     curve: str

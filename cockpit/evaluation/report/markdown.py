@@ -8,6 +8,7 @@ from cockpit.runs.examples import example_lists
 from cockpit.runs.records import Record
 from cockpit.runs.result import result_lines
 from cockpit.runs.result_tables import counts_line, result_tables
+from cockpit.runs.stored_episode import StoredEpisode, score_of
 from cockpit.text import number, one_line, plain
 
 _MOST_EXAMPLES = 50
@@ -51,7 +52,7 @@ def summary_page(evidence: Evidence, charts: list[str]) -> str:
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def episodes_page(evidence: Evidence, last_step: list[Record]) -> str:
+def episodes_page(evidence: Evidence, last_step: list[StoredEpisode]) -> str:
     blocks = ["# Sample episodes", "The best and the worst of each task. Read the best for reward hacking."]
     sections = {f"Held out, {moment} training": evidence.held_out[moment] for moment in ("after", "before")}
     for heading, episodes in (sections | {"The last training step": last_step}).items():
@@ -61,7 +62,7 @@ def episodes_page(evidence: Evidence, last_step: list[Record]) -> str:
             ranked = [episode for episode in scored if episode.get("task") == task]
             for label, episode in list({"Best": ranked[0], "Worst": ranked[-1]}.items())[: len(ranked)]:
                 where = f" of {_inline(task)}" if task else ""
-                score = f"{episode.get('score', '')} {number(float(episode['reward']))}".strip()
+                score = f"{episode.get('score', '')} {number(score_of(episode))}".strip()
                 blocks += [f"### {label}{where}: {score}", _fenced(_transcript(episode))]
     for name, examples in example_lists(evidence.summary.run).items():
         rows = [_example_row(example.as_json()) for example in examples[:_MOST_EXAMPLES]]
@@ -79,7 +80,7 @@ def _example_row(example: Record) -> list[str]:
     ]
 
 
-def _transcript(episode: Record) -> str:
+def _transcript(episode: StoredEpisode) -> str:
     lines = []
     for count, turn in enumerate(episode["turns"], 1):
         lines += [f"--- turn {count} ---", turn["prompt"].rstrip()]

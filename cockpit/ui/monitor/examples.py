@@ -7,6 +7,7 @@ from textual.widgets import Static
 
 from cockpit.runs.episodes import prompt_of
 from cockpit.runs.examples import ScoredExample, answer_of
+from cockpit.runs.stored_episode import score_of
 from cockpit.text import number, one_line
 from cockpit.ui.pane import MUTED, put, styled
 from cockpit.ui.rows import Rows, cell
@@ -37,7 +38,7 @@ class ExampleList(Vertical):
         def row(index: int) -> Content:
             return styled(
                 cell(others[index][:_LONGEST], left),
-                (cell(given[index][:_LONGEST] or "(nothing)", right), _tone(examples[index].after["reward"])),
+                (cell(given[index][:_LONGEST] or "(nothing)", right), _tone(score_of(examples[index].after))),
                 (one_line(examples[index].after["subject"]), MUTED),
             )
 
@@ -63,8 +64,8 @@ def in_full(example: ScoredExample, longest: int = 100_000) -> Content:
     if "expected" in after:
         lines.append(line("expected", after["expected"]))
     for label, end in (("after", after), ("before", example.before)):
-        remark = f"  ({number(end['reward'])}{', cut short' * end['turns'][-1]['clipped']})"
-        lines.append(line(label, answer_of(end), _tone(end["reward"]), remark))
+        remark = f"  ({number(score_of(end))}{', cut short' * end['turns'][-1]['clipped']})"
+        lines.append(line(label, answer_of(end), _tone(score_of(end)), remark))
     return Content("\n").join(
         [*lines, line("prompt", prompt_of(after) if longest > _LONGEST else after["subject"])]
     )

@@ -11,6 +11,7 @@ from cockpit.runs.extremes import outline
 from cockpit.runs.folder import Run
 from cockpit.runs.records import Record, parse_lines
 from cockpit.runs.series import History, Numbers
+from cockpit.runs.stored_episode import StoredEpisode
 from cockpit.runs.summary import Summary, summarize
 from cockpit.runs.tail import Tail
 
@@ -69,7 +70,7 @@ class News(Message):
     feed: "Feed"
     summary: Summary
     update: Update | None
-    episodes: list[Record] | None
+    episodes: list[StoredEpisode] | None
     checkpoints: list[int]
     best: int | None
 

@@ -12,6 +12,7 @@ from cockpit.runs.records import Record
 from cockpit.runs.result import is_fit, result_lines
 from cockpit.runs.series import History
 from cockpit.runs.state import Phase, Status
+from cockpit.runs.stored_episode import StoredEpisode, score_of
 from cockpit.runs.summary import Summary
 from cockpit.text import duration, number, one_line
 from cockpit.ui.pane import MUTED, STATUS_STYLES, styled
@@ -115,15 +116,15 @@ def machine_line(summary: Summary, history: History) -> Content:
     return styled((" ".join(found) if summary.state.status is Status.RUNNING else "", MUTED))
 
 
-def best_and_worst(episodes: list[Record], roomy: bool) -> Content:
+def best_and_worst(episodes: list[StoredEpisode], roomy: bool) -> Content:
     scored = [episode for episode in episodes if isinstance(episode.get("reward"), int | float)]
     if not scored:
         return styled(("The best and worst completions of each step appear here.", MUTED))
     lines = []
     for label, pick, style in (("best ", max, "$success"), ("worst", min, "$error")):
-        episode = pick(scored, key=lambda episode: episode["reward"])
+        episode = pick(scored, key=score_of)
         said = " → ".join(one_line(turn["completion"]) or "(nothing)" for turn in episode["turns"])
-        head = styled((f"{label} {number(episode['reward']):>6}  ", style), one_line(said, 160))
+        head = styled((f"{label} {number(score_of(episode)):>6}  ", style), one_line(said, 160))
         asked = one_line(episode.get("subject") or "", 160)
         lines.append(head + styled((f"\n{'':14}{asked}" if roomy else f"  ← {asked}", MUTED)))
     return Content("\n\n" if roomy else "\n").join(lines)

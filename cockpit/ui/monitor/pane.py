@@ -12,8 +12,8 @@ from cockpit.runs.controls import Control
 from cockpit.runs.episodes import episodes_at
 from cockpit.runs.events import caption
 from cockpit.runs.folder import Run
-from cockpit.runs.records import Record
 from cockpit.runs.series import History
+from cockpit.runs.stored_episode import StoredEpisode
 from cockpit.runs.summary import Summary
 from cockpit.ui import run_actions
 from cockpit.ui.charts.chart import Mark
@@ -63,7 +63,7 @@ class MonitorPane(Pane):
         self._grid, self._run_log = ChartGrid(), RunLog()
         self._feed: Feed | None = None
         self._news: News | None = None
-        self._episodes: list[Record] = []
+        self._episodes: list[StoredEpisode] = []
         self._share_read = 1.0
         self._wake = threading.Event()
 
@@ -136,7 +136,7 @@ class MonitorPane(Pane):
         if not get_current_worker().cancelled_event.wait(0.05):  # the cursor itself is drawn first
             self.call_later(self._draw_samples, episodes_at(run, step), step)
 
-    def _draw_samples(self, episodes: list[Record], cursor: int | None) -> None:
+    def _draw_samples(self, episodes: list[StoredEpisode], cursor: int | None) -> None:
         if cursor == self._grid.view.cursor:
             samples = self.query_one("#samples", Static)
             put(samples, best_and_worst(episodes, self.has_class("roomy")))

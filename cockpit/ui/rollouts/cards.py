@@ -6,7 +6,7 @@ from os.path import commonprefix
 from textual.content import Content
 
 from cockpit.runs.episodes import IN_THE_DATA, PromptHistory, group_of, is_clipped, is_invalid, tokens_of
-from cockpit.runs.records import Record
+from cockpit.runs.stored_episode import StoredEpisode, StoredTurn
 from cockpit.text import number, one_line
 from cockpit.ui.pane import MUTED, styled
 from cockpit.ui.rows import cell
@@ -26,12 +26,12 @@ _TONES = {
 
 @dataclass
 class Item:
-    episode: Record
+    episode: StoredEpisode
     copies: int = 1
     """Equal episodes of a group are shown once."""
 
 
-def without_repeats(episodes: list[Record]) -> list[Item]:
+def without_repeats(episodes: list[StoredEpisode]) -> list[Item]:
     items: dict[object, Item] = {}
     for episode in episodes:
         key = group_of(episode), episode["reward"], *(turn["completion"] for turn in episode["turns"])
@@ -39,7 +39,7 @@ def without_repeats(episodes: list[Record]) -> list[Item]:
     return list(items.values())
 
 
-def said(episode: Record, joint: str = " → ") -> str:
+def said(episode: StoredEpisode, joint: str = " → ") -> str:
     return joint.join(turn["completion"] for turn in episode["turns"])
 
 
@@ -103,7 +103,7 @@ def card_title(item: Item) -> Content:
     )
 
 
-def card(episode: Record) -> Content:
+def card(episode: StoredEpisode) -> Content:
     if "score" in episode:
         written = (said(episode)[:_LONGEST_ON_A_CARD], "") if episode["is_answered"] else (_NOT_ASKED, MUTED)
         line = styled(("the model wrote: ", MUTED), written) + _flaws(episode["turns"][0])
@@ -119,7 +119,7 @@ def card(episode: Record) -> Content:
     return Content("\n").join(lines + _extras(episode))
 
 
-def turn_by_turn(episode: Record) -> Content:
+def turn_by_turn(episode: StoredEpisode) -> Content:
     score = f"{episode.get('score', 'reward')} {_score(episode['reward'])}  "
     blocks, shown = [styled((score, "bold")) + _parts(episode)], ""
     for count, turn in enumerate(episode["turns"], 1):
@@ -133,11 +133,11 @@ def turn_by_turn(episode: Record) -> Content:
     return Content("\n\n").join(blocks + _extras(episode))
 
 
-def _parts(episode: Record) -> Content:
+def _parts(episode: StoredEpisode) -> Content:
     return styled(("  ".join(f"{name} {_score(value)}" for name, value in episode["rewards"].items()), MUTED))
 
 
-def _extras(episode: Record) -> list[Content]:
+def _extras(episode: StoredEpisode) -> list[Content]:
     is_other = episode.get("reply") not in (
         None,
         "",
@@ -151,7 +151,7 @@ def _extras(episode: Record) -> list[Content]:
     return lines
 
 
-def _flaws(turn: Record) -> Content:
+def _flaws(turn: StoredTurn) -> Content:
     refusal = "" if turn.get("refusal") is None else f" Refused. {turn['refusal']}"
     return styled((" (clipped)" * turn["clipped"], "$warning"), (refusal, "$error"))
 

@@ -21,7 +21,7 @@ from cockpit.runs.episodes import (
     rank_of,
 )
 from cockpit.runs.folder import Run
-from cockpit.runs.records import Record
+from cockpit.runs.stored_episode import StoredEpisode
 from cockpit.text import counted, number, one_line
 from cockpit.ui.rollouts.cards import Item, without_repeats
 
@@ -65,7 +65,7 @@ def read_page(run: Run, page: Page, is_wanted: Callable[[], bool]) -> Listing:
     if page.lists_prompts:
         return _prompts(everything)
 
-    def matches(episode: Record) -> bool:
+    def matches(episode: StoredEpisode) -> bool:
         return mentions(episode, page.search) and page.prompt in (None, prompt_of(episode))
 
     step = None
@@ -104,7 +104,7 @@ def read_page(run: Run, page: Page, is_wanted: Callable[[], bool]) -> Listing:
     )
 
 
-def _prompts(episodes: Iterator[Record]) -> Listing:
+def _prompts(episodes: Iterator[StoredEpisode]) -> Listing:
     prompts, bar = prompt_progress(episodes)
     counts = [f"{len(list(some))} {verdict}" for verdict, some in groupby(prompts, lambda p: p.verdict)]
     meaning = "the reward has not varied" if bar is None else f"solved is {number(bar)} or more"

@@ -10,7 +10,7 @@ from textual.worker import get_current_worker
 from cockpit.errors import CockpitError
 from cockpit.runs.episodes import FILTERS, ORDERS, group_of, prompt_of
 from cockpit.runs.folder import Run
-from cockpit.runs.records import Record
+from cockpit.runs.stored_episode import StoredEpisode
 from cockpit.text import one_line
 from cockpit.ui.clipboard import copy
 from cockpit.ui.dialogs import Ask, Notice
@@ -150,7 +150,7 @@ class RolloutsPane(Pane):
         self._draw_group()
 
     @property
-    def _episode(self) -> Record:
+    def _episode(self) -> StoredEpisode:
         return self._listing.items[self._rows.cursor].episode
 
     def _descend(self, page: Page) -> None:
