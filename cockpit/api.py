@@ -33,6 +33,9 @@ from cockpit.runs.folder import UNFINISHED_EVAL, Run
 from cockpit.runs.inputs import check_weights
 from cockpit.runs.records import Record
 from cockpit.runs.store import find_run, run_named
+from cockpit.runs.stored_result import (
+    ModelScore,
+)
 from cockpit.runs.summary import summarize
 from cockpit.runs.weights import weights_of
 from cockpit.workers.protocol import Listener
@@ -142,7 +145,7 @@ def evaluate(
     yes: bool = False,
     listener: Listener = _SILENT,
     **options: Any,
-) -> list[Record]:
+) -> list[ModelScore]:
     """`options` are the command's, such as tasks, samples and length. `keys` has variables by URL."""
     from cockpit.inference.evaluating import compare_models
     from cockpit.inference.request import EvalRequest

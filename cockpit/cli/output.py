@@ -5,9 +5,12 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from cockpit.runs.result_tables import aligned, counts_line, result_tables
+from cockpit.runs.stored_result import (
+    RunResult,
+)
 from cockpit.text import one_line, plain
 from cockpit.workers.protocol import Listener
 
@@ -93,7 +96,7 @@ def line_listener() -> Listener:
     return app_listener.get() or Listener(status, tell)
 
 
-def say_figures(result: dict[str, Any]) -> None:
+def say_figures(result: RunResult) -> None:
     """Those that follow a verdict."""
     if result["after"] is not None:
         blocks = [counts_line(result), *("\n".join(aligned(table)) for table in result_tables(result))]

@@ -9,9 +9,14 @@ from cockpit.cli.options import AsJson, Assignments, Detach, Length, Now, ReuseA
 from cockpit.cli.output import listening, say, say_json, say_table
 from cockpit.cli.training import asking_about_changes, follow_unless
 from cockpit.errors import InputError
+from cockpit.runs.records import Record
 from cockpit.runs.result import interval, not_compared
 from cockpit.runs.result_tables import aligned, answer_tables
 from cockpit.runs.store import find_run
+from cockpit.runs.stored_result import (
+    ModelScore,
+    Standing,
+)
 from cockpit.text import counted, listed, number, one_line
 
 commands = typer.Typer()
@@ -74,7 +79,7 @@ def evaluate(
         raise InputError("--temperature needs --samples. Without it, answers are greedy.")
     from cockpit import api
 
-    def attempt(agreed: bool) -> list[dict[str, Any]]:
+    def attempt(agreed: bool) -> list[ModelScore]:
         with listening() as listener:
             return api.evaluate(models, assignments, yes=agreed, listener=listener, **options)
 
@@ -131,13 +136,13 @@ def _keys(given: list[str], models: list[str]) -> dict[str, str]:
     return dict(pairs)
 
 
-def _ends(scores: dict[str, Any]) -> list[str]:
+def _ends(scores: Record) -> list[str]:
     return ["-" if scores[end] is None else number(scores[end]) for end in ("before", "after")]
 
 
-def _say_scores(items: list[dict[str, Any]]) -> None:
-    def cells(item: dict[str, Any]) -> dict[str, str]:
-        against = item["against_leader"] or {}
+def _say_scores(items: list[ModelScore]) -> None:
+    def cells(item: ModelScore) -> dict[str, str]:
+        against = item["against_leader"] or Standing(standing="")
         return {
             "task": f"{item['task']} ({item['score']})" if "task" in item else "",
             "model": item["model"],
@@ -146,7 +151,7 @@ def _say_scores(items: list[dict[str, Any]]) -> None:
             "n": f"{item['examples'] or 0:,}",
             "errors": f"{item['errors']:,}" if item.get("errors") else "",
             f"pass@{item.get('samples')}": f"{item['pass_at_k']:.3f}" if "pass_at_k" in item else "",
-            "standing": against.get("standing", ""),
+            "standing": against["standing"],
             "from the leader": f"{against['difference']:+.2f} ({interval(against)})"
             if "interval" in against
             else "",

@@ -5,25 +5,28 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from cockpit.data.answers import AnswerKind, calls_of, fields_of, label_of
-from cockpit.runs.records import Record
 from cockpit.runs.result_tables import NO_CLASS
 from cockpit.runs.stored_episode import StoredEpisode
+from cockpit.runs.stored_result import (
+    Breakdown,
+    ClassFigures,
+)
 
 
-def breakdown(kind: AnswerKind, records: Sequence[StoredEpisode], classes: Sequence[str] = ()) -> Record:
+def breakdown(kind: AnswerKind, records: Sequence[StoredEpisode], classes: Sequence[str] = ()) -> Breakdown:
     """`classes` are spelt and ordered as they are to be shown."""
     graded = [record for record in records if "grade" in record]
     if not graded or kind is AnswerKind.VALUES:
         return {"kind": kind}
     if kind is AnswerKind.LABELS:
-        return {"kind": kind} | _by_class(graded, classes)
+        return {"kind": kind, **_by_class(graded, classes)}
     if kind is AnswerKind.CALLS:
         return {"kind": kind, "parts": _by_call(graded)}
     skipped = (name for r in graded for name, is_right in r["grade"]["fields"].items() if is_right is None)
     return {"kind": kind, "parts": _by_field(graded), "not_compared": list(dict.fromkeys(skipped))}
 
 
-def _by_class(records: list[StoredEpisode], classes: Sequence[str]) -> Record:
+def _by_class(records: list[StoredEpisode], classes: Sequence[str]) -> Breakdown:
     answers = [(r["expected"], r["expected"] if r["grade"]["is_right"] else r["given"]) for r in records]
     names: dict[str, str] = {}
     for name in (*classes, *(expected for expected, _ in answers)):
@@ -32,7 +35,7 @@ def _by_class(records: list[StoredEpisode], classes: Sequence[str]) -> Record:
     matrix = {
         name: {other: pairs[name, other] for other in (*names.values(), NO_CLASS)} for name in names.values()
     }
-    figures = {}
+    figures: dict[str, ClassFigures] = {}
     for name, row in matrix.items():
         examples, given = sum(row.values()), sum(other[name] for other in matrix.values())
         figures[name] = {
@@ -50,7 +53,7 @@ def _by_class(records: list[StoredEpisode], classes: Sequence[str]) -> Record:
     }
 
 
-def _by_field(records: list[StoredEpisode]) -> dict[str, Record]:
+def _by_field(records: list[StoredEpisode]) -> dict[str, dict[str, float]]:
     parts = defaultdict[str, list[float]](list)
     for record in records:
         parts["all fields"].append(record["grade"]["is_right"])
@@ -61,7 +64,7 @@ def _by_field(records: list[StoredEpisode]) -> dict[str, Record]:
     return _means(parts)
 
 
-def _by_call(records: list[StoredEpisode]) -> dict[str, Record]:
+def _by_call(records: list[StoredEpisode]) -> dict[str, dict[str, float]]:
     parts = defaultdict[str, list[float]](list, names=[], arguments=[])
     for record in records:
         texts, is_right = (record["expected"], record["given"]), record["grade"]["is_right"]
@@ -73,5 +76,5 @@ def _by_call(records: list[StoredEpisode]) -> dict[str, Record]:
     return _means(parts)
 
 
-def _means(parts: dict[str, list[float]]) -> dict[str, Record]:
+def _means(parts: dict[str, list[float]]) -> dict[str, dict[str, float]]:
     return {name: {"examples": len(some), "accuracy": fmean(some)} for name, some in parts.items() if some}

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,6 +11,12 @@ from cockpit.config.algorithms import LOSSES
 from cockpit.evaluation.intervals import LEVEL, is_share, paired_interval, span_of
 from cockpit.runs.records import jsonable
 from cockpit.runs.stored_episode import StoredEpisode, score_of
+from cockpit.runs.stored_result import (
+    Difference,
+    FinalResult,
+    RunResult,
+    StartResult,
+)
 
 LEAST_CHANGE_IN_LOSS = 0.005
 """As a share of the loss. A smaller change is no better or worse, however sure it is."""
@@ -23,14 +29,15 @@ def compare(
     after: Sequence[StoredEpisode] | None,
     trivial: dict[str, list[StoredEpisode]],
     score: str = "reward",
-) -> dict[str, Any] | None:
+) -> RunResult | None:
     """The `eval` object of a run, or None where fewer than two examples have a score."""
     pairs = scored_pairs(before, after or before)
     if len(pairs) < 2:
         return None
-    result = difference(pairs, score) | {"score": score}
+    result = difference(pairs, score)
     if after is None:
-        return dict.fromkeys(result) | {key: result[key] for key in ("before", "examples", "score")}
+        known = {"before": result["before"], "examples": result["examples"], "score": score}
+        return cast(StartResult, dict.fromkeys(result) | known)
     by_task = defaultdict[str | None, Pairs](list)
     for pair in pairs:
         by_task[pair[0].get("task")].append(pair)
@@ -39,7 +46,8 @@ def compare(
         for name, e in trivial.items()
         if len(some := scored_pairs(e, after)) > 1
     }
-    return result | {
+    return cast(FinalResult, result) | {
+        "score": score,
         "tasks": {task: difference(some, score) for task, some in by_task.items() if task and len(some) > 1},
         "trivial": {
             name: {
@@ -83,7 +91,7 @@ def scored_pairs(first: Sequence[StoredEpisode], second: Sequence[StoredEpisode]
     return [(a, b) for a, b in zip(first, second, strict=True) if None not in (a["reward"], b["reward"])]
 
 
-def difference(pairs: Pairs, score: str, level: float = LEVEL) -> dict[str, Any]:
+def difference(pairs: Pairs, score: str, level: float = LEVEL) -> Difference:
     """Where an environment's starts did not repeat, the pairing is arbitrary, which costs no validity."""
     before, after = (np.array([score_of(pair[side]) for pair in pairs]) for side in (0, 1))
     with np.errstate(invalid="ignore"):
@@ -97,15 +105,15 @@ def difference(pairs: Pairs, score: str, level: float = LEVEL) -> dict[str, Any]
     else:  # a model whose loss has become NaN is broken
         low, high, verdict = math.nan, math.nan, "worse" if math.isfinite(means[0]) else "cannot tell"
     return jsonable(
-        {
-            "before": means[0],
-            "after": means[1],
-            "difference": change,
-            "interval": [low, high],
-            "examples": len(pairs),
-            "paired": all(a.get("start") == b.get("start") for a, b in pairs),
-            "verdict": verdict,
-        }
+        Difference(
+            before=means[0],
+            after=means[1],
+            difference=change,
+            interval=[low, high],
+            examples=len(pairs),
+            paired=all(a.get("start") == b.get("start") for a, b in pairs),
+            verdict=verdict,
+        )
     )
 
 

@@ -3,21 +3,23 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from difflib import get_close_matches
-from typing import Any
 
 from scipy.stats import binomtest
 
 from cockpit.data.answers import label_of
 from cockpit.evaluation.intervals import LEVEL
-from cockpit.runs.records import Record, jsonable
+from cockpit.runs.records import jsonable
 from cockpit.runs.stored_episode import StoredEpisode
+from cockpit.runs.stored_result import (
+    GeneralResult,
+)
 
 _NEARLY = 0.7  # a model that knows only its labels may also garble them
 
 
 def compare_general(
     before: Sequence[StoredEpisode], after: Sequence[StoredEpisode], labels: Collection[str]
-) -> Record | None:
+) -> GeneralResult | None:
     """`labels` are the classes of the training data, if it has any."""
     now = {record["subject"]: record for record in after}
     pairs = [(record, now[record["subject"]]) for record in before if record["subject"] in now]
@@ -38,23 +40,22 @@ def compare_general(
         losses.append(f"gets {sum(passed[1])} right where it got {sum(passed[0])}")
     if _has_fallen(*stopped):
         losses.append(f"stops on {sum(stopped[1])} where it stopped on {sum(stopped[0])}")
-    skills: dict[str, Any] = {
+    skills = {
         skill: [sum(r["reward"] == 1 for r in end if r["task"] == skill) for end in ends]
         for skill in dict.fromkeys(record["task"] for record in ends[0])
     }
     fall = sum(float(old["logprob"]) - float(new["logprob"]) for old, new in pairs)
-    return jsonable(
-        {
-            "prompts": len(pairs),
-            "right": list(map(sum, passed)),
-            "stops": list(map(sum, stopped)),
-            "skills": skills,
-            "broken": sum(old and not new for old, new in zip(*passed, strict=True)),
-            "changed": sum(old != new for old, new in zip(*said, strict=True)),
-            "drift": fall / sum(old["turns"][0]["tokens"] for old, _ in pairs),
-            "losses": losses,
-        }
-    )
+    result: GeneralResult = {
+        "prompts": len(pairs),
+        "right": list(map(sum, passed)),
+        "stops": list(map(sum, stopped)),
+        "skills": skills,
+        "broken": sum(old and not new for old, new in zip(*passed, strict=True)),
+        "changed": sum(old != new for old, new in zip(*said, strict=True)),
+        "drift": fall / sum(old["turns"][0]["tokens"] for old, _ in pairs),
+        "losses": losses,
+    }
+    return jsonable(result)
 
 
 def _has_fallen(before: Sequence[bool], after: Sequence[bool]) -> bool:

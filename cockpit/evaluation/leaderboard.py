@@ -7,8 +7,10 @@ from cockpit.errors import CockpitError
 from cockpit.evaluation.comparison import difference
 from cockpit.evaluation.intervals import mean_interval
 from cockpit.evaluation.ranking import level_among, standing_of
-from cockpit.runs.records import Record
 from cockpit.runs.stored_episode import StoredEpisode, score_of
+from cockpit.runs.stored_result import (
+    ModelScore,
+)
 
 Samples = Sequence[Sequence[StoredEpisode]]
 """Of one model: for each sample, an episode of each example."""
@@ -16,7 +18,7 @@ Samples = Sequence[Sequence[StoredEpisode]]
 
 def leaderboard(
     models: Sequence[str], samples: Sequence[Samples], score: str, full_marks: float | None = None
-) -> list[Record]:
+) -> list[ModelScore]:
     """In the order given, once failures have their scores. With `full_marks`, also pass@k."""
     by_example = [list(zip(*own, strict=True)) for own in samples]
     shared = [
@@ -26,16 +28,24 @@ def leaderboard(
     ]
     if len(shared) < 2:
         raise CockpitError("Fewer than two examples have a score.")
-    items, means = list[Record](), list[list[StoredEpisode]]()
+    items, means = list[ModelScore](), list[list[StoredEpisode]]()
     for model, own in zip(models, by_example, strict=True):
         tries = [own[index] for index in shared]
         means.append([some[0] | {"reward": fmean(map(score_of, some))} for some in tries])
         scores = list(map(score_of, means[-1]))
         clipped = sum(turn["clipped"] for some in tries for e in some for turn in e.get("turns", [])[-1:])
-        item = {"model": model, "score": score, "mean": fmean(scores), "interval": mean_interval(scores)}
-        items.append(item | {"examples": len(shared), "clipped": clipped})
-        items[-1]["errors"] = sum("error" in episode for some in tries for episode in some)
-        items[-1]["unscored"] = len(own) - len(shared)
+        items.append(
+            {
+                "model": model,
+                "score": score,
+                "mean": fmean(scores),
+                "interval": mean_interval(scores),
+                "examples": len(shared),
+                "clipped": clipped,
+                "errors": sum("error" in episode for some in tries for episode in some),
+                "unscored": len(own) - len(shared),
+            }
+        )
         if full_marks is not None:
             passed = [float(any(score_of(e) >= full_marks - 1e-9 for e in some)) for some in tries]
             items[-1] |= {"samples": len(tries[0]), "pass_at_k": fmean(passed)}
@@ -43,7 +53,7 @@ def leaderboard(
     for index in (index for index in range(len(items)) if index != leader):
         pairs = list(zip(means[leader], means[index], strict=True))
         items[index]["against_leader"] = standing_of(difference(pairs, "reward", level_among(len(items))))
-    standings = {item["against_leader"]["standing"] for item in items if "against_leader" in item}
-    own_standing = {"standing": "best" if standings == {"behind"} else "tie"} if standings else None
-    items[leader]["against_leader"] = own_standing
+    standings = {against["standing"] for item in items if (against := item.get("against_leader"))}
+    lead = "best" if standings == {"behind"} else "tie"
+    items[leader]["against_leader"] = {"standing": lead} if standings else None
     return items

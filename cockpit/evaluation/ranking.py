@@ -10,12 +10,15 @@ from cockpit.config.algorithms import LOSSES
 from cockpit.evaluation.comparison import Pairs, difference, scored_pairs, with_failures_scored
 from cockpit.evaluation.intervals import LEVEL
 from cockpit.files import read_json
-from cockpit.runs.records import Record
 from cockpit.runs.stored_episode import StoredEpisode
+from cockpit.runs.stored_result import (
+    Difference,
+    Standing,
+)
 from cockpit.runs.summary import Summary
 from cockpit.text import listed
 
-Standings = dict[str, Record]
+Standings = dict[str, Standing]
 """By run: its `group` and `standing`, and its `difference` from that group's leader with an `interval`."""
 
 _KEPT_FIELDS = ("subject", "task", "start", "reward", "error")
@@ -25,7 +28,7 @@ def comparable_groups(summaries: Sequence[Summary]) -> list[list[Summary]]:
     """Divide the runs that have a result into those with one kind of score on like examples."""
     groups: list[list[Summary]] = []
     for summary in summaries:
-        if summary.result and summary.result["after"] is not None:
+        if summary.final_result:
             alike = (group for group in groups if _are_comparable(group[0], summary))
             if group := next(alike, None):
                 group.append(summary)
@@ -45,7 +48,7 @@ def against_leader(ranked: Sequence[Summary]) -> Standings:
             lead = "degenerated"
         elif not others:
             lead = "not comparable"
-        own = {leader.run.name: {"standing": lead}} | own
+        own = {leader.run.name: Standing(standing=lead)} | own
         standings |= {name: entry | {"group": number} for name, entry in own.items()}
     return standings if len(standings) > 1 else {}
 
@@ -55,7 +58,7 @@ def level_among(count: int) -> float:
     return 1 - (1 - LEVEL) / (count * (count - 1) / 2)
 
 
-def standing_of(from_leader: Record) -> Record:
+def standing_of(from_leader: Difference) -> Standing:
     standing = {"worse": "behind", "better": "ahead"}.get(from_leader["verdict"], "tie")
     return {
         "standing": standing,
@@ -76,7 +79,7 @@ def conclusion(standings: Standings) -> str | None:
     return " ".join(sentences) or None
 
 
-def _standing(leader: Summary, other: Summary, level: float) -> Record:
+def _standing(leader: Summary, other: Summary, level: float) -> Standing:
     assert leader.result and other.result
     if other.result.get("degenerated"):
         return {"standing": "degenerated"}
@@ -92,11 +95,12 @@ def _are_comparable(first: Summary, second: Summary) -> bool:
 def _measure(summary: Summary) -> object:
     job, env = summary.job, summary.job.get("env", {})
     scoring = [env.get(key) for key in ("use", "score", "score_field", "penalty")]
-    result = summary.result or {}
+    result = summary.result
+    has_answers = bool(result and "answers" in result)
     rewards = job.get("eval", {}).get("rewards") or job.get("rewards")
     # A preference is measured against each run's own start.
-    start = job.get("model") if "preference" in job and "answers" not in result and not rewards else None
-    return result.get("score"), "answers" in result, rewards, scoring, start
+    start = job.get("model") if "preference" in job and not has_answers and not rewards else None
+    return result and result["score"], has_answers, rewards, scoring, start
 
 
 def _pairs(first: Summary, second: Summary) -> Pairs:

@@ -12,17 +12,20 @@ from cockpit.evaluation.comparison import compare, scored_pairs, with_failures_s
 from cockpit.evaluation.forgetting import compare_general
 from cockpit.evaluation.intervals import mean_interval
 from cockpit.files import read_json
-from cockpit.runs.examples import LISTS, examples_of
+from cockpit.runs.examples import examples_of
 from cockpit.runs.folder import Run
-from cockpit.runs.records import Record
 from cockpit.runs.stored_episode import StoredEpisode, score_of
+from cockpit.runs.stored_result import (
+    GeneralResult,
+    RunResult,
+)
 
 _SHORTEST_LOOP, _END_OF_A_REPLY = 80, 240
 # The end of prose, code or a table compresses to about a half or a third.
 _LOOP_COMPRESSES_TO = 0.2
 
 
-def result_of(run: Run, score: str, kind: AnswerKind | None, classes: Sequence[str]) -> Record | None:
+def result_of(run: Run, score: str, kind: AnswerKind | None, classes: Sequence[str]) -> RunResult | None:
     before, after, trivial, rivals = (
         read_json(run.evaluation_file(name)) for name in ("before", "after", "trivial", "rivals")
     )
@@ -31,7 +34,7 @@ def result_of(run: Run, score: str, kind: AnswerKind | None, classes: Sequence[s
         before, after, *others = with_failures_scored([before, after, *rivals.values()], compared=2)
         rivals = dict(zip(rivals, others, strict=True))
     result = compare(before, after or None, rivals, score)
-    if result is None or not after:
+    if result is None or result["after"] is None:
         return result
     if any(errors := [sum("error" in record for record in end) for end in (before, after)]):
         result["errors"] = {"before": errors[0], "after": errors[1], "episodes": len(after)}
@@ -40,12 +43,14 @@ def result_of(run: Run, score: str, kind: AnswerKind | None, classes: Sequence[s
         result |= {"degenerated": sign, "verdict": "worse"}
     if score == "reward" or kind:
         result["after_interval"] = mean_interval([score_of(new) for _, new in scored_pairs(before, after)])
-        result |= {name: len(some) for name, some in examples_of(before, after).items() if name in LISTS}
+        lists = examples_of(before, after)
+        result |= {"wrong": len(lists["wrong"]), "fixed": len(lists["fixed"]), "broken": len(lists["broken"])}
         result["clipped"] = sum(record["turns"][-1]["clipped"] for record in after)
-    return result | ({"answers": breakdown(kind, after, classes)} if kind else {})
+    result |= {"answers": breakdown(kind, after, classes)} if kind else {}
+    return result
 
 
-def general_result(run: Run, classes: Sequence[str]) -> Record | None:
+def general_result(run: Run, classes: Sequence[str]) -> GeneralResult | None:
     before, after = (read_json(run.evaluation_file(f"general-{end}")) or [] for end in ("before", "after"))
     return compare_general(before, after, classes)
 

@@ -40,9 +40,10 @@ def ranked(summaries: Sequence[Summary]) -> list[Summary]:
     """Each group of comparable runs by its held-out score. Runs without one follow, by their last steps."""
 
     def held_out(summary: Summary) -> tuple[bool, float]:
-        assert summary.result
-        after = float(summary.result["after"]) * (-1 if summary.result["score"] in LOSSES else 1)
-        return not summary.result.get("degenerated"), after if math.isfinite(after) else -math.inf
+        result = summary.final_result
+        assert result
+        after = float(result["after"]) * (-1 if result["score"] in LOSSES else 1)
+        return not result.get("degenerated"), after if math.isfinite(after) else -math.inf
 
     def in_training(summary: Summary) -> tuple[bool, str, float]:
         name, value = _training_score(summary)
@@ -59,14 +60,14 @@ def comparison(summaries: Sequence[Summary], standings: Standings) -> list[list[
     ranks = ["group", "standing"] if has_groups else ["standing"] if standings else []
     rows = [["run", *ranks, "result", "held out", "change", "training", *settings]]
     for index, summary in enumerate(summaries):
-        result, (name, value) = summary.result, _training_score(summary)
+        result, (name, value) = summary.final_result, _training_score(summary)
         rows.append(
             [
                 summary.run.name,
-                *(str(standings.get(summary.run.name, {}).get(key, "")) for key in ranks),
-                result["verdict"] if result and result["after"] is not None else summary.state.status,
+                *(str(dict(standings.get(summary.run.name, {})).get(key, "")) for key in ranks),
+                result["verdict"] if result else summary.state.status,
                 summary.scores,
-                interval(result) if result and result["after"] is not None else "",
+                interval(result) if result else "",
                 "" if value is None else f"{name} {number(value)}",
                 *(values[index] for values in settings.values()),
             ]

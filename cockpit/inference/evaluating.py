@@ -47,6 +47,9 @@ from cockpit.runs.examples import answer_of
 from cockpit.runs.kept_answers import Reuse, command_scope
 from cockpit.runs.records import Record, jsonable
 from cockpit.runs.stored_episode import StoredEpisode
+from cockpit.runs.stored_result import (
+    ModelScore,
+)
 from cockpit.text import counted
 from cockpit.workers.protocol import Listener
 
@@ -63,7 +66,7 @@ class Exam:
     full_marks: float = 1.0
 
 
-def compare_models(listener: Listener, request: EvalRequest) -> list[Record]:
+def compare_models(listener: Listener, request: EvalRequest) -> list[ModelScore]:
     status, note = listener.status, listener.note
     if request.tasks:
         with importing():
@@ -101,7 +104,7 @@ def compare_models(listener: Listener, request: EvalRequest) -> list[Record]:
         if exam.grader:
             graded = [record for some in records for record in some if record["reward"] is not None]
             item["answers"] = breakdown(exam.grader.kind, graded, exam.grader.classes)
-        if 10 * item["clipped"] > item["examples"] * len(records):
+        if 10 * item["clipped"] > (item["examples"] or 0) * len(records):
             note(f"{item['model']} was cut at --length {exam.length} in {item['clipped']:,} answers.")
     if unscored := items[0]["unscored"]:
         note(f"Left out {counted(unscored, 'example')} that no model has a score for.")

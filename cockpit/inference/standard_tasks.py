@@ -19,14 +19,17 @@ from cockpit.imports import free_memory
 from cockpit.inference.request import EvalRequest
 from cockpit.models import templates
 from cockpit.models.precision import device
-from cockpit.runs.records import Record, jsonable
+from cockpit.runs.records import jsonable
 from cockpit.runs.stored_episode import StoredEpisode
+from cockpit.runs.stored_result import (
+    ModelScore,
+)
 from cockpit.runs.weights import START
 
 _CPU_BATCH = 8
 
 
-def run_tasks(request: EvalRequest, status: Status) -> list[Record]:
+def run_tasks(request: EvalRequest, status: Status) -> list[ModelScore]:
     """A run that is given alone is compared with its start."""
     status("finding the tasks", None)
     is_own = all(task.endswith((".yaml", ".yml")) for task in request.tasks)
@@ -73,7 +76,7 @@ def _output(request: EvalRequest, named: NamedModel, manager: Any, status: Statu
         )
 
 
-def _items(names: list[str], outputs: list[dict[str, Any]], task: str) -> Iterator[Record]:
+def _items(names: list[str], outputs: list[dict[str, Any]], task: str) -> Iterator[ModelScore]:
     """Paired where a metric is a mean over examples. Otherwise with lm-eval's standard error."""
     for key in (key for key in outputs[0]["results"][task] if "," in key and "_stderr," not in key):
         metric, _, chosen = key.partition(",")
@@ -85,14 +88,22 @@ def _items(names: list[str], outputs: list[dict[str, Any]], task: str) -> Iterat
         )
         if is_mean and outputs[0]["higher_is_better"].get(task, {}).get(metric):
             samples = [[[StoredEpisode(reward=value) for value in own]] for own in scores]
-            yield from ({"task": task} | item for item in leaderboard(names, samples, score))
+            for item in leaderboard(names, samples, score):
+                yield {"task": task, **item}
             continue
         for name, output in zip(names, outputs, strict=True):
             figures = output["results"][task]
             mean, error = figures[key], figures.get(f"{metric}_stderr,{chosen}")
             interval = [mean - 1.96 * error, mean + 1.96 * error] if isinstance(error, float) else None
-            item = {"task": task, "model": name, "score": score, "mean": mean, "interval": interval}
-            yield item | {"examples": figures.get("sample_len"), "against_leader": None}
+            yield {
+                "task": task,
+                "model": name,
+                "score": score,
+                "mean": mean,
+                "interval": interval,
+                "examples": figures.get("sample_len"),
+                "against_leader": None,
+            }
 
 
 def _scores(output: dict[str, Any], task: str, metric: str, chosen: str) -> list[float]:

@@ -4,6 +4,10 @@ from cockpit.files import read_json
 from cockpit.runs.checkpoints import step_of
 from cockpit.runs.folder import Run
 from cockpit.runs.records import Record
+from cockpit.runs.stored_result import (
+    FinalResult,
+    RunResult,
+)
 
 
 def keep_result(run: Run) -> None:
@@ -21,7 +25,7 @@ def keep_final_checkpoint(run: Run) -> None:
         run.checkpoints.amend(step, requested=True)
 
 
-def earlier_results(run: Run, current: Record | None) -> list[Record]:
+def earlier_results(run: Run, current: RunResult | None) -> list[Record]:
     """Oldest first, each with its `step`, `time` and `eval`."""
     records = list(run.results.read())
     is_current = records and (records[-1]["eval"], records[-1]["step"]) == (
@@ -31,8 +35,8 @@ def earlier_results(run: Run, current: Record | None) -> list[Record]:
     return records[:-1] if is_current else records
 
 
-def result_at(run: Run, step: int) -> Record | None:
-    current = read_json(run.result_file)
+def result_at(run: Run, step: int) -> FinalResult | None:
+    current: RunResult | None = read_json(run.result_file)
     if current and current["after"] is not None and step == run.checkpoints.last_step():
         return current
     return next((record["eval"] for record in reversed(run.results.at(step))), None)

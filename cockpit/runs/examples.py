@@ -7,8 +7,10 @@ from cockpit.files import read_json
 from cockpit.runs.folder import Run
 from cockpit.runs.records import Record
 from cockpit.runs.stored_episode import StoredEpisode, score_of
+from cockpit.runs.stored_result import (
+    RunResult,
+)
 
-LISTS = ("wrong", "fixed", "broken")
 GENERAL = "general"
 
 
@@ -57,8 +59,10 @@ def example_lists(run: Run) -> dict[str, list[ScoredExample]]:
     def ends(prefix: str) -> list[list[StoredEpisode]]:
         return [read_json(run.evaluation_file(prefix + end)) or [] for end in ("before", "after")]
 
-    result = read_json(run.result_file) or {}
-    has_answers = result.get("after") is not None and (result["score"] == "reward" or "answers" in result)
+    result: RunResult | None = read_json(run.result_file)
+    has_answers = (
+        result and result["after"] is not None and (result["score"] == "reward" or "answers" in result)
+    )
     lists = examples_of(*ends("")) if has_answers else {}
     general = sorted(map(ScoredExample, *ends(f"{GENERAL}-")), key=lambda e: e.gain)
     return lists | ({GENERAL: general} if general else {})

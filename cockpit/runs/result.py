@@ -1,8 +1,15 @@
 """A run's held-out result in words."""
 
-from typing import Any
-
 from cockpit.config.algorithms import LOSSES
+from cockpit.runs.stored_result import (
+    Breakdown,
+    Difference,
+    FinalResult,
+    GeneralResult,
+    Rival,
+    RunResult,
+    Standing,
+)
 from cockpit.text import listed, one_line
 
 CONSTANT, FEW_SHOT = "the commonest training answer", "the starting model, few-shot"
@@ -16,7 +23,7 @@ _VERDICTS = {
 }
 
 
-def result_lines(result: dict[str, Any]) -> list[str]:
+def result_lines(result: RunResult) -> list[str]:
     """The verdict, once there is one, and then the figures."""
     start = f"Held-out {result['score']} ({result['examples']}): {float(result['before']):.2f}"
     if result["after"] is None:
@@ -24,17 +31,17 @@ def result_lines(result: dict[str, Any]) -> list[str]:
     return [verdict(result), f"{start} → {float(result['after']):.2f}, {change(result)}."]
 
 
-def change(result: dict[str, Any]) -> str:
+def change(result: Difference) -> str:
     kind = "paired" if result["paired"] else "unpaired"
     return f"{float(result['difference']):+.2f} ({kind} 95% interval {interval(result)})"
 
 
-def interval(result: dict[str, Any]) -> str:
+def interval(result: Difference | Rival | Standing) -> str:
     low, high = map(float, result["interval"])
     return f"{low:+.2f} to {high:+.2f}"
 
 
-def verdict(result: dict[str, Any]) -> str:
+def verdict(result: FinalResult) -> str:
     """A sentence on the score and its rivals, and one for each further reason not to ship."""
     sentence, is_better = _VERDICTS[result["verdict"]], result["verdict"] == "better"
     low, high = map(float, result["interval"])
@@ -51,23 +58,23 @@ def verdict(result: dict[str, Any]) -> str:
     return " ".join([f"{sentence}.", *_flaws(result)])
 
 
-def is_fit(result: dict[str, Any]) -> bool:
+def is_fit(result: FinalResult) -> bool:
     """Whether the verdict has no reservation."""
     return result["verdict"] == "better" and not (_unbeaten(result) or _flaws(result))
 
 
-def not_compared(answers: dict[str, Any]) -> str | None:
+def not_compared(answers: Breakdown) -> str | None:
     names = [one_line(name, 30) for name in answers.get("not_compared", ())]
     return f"The score does not compare the free text in {listed(names, 6)}." if names else None
 
 
-def forgetting(general: dict[str, Any] | None) -> str | None:
+def forgetting(general: GeneralResult | None) -> str | None:
     if not (general and general["losses"]):
         return None
     return f"It has forgotten how to answer general prompts: it {', and '.join(general['losses'])}."
 
 
-def _unbeaten(result: dict[str, Any]) -> list[str]:
+def _unbeaten(result: FinalResult) -> list[str]:
     """A clause for each rival that the model does not clearly beat. In RL, only for the best of them."""
     scores = {name: rival["score"] for name, rival in result["trivial"].items() if not rival["beaten"]}
     clauses = []
@@ -83,7 +90,7 @@ def _unbeaten(result: dict[str, Any]) -> list[str]:
     return clauses
 
 
-def _flaws(result: dict[str, Any]) -> list[str]:
+def _flaws(result: FinalResult) -> list[str]:
     flaws = []
     if result["verdict"] == "cannot tell" and result["examples"] < FEWEST_FOR_A_VERDICT:
         flaws.append(f"Too few examples are held out: no gain can be shown on under {FEWEST_FOR_A_VERDICT}.")

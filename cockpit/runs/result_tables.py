@@ -1,7 +1,7 @@
 """The figures behind a verdict as tables of text, the same in the shell, the app and the report."""
 
-from cockpit.runs.records import Record
 from cockpit.runs.result import interval
+from cockpit.runs.stored_result import Breakdown, ClassFigures, FinalResult, GeneralResult, RunResult
 from cockpit.text import one_line
 
 NO_CLASS = "(no class)"
@@ -12,20 +12,20 @@ Table = list[list[str]]
 """The heading first."""
 
 
-def result_tables(result: Record) -> list[Table]:
+def result_tables(result: FinalResult) -> list[Table]:
     """Those that a result with both ends has."""
     answers = result.get("answers", {})
     tables = [rivals_table(result), *answer_tables(answers), general_table(result.get("general"))]
     return [table for table in tables if table[1:]]
 
 
-def rivals_table(result: Record) -> Table:
+def rivals_table(result: FinalResult) -> Table:
     rows = [[name, f"{rival['score']:.2f}", interval(rival)] for name, rival in result["trivial"].items()]
     return [["rival", result["score"], "the model's lead (95%)"], *rows]
 
 
-def counts_line(result: Record) -> str | None:
-    if "after_interval" not in result:
+def counts_line(result: RunResult) -> str | None:
+    if result["after"] is None or "after_interval" not in result:
         return None
     low, high = map(float, result["after_interval"])
     score = (
@@ -35,7 +35,7 @@ def counts_line(result: Record) -> str | None:
     return f"{score}: {result['wrong']} wrong{changes}."
 
 
-def answer_tables(answers: Record) -> list[Table]:
+def answer_tables(answers: Breakdown) -> list[Table]:
     if "parts" in answers:
         parts = list(answers["parts"].items())
         parts = parts[:2] + sorted(parts[2:], key=lambda part: part[1]["accuracy"])[:_MOST_ROWS]
@@ -48,7 +48,7 @@ def answer_tables(answers: Record) -> list[Table]:
         named = _matrix(answers["matrix"], classes, is_named=True)
         fits = len(aligned(named)[0]) <= _NARROW_SCREEN
         return [named if fits else _matrix(answers["matrix"], classes, is_named=False)]
-    worst = sorted(classes.items(), key=lambda item: item[1]["f1"])[:_MOST_ROWS]
+    worst = sorted(classes.items(), key=lambda item: item[1]["f1"] or 0)[:_MOST_ROWS]
     confusions = [(n, a, b) for a, row in answers["matrix"].items() for b, n in row.items() if a != b]
     return [
         [
@@ -65,7 +65,7 @@ def answer_tables(answers: Record) -> list[Table]:
     ]
 
 
-def general_table(general: Record | None) -> Table:
+def general_table(general: GeneralResult | None) -> Table:
     if not general:
         return []
     counts = {f"{skill} right": ends for skill, ends in general["skills"].items()} | {
@@ -88,7 +88,7 @@ def aligned(table: Table) -> list[str]:
     ]
 
 
-def _matrix(matrix: dict[str, dict[str, int]], classes: dict[str, Record], is_named: bool) -> Table:
+def _matrix(matrix: dict[str, dict[str, int]], classes: dict[str, ClassFigures], is_named: bool) -> Table:
     """Columns have the classes' names, or else numbers."""
     names = [one_line(name, 18) for name in classes]
     heads = names if is_named else [str(number) for number in range(1, len(names) + 1)]
@@ -104,7 +104,7 @@ def _matrix(matrix: dict[str, dict[str, int]], classes: dict[str, Record], is_na
     return [["true↓ given→", *heads, *["none"] * len(strays), "recall", "prec."], *rows]
 
 
-def _figures(one_class: Record) -> list[str]:
+def _figures(one_class: ClassFigures) -> list[str]:
     return [_share(one_class["recall"]), _share(one_class["precision"])]
 
 

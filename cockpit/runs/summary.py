@@ -4,7 +4,6 @@ import os
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 
 from cockpit.config.algorithms import StoredJob
 from cockpit.errors import CockpitError
@@ -19,6 +18,10 @@ from cockpit.runs.records import Record
 from cockpit.runs.result import result_lines
 from cockpit.runs.stall import stall_of
 from cockpit.runs.state import State, Status
+from cockpit.runs.stored_result import (
+    FinalResult,
+    RunResult,
+)
 
 _BARS = "▁▂▃▄▅▆▇█"
 _UNDER_WAY = {Control.STOP: "stopping", Control.PAUSE: "pausing", Control.SAVE: "saving"}
@@ -30,7 +33,7 @@ class Summary:
     state: State
     created: float | None = None
     job: StoredJob = field(default_factory=StoredJob)
-    result: dict[str, Any] | None = None
+    result: RunResult | None = None
     requests: frozenset[Control] = frozenset()
     events: list[Record] = field(default_factory=list)
     stall: Alert | None = None
@@ -48,6 +51,10 @@ class Summary:
     @property
     def changes(self) -> list[Record]:
         return [event for event in self.events if event["event"] in ("change", "fork")]
+
+    @property
+    def final_result(self) -> FinalResult | None:
+        return self.result if self.result and self.result["after"] is not None else None
 
     @property
     def doing(self) -> str:

@@ -218,9 +218,10 @@ class RunsPane(Pane):
 
         def score(run: Run) -> float:
             """Lower is earlier."""
-            result = self._summary(run)[0].result or {}
-            after = math.nan if result.get("after") is None else float(result["after"])
-            return math.inf if math.isnan(after) else after if result["score"] in LOSSES else -after
+            result = self._summary(run)[0].final_result
+            if not result or math.isnan(after := float(result["after"])):
+                return math.inf
+            return after if result["score"] in LOSSES else -after
 
         keys: dict[str, Callable[[Run], Any]] = {"name": lambda run: run.name, "score": score}
         keys["disk"] = lambda run: -self._disk_use(run)

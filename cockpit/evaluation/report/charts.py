@@ -41,12 +41,12 @@ def write_charts(evidence: Evidence, folder: Path) -> list[str]:
 
 def _before_after(axes: Axes, evidence: Evidence) -> None:
     rows, places = list(evidence.tasks.values()), np.arange(len(evidence.tasks))
+    ends = {"before": [row["before"] for row in rows], "after": [row["after"] for row in rows]}
     for shift, moment in ((-0.2, "before"), (0.2, "after")):
-        axes.bar(places + shift, [row[moment] for row in rows], 0.4, label=moment, color=_COLOURS[moment])
+        axes.bar(places + shift, ends[moment], 0.4, label=moment, color=_COLOURS[moment])
     margins = [(row["interval"][1] - row["interval"][0]) / 2 for row in rows]
-    axes.errorbar(places + 0.2, [row["after"] for row in rows], margins, fmt="none", color="black", capsize=4)
-    trivial = (evidence.summary.result or {})["trivial"]
-    for (name, rival), dashes in zip(trivial.items(), ("--", ":"), strict=False):
+    axes.errorbar(places + 0.2, ends["after"], margins, fmt="none", color="black", capsize=4)
+    for (name, rival), dashes in zip(evidence.rivals.items(), ("--", ":"), strict=False):
         axes.axhline(rival["score"], color=_MARK, linestyle=dashes, label=name)
     axes.set_xticks(places, [one_line(task, 20) for task in evidence.tasks])
     axes.set(title="Held-out score, with the 95% interval of the change", ylabel="score")

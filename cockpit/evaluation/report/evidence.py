@@ -5,7 +5,7 @@ from bisect import bisect_left
 from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean
-from typing import Any, Self
+from typing import Self
 
 from cockpit.config.algorithms import learns_from_rewards
 from cockpit.runs.episodes import held_out
@@ -13,6 +13,10 @@ from cockpit.runs.events import caption, rescaling_steps
 from cockpit.runs.folder import Run
 from cockpit.runs.result import change
 from cockpit.runs.stored_episode import StoredEpisode
+from cockpit.runs.stored_result import (
+    Difference,
+    Rival,
+)
 from cockpit.runs.summary import Summary, summarize
 
 ALL_TASKS = "all"
@@ -57,12 +61,16 @@ class Evidence:
         )
 
     @property
-    def tasks(self) -> dict[str, dict[str, Any]]:
+    def tasks(self) -> dict[str, Difference]:
         """The comparison of each task, and of all together. None without finite scores at both ends."""
-        result = self.summary.result
+        result = self.summary.final_result
         if not result or not all(isinstance(result[end], int | float) for end in ("before", "after")):
             return {}
         return result["tasks"] | {ALL_TASKS: result} if len(result["tasks"]) != 1 else result["tasks"]
+
+    @property
+    def rivals(self) -> dict[str, Rival]:
+        return result["trivial"] if (result := self.summary.final_result) else {}
 
     @property
     def change_marks(self) -> list[tuple[int, str]]:

@@ -35,16 +35,15 @@ def summary_page(evidence: Evidence, charts: list[str]) -> str:
         "learning rate": number(job["train"]["learning_rate"]),
         "seed": str(job["seed"]),
     }
-    result = summary.result or {}
-    is_scored = result.get("after") is not None
-    verdict = result_lines(result) if result else ["There is no held-out result."]
+    result = summary.final_result
+    verdict = result_lines(summary.result) if summary.result else ["There is no held-out result."]
     blocks = [
         f"# {_inline(summary.run.name)}",
         f"**{_inline(verdict[0])}**",
         *map(_inline, [*verdict[1:], *state.notes.values(), state.error or ""]),
         *(_inline(f"An earlier result. {line}") for line in summary.earlier_lines),
         _table(evidence.task_table()),
-        *([_inline(counts_line(result) or ""), *map(_table, result_tables(result))] if is_scored else []),
+        *([_inline(counts_line(result) or ""), *map(_table, result_tables(result))] if result else []),
         *(f"![{name.removesuffix('.png')}]({name})" for name in charts),
         _table([["setting", "value"], *([name, value] for name, value in settings.items() if value)]),
         "See also [sample episodes](episodes.md) and [the log](log.txt).",

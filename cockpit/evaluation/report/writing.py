@@ -63,6 +63,6 @@ def _log(run: Run, evidence: Evidence) -> Iterator[str]:
     yield from held_out("after")
     for task, row in evidence.tasks.items():
         yield line("RESULT", {"task": task} | {k: v for k, v in row.items() if not isinstance(v, dict)})
-    for name, rival in (summary.result or {}).get("trivial", {}).items():
-        yield line("TRIVIAL", {"policy": name} | rival)
+    for name, rival in evidence.rivals.items():
+        yield line("TRIVIAL", {"policy": name, **rival})
     yield line("END", {"status": summary.state.status, "step": summary.state.step})

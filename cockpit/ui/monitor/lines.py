@@ -8,11 +8,13 @@ from textual.keys import format_key
 
 from cockpit.config.algorithms import learns_from_rewards
 from cockpit.runs.events import LOSS_NEAR_ZERO, Alert, caption
-from cockpit.runs.records import Record
 from cockpit.runs.result import is_fit, result_lines
 from cockpit.runs.series import History
 from cockpit.runs.state import Phase, Status
 from cockpit.runs.stored_episode import StoredEpisode, score_of
+from cockpit.runs.stored_result import (
+    RunResult,
+)
 from cockpit.runs.summary import Summary
 from cockpit.text import duration, number, one_line
 from cockpit.ui.pane import MUTED, STATUS_STYLES, styled
@@ -51,7 +53,9 @@ def status_line(summary: Summary, width: int) -> Content:
     return left + styled("  ", ("█" * done, style), ("░" * (length - done), MUTED), f"  {right}")
 
 
-def verdict_style(result: Record) -> str:
+def verdict_style(result: RunResult) -> str:
+    if result["after"] is None:
+        return MUTED
     if result["verdict"] == "worse":
         return "$error"
     return "$success" if is_fit(result) else "$warning"

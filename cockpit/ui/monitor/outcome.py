@@ -85,8 +85,8 @@ class ResultPage(Dialog[None]):
     def _show(self, evidence: Evidence, lists: dict[str, list[ScoredExample]]) -> None:
         self._lists = lists
         self.action_turn(0)
-        result, blocks = evidence.summary.result, []
-        if result and result["after"] is not None:
+        result, blocks = evidence.summary.final_result, []
+        if result:
             verdict, figures = result_lines(result)
             figures = "\n".join(filter(None, [figures, counts_line(result)]))
             tables = [*answer_tables(result.get("answers", {})), general_table(result.get("general"))]
@@ -124,7 +124,7 @@ class ResultPage(Dialog[None]):
 
 
 def _tasks(evidence: Evidence) -> Content:
-    rows, trivial = evidence.tasks, (evidence.summary.result or {})["trivial"]
+    rows, trivial = evidence.tasks, evidence.rivals
     scores = [row[moment] for row in rows.values() for moment in ("before", "after")]
     low, high = min(0, *scores), max(0, *scores, *(rival["score"] for rival in trivial.values()))
 
