@@ -29,6 +29,7 @@ from cockpit.imports import importing
 from cockpit.launch import starting
 from cockpit.launch.side_work import SideWorker
 from cockpit.preflight.check import Plan, check_and_start, check_env_settings, checked, plan_job
+from cockpit.preflight.findings import CheckFindings, EnvFindings
 from cockpit.runs.folder import UNFINISHED_EVAL, Run
 from cockpit.runs.inputs import check_weights
 from cockpit.runs.records import Record
@@ -64,7 +65,7 @@ _SILENT = Listener()
 
 def check(
     job: JobSource, assignments: Sequence[str] = (), *, quick: bool = False, listener: Listener = _SILENT
-) -> Record:
+) -> CheckFindings:
     """Its `problems` are empty if the job can work."""
     if not isinstance(job, Mapping):
         find_job(str(job))
@@ -74,7 +75,7 @@ def check(
         return {"problems": [{"key": error.key or "job", "message": str(error)}]}
 
 
-def check_plan(plan: Plan, *, quick: bool = False, listener: Listener = _SILENT) -> Record:
+def check_plan(plan: Plan, *, quick: bool = False, listener: Listener = _SILENT) -> CheckFindings:
     """Check a job that has been planned. The findings so far are a part, before the model is sampled."""
     from cockpit.preflight.full import preflight
     from cockpit.preflight.signal import can_sample, with_signal
@@ -101,7 +102,7 @@ def read_rows(
         return worker.call(listener, show_rows, data, model)
 
 
-def check_environment(env: Env, listener: Listener = _SILENT) -> Record:
+def check_environment(env: Env, listener: Listener = _SILENT) -> EnvFindings:
     """Try an environment, and return what was found."""
     from cockpit.preflight.env_probe import probe
     from cockpit.preflight.handlers import check_worker

@@ -4,7 +4,7 @@ import signal
 import sys
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -12,7 +12,7 @@ from cockpit.cli.options import ModelName, System, Yes
 from cockpit.cli.output import tell
 from cockpit.cli.training import asking_about_changes
 from cockpit.data.formats.tools import tools as tools_in
-from cockpit.data.rows import BadRow
+from cockpit.data.rows import BadRow, Row
 from cockpit.errors import InputError
 from cockpit.files import text_chunks
 
@@ -65,7 +65,7 @@ def chat(
                 images = []
 
 
-def _read_tools(file: Path) -> list[dict[str, Any]]:
+def _read_tools(file: Path) -> list[Row]:
     try:
         return tools_in("".join(text_chunks(file)))
     except (BadRow, AttributeError) as error:

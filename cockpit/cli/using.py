@@ -11,6 +11,7 @@ from cockpit.cli.options import Length, ModelName, System, Yes
 from cockpit.cli.output import line_listener, listening, say, tell
 from cockpit.cli.training import asking_about_changes
 from cockpit.export.request import ExportForm
+from cockpit.runs.records import Record
 from cockpit.text import counted
 
 commands = typer.Typer()
@@ -65,7 +66,7 @@ def predict(
     """Add the model's answer to every row of a file. Given again, it goes on where it stopped."""
     from cockpit import api
 
-    def attempt(agreed: bool) -> dict[str, Any]:
+    def attempt(agreed: bool) -> Record:
         with listening() as listener:
             options: dict[str, Any] = {"column": column, "length": length, "system": system, "yes": agreed}
             return api.predict(model, file, to, assignments or [], listener=listener, **options)

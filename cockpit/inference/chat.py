@@ -67,7 +67,7 @@ class Chat:
         self.gpu = self._worker.gpu
         self.device = self._worker.device
         self.system: str | None = None
-        self.tools: list[dict[str, Any]] | None = None
+        self.tools: list[Row] | None = None
         self.has_base = self.reasons = False
         self.notes: list[str] = []
         self._conversation = Conversation()

@@ -2,7 +2,6 @@
 
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 from pydantic import Field
 
@@ -10,6 +9,7 @@ from cockpit.config.env import Env
 from cockpit.config.job import Data, Job, Reward, Rl
 from cockpit.config.paths import split_function
 from cockpit.config.table import Table, Trait, keys_with, validate
+from cockpit.config.values import Values
 from cockpit.data.writers import check_target
 from cockpit.endpoints.client import base_url, is_url, key_in
 from cockpit.errors import InputError, suggest
@@ -45,7 +45,7 @@ class EvalRequest(Table):
     patience: float = Field(default=60, ge=0)
     fresh: bool = False
     reuse: bool = False
-    rl: dict[str, Any] = {}
+    rl: Values = {}
     """Limits on the user's code, in place of the first run's."""
     to: str | None = None
 
@@ -89,6 +89,9 @@ class EvalRequest(Table):
             check_defined(*function)
         if self.to:
             check_target(Path(self.to))
+        self._check_examples(bool(is_played), has_urls=bool(urls))
+
+    def _check_examples(self, is_played: bool, has_urls: bool) -> None:
         if sum(map(bool, (self.data, self.env, self.tasks))) > 1:
             raise InputError("Give one of --data, --env and --tasks.")
         if is_played and self.rewards:
@@ -98,14 +101,14 @@ class EvalRequest(Table):
             raise InputError(
                 "None of these is a run, so there are no examples.", f"Give --data or --env. {known}"
             )
-        if self.tasks and (urls or self.samples or self.to):
+        if self.tasks and (has_urls or self.samples or self.to):
             raise InputError("--tasks takes local models, and neither --samples nor --to.")
         if self.tasks and not find_spec("lm_eval"):
             raise InputError("lm-eval is not installed.", "In cockpit's folder: pip install -e '.[eval]'")
 
 
 class CollectRequest(Table):
-    job: dict[str, Any] | None = None
+    job: Values | None = None
     run: str | None = None
     """Its folder, in place of a job and a teacher."""
     to: str

@@ -8,7 +8,6 @@ from functools import lru_cache
 from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 from cockpit.config.algorithms import Kind
 from cockpit.config.devices import Gpu
@@ -18,6 +17,7 @@ from cockpit.config.paths import split_function
 from cockpit.config.presets import offer_for, place, resolve, vllm_gpus
 from cockpit.config.profiles import code_of
 from cockpit.config.trl_options import acting_options, check_trl_key
+from cockpit.config.values import Values
 from cockpit.config.vllm import vllm_program
 from cockpit.data.reading import read_rows
 from cockpit.data.row_set import RowSet
@@ -54,7 +54,7 @@ class Plan:
     problems: list[InputError] = field(default_factory=list)
 
     @property
-    def offer(self) -> dict[str, Any]:
+    def offer(self) -> Values:
         """Keys that the self-test found faster on this device."""
         return offer_for(self.job, self.gpus[0].name if self.gpus else "CPU")
 

@@ -4,7 +4,6 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from cockpit.config.env import Env
 from cockpit.config.job import Rl
@@ -13,6 +12,10 @@ from cockpit.envs.pool import EnvPool
 from cockpit.envs.probing import nonsense_reply
 from cockpit.envs.remarks import remarks, score_problem
 from cockpit.preflight.check import check_env_settings
+from cockpit.preflight.findings import (
+    Earnings,
+    EnvFindings,
+)
 from cockpit.rollouts.episode import Turn
 from cockpit.rollouts.live_episode import LiveEpisode
 from cockpit.workers.protocol import Listener
@@ -28,7 +31,7 @@ def trial_pool(env: Env, rl: Rl | None = None) -> Iterator[EnvPool]:
         yield env_pool
 
 
-def probe(_: Listener, env: Env, rl: Rl | None = None) -> dict[str, Any]:
+def probe(_: Listener, env: Env, rl: Rl | None = None) -> EnvFindings:
     with trial_pool(env, rl) as env_pool:
         found, problem = env_pool.findings, score_problem(env_pool)
         prompt = LiveEpisode(env_pool, env_pool.sessions[0], env_pool.first_start, 1).messages()
@@ -53,8 +56,8 @@ def probe(_: Listener, env: Env, rl: Rl | None = None) -> dict[str, Any]:
             "score": f"{env.score} of {env.score_field}"
             if env.score in ("field", "gain")
             else env_pool.score,
-            "stalling": found.stalling and found.stalling.described(env_pool.score),
-            "problem": problem and str(problem),
+            "stalling": found.stalling.described(env_pool.score) if found.stalling else None,
+            "problem": str(problem) if problem else None,
             "prompt": prompt,
             "valid": valid,
             "invalid": invalid,
@@ -62,10 +65,11 @@ def probe(_: Listener, env: Env, rl: Rl | None = None) -> dict[str, Any]:
         }
 
 
-def _earnings(env_pool: EnvPool, reply: str) -> dict[str, Any]:
+def _earnings(env_pool: EnvPool, reply: str) -> Earnings:
     live = LiveEpisode(env_pool, env_pool.sessions[0], env_pool.first_start, max_turns=1)
     reply = env_pool.actions.write(env_pool.adapted(env_pool.actions.parse(reply), live.seen))
     turn = Turn.written("", reply)
     live.take(turn)
-    assert turn.outcome
-    return {"reply": reply, "score": live.episode().reward, "refusal": turn.outcome.refusal}
+    score = live.episode().reward
+    assert turn.outcome and score is not None
+    return {"reply": reply, "score": score, "refusal": turn.outcome.refusal}

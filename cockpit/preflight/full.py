@@ -3,7 +3,6 @@
 import shutil
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from typing import Any
 
 import psutil
 
@@ -13,14 +12,17 @@ from cockpit.config.values import parse_assignment
 from cockpit.errors import CockpitError, Fix, InputError, as_input_error
 from cockpit.home import home
 from cockpit.preflight.check import Plan
+from cockpit.preflight.findings import (
+    CheckFindings,
+    Space,
+)
 from cockpit.preflight.handlers import check_worker, preview_job
-from cockpit.runs.records import Record
 from cockpit.workers.protocol import Listener
 
 
-def preflight(plan: Plan, listener: Listener) -> Record:
+def preflight(plan: Plan, listener: Listener) -> CheckFindings:
     """Run the job's own data and environment code. The `problems` are empty if the job can work."""
-    job, problems, found = plan.job, list(plan.problems), Record()
+    job, problems, found = plan.job, list(plan.problems), CheckFindings()
     if job.env and not problems:
         from cockpit.preflight.env_probe import probe
 
@@ -35,7 +37,7 @@ def preflight(plan: Plan, listener: Listener) -> Record:
     return found | {"problems": [{"key": problem.key, "message": str(problem)} for problem in problems]}
 
 
-def resources(plan: Plan, found: dict[str, Any], problems: list[InputError]) -> dict[str, Any]:
+def resources(plan: Plan, found: CheckFindings, problems: list[InputError]) -> CheckFindings:
     """Adds to `problems` where there is too little."""
     shape = Shape(**found["shape"])
     return {"memory": _memory(plan, shape, problems), "disk": _disk(plan, shape, found, problems)}
@@ -49,7 +51,7 @@ def _blaming(key: str, problems: list[InputError]) -> Iterator[None]:
         problems.append(as_input_error(error, key))
 
 
-def _memory(plan: Plan, shape: Shape, problems: list[InputError]) -> dict[str, Any]:
+def _memory(plan: Plan, shape: Shape, problems: list[InputError]) -> Space:
     job, on_gpu = plan.job, bool(plan.gpus)
     free = min(
         (g.memory - (0 if plan.waits else g.used) for g in plan.gpus),
@@ -76,7 +78,7 @@ def _memory(plan: Plan, shape: Shape, problems: list[InputError]) -> dict[str, A
     }
 
 
-def _disk(plan: Plan, shape: Shape, found: dict[str, Any], problems: list[InputError]) -> dict[str, int]:
+def _disk(plan: Plan, shape: Shape, found: CheckFindings, problems: list[InputError]) -> Space:
     needed = disk_needed(plan.job, shape) + (0 if found["is_downloaded"] else 2 * shape.parameters)
     free = shutil.disk_usage(next(folder for folder in (home(), *home().parents) if folder.exists())).free
     if needed > free:

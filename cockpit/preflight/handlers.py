@@ -14,8 +14,11 @@ from cockpit.data.reading import read_rows
 from cockpit.data.rows import Message, Row, Unfit
 from cockpit.imports import importing
 from cockpit.models.download import fetch
+from cockpit.preflight.findings import (
+    CheckFindings,
+    SignalFindings,
+)
 from cockpit.runs.parent import weights_to_check
-from cockpit.runs.records import Record
 from cockpit.runs.weights import find_weights
 from cockpit.workers.protocol import Listener
 from cockpit.workers.worker import Worker
@@ -33,19 +36,19 @@ def check_worker(environment: dict[str, str] | None = None) -> Worker:
     return Worker("check", environment or environment_for(None), keeps_log=False)
 
 
-def preview_job(_: Listener, job: Job, first_prompt: list[Message] | None) -> Record:
+def preview_job(_: Listener, job: Job, first_prompt: list[Message] | None) -> CheckFindings:
     with importing():
         from cockpit.preflight.preview import preview
     return preview(job, first_prompt)
 
 
-def preview_form(_: Listener, job: Job, with_rows: bool) -> Record:
+def preview_form(_: Listener, job: Job, with_rows: bool) -> CheckFindings:
     with importing():
         from cockpit.preflight.preview import live_preview
     return live_preview(job, with_rows)
 
 
-def sample_start(_: Listener, job: Job) -> Record:
+def sample_start(_: Listener, job: Job) -> SignalFindings:
     from cockpit.preflight.env_probe import trial_pool
 
     start = replace(weights_to_check(job.model), trusts_code=job.trust_remote_code)

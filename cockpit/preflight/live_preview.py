@@ -14,8 +14,10 @@ from cockpit.config.values import Values, set_value
 from cockpit.errors import CockpitError
 from cockpit.home import SHIPPED
 from cockpit.preflight.check import Plan
+from cockpit.preflight.findings import (
+    CheckFindings,
+)
 from cockpit.preflight.handlers import check_worker, preview_form
-from cockpit.runs.records import Record
 from cockpit.runs.store import all_runs
 from cockpit.runs.summary import summarize
 from cockpit.workers.protocol import Listener
@@ -29,9 +31,9 @@ class LivePreview:
     def __init__(self) -> None:
         self._worker: Worker | None = None
         self._lock = threading.Lock()
-        self._last: tuple[str, dict[str, Any]] = "", {}
+        self._last: tuple[str, CheckFindings] = "", {}
 
-    def of(self, plan: Plan) -> dict[str, Any]:
+    def of(self, plan: Plan) -> CheckFindings:
         """Raises CockpitError for a job that cannot work. One thread is answered at a time."""
         request = _request(plan)
         with self._lock:
@@ -45,7 +47,7 @@ class LivePreview:
         if worker:
             worker.close()
 
-    def _ask(self, values: Values, with_rows: bool) -> Record:
+    def _ask(self, values: Values, with_rows: bool) -> CheckFindings:
         worker = self._worker = self._worker or check_worker(environment_for(None) | {"OMP_NUM_THREADS": "1"})
         try:
             return worker.call(Listener(), preview_form, Job.model_validate(values), with_rows)

@@ -5,7 +5,6 @@ import tempfile
 from contextlib import closing
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
 from cockpit.config.algorithms import ALGORITHMS
 from cockpit.config.job import Job
@@ -17,6 +16,9 @@ from cockpit.evaluation.intervals import detectable_gains
 from cockpit.models.chat_format import ChatFormat
 from cockpit.models.download import fetch, has_weights
 from cockpit.models.examples import Encoder
+from cockpit.preflight.findings import (
+    CheckFindings,
+)
 from cockpit.preflight.judge_check import judge_costs
 from cockpit.preflight.load_check import check_loading
 from cockpit.rewards.needs import needs_of_job
@@ -33,13 +35,13 @@ _SHOWN_ROWS = 3
 _ROWS_FROM_THE_HUB = 200
 
 
-def preview(job: Job, first_prompt: list[Message] | None) -> dict[str, Any]:
+def preview(job: Job, first_prompt: list[Message] | None) -> CheckFindings:
     weights = replace(weights_to_check(job.model), trusts_code=job.trust_remote_code)
     base = fetch(weights, lambda _: None, with_weights=False)
     chat = load_chat(job, weights, base)
     with tempfile.TemporaryDirectory() as scratch:
         check_loading(job, weights, base, chat, Path(scratch))
-        data: dict[str, Any] = (
+        data: CheckFindings = (
             _data(job, chat, Path(scratch, "data")) if job.data else {"steps": job.train.steps}
         )
     if job.env:
@@ -53,11 +55,11 @@ def preview(job: Job, first_prompt: list[Message] | None) -> dict[str, Any]:
     return data | {"shape": asdict(shape_of(job, chat, base, longest)), "is_downloaded": has_weights(base)}
 
 
-def live_preview(job: Job, with_rows: bool) -> dict[str, Any]:
+def live_preview(job: Job, with_rows: bool) -> CheckFindings:
     """For the form, so with none of the user's code, and without a look at the weights."""
     weights = replace(weights_to_check(job.model), trusts_code=False)
     base = fetch(weights, lambda _: None, with_weights=False)
-    chat, data = load_chat(job, weights, base), dict[str, Any]()
+    chat, data = load_chat(job, weights, base), CheckFindings()
     check_other_models(job, chat)
     longest = chat.max_tokens(job.train.max_length)
     if with_rows:
@@ -93,7 +95,7 @@ def _longest_turn(job: Job, chat: ChatFormat, first_prompt: list[Message]) -> in
     return min(longest, chat.max_tokens(job.train.max_length))
 
 
-def _data(job: Job, chat: ChatFormat, folder: Path, runs_rewards: bool = True) -> dict[str, Any]:
+def _data(job: Job, chat: ChatFormat, folder: Path, runs_rewards: bool = True) -> CheckFindings:
     with closing(open_player(job.agent, job.tools, job.rl, bool(job.rewards))) as player:
         encoder, (sampled, remote) = Encoder.of(job, chat, player.tools), with_sampled_hub_data(job)
     write_split(sampled, folder, encoder.measure, rewards=needs_of_job(job))
@@ -117,7 +119,13 @@ def _data(job: Job, chat: ChatFormat, folder: Path, runs_rewards: bool = True) -
         lengths = rows.account["lengths"]
         mean = sum(length * count for length, count in lengths) / sum(count for _, count in lengths)
         size = math.ceil(size * mean / chat.max_tokens(job.train.max_length))
-    return {key: rows.account[key] for key in ("kept", "cut", "dropped", "lost", "lengths", "shares")} | {
+    return {
+        "kept": rows.account["kept"],
+        "cut": rows.account["cut"],
+        "dropped": rows.account["dropped"],
+        "lost": rows.account["lost"],
+        "lengths": rows.account["lengths"],
+        "shares": rows.account["shares"],
         "held_out": len(rows.account["held_out"]),
         "train": size,
         "topics": notes,
@@ -132,7 +140,7 @@ def _data(job: Job, chat: ChatFormat, folder: Path, runs_rewards: bool = True) -
     }
 
 
-def _scoring(job: Job, rows: RowSet, encoder: Encoder) -> dict[str, Any]:
+def _scoring(job: Job, rows: RowSet, encoder: Encoder) -> CheckFindings:
     """The gains are those of a score that is 0 or 1."""
     answers = None if job.all_rewards or job.is_rl else answering(job, rows, encoder, None)
     score = "reward" if job.all_rewards else "accuracy" if answers else ALGORITHMS[job.algorithm].score
@@ -140,7 +148,7 @@ def _scoring(job: Job, rows: RowSet, encoder: Encoder) -> dict[str, Any]:
     gains = detectable_gains(count) if count and (answers or score == "reward") else (None, None)
     return {
         "score": score,
-        "answers": answers and answers.kind,
+        "answers": answers.kind if answers else None,
         "smallest_gain": gains[0],
         "likely_gain": gains[1],
     }

@@ -1,22 +1,25 @@
 """Sampling an RL job's starting model before launch, to see whether there is anything to learn from."""
 
 from contextlib import closing
-from typing import Any
 
 from cockpit.config.devices import environment_for
 from cockpit.config.job import Job
 from cockpit.errors import CockpitError, as_input_error
 from cockpit.preflight.check import Plan
+from cockpit.preflight.findings import (
+    CheckFindings,
+    SignalFindings,
+)
 from cockpit.preflight.handlers import check_worker, sample_start
 from cockpit.text import number, one_line
 from cockpit.workers.protocol import Listener
 
 
-def can_sample(plan: Plan, found: dict[str, Any]) -> bool:
+def can_sample(plan: Plan, found: CheckFindings) -> bool:
     return plan.job.entry.learns_from_rewards and not found["problems"]
 
 
-def with_signal(plan: Plan, found: dict[str, Any], listener: Listener) -> dict[str, Any]:
+def with_signal(plan: Plan, found: CheckFindings, listener: Listener) -> CheckFindings:
     """The preflight's findings, with `signal` added. It loads the weights, and runs the job's rewards."""
     if plan.gpus and plan.job.fsdp:
         return found | {"signal": {"skipped": "the model is split among several GPUs"}}
@@ -35,7 +38,7 @@ def with_signal(plan: Plan, found: dict[str, Any], listener: Listener) -> dict[s
     return found | {"signal": signal, "problems": problems}
 
 
-def _no_signal(job: Job, signal: dict[str, Any]) -> dict[str, str]:
+def _no_signal(job: Job, signal: SignalFindings) -> dict[str, str | None]:
     advice = [
         *[f"raise rl.temperature from {job.rl.temperature:g}, as the completions are all alike"]
         * (signal["identical"] > 0.5),

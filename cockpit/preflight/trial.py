@@ -5,13 +5,15 @@ from collections import Counter, defaultdict
 from contextlib import ExitStack
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 from transformers import set_seed
 
 from cockpit.config.job import Job
 from cockpit.data.rows import Row
 from cockpit.envs.pool import EnvPool
+from cockpit.preflight.findings import (
+    SignalFindings,
+)
 from cockpit.preflight.judge_check import probe_judges
 from cockpit.preflight.preview import with_sampled_hub_data
 from cockpit.rollouts.episode import Episode, Turn
@@ -29,7 +31,7 @@ _PATIENCE = 3  # times as many of both before saying that there is no signal
 
 def trial(
     job: Job, start: Weights, base: Path, scratch: Path, env_pool: EnvPool | None, stack: ExitStack
-) -> dict[str, Any]:
+) -> SignalFindings:
     job, _ = with_sampled_hub_data(job)
     iterations, job.rl.iterations = job.rl.iterations, 1
     job.backend, job.rl.vllm, job.fsdp = "transformers", None, False
@@ -59,11 +61,11 @@ def trial(
         patience = _PATIENCE if idle == len(groups) else 1
         if len(groups) >= patience * _GROUPS or sum(seconds) >= patience * _SECONDS:
             pace = (fmean(seconds) + update) / job.world_size
-            found = {"groups": len(groups), "idle_groups": idle, "seconds_per_step": pace}
-            return found | _causes([*groups.values()]) | {"judges": probe_judges(job, played)}
+            found: SignalFindings = {"groups": len(groups), "idle_groups": idle, "seconds_per_step": pace}
+            return {**found, **_causes([*groups.values()]), "judges": probe_judges(job, played)}
 
 
-def _causes(groups: list[list[Episode]]) -> dict[str, Any]:
+def _causes(groups: list[list[Episode]]) -> SignalFindings:
     episodes = [episode for group in groups for episode in group]
     turns = [turn for episode in episodes for turn in episode.turns]
     replies = ({tuple(turn.completion for turn in episode.turns) for episode in group} for group in groups)

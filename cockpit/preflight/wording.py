@@ -1,11 +1,17 @@
 """A preflight's findings as styled text, the same in the shell and in the app."""
 
 from collections.abc import Iterable
-from typing import Any
 
 from rich.text import Text
 
 from cockpit.config.devices import GIB
+from cockpit.preflight.findings import (
+    CheckFindings,
+    Earnings,
+    EnvFindings,
+    JudgeProbe,
+    SignalFindings,
+)
 from cockpit.text import counted, duration, number, one_line, plain
 
 _BINS, _BAR, _LONGEST_PIECE = 6, 30, 600
@@ -18,11 +24,11 @@ _ANSWERS = {
 }
 
 
-def findings_text(found: dict[str, Any]) -> Text:
+def findings_text(found: CheckFindings) -> Text:
     blocks = [
         _lines(
             Text(
-                plain(f"✗ {p['key']}: {p['message']}".replace(f"{p['key']}: {p['key']}", p["key"])),
+                plain(f"✗ {p['key']}: {p['message']}".replace(f"{p['key']}: {p['key']}", f"{p['key']}")),
                 "bold red",
             )
             for p in found["problems"]
@@ -60,8 +66,8 @@ def findings_text(found: dict[str, Any]) -> Text:
     return Text("\n\n").join(block for block in blocks if block)
 
 
-def _scoring_facts(found: dict[str, Any]) -> list[list[str]]:
-    score = found["score"] + _ANSWERS.get(found["answers"], "")
+def _scoring_facts(found: CheckFindings) -> list[list[str]]:
+    score = found["score"] + _ANSWERS.get(found["answers"] or "", "")
     more = f"; {found['selection']:,} more rows choose the best checkpoint" * bool(found["selection"])
     facts = [["score", score + more]]
     if (smallest := found["smallest_gain"]) is not None:
@@ -81,7 +87,7 @@ def _class_lines(classes: dict[str, dict[str, int]]) -> list[Text]:
     return lines
 
 
-def _signal_facts(signal: dict[str, Any]) -> list[list[str]]:
+def _signal_facts(signal: SignalFindings) -> list[list[str]]:
     if "skipped" in signal:
         return [["signal", f"not sampled: {signal['skipped']}"]]
     idle, groups = signal["idle_groups"], signal["groups"]
@@ -99,7 +105,7 @@ def _signal_facts(signal: dict[str, Any]) -> list[list[str]]:
     ]
 
 
-def _probe_line(probe: dict[str, Any]) -> str:
+def _probe_line(probe: JudgeProbe) -> str:
     scores = ", ".join(f"{kind} {score:.2f}" for kind, score in probe["scores"].items())
     if not probe["winners"]:
         return f"no worthless reply wins ({scores})"
@@ -133,8 +139,8 @@ def _lines(lines: Iterable[Text]) -> Text:
     return Text("\n").join(lines)
 
 
-def environment_table(found: dict[str, Any]) -> list[list[str]]:
-    def earned(trial: dict[str, Any] | None) -> str:
+def environment_table(found: EnvFindings) -> list[list[str]]:
+    def earned(trial: Earnings | None) -> str:
         if trial is None:
             return "not tried"
         refusal = "" if trial["refusal"] is None else f", refused. {trial['refusal']}"

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cockpit.files import read_json, write_json
+from cockpit.runs.records import Record
 
 MARKER = "checkpoint.json"
 
@@ -35,7 +36,7 @@ class Checkpoints:
     def last_step(self) -> int:
         return max(self.complete(), default=0)
 
-    def marker(self, step: int) -> dict[str, Any]:
+    def marker(self, step: int) -> Record:
         return read_json(self.folder / f"checkpoint-{step}" / MARKER) or {}
 
     def amend(self, step: int, **details: Any) -> None:

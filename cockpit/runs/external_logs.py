@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from cockpit.errors import InputError
 from cockpit.runs.records import Record, parse_lines
@@ -98,7 +97,7 @@ class ForeignLog:
         self._count, self._step_key = 0, ""
         return list(self._records([entry for entry in history if isinstance(entry, dict)])), True
 
-    def _records(self, entries: list[dict[str, Any]]) -> Iterator[Record]:
+    def _records(self, entries: list[Record]) -> Iterator[Record]:
         for entry in entries:
             self._count += 1
             if dict in map(type, entry.values()):
@@ -123,8 +122,8 @@ def _is_one_document(file: Path) -> bool:
         )
 
 
-def _flat(entry: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
+def _flat(entry: Record, prefix: str = "") -> Record:
+    flat: Record = {}
     for name, value in entry.items():
         is_table = isinstance(value, dict) and prefix.count("/") < 8
         flat |= _flat(value, f"{prefix}{name}/") if is_table else {prefix + name: value}

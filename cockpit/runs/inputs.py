@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import Any
 
 from cockpit.config.job import Job
 from cockpit.config.paths import split_function
@@ -20,6 +19,7 @@ from cockpit.runs.checkpoints import MARKER
 from cockpit.runs.digests import combined, file_digests
 from cockpit.runs.folder import Run
 from cockpit.runs.import_graph import Reach, files_named, is_users, reach_of
+from cockpit.runs.records import Record
 from cockpit.runs.weights import Weights, start_of
 from cockpit.text import listed
 
@@ -63,7 +63,7 @@ class Inputs:
     version: str | None = None
     """Changes whenever the model, the images or the code do. Scores compare only within one version."""
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> Record:
         return asdict(self)
 
 

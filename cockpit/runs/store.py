@@ -7,12 +7,12 @@ import uuid
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 from cockpit.errors import CockpitError, InputError, suggest
 from cockpit.files import write_json
 from cockpit.home import home
 from cockpit.runs.folder import FORMAT, Run
+from cockpit.runs.records import Record
 
 _NAME = re.compile(r"\w[\w.-]{0,63}")
 
@@ -97,7 +97,7 @@ def rename_run(run: Run, name: str) -> Run:
 def heirs_of(run: Run) -> list[Run]:
     """The runs that were forked or started from it. They know it by when it was created, not by name."""
 
-    def header(run: Run) -> dict[str, Any]:
+    def header(run: Run) -> Record:
         with suppress(CockpitError, OSError):  # a damaged run has no kin
             return run.header()
         return {}

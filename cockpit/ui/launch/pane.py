@@ -15,7 +15,7 @@ from cockpit.config.job import Data, Job
 from cockpit.config.jobfile import find_job, read_values
 from cockpit.config.paths import split_function
 from cockpit.config.table import problems_in, validate
-from cockpit.config.values import flattened
+from cockpit.config.values import Values, flattened
 from cockpit.data.ambiguity import TwoReadings
 from cockpit.data.sniffing import Sniffed, sniff
 from cockpit.errors import CockpitError, InputError
@@ -273,7 +273,7 @@ class LaunchPane(Pane):
     def _set(self, key: str, value: Any) -> None:
         self._write({key: value})
 
-    def _write(self, settings: dict[str, Any]) -> None:
+    def _write(self, settings: Values) -> None:
         for key, value in settings.items():
             self.draft.write(key, value)
         self._fill()

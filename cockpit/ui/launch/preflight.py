@@ -7,8 +7,10 @@ from textual.worker import get_current_worker
 
 from cockpit import api
 from cockpit.preflight.check import Plan
+from cockpit.preflight.findings import (
+    CheckFindings,
+)
 from cockpit.preflight.wording import findings_text
-from cockpit.runs.records import Record
 from cockpit.ui.dialogs import Notice
 from cockpit.ui.pane import MUTED, styled
 from cockpit.workers.protocol import Closable, Listener
@@ -29,7 +31,7 @@ class Preflight(Notice):
 
     @work(thread=True)
     def _look(self) -> None:
-        def show_first(found: Record) -> None:
+        def show_first(found: CheckFindings) -> None:
             self._tell(
                 Text("Sampling the starting model, to see if there is a signal…\n\n", "bold")
                 + findings_text(found)

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
@@ -14,6 +13,10 @@ from cockpit.config.devices import GIB
 from cockpit.config.paths import split_function
 from cockpit.errors import InputError
 from cockpit.preflight.check import Plan
+from cockpit.preflight.findings import (
+    CheckFindings,
+    Space,
+)
 from cockpit.preflight.live_preview import MOST_ROWS, shows_rows
 from cockpit.runs.result import FEWEST_FOR_A_VERDICT
 from cockpit.text import counted, duration, listed, one_line
@@ -29,7 +32,7 @@ class Outlook:
 
     plan: Plan | None = None
     problems: list[InputError] = field(default_factory=list)
-    found: dict[str, Any] | None = None
+    found: CheckFindings | None = None
     """From the live preview, once it has answered."""
     pace: float | None = None
 
@@ -89,7 +92,7 @@ def _lengths(lengths: Sequence[tuple[int, int]], width: int) -> Content:
     return styled((f"{low} ", MUTED), (bars, "$primary"), (f" {high}", MUTED))
 
 
-def _memory(memory: dict[str, Any] | None, width: int) -> Content:
+def _memory(memory: Space | None, width: int) -> Content:
     if not memory:
         return Content()
     needed, free = memory["needed"] / GIB, memory["free"] / GIB
