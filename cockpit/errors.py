@@ -1,13 +1,19 @@
 """Failures that are explained to the user instead of shown as a traceback."""
 
 import copyreg
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 
 from cockpit.text import one_line
 
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "MemoryError")
+_LOST_PEER = ("Connection closed by peer", "Connection reset by peer [", "gloo/transport")
+_UNKNOWN_MODEL = (
+    "Unrecognized configuration class",
+    "Unrecognized model",
+    "does not recognize this architecture",
+)
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,7 @@ class CockpitError(Exception):
     def __init__(
         self, cause: str, advice: str = "", *, is_logged: bool = False, then_retry: bool = False
     ) -> None:
-        """With `then_retry`, the advice is the first half of a sentence, which ends in how to try again."""
+        """Store the words. With `then_retry`, the advice begins a sentence that ends in how to try again."""
         super().__init__(cause)
         self.cause = cause
         self.advice = advice
@@ -69,7 +75,7 @@ class InputError(CockpitError):
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence naming the nearest known word, or else the first few."""
+    """Return a sentence that names the nearest known word, or else the first few."""
     choices = list(known)
     if nearest := get_close_matches(word, choices, n=1):
         return f"Did you mean {nearest[0]}?"
@@ -96,16 +102,29 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 def explain(error: BaseException, situation: Situation) -> CockpitError:
     """Return any exception as a cause and a remedy in plain words. Libraries tell theirs only as text."""
-    said = f"{type(error).__name__}: {error}"
-    known = (explained for signs, explained in _known_failures() if any(sign in said for sign in signs))
-    if isinstance(error, CockpitError):
-        failure = error
-    elif is_out_of_memory(error):
-        failure = CockpitError("The device ran out of memory.", situation.advice_on_memory)
-    else:
-        failure = next(known, CockpitError(f"{one_line(said).rstrip('.')}.", is_logged=True))
+    failure = error if isinstance(error, CockpitError) else _from_library(error, situation)
     failure.situation = failure.situation or situation
     return failure
+
+
+def _from_library(error: BaseException, situation: Situation) -> CockpitError:
+    said = f"{type(error).__name__}: {error}"
+    if is_out_of_memory(error):
+        return CockpitError("The device ran out of memory.", situation.advice_on_memory)
+    if any(sign in said for sign in _LOST_PEER):
+        return CockpitError("One of the run's processes has gone.", "Resume the run.")
+    if "No space left" in said or "Disk quota" in said:
+        return CockpitError("The disk is full.", "Free some space", then_retry=True)
+    if "trust_remote_code" in said:
+        cause = "The model needs to run code from its own repository."
+        return CockpitError(cause, "If you trust it, set trust_remote_code = true in the job.")
+    if any(sign in said for sign in _UNKNOWN_MODEL):
+        cause = "This is not a causal language model that transformers knows."
+        return CockpitError(cause, "Check the model's name.")
+    if "Target modules" in said:
+        cause = "The model has none of the layers named in lora.modules."
+        return CockpitError(cause, "Leave the key out to adapt all linear layers.")
+    return CockpitError(f"{one_line(said).rstrip('.')}.", is_logged=True)
 
 
 def as_input_error(error: CockpitError, key: str) -> InputError:
@@ -113,34 +132,3 @@ def as_input_error(error: CockpitError, key: str) -> InputError:
     problem = error if isinstance(error, InputError) else InputError(error.cause, error.remedy)
     problem.key = problem.key or key
     return problem
-
-
-def _known_failures() -> Iterator[tuple[tuple[str, ...], CockpitError]]:
-    yield (
-        ("Connection closed by peer", "Connection reset by peer [", "gloo/transport"),
-        CockpitError("One of the run's processes has gone.", "Resume the run."),
-    )
-    yield (
-        ("No space left", "Disk quota"),
-        CockpitError("The disk is full.", "Free some space", then_retry=True),
-    )
-    yield (
-        ("trust_remote_code",),
-        CockpitError(
-            "The model needs to run code from its own repository.",
-            "If you trust it, set trust_remote_code = true in the job.",
-        ),
-    )
-    yield (
-        ("Unrecognized configuration class", "Unrecognized model", "does not recognize this architecture"),
-        CockpitError(
-            "This is not a causal language model that transformers knows.", "Check the model's name."
-        ),
-    )
-    yield (
-        ("Target modules",),
-        CockpitError(
-            "The model has none of the layers named in lora.modules.",
-            "Leave the key out to adapt all linear layers.",
-        ),
-    )

@@ -29,7 +29,7 @@ class WrongEncoding(InputError):
 class Encoding(NamedTuple):
     name: str = "UTF-8"
     remedy: str = "Save the file as UTF-8."
-    """For a file that is in another."""
+    """The advice for a file that is in another encoding."""
 
 
 UTF_8 = Encoding()
@@ -65,11 +65,10 @@ def _read(file: Openable, encoding: Encoding, next_piece: Callable[[IO[str]], st
 def is_too_deep(value: Any) -> bool:
     level = [value]
     for _ in range(MAX_DEPTH + 1):
-        if not (
-            level := [v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)]
-        ):
+        containers = [v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)]
+        if not containers:
             return False
-        level = [inner for container in level for inner in container]
+        level = [inner for container in containers for inner in container]
     return True
 
 
@@ -95,7 +94,7 @@ def write_json(path: Path, value: object) -> None:
 
 
 def read_json(path: Path) -> Any:
-    """The file's value, or None where it has not been written."""
+    """Return the file's value, or None where it has not been written."""
     try:
         return json.loads(path.read_bytes())
     except FileNotFoundError:

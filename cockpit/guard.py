@@ -1,4 +1,4 @@
-"""Runs a program, and ends all that it has started when it ends or whoever holds this input has gone."""
+"""A guard that runs a program, and ends all that it started once it ends or the guard's input closes."""
 
 import ctypes
 import os

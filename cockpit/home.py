@@ -13,7 +13,7 @@ SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.
 
 
 def home() -> Path:
-    """The folder holds the user's rows, answers and logs, so it is made private to them.
+    """Return the home folder, made private to the user since it holds their rows, answers and logs.
 
     One that has been set up for sharing, with the setgid or the sticky bit, keeps its mode.
     """
@@ -28,5 +28,5 @@ def home() -> Path:
 
 
 def content(folder: str, pattern: str = "*.toml") -> dict[str, Path]:
-    """Shipped files and the user's own, by name. The user's win."""
+    """Return the shipped files and the user's own, by name. The user's win."""
     return {path.stem: path for root in (SHIPPED, home()) for path in sorted((root / folder).glob(pattern))}

@@ -10,7 +10,7 @@ from functools import cache
 
 @contextmanager
 def importing() -> Iterator[None]:
-    gc.disable()  # it would scan the growing heap again and again, and find nothing
+    gc.disable()  # The collector would scan the growing heap again and again, and find nothing.
     # transformers and TRL each ask for this, which reads the file list of every installed package.
     distributions = importlib.metadata.packages_distributions
     importlib.metadata.packages_distributions = cache(distributions)

@@ -21,10 +21,10 @@ _SECONDS_TO_FINISH = 2
 
 
 class Log:
-    """As a context, it gives the stream to start a process with. The copying ends when that process does."""
+    """A log file. As a context, it gives the stream for a process, and copies until that process ends."""
 
     def __init__(self, path: Path, *, appends: bool = False, echoes: bool = False) -> None:
-        """With `echoes`, the output also goes to this process's standard output."""
+        """Start the copier. With `echoes`, the output also goes to this process's standard output."""
         self.path = path
         flags = os.O_RDWR | os.O_CREAT | os.O_APPEND | (0 if appends else os.O_TRUNC)
         with os.fdopen(os.open(path, flags, 0o600), "ab") as file:
@@ -71,7 +71,7 @@ def _begun(secret: bytes, text: bytes) -> int:
 
 
 def _write(file: int, text: bytes) -> None:
-    """Neither a full disk nor a closed terminal may stop the process that is logged."""
+    """Write to the log and the terminal. Neither a full disk nor a closed terminal may stop the process."""
     with suppress(OSError):
         os.write(file, text)
         if (size := os.fstat(file).st_size) > MOST_BYTES:

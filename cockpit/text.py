@@ -13,17 +13,17 @@ _ESCAPES = re.compile(
     r"|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufdd0]"
 )
 _SECRET_NAME = re.compile("TOKEN(?!IZER)|KEY|SECRET|PASSWORD|WEBHOOK", re.IGNORECASE)
-# Thai, Lao, Tibetan, Myanmar, Khmer, kana and Han.
+# These scripts use no spaces: Thai, Lao, Tibetan, Myanmar, Khmer, kana and Han.
 _UNSPACED = re.compile(r"[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uff66-\uff9f]")
 
 
 def plain(text: str) -> str:
-    """`text` without anything that a terminal would obey, apart from line breaks and tabs."""
+    """Return `text` without anything that a terminal would obey, apart from line breaks and tabs."""
     return _ESCAPES.sub("", text)
 
 
 def without_secrets(text: str) -> str:
-    """An exception may quote a key that the user's code took from the environment."""
+    """Mask the environment's keys, since an exception may quote one that the user's code took from there."""
     for secret in secret_values():
         text = text.replace(secret, "***")
     return text
@@ -49,7 +49,7 @@ def settled(text: str, markers: Sequence[str]) -> str:
 
 
 def number(value: float) -> str:
-    """About three significant digits, so that 2e-5 never reads as 0."""
+    """Format a number with about three significant digits, so that 2e-5 never reads as 0."""
     if not math.isfinite(value):
         return str(value)
     if value == 0:

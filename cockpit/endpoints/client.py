@@ -16,15 +16,15 @@ from cockpit.data.rows import Message, Refused, Row
 from cockpit.endpoints.protocol import Reply, parse_reply, wire_messages
 from cockpit.errors import InputError, Paused, suggest
 from cockpit.text import one_line
+from cockpit.usercode.outages import Wait
 
 Result = TypeVar("Result")
 
 CONCURRENCY = 16
 _TIMEOUT = httpx.Timeout(600, connect=10)
 _LONGEST_WAIT, _WHEN_ASKED_AGAIN = 15, 0.7
-_REMEDIES = {402: "Check the account's credit."} | dict.fromkeys(
-    (404, 405, 501), "Check the URL and the model's name."
-)
+_REMEDIES = dict.fromkeys((404, 405, 501), "Check the URL and the model's name.")
+_REMEDIES[402] = "Check the account's credit."
 
 
 def is_url(name: str) -> bool:
@@ -32,7 +32,7 @@ def is_url(name: str) -> bool:
 
 
 def base_url(url: str) -> str:
-    """A fragment names the model, and is not part of it."""
+    """Return the API's base URL, without the fragment, which names the model."""
     try:
         parts = urlsplit(url)
         is_valid = is_url(url) and parts.hostname and httpx.URL(url) and parts.port != 0
@@ -41,21 +41,18 @@ def base_url(url: str) -> str:
     if not is_valid:
         raise InputError(f"{one_line(url)} is no URL.", "One looks like http://127.0.0.1:8000/v1.")
     if parts.username or parts.password or parts.query:
-        raise InputError(
-            f"The URL of {parts.hostname} has a password or a query.", "Give a key by its variable."
-        )
-    return (
-        f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/').removesuffix('/chat/completions') or '/v1'}"
-    )
+        cause = f"The URL of {parts.hostname} has a password or a query."
+        raise InputError(cause, "Give a key by its variable.")
+    path = parts.path.rstrip("/").removesuffix("/chat/completions") or "/v1"
+    return f"{parts.scheme}://{parts.netloc}{path}"
 
 
 def key_in(variable: str | None) -> str | None:
-    """The name is never repeated, in case it is the key itself."""
+    """Return the key in a variable. No error repeats the name, in case it is the key itself."""
     key = os.environ.get(variable or "", "").strip()
     if variable and not (key and key.isascii() and key.isprintable()):
-        raise InputError(
-            "The variable that should hold the key is not set to one.", "Give its name, without $."
-        )
+        cause = "The variable that should hold the key is not set to one."
+        raise InputError(cause, "Give its name, without $.")
     return key or None
 
 
@@ -76,12 +73,14 @@ class Endpoint:
         model: str | None,
         key_variable: str | None,
         patience: float,
-        wait: Callable[[float, str], None] = lambda seconds, _: time.sleep(seconds),
+        wait: Wait,
         key: str | None = None,
     ) -> None:
-        """`wait` sleeps through a back-off, given its length and its reason."""
-        self.url, self._key = base_url(url), key or key_in(key_variable)
-        self._wanted, self._patience, self._wait = model or urlsplit(url).fragment, patience, wait
+        self.url = base_url(url)
+        self._key = key or key_in(key_variable)
+        self._wanted = model or urlsplit(url).fragment
+        self._patience = patience
+        self._wait = wait
         self._model: dict[str, Any] = {}
         self._length_key = "max_tokens"
         self._http = httpx.Client(
@@ -92,7 +91,7 @@ class Endpoint:
         )
 
     def model(self) -> dict[str, Any]:
-        """As the server lists it. It must be named where there are several."""
+        """Return the model as the server lists it. It must be named where there are several."""
         if not self._model:
             listed = {str(one["id"]): one for one in self._retrying(self._listed)}
             if not self._wanted and len(listed) > 1:
@@ -109,7 +108,7 @@ class Endpoint:
         length: int,
         **sampling: Any,
     ) -> Result:
-        """`read` may raise ValueError to have it asked again. Raises Refused for a bad prompt."""
+        """Ask for a reply and `read` it, again if that raises ValueError. Raise Refused for a bad prompt."""
         body = {"model": self.model()["id"], "messages": wire_messages(messages, row.get("images") or ())}
         body |= {key: row[key] for key in ("tools", "chat_template_kwargs") if row.get(key)} | sampling
 
@@ -118,7 +117,8 @@ class Endpoint:
             if response.status_code == 400 and "max_completion_tokens" in response.text:
                 self._length_key = "max_completion_tokens"
                 response = self._send("POST", "/chat/completions", json=body | {self._length_key: length})
-            if response.status_code == 400 and "temperature" in response.text:  # reasoning models take none
+            # Reasoning models take no temperature.
+            if response.status_code == 400 and "temperature" in response.text:
                 body.pop("temperature", None)
                 response = self._send("POST", "/chat/completions", json=body | {self._length_key: length})
             if response.status_code in (400, 413, 422):
@@ -128,7 +128,8 @@ class Endpoint:
                 raise InputError(f"{self.url} {self._told(response)}.", remedy)
             reply = parse_reply(response.json())
             if body.get("temperature") == 0:
-                body["temperature"] = _WHEN_ASKED_AGAIN  # if `read` refuses it, greedy would say the same
+                # If `read` refuses the reply, greedy decoding would only give the same again.
+                body["temperature"] = _WHEN_ASKED_AGAIN
             return read(reply)
 
         return self._retrying(attempt)
@@ -137,7 +138,7 @@ class Endpoint:
         self._http.close()
 
     def _listed(self) -> list[dict[str, Any]]:
-        """Some servers have no list."""
+        """Return the models that the server lists, or none if it has no list."""
         response = self._send("GET", "/models")
         with suppress(ValueError, LookupError, TypeError):
             return [one for one in response.json()["data"] if "id" in one]
@@ -148,9 +149,8 @@ class Endpoint:
         if response.status_code in (401, 403):
             remedy = "Check the key." if self._key else "Name the variable that holds its key."
             raise InputError(f"{self.url} {self._told(response)}.", remedy)
-        if response.status_code in (408, 409, 429) or (
-            response.is_server_error and response.status_code != 501
-        ):
+        is_failing = response.is_server_error and response.status_code != 501
+        if is_failing or response.status_code in (408, 409, 429):
             raise httpx.HTTPStatusError(self._told(response), request=response.request, response=response)
         return response
 
@@ -160,7 +160,8 @@ class Endpoint:
             try:
                 return attempt()
             except (httpx.HTTPError, ValueError) as error:
-                reason, since = self._masked(str(error) or type(error).__name__), since or time.monotonic()
+                reason = self._masked(str(error) or type(error).__name__)
+                since = since or time.monotonic()
                 left = self._patience - (time.monotonic() - since)
                 if failures and left <= 0:
                     raise Paused(f"{self.url} kept failing for {self._patience:g} s: {reason}.") from None

@@ -16,6 +16,7 @@ from cockpit.data.formats.messages import messages
 from cockpit.data.formats.tools import calls, tools
 from cockpit.data.formats.values import parsed
 from cockpit.data.rows import BadRow, Message, Row, text_of
+from cockpit.data.schemas import Schema
 from cockpit.errors import InputError
 from cockpit.files import is_too_deep
 
@@ -43,7 +44,7 @@ class ChatRequest(BaseModel):
 
     messages: list[Message] = Field(min_length=1)
     model: str = ""
-    tools: list[dict[str, Any]] | None = None
+    tools: list[Schema] | None = None
     tool_choice: Literal["none", "auto", "required"] | dict[str, Any] | None = None
     temperature: float | None = Field(None, ge=0, le=2)
     top_p: float | None = Field(None, gt=0, le=1)
@@ -67,11 +68,9 @@ class ChatRequest(BaseModel):
 
     @property
     def unsupported(self) -> list[str]:
-        """The fields that ask for something which is not done. Ignoring one would give another reply."""
+        """Return the fields that ask for something which is not done. Ignoring one would change the reply."""
         extra = (self.model_extra or {}).items()
-        names = [
-            name for name, value in extra if name not in _CHANGE_NO_REPLY and not _is_neutral(name, value)
-        ]
+        names = [key for key, value in extra if key not in _CHANGE_NO_REPLY and not _is_neutral(key, value)]
         if (self.response_format or {}).get("type", "text") != "text":
             names.append("response_format")
         if self.tool_choice not in (None, "none", "auto"):
@@ -98,7 +97,9 @@ class Reply:
 
     @property
     def finish_reason(self) -> str:
-        return "length" if self.is_clipped else "tool_calls" if self.tool_calls else "stop"
+        if self.is_clipped:
+            return "length"
+        return "tool_calls" if self.tool_calls else "stop"
 
     def as_message(self) -> Message:
         message = {"role": "assistant", "content": self.content or (None if self.tool_calls else "")}
@@ -107,14 +108,15 @@ class Reply:
 
 
 def parse_request(body: bytes) -> tuple[ChatRequest, Row]:
-    """Its messages are then in our form, and the row has what the chat template needs beside them."""
+    """Return the request with its messages in our form, and a row with what else the chat template needs."""
     try:
         request = ChatRequest.model_validate_json(body)
         if is_too_deep(request.model_dump()):
             raise BadRow("it is nested too deeply.")
         request.messages = messages(list(map(_with_readable_calls, request.messages)))
-        row = {"chat_template_kwargs": template_options(request.model_dump(include={"chat_template_kwargs"}))}
-        row |= {"images": _take_images(request.messages), "tools": _offered(request)}  # type: ignore[dict-item]
+        options = template_options(request.model_dump(include={"chat_template_kwargs"}))
+        images = _take_images(request.messages)
+        row = {"chat_template_kwargs": options, "images": images, "tools": _offered(request)}
     except ValidationError as error:
         problem = error.errors()[0]
         raise InputError(f"{'.'.join(map(str, problem['loc'])) or 'The body'}: {problem['msg']}.") from error
@@ -124,8 +126,10 @@ def parse_request(body: bytes) -> tuple[ChatRequest, Row]:
 
 
 def wire_messages(conversation: Sequence[Message], images: Sequence[str] = ()) -> list[Message]:
-    """Servers want an id on every call and on its result, which our data may lack."""
-    addresses, unanswered, wire = map(_data_url, images), list[str](), list[Message]()
+    """Return messages in OpenAI's form. Servers want ids on calls and results, which our data may lack."""
+    addresses = map(_data_url, images)
+    unanswered: list[str] = []
+    wire: list[Message] = []
     for message in conversation:
         content = message["content"]
         if isinstance(content, list):
@@ -138,26 +142,22 @@ def wire_messages(conversation: Sequence[Message], images: Sequence[str] = ()) -
         wire.append({"role": message["role"], "content": content})
         if message.get("tool_calls"):
             numbered = enumerate(message["tool_calls"])
-            wire[-1]["tool_calls"] = [
-                _wire_call({"id": f"call{len(wire):03}{n:02}"} | c) for n, c in numbered
-            ]
-            unanswered = [call["id"] for call in wire[-1]["tool_calls"]]
+            made = [_wire_call({"id": f"call{len(wire):03}{n:02}"} | call) for n, call in numbered]
+            wire[-1]["tool_calls"] = made
+            unanswered = [call["id"] for call in made]
         elif message["role"] == "tool":
-            wire[-1]["tool_call_id"] = message.get("tool_call_id") or (
-                unanswered.pop(0) if unanswered else ""
-            )
+            call_id = message.get("tool_call_id") or (unanswered.pop(0) if unanswered else "")
+            wire[-1]["tool_call_id"] = call_id
     return wire
 
 
 def parse_reply(body: Any) -> Reply:
-    """Raises ValueError for one that is no answer."""
+    """Return the reply in a server's response, or raise ValueError if that holds no answer."""
     try:
         choice, usage = body["choices"][0], body.get("usage") or {}
         message, ending = choice["message"], choice.get("finish_reason")
-        content, reasoning = (
-            message.get("content"),
-            message.get("reasoning_content") or message.get("reasoning"),
-        )
+        content = message.get("content")
+        reasoning = message.get("reasoning_content") or message.get("reasoning")
         if isinstance(content, list):
             [said] = messages([{"role": "assistant", "content": content}])
             content, reasoning = text_of(said), reasoning or said.get("reasoning_content")
@@ -170,15 +170,12 @@ def parse_reply(body: Any) -> Reply:
         )
     except (LookupError, TypeError, AttributeError, BadRow) as error:
         raise ValueError("its reply holds no message") from error
-    if (
-        ending in ("error", "abort")
-        or not isinstance(reply.content, str)
-        or not isinstance(reply.reasoning, str)
-    ):
+    is_text = isinstance(reply.content, str) and isinstance(reply.reasoning, str)
+    if ending in ("error", "abort") or not is_text:
         raise ValueError("its reply holds no finished message")
     try:
         reply.tool_calls = calls(message.get("tool_calls"))
-    except (BadRow, AttributeError):  # the model's fault, and so an answer
+    except (BadRow, AttributeError):  # A broken call is the model's fault, and so counts as an answer.
         reply.content += json.dumps(message["tool_calls"])
     return reply
 
@@ -188,7 +185,7 @@ def _is_neutral(name: str, value: Any) -> bool:
 
 
 def _with_readable_calls(item: Message) -> Message:
-    """An agent sends back whatever the model wrote, even arguments that are no JSON object."""
+    """Wrap a call's arguments if they are no JSON object, as an agent sends back whatever the model wrote."""
     functions = [call.get("function") or {} for call in item.get("tool_calls") or ()]
     for function in [item] if item.get("type") == "function_call" else functions:
         try:
@@ -200,8 +197,8 @@ def _with_readable_calls(item: Message) -> Message:
     return item
 
 
-def _offered(request: ChatRequest) -> list[dict[str, Any]] | None:
-    """None where the request says nothing of tools."""
+def _offered(request: ChatRequest) -> list[Schema] | None:
+    """Return the tools that the model may call, or None where the request says nothing of tools."""
     if request.tool_choice == "none":
         return []
     offered = None if request.tools is None else tools(request.tools)

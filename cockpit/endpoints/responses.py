@@ -17,11 +17,9 @@ def as_chat_request(body: bytes) -> bytes:
         asked = json.loads(body)
         if asked.get("previous_response_id") or asked.get("conversation"):
             raise InputError("No conversation is stored. Send all of it as input.")
-        given, choice, form = (
-            asked["input"],
-            asked.get("tool_choice"),
-            (asked.get("text") or {}).get("format"),
-        )
+        given = asked["input"]
+        choice = asked.get("tool_choice")
+        form = (asked.get("text") or {}).get("format")
         system = [{"role": "system", "content": asked["instructions"]}] if asked.get("instructions") else []
         chat = {key: value for key, value in asked.items() if key not in _TRANSLATED} | {
             "model": asked.get("model") or "",
@@ -40,18 +38,15 @@ def as_chat_request(body: bytes) -> bytes:
 
 
 def as_response(head: dict[str, Any], reply: Reply, has_limit: bool) -> dict[str, Any]:
-    """Frameworks raise on an incomplete one, so only a client that set a limit gets that status."""
-    thought = {"type": "reasoning", "summary": [{"type": "summary_text", "text": reply.reasoning}]}
-    text = {"type": "output_text", "text": reply.content, "annotations": []}
-    items = [
-        *[thought] * bool(reply.reasoning),
-        *[{"type": "message", "role": "assistant", "content": [text]}]
-        * bool(reply.content or not reply.tool_calls),
-        *(
-            {"type": "function_call", "call_id": call["id"], **call["function"]}
-            for call in reply.as_message().get("tool_calls", [])
-        ),
-    ]
+    """Return a reply as a response. Frameworks raise on "incomplete", so only `has_limit` allows that."""
+    items: list[dict[str, Any]] = []
+    if reply.reasoning:
+        items.append({"type": "reasoning", "summary": [{"type": "summary_text", "text": reply.reasoning}]})
+    if reply.content or not reply.tool_calls:
+        text = {"type": "output_text", "text": reply.content, "annotations": []}
+        items.append({"type": "message", "role": "assistant", "content": [text]})
+    for call in reply.as_message().get("tool_calls", []):
+        items.append({"type": "function_call", "call_id": call["id"], **call["function"]})
     return {
         "id": f"resp_{token_hex(12)}",
         "object": "response",
@@ -74,7 +69,7 @@ def as_response(head: dict[str, Any], reply: Reply, has_limit: bool) -> dict[str
 
 
 def as_events(response: dict[str, Any]) -> str:
-    """The stream of a finished response."""
+    """Return the event stream of a finished response."""
 
     def events() -> Iterator[tuple[str, dict[str, Any]]]:
         yield "created", {"response": response | {"status": "in_progress", "output": []}}
@@ -89,7 +84,6 @@ def as_events(response: dict[str, Any]) -> str:
             yield "output_item.done", place | {"item": item}
         yield response["status"], {"response": response}
 
-    typed = (
-        {"type": f"response.{name}", "sequence_number": n} | data for n, (name, data) in enumerate(events())
-    )
+    numbered = enumerate(events())
+    typed = ({"type": f"response.{name}", "sequence_number": n} | data for n, (name, data) in numbered)
     return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in typed)

@@ -35,18 +35,18 @@ class Generation(Protocol):
     def done(self) -> Future[Any]: ...
 
     def read(self) -> Reply:
-        """Until it is done, only the text that is sure to stay."""
+        """Return the reply. Until it is done, that holds only the text that is sure to stay."""
 
     def cancel(self) -> None: ...
 
 
 class Backend(Protocol):
     model: dict[str, Any]
-    """As the models route lists it."""
+    """The model as the models route lists it."""
     most_bytes: int
 
     def start(self, request: ChatRequest, row: Row) -> Sequence[Generation]:
-        """One for each choice. Raises CockpitError for a request that it cannot take."""
+        """Start a generation for each choice. Raise CockpitError for a request that cannot be taken."""
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -58,7 +58,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 @contextmanager
 def serving(listener: socket.socket, backend_of: Callable[[str], Backend | None]) -> Iterator[str]:
-    """On a thread. Yields the base URL. `backend_of` gives that of a key, or None for a wrong one."""
+    """Serve on a thread, and yield the base URL. `backend_of` gives a key's backend, or None if wrong."""
     config = uvicorn.Config(
         _app(backend_of),
         log_config=None,
@@ -68,7 +68,8 @@ def serving(listener: socket.socket, backend_of: Callable[[str], Backend | None]
         loop="asyncio",
         timeout_graceful_shutdown=1,
     )
-    server, (host, port, *_) = uvicorn.Server(config), listener.getsockname()
+    server = uvicorn.Server(config)
+    host, port, *_ = listener.getsockname()
     thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
     thread.start()
     try:
@@ -96,9 +97,9 @@ def _app(backend_of: Callable[[str], Backend | None]) -> Starlette:
         asked, generations, head = await _start(request, backend(request), as_chat_request)
         replies = [reply async for _, reply, is_last in _replies(request, asked, generations) if is_last]
         response = as_response(head, replies[0] if replies else Reply(), bool(asked.max_tokens))
-        return (
-            Response(as_events(response), media_type="text/event-stream") if asked.stream else _json(response)
-        )
+        if asked.stream:
+            return Response(as_events(response), media_type="text/event-stream")
+        return _json(response)
 
     async def refused(_: Request, error: Any) -> Response:
         return _json(_error(error.detail, error.status_code), error.status_code)
@@ -121,27 +122,25 @@ async def _start(
         generations = await run_in_threadpool(backend.start, asked, row)
     except CockpitError as error:
         raise HTTPException(400, str(error)) from error
-    for generation in (generation for generation in generations if generation.done.done()):
-        _read(generation, [])  # a prompt that is too long has failed already, before any header is sent
+    for generation in generations:
+        if generation.done.done():  # A prompt that is too long fails here, before any header is sent.
+            _read(generation, [])
     head = {"id": f"chatcmpl-{token_hex(12)}", "created": int(time.time()), "model": backend.model["id"]}
     return asked, generations, head
 
 
 async def _complete(request: Request, backend: Backend) -> Response:
     asked, generations, head = await _start(request, backend)
+    growing = _replies(request, asked, generations)
     if asked.stream:
-        events = _events(_replies(request, asked, generations), asked, head)
-        return StreamingResponse(events, media_type="text/event-stream")
-    replies = {
-        index: reply async for index, reply, is_last in _replies(request, asked, generations) if is_last
-    }
+        return StreamingResponse(_events(growing, asked, head), media_type="text/event-stream")
+    replies = {index: reply async for index, reply, is_last in growing if is_last}
     choices = [
         {"index": index, "message": reply.as_message(), "finish_reason": reply.finish_reason}
         for index, reply in sorted(replies.items())
     ]
-    return _json(
-        head | {"object": "chat.completion", "choices": choices, "usage": _usage([*replies.values()])}
-    )
+    usage = _usage([*replies.values()])
+    return _json(head | {"object": "chat.completion", "choices": choices, "usage": usage})
 
 
 async def _body(request: Request, most: int) -> bytes:
@@ -159,7 +158,7 @@ async def _body(request: Request, most: int) -> bytes:
 async def _replies(
     request: Request, asked: ChatRequest, generations: Sequence[Generation]
 ) -> AsyncIterator[tuple[int, Reply, bool]]:
-    """Each choice's reply as it grows, and whether that is its last. However this ends, so do they."""
+    """Yield each choice's growing reply, and whether it is final. On any exit, cancel the generations."""
     running, ended = dict(enumerate(generations)), asyncio.Event()
     loop = asyncio.get_running_loop()
     for generation in generations:
@@ -216,7 +215,7 @@ async def _events(replies: Any, asked: ChatRequest, head: dict[str, Any]) -> Asy
 
 def _delta(earlier: Reply | None, reply: Reply, is_last: bool) -> dict[str, Any]:
     def news(old: str, new: str) -> str:
-        """White space before a tool call is dropped only once the call is known."""
+        """Return what `new` adds. White space before a tool call is dropped only once the call is known."""
         return new[len(old) :] if new.startswith(old) else new.removeprefix(old.strip())
 
     old = earlier or Reply()
@@ -231,17 +230,14 @@ def _delta(earlier: Reply | None, reply: Reply, is_last: bool) -> dict[str, Any]
 
 
 def _usage(replies: list[Reply]) -> dict[str, int]:
-    prompt, completion = (
-        max((r.prompt_tokens for r in replies), default=0),
-        sum(r.completion_tokens for r in replies),
-    )
+    prompt = max((reply.prompt_tokens for reply in replies), default=0)
+    completion = sum(reply.completion_tokens for reply in replies)
     return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
 
 
 def _error(message: str, status: int) -> dict[str, Any]:
-    return {
-        "error": {"message": message, "type": "server_error" if status >= 500 else "invalid_request_error"}
-    }
+    kind = "server_error" if status >= 500 else "invalid_request_error"
+    return {"error": {"message": message, "type": kind}}
 
 
 def _json(value: Any, status: int = 200) -> Response:

@@ -1,4 +1,4 @@
-"""From a model's reply to an action."""
+"""Parsing a model's reply into an action."""
 
 import json
 import math
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from cockpit.config.env import Env
+from cockpit.data.schemas import Schema
 from cockpit.envs.interface import Action
 from cockpit.envs.observations import words
 from cockpit.envs.schemas import sole_text_field, text_description
@@ -24,7 +25,7 @@ _FENCE = re.compile(
 
 
 class Unparsable(Exception):
-    """Its message is shown to the model."""
+    """A reply holds no action. The error's message is shown to the model."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class ActionFormat:
     """The text is a message, of which a code block may be just one part."""
 
     @classmethod
-    def of(cls, env: Env, schema: dict[str, Any] | None, is_remote: bool) -> Self:
+    def of(cls, env: Env, schema: Schema | None, is_remote: bool) -> Self:
         field = env.text_field or sole_text_field(schema)
         is_bare_text = (schema or {}).get("type") == "string"
         is_text = env.actions == "text" or (env.actions == "auto" and (field is not None or is_bare_text))
@@ -53,17 +54,15 @@ class ActionFormat:
         )
 
     def parse(self, answer: str | None) -> Action:
-        """Of a reply without its reasoning. None where the reply held nothing else."""
+        """Return the action in a reply without its reasoning. `answer` is None if it held only reasoning."""
         if answer is None:
             raise Unparsable("The reply ended before an action.")
         said = answer.strip()
         if not self.is_text:
-            action = {
-                key: value for key, value in find_object(said).items() if key not in self.forbidden_keys
-            }
+            action = {k: v for k, v in find_object(said).items() if k not in self.forbidden_keys}
             code = [key for key, value in action.items() if isinstance(value, str) and words(key) & _CODE]
             return action | {key: self._unfenced(action[key], only_whole=True) for key in code}
-        with suppress(ValueError, RecursionError):  # the model may write the whole action, not just its text
+        with suppress(ValueError, RecursionError):  # The model may write the whole action, not its text.
             match json.loads(self._unfenced(said, only_whole=True)):
                 case {self.text_field: str(text), **rest} if not rest:
                     said = text
@@ -78,13 +77,13 @@ class ActionFormat:
         return self.text_field in action if self.is_text else True
 
     def write(self, action: Action) -> str:
-        """The reply that would give `action`."""
+        """Return the reply that would give `action`."""
         if isinstance(action, str):
             return action
         return str(action[self.text_field]) if self.text_field else json.dumps(action, sort_keys=True)
 
     def _unfenced(self, text: str, only_whole: bool) -> str:
-        """Of several blocks, the last in the first one's language: a correction, and not sample output."""
+        """Return the code of the last block in the first one's language: a correction, not sample output."""
         if not self.strips_fences:
             return text
         blocks = list(_FENCE.finditer(text.strip()))
@@ -93,12 +92,12 @@ class ActionFormat:
         if only_whole and blocks[0][0] != text.strip():
             return text
         last = [block for block in blocks if block["language"] == blocks[0]["language"]][-1]
-        # A fence that only closes: the code came before it.
+        # If the fence only closes a block, the code came before it.
         return last["code"].strip("\r\n").rstrip() or text.strip()[: last.start()].rstrip()
 
 
 def find_object(text: str) -> dict[str, Any]:
-    """The first JSON object, in prose or a code fence. A piece of a broken one does not count."""
+    """Return the first JSON object, in prose or a code fence. A piece of a broken one does not count."""
     decoder = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
     start = text.find("{")
     while start >= 0:

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from cockpit.data.schemas import Schema
 from cockpit.envs.interface import Action, Step
 from cockpit.envs.observations import changed_fields, listed_in, strings_in, words
-from cockpit.envs.schemas import Schema, Undrawable, draw
+from cockpit.envs.schemas import Undrawable, draw
 
 FILLER = "hello"
 NONSENSE = {"no_such_action": True}
@@ -20,7 +21,7 @@ _OPTIONS = re.compile(r"(?:one of|available|valid|allowed|expected|should be|cho
 
 
 def listed_actions(step: Step, schema: Schema | None, text_field: str | None = None) -> list[Action]:
-    """Each action that the observation lists, in the form in which it is sent."""
+    """Return each action that the observation lists, in the form in which it is sent."""
     properties, required = ((schema or {}).get(key) or [] for key in ("properties", "required"))
     names = required or list(properties)
     field = text_field or next((name for name in (*CHOICE_FIELDS, *names) if name in names), None)
@@ -30,7 +31,7 @@ def listed_actions(step: Step, schema: Schema | None, text_field: str | None = N
     rest = {name: value for name, value in others.items() if name in required}
     actions: list[Action] = []
     for item in listed_in(step):
-        if isinstance(item, dict) and field and field not in item:  # a description of the action
+        if isinstance(item, dict) and field and field not in item:  # The item only describes the action.
             item = next((item[key] for key in ("id", *CHOICE_FIELDS) if key in item), item)
         if isinstance(item, dict):
             actions.append(item)
@@ -40,7 +41,7 @@ def listed_actions(step: Step, schema: Schema | None, text_field: str | None = N
 
 
 def still_listed(action: Action, then: list[Action], now: list[Action]) -> Action:
-    """An action that one start listed gives way to one that this start lists."""
+    """Return `action`, or the first one listed `now` if it was listed `then` and no longer is."""
     return now[0] if now and action in then and action not in now else action
 
 
@@ -50,7 +51,7 @@ def likely_actions(
     start: Step,
     attempt: Callable[[Action], tuple[Step, Step] | None],
 ) -> list[Action]:
-    """`attempt` plays one action in a new episode, and gives the start and the step."""
+    """Guess valid actions. `attempt` plays one in a new episode, and returns the start and the step."""
     if listed := listed_actions(start, schema, text_field):
         return listed if len(listed) <= _MOST else listed[: _MOST // 2] + listed[-_MOST // 2 :]
     guesses: list[Action] = []
@@ -68,7 +69,7 @@ def likely_actions(
 
 
 def options_in(message: str) -> list[str]:
-    """From "Input should be 'up' or 'down'" or "Available: get, list"."""
+    """Return the options in a message such as "Input should be 'up' or 'down'" or "Available: get, list"."""
     if not (found := _OPTIONS.search(message)):
         return []
     quoted = re.findall(r"""['"]([\w./-]+)['"]""", found[1])
@@ -86,7 +87,8 @@ def _offered(start: Step, step: Step) -> list[str]:
 
 
 def _drafts(start: Step, field: str) -> list[str]:
-    """A `broken_query` is a near miss for `query`."""
+    """Return texts to try in `field`, such as the observation's `broken_query` for `query`."""
     fields = start.observation if isinstance(start.observation, dict) else {}
     shown = [text for name, text in fields.items() if words(name) & words(field) and isinstance(text, str)]
-    return [*filter(None, shown[:2]), *["SELECT 1"] * bool(words(field) & {"sql", "query"})]
+    drafts = [text for text in shown[:2] if text]
+    return [*drafts, "SELECT 1"] if words(field) & {"sql", "query"} else drafts

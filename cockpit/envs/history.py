@@ -14,7 +14,7 @@ _RUNNING_TEXT = HISTORY | {"observation", "prompt", "text"}
 
 
 def without_duplicates(fields: dict[str, Any]) -> dict[str, Any]:
-    """Without a long text that another field holds too."""
+    """Return the fields without any long text that another field holds too."""
     kept = dict(fields)
     for name, value in fields.items():
         others = (text for other, item in kept.items() if other != name for text in strings_in(item))
@@ -24,7 +24,7 @@ def without_duplicates(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def news(first: Any, previous: Any, now: Any, reply: str) -> Any:
-    """`now` without the history that it repeats. `reply` is what the model said after `previous`."""
+    """Return `now` without the history that it repeats. `reply` is what the model said after `previous`."""
     if not all(isinstance(seen, dict) for seen in (first, previous, now)):
         return _added(first, previous, now, {"text"}, reply) or now
     shown = {}
@@ -43,7 +43,7 @@ def news(first: Any, previous: Any, now: Any, reply: str) -> Any:
 
 
 def _added(first: Any, old: Any, new: Any, name: set[str], reply: str) -> Any:
-    """None unless `new` is `old` with more."""
+    """Return what `new` adds to `old`, or None unless it is `old` with more."""
     is_history = bool(name & HISTORY)
     if isinstance(old, list) and isinstance(new, list) and (is_history or _are_records(old)):
         items = _added_items(old, new, is_history)
@@ -54,9 +54,9 @@ def _added(first: Any, old: Any, new: Any, name: set[str], reply: str) -> Any:
     starts_a_line = old.endswith("\n") or rest.startswith("\n")
     if rest != new and (is_history or len(old) >= _LONG or (starts_a_line and name & _RUNNING_TEXT)):
         return rest.strip()
-    return (
-        _without_earlier_lines(first, old, new) if name & _RUNNING_TEXT and isinstance(first, str) else None
-    )
+    if name & _RUNNING_TEXT and isinstance(first, str):
+        return _without_earlier_lines(first, old, new)
+    return None
 
 
 def _added_items(old: list[Any], new: list[Any], may_slide: bool) -> list[Any] | None:
@@ -65,7 +65,7 @@ def _added_items(old: list[Any], new: list[Any], may_slide: bool) -> list[Any] |
         if new[: len(old) - dropped] == old[dropped:] and new != old:
             return new[len(old) - dropped :]
     last = len(old) - 1
-    if old and len(new) > last and new[:last] == old[:last]:  # the last message may have grown
+    if old and len(new) > last and new[:last] == old[:last]:  # The last message may have grown.
         before, after = _content(old[last]), _content(new[last])
         if before and after and after.startswith(before) and after != before:
             return [new[last] | {"content": after.removeprefix(before).strip()}, *new[last + 1 :]]
@@ -73,7 +73,7 @@ def _added_items(old: list[Any], new: list[Any], may_slide: bool) -> list[Any] |
 
 
 def _without_earlier_lines(first: str, old: str, new: str) -> str | None:
-    """For a history inside other text: it has as many lines as the text has gained since the start."""
+    """Remove the history inside a text. It has as many lines as the text has gained since the start."""
     earlier, lines = old.splitlines(), new.splitlines()
     gained = len(earlier) - len(first.splitlines())
     changes = SequenceMatcher(None, earlier, lines, autojunk=False).get_opcodes()

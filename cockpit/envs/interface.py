@@ -3,25 +3,27 @@
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from cockpit.data.schemas import Schema
+
 Action = dict[str, Any] | str
 
 
 @dataclass
 class Step:
     observation: Any = None
-    """None where the environment showed nothing new."""
+    """The observation is None where the environment showed nothing new."""
     reward: float | None = None
     done: bool = False
     refusal: str | None = None
     error: str | None = None
-    """What the reply gave as an error. That is a refusal unless the action was paid."""
+    """The error that the reply gave. It is a refusal unless the action was paid."""
     parts: dict[str, float] = field(default_factory=dict)
-    """This step's reward, in parts."""
+    """The parts of this step's reward."""
     totals: dict[str, float] = field(default_factory=dict)
-    """Parts that the observation holds, which describe the episode so far."""
+    """The reward parts that the observation holds, which describe the episode so far."""
     info: dict[str, Any] = field(default_factory=dict)
     metadata: dict[str, Any] = field(default_factory=dict)
-    """OpenEnv's. Its fields are in `info` too."""
+    """OpenEnv's metadata, whose fields are in `info` too."""
     crashed: bool = False
     """The server raised. That is the action's fault only if the server works otherwise."""
     aborted: bool = False
@@ -44,13 +46,13 @@ class EnvInfo:
 
     description: str
     capacity: int
-    schema: dict[str, Any] | None = None
+    schema: Schema | None = None
     is_remote: bool = True
     has_global_state: bool = False
     remarks: dict[str, str] = field(default_factory=dict)
-    """By topic."""
+    """The remarks for the user, by topic."""
     is_concurrent: bool = True
-    """Otherwise its calls are made one after another, in order."""
+    """If this is false, the environment's calls are made one after another, in order."""
 
 
 class Environment(Protocol):

@@ -43,7 +43,7 @@ def strings_in(value: Any) -> list[str]:
 
 
 def with_metadata(step: Step) -> Any:
-    """The observation, and what is meant for the model from beside it.
+    """Return the observation, with the fields from beside it that are meant for the model.
 
     Servers also keep solutions in `metadata`. So only fields that are named like a task are taken, unless
     the observation itself is empty, and never one that is named like a solution.
@@ -51,15 +51,14 @@ def with_metadata(step: Step) -> Any:
     seen = {} if step.observation is None and step.refusal is None else step.observation
     if not isinstance(seen, dict):
         return seen
-    is_empty = not any(value for value in seen.values())
+    is_empty = not any(seen.values())
     safe = _pruned(step.metadata, lambda key: bool(words(key) & _SOLUTION))
     added = {
         key: value
         for key, value in safe.items()
         if value not in (None, "") and (is_empty or words(key) & _FOR_THE_MODEL)
-    } | {
-        key: value for key, value in step.info.items() if _ACTION_LIST.fullmatch(key) or _is_goal(key, value)
     }
+    added |= {k: v for k, v in step.info.items() if _ACTION_LIST.fullmatch(k) or _is_goal(k, v)}
     return added | {k: v for k, v in seen.items() if v or k not in added} if added else step.observation
 
 
@@ -73,28 +72,28 @@ def goal_of(observation: Any) -> dict[str, Any]:
 
 
 def listed_in(step: Step) -> list[Any]:
-    """The actions that the environment says are possible now, as it writes them."""
+    """Return the actions that the environment says are possible now, as it writes them."""
     for table in (step.observation, step.info):
-        for key, value in table.items() if isinstance(table, dict) else ():
-            if _ACTION_LIST.fullmatch(key) and isinstance(value, list | dict):
-                return list(value)
+        if isinstance(table, dict):
+            for key, value in table.items():
+                if _ACTION_LIST.fullmatch(key) and isinstance(value, list | dict):
+                    return list(value)
     return []
 
 
 def without_noise(observation: Any) -> Any:
-    """Without the ids and times that differ between two episodes of the same problem."""
+    """Remove the ids and times that differ between two episodes of the same problem."""
     return _pruned(observation, lambda key: bool(_NOISE_KEY.fullmatch(key)), _NOISE)
 
 
 def without_counters(observation: Any) -> Any:
-    """Without what changes at every turn, whether or not the action did anything."""
+    """Remove what changes at every turn, whether or not the action did anything."""
     return _pruned(without_noise(observation), lambda key: bool(words(key) & _COUNTER), _COUNT)
 
 
 def changed_fields(before: Any, after: Any) -> dict[str, Any]:
-    old, new = (
-        seen if isinstance(seen, dict) else {"": seen} for seen in map(without_counters, (before, after))
-    )
+    both = without_counters(before), without_counters(after)
+    old, new = (seen if isinstance(seen, dict) else {"": seen} for seen in both)
     return {key: value for key, value in new.items() if value is not None and value != old.get(key)}
 
 

@@ -1,4 +1,4 @@
-"""From an [env] table to an environment that is ready for episodes."""
+"""Opening the environment of an [env] table, so that it is ready for episodes."""
 
 import fcntl
 from collections.abc import Callable, Iterator
@@ -29,11 +29,12 @@ from cockpit.runs.digests import digest
 def open_pool(
     env: Env, server_log: Path, record_file: Path | None = None, rl: Rl | None = None
 ) -> Iterator[EnvPool]:
-    """`record_file` keeps the tasks, starts and score that a run began with. `rl` limits a Python class."""
-    record, tasks = (
-        EnvRecord(record_file),
-        {name: EnvTask(given) for name, given in env.task_arguments.items()},
-    )
+    """Open an environment, probe it, and yield its pool.
+
+    `record_file` keeps the tasks, starts and score that a run began with. `rl` limits a Python class.
+    """
+    record = EnvRecord(record_file)
+    tasks = {name: EnvTask(given) for name, given in env.task_arguments.items()}
     with ExitStack() as stack:
         revive: Callable[[], None] | None = None
         environment: Environment
@@ -73,10 +74,8 @@ def _detect_with_tasks(
     if splits := task_api(connection):
         task = max(splits.values(), key=lambda split: (split.role == "both", split.size))
         environment = _detect(connection, task.reset_arguments(0), openapi)
-        two, beyond = (
-            [task.reset_arguments(0), task.reset_arguments(1)],
-            task.arguments | {"index": task.size},
-        )
+        two = [task.reset_arguments(0), task.reset_arguments(1)]
+        beyond = task.arguments | {"index": task.size}
         with closing(environment.session()) as session:
             if task.size > 1 and not is_obeyed(session, two, beyond):
                 environment.info.remarks["tasks"] = (
@@ -110,25 +109,22 @@ def _as_recorded(
 ) -> dict[str, EnvTask]:
     now = [[name, asdict(task)] for name, task in tasks.items()]
     if (then := record.kept("tasks", lambda: now)) != now:
-        environment.info.remarks["tasks"] = (
-            "The server's tasks have changed. The run keeps to those it began with."
-        )
+        remark = "The server's tasks have changed. The run keeps to those it began with."
+        environment.info.remarks["tasks"] = remark
     return {name: EnvTask(**values) for name, values in then}
 
 
 def _detect(connection: Connection, arguments: dict[str, Any], openapi: dict[str, Any]) -> Environment:
     protocol = connection.env.protocol
     # From 0.2 on, OpenEnv answers plain HTTP too, but with a new environment for every request.
-    is_stateless = "OpenEnv Environment HTTP" in str(openapi.get("info")) and "/schema" in openapi.get(
-        "paths", {}
-    )
+    is_openenv = "OpenEnv Environment HTTP" in str(openapi.get("info"))
+    is_stateless = is_openenv and "/schema" in openapi.get("paths", {})
+    is_expected = is_stateless or protocol == "websocket"
     if protocol != "http":
         try:
-            return WebSocketEnvironment(
-                connection, arguments, is_expected=is_stateless or protocol == "websocket"
-            )
+            return WebSocketEnvironment(connection, arguments, is_expected)
         except NotSpoken as error:
-            if is_stateless or protocol == "websocket":
+            if is_expected:
                 remedy = 'Let WebSockets through to it. Only if /step keeps state, set env.protocol = "http".'
                 raise CockpitError(error.cause, remedy) from None
     return HttpEnvironment(connection, arguments, openapi)
@@ -136,14 +132,13 @@ def _detect(connection: Connection, arguments: dict[str, Any], openapi: dict[str
 
 @contextmanager
 def _claim(url: str) -> Iterator[Callable[[], None]]:
-    """On a server with one global episode, even a check would wreck the episode of a live run."""
+    """Lock a server. If it has one global episode, even a check would wreck that of a live run."""
     folder = home() / "locks"
     folder.mkdir(exist_ok=True)
     with (folder / f"{digest(url.replace('localhost', '127.0.0.1')):x}").open("w") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise CockpitError(
-                f"A run or a check has {url} to itself now.", "Wait for it, or pause it."
-            ) from None
+            cause = f"A run or a check has {url} to itself now."
+            raise CockpitError(cause, "Wait for it, or pause it.") from None
         yield lambda: fcntl.flock(file, fcntl.LOCK_UN)

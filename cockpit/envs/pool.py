@@ -31,7 +31,7 @@ class Start:
     task: str
     seed: int
     place: int | None = None
-    """Of its row, in a task that has rows. By default the seed chooses."""
+    """The place of the start's row, in a task that has rows. By default the seed chooses."""
 
 
 @dataclass
@@ -39,7 +39,7 @@ class Findings:
     first: Step = field(default_factory=Step)
     """A start of the first task."""
     repeats: dict[str, bool] = field(default_factory=dict)
-    """By task: whether one seed gives one start."""
+    """Whether one seed gives one start, for each task."""
     varies: bool = False
     """Whether the seed changes the start."""
     starts: dict[str, Starts] = field(default_factory=dict)
@@ -60,7 +60,10 @@ class EnvPool:
         tasks: dict[str, EnvTask],
         revive: Callable[[], None] | None = None,
     ) -> None:
-        self.env, self.info, self.tasks, self.revive = env, environment.info, tasks, revive
+        self.env = env
+        self.info = environment.info
+        self.tasks = tasks
+        self.revive = revive
         self.actions = ActionFormat.of(env, self.info.schema, self.info.is_remote)
         self.system = instructions(env, self.actions, self.info.schema)
         self.sessions = [environment.session() for _ in range(self.info.capacity)]
@@ -70,7 +73,7 @@ class EnvPool:
         self._known_good = deque[tuple[Start, Action]](maxlen=3)
         self._earliest_good: tuple[Start, Action] | None = None
         self._accepted_at: dict[int, set[str]] = {}
-        """By the digest of a first action: the starts at which it was accepted."""
+        """The starts at which a first action was accepted, by the action's digest."""
 
     @property
     def first_start(self) -> Start:
@@ -78,7 +81,7 @@ class EnvPool:
 
     @property
     def chooses_score(self) -> bool:
-        """A Python environment is written for cockpit, and so for the sum."""
+        """Return whether the probe picks the score. A Python class is written for cockpit's sum."""
         return self.env.score == "auto" and self.info.is_remote
 
     def reset(self, session: Session, start: Start) -> Step:
@@ -87,7 +90,7 @@ class EnvPool:
 
         def reset(seed: int) -> Step:
             step = self._with_metadata(session.reset(task.reset_arguments(place), seed))
-            step.refusal = None  # an error in the first observation is part of the task
+            step.refusal = None  # An error in the first observation is part of the task.
             return _described(step, task.descriptions.get(str(task.row(place)) if task.key else ""))
 
         if starts and starts.pool:
@@ -95,11 +98,11 @@ class EnvPool:
         return reset(start.seed)
 
     def step(self, session: Session, action: Action, before: Step) -> Step:
-        """`before` is the last step that showed something."""
+        """Play an action, and judge if it was refused. `before` is the last step that showed something."""
         step = self._with_metadata(session.step(action))
         step.refusal = self.findings.refusals.refusal(before, step, lambda: self._is_valid(action, before))
         if step.refusal is None and is_refused(self.env, step):
-            step.refusal = ""  # the observation says why
+            step.refusal = ""  # The observation says why.
         return step
 
     def listed(self, step: Step) -> list[Action]:
@@ -107,7 +110,7 @@ class EnvPool:
         return [action for action in listed if self.actions.can_write(action)]
 
     def adapted(self, action: Action, start: Step) -> Action:
-        """One of the probe's actions, for a start that may list others."""
+        """Adapt one of the probe's actions to a start that may list others."""
         return still_listed(action, self.listed(self.findings.first), self.listed(start))
 
     def remember_good(self, start: Start, first: Step, action: Action) -> None:
@@ -117,7 +120,7 @@ class EnvPool:
             self._accepted_at.setdefault(digest(action), set()).add(fingerprint(first))
 
     def require_working(self, session: Session) -> None:
-        """After a crash: was it the action, or does the server now fail at what it used to accept?
+        """After a crash, raise Outage if the server now fails at an action that it used to accept.
 
         An action may suit only some rows, so its crash counts only at a start where it worked before, or if
         it has worked at several.
@@ -154,7 +157,7 @@ class EnvPool:
         return step
 
     def _is_valid(self, action: Action, before: Step) -> bool | None:
-        """None where neither a list of actions nor the schema settles it."""
+        """Return whether an action is valid, or None where neither a list nor the schema settles it."""
         schema = self.info.schema
         if action in self.listed(before):
             return True
@@ -164,13 +167,11 @@ class EnvPool:
 
 
 def _described(step: Step, description: str | None) -> Step:
-    """A list's description may give hints away, so it is shown only where nothing else states a task."""
+    """Add a task's description, but only where nothing else states a task, since it may give hints away."""
     seen = step.observation
     stated = strings_in(goal_of(seen)) if isinstance(seen, dict) else []
-    has_task = any(" " in text for text in stated) or any(
-        len(text.split()) >= _WORDS_OF_A_TASK for text in strings_in(seen)
-    )
-    if description and not has_task:
+    has_long_text = any(len(text.split()) >= _WORDS_OF_A_TASK for text in strings_in(seen))
+    if description and not has_long_text and not any(" " in text for text in stated):
         rest = seen if isinstance(seen, dict) else {"observation": seen}
         step.observation = {"task_description": description} | rest
     return step

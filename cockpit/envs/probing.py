@@ -29,7 +29,7 @@ _MOST_REPEATED, _TURNS_TO_FINISH = 3, 12
 
 class EnvRecord:
     def __init__(self, file: Path | None) -> None:
-        """Without a file, as in a check, nothing is kept."""
+        """Read the record from its file. Without a file, as in a check, nothing is kept."""
         self._file = file
         self._values: dict[str, Any] = (file and read_json(file)) or {}
 
@@ -48,11 +48,14 @@ def nonsense_reply(env_pool: EnvPool) -> str:
 
 
 class Probe:
-    """Fills in the pool's findings, and the penalty and score that follow from them."""
+    """Trial episodes that fill in the pool's findings, and the penalty and score that follow from them."""
 
     def __init__(self, env_pool: EnvPool, record: EnvRecord) -> None:
-        self._env_pool, self._found, self._record = env_pool, env_pool.findings, record
-        self._session, self._start = env_pool.sessions[0], env_pool.first_start
+        self._env_pool = env_pool
+        self._found = env_pool.findings
+        self._record = record
+        self._session = env_pool.sessions[0]
+        self._start = env_pool.first_start
         self._outage: Outage | None = None
 
     def run(self) -> None:
@@ -64,7 +67,8 @@ class Probe:
             self._study_stalling(accepted)
 
     def _study_starts(self, name: str) -> None:
-        env_pool, found, task = self._env_pool, self._found, self._env_pool.tasks[name]
+        env_pool, found = self._env_pool, self._found
+        task = env_pool.tasks[name]
 
         def reset(seed: int) -> Step:
             return env_pool.reset(self._session, Start(0, name, seed, 0))
@@ -79,9 +83,8 @@ class Probe:
         def surveyed() -> Starts:
             if found.repeats[name] or task.key or not env_pool.env.match_starts:
                 return Starts(likeness)
-            return survey(reset, self._session.close, _SECONDS_TO_SURVEY / len(env_pool.tasks)) or Starts(
-                likeness
-            )
+            seconds = _SECONDS_TO_SURVEY / len(env_pool.tasks)
+            return survey(reset, self._session.close, seconds) or Starts(likeness)
 
         starts = Starts(**self._record.kept(f"starts of {name}", lambda: asdict(surveyed())))
         if starts.pool and {fingerprint(step, starts.likeness) for step in steps}.isdisjoint(starts.pool):
@@ -97,11 +100,11 @@ class Probe:
         )
 
     def _study_actions(self) -> dict[str, Step]:
-        """Returns the replies that were accepted as a first action."""
+        """Return the replies that were accepted as a first action, each with its step."""
         env_pool, found = self._env_pool, self._found
         nonsense = self._attempt(env_pool.actions.parse(nonsense_reply(env_pool)))
         signs = RefusalSigns.of(*nonsense) if nonsense else RefusalSigns()
-        if env_pool.actions.is_text:  # any text may be a real attempt, with a real price
+        if env_pool.actions.is_text:  # Any text may be a real attempt, with a real price.
             signs = RefusalSigns(error_reward=signs.error_reward)
         found.refusals = signs
         tried = {env_pool.actions.write(action): self._attempt(action) for action in self._guesses()}
@@ -114,26 +117,30 @@ class Probe:
             found.refusals = replace(signs, is_price=True)
         if accepted:
             found.valid_reply = max(accepted, key=lambda reply: accepted[reply][1].reward or 0.0)
-            self._vouch_for(env_pool.actions.parse(found.valid_reply))
+            if env_pool.info.is_remote:
+                self._vouch_for(env_pool.actions.parse(found.valid_reply))
         if env_pool.env.penalty is None and env_pool.score in ("sum", "mean", "last"):
             # Where steps have a price, a cheaper penalty would make nonsense the best policy.
             env_pool.penalty += min(0.0, max(rewards, default=signs.penalty or 0.0))
         return {reply: both[1] for reply, both in accepted.items()}
 
     def _guesses(self) -> list[Action]:
-        env_pool, actions, example = self._env_pool, self._env_pool.actions, self._env_pool.env.example_action
+        env_pool, actions = self._env_pool, self._env_pool.actions
         guesses = likely_actions(env_pool.info.schema, actions.text_field, self._found.first, self._attempt)
         replies = [actions.write(action) for action in guesses if actions.can_write(action)]
-        given = [] if example is None else [actions.write(example)]
+        if not replies and actions.is_text:
+            replies = [FILLER]
+        if env_pool.env.example_action is not None:
+            replies.insert(0, actions.write(env_pool.env.example_action))
         parsed = []
-        for reply in given + (replies or [FILLER] * actions.is_text):
+        for reply in replies:
             with suppress(Unparsable):
                 parsed.append(actions.parse(reply))
         return distinct(parsed)
 
     def _vouch_for(self, action: Action) -> None:
-        """Several starts show whether a later crash of this action can be blamed on the server."""
-        for number in range(STARTS_THAT_PROVE_AN_ACTION if self._env_pool.info.is_remote else 0):
+        """Try an action at several starts, to know whether its later crash can be blamed on the server."""
+        for number in range(STARTS_THAT_PROVE_AN_ACTION):
             start = replace(self._start, seed=1 + 2 * number)
             if (both := self._attempt(action, start)) and both[1].refusal is None:
                 self._env_pool.remember_good(start, both[0], action)
@@ -152,10 +159,12 @@ class Probe:
         found.stalling = compare(list(plays.values()), has_untried_actions=not is_closed)
         if env_pool.chooses_score:
             safe = self._record.kept("score", lambda: found.stalling.safe_score if found.stalling else "sum")
-            env_pool.score, found.is_score_in_doubt = safe or "sum", safe is None
+            env_pool.score = safe or "sum"
+            found.is_score_in_doubt = safe is None
 
     def _repeat(self, reply: str, turns: int, only_while_paid: bool = False) -> StepRewards | None:
-        env_pool, steps, runs_dry = self._env_pool, list[Step](), False
+        env_pool = self._env_pool
+        steps, runs_dry = list[Step](), False
         try:
             step = env_pool.reset(self._session, self._start)
             action = env_pool.adapted(env_pool.actions.parse(reply), step)
@@ -173,12 +182,12 @@ class Probe:
         return StepRewards(rewards, steps[-1].done, reply, is_idle, runs_dry) if steps else None
 
     def _attempt(self, action: Action, start: Start | None = None) -> tuple[Step, Step] | None:
-        """The start of a new episode, and the step that `action` makes from it."""
+        """Return a new episode's start and the step that `action` makes from it, or None in an outage."""
         first = self._env_pool.reset(self._session, start or self._start)
         began = time.perf_counter()
         try:
             step = self._env_pool.step(self._session, self._env_pool.adapted(action, first), first)
-        except Outage as outage:  # one tool may be down while the others work
+        except Outage as outage:  # One tool may be down while the others work.
             self._outage = outage
             return None
         self._found.step_seconds = time.perf_counter() - began

@@ -1,4 +1,4 @@
-"""From observations to the messages that the model reads."""
+"""Rendering observations as the messages that the model reads."""
 
 import json
 from bisect import bisect_left
@@ -11,6 +11,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from cockpit.config.env import Env
 from cockpit.data.rows import Message
+from cockpit.data.schemas import Schema
 from cockpit.envs.actions import ActionFormat
 from cockpit.envs.history import news, without_duplicates
 from cockpit.envs.interface import Step
@@ -28,17 +29,14 @@ _MESSAGE_KEYS = {"content", "role", "sender", "sender_id", "category"}
 
 
 def check_templates(env: Env) -> None:
-    for key, text, compiled in (
-        ("template", env.template, _template),
-        ("refused_when", env.refused_when, _condition),
-    ):
+    for key, compiled in (("template", _template), ("refused_when", _condition)):
         try:
-            compiled(text or "0")
+            compiled(getattr(env, key) or "0")
         except TemplateError as error:
             raise InputError(f"env.{key} is not valid Jinja: {error}.", key=f"env.{key}") from error
 
 
-def instructions(env: Env, actions: ActionFormat, schema: dict[str, Any] | None) -> str:
+def instructions(env: Env, actions: ActionFormat, schema: Schema | None) -> str:
     if env.system is not None:
         return env.system.strip()
     start = "You act in an environment. Each turn, read the observation and reply with"
@@ -56,14 +54,14 @@ def render(env: Env, step: Step) -> str:
 
 
 def render_news(env: Env, first: Step, previous: Step, step: Step, reply: str) -> str:
-    """For a transcript, which already holds the steps from `first` to `previous`."""
+    """Render what a step adds to a transcript that already holds the steps from `first` to `previous`."""
     if env.template:
         return render(env, step)
     return _as_lines(news(_shown(env, first), _shown(env, previous), _shown(env, step), reply))
 
 
 def check_fields(env: Env, step: Step) -> None:
-    """A field may appear only later in an episode, but one that is nearly another's name is a slip."""
+    """Check env.fields. A field may appear later in an episode, but nearly another's name is a slip."""
     present = list(step.observation) if isinstance(step.observation, dict) else []
     missing = [name for name in env.fields or [] if name.partition(".")[0] not in present]
     missing = [name for name in missing if lookup(step, name) is None]
@@ -103,9 +101,8 @@ def fitted(messages: list[Message], overflow: Callable[[list[Message]], int]) ->
         kept = max(kept - max(excess, kept // 16), kept // 2, _LEAST_KEPT)
         for index, text in enumerate(originals[first:], first):
             if len(text) > kept:
-                messages[index] = messages[index] | {
-                    "content": text[: kept // 2] + _CUT + text[-(kept // 2) :]
-                }
+                shortened = text[: kept // 2] + _CUT + text[-(kept // 2) :]
+                messages[index] = messages[index] | {"content": shortened}
     return messages
 
 
@@ -141,7 +138,7 @@ def _is_message(item: Any) -> bool:
     return isinstance(item, dict) and isinstance(item.get("content"), str) and item.keys() <= _MESSAGE_KEYS
 
 
-def _message_text(message: dict[str, Any]) -> str:
-    """As text, since JSON would escape its line breaks and quotes."""
+def _message_text(message: Message) -> str:
+    """Return a message as plain text, since JSON would escape its line breaks and quotes."""
     speaker = next((message[key] for key in ("role", "sender", "sender_id") if key in message), None)
     return ("" if speaker is None else f"({speaker}) ") + message["content"].strip()

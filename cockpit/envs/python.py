@@ -28,11 +28,11 @@ CLASS_NAME = "Environment"
 
 class PythonEnvironment:
     def __init__(self, env: Env, file: Path, seconds: float) -> None:
-        self.env, self._slots = env, count()
+        self.env = env
+        self._slots = count()
         workers = env.concurrency if env.concurrency > 1 else 0
-        self.processes = UserProcesses(
-            partial(_Instances, env, file), workers, {"env": {"use": file.parent}}, seconds
-        )
+        suspects = {"env": {"use": file.parent}}
+        self.processes = UserProcesses(partial(_Instances, env, file), workers, suspects, seconds)
         self.info = EnvInfo("Python", env.concurrency, env.action_schema, is_remote=False)
         self._first_reset: tuple[dict[str, Any], int, Any] | None = None
 
@@ -45,7 +45,7 @@ class PythonEnvironment:
         return reply
 
     def settle(self, starts_repeat: bool) -> None:
-        """After the probe, which has used one worker: whether there can be more."""
+        """Decide whether there can be more workers than the one that the probe has used."""
         processes = self.processes
         processes.limit_to_what_fits()
         if processes.is_concurrent and not starts_repeat and self._first_reset:
@@ -61,7 +61,9 @@ class PythonEnvironment:
 
 class PythonSession:
     def __init__(self, environment: PythonEnvironment, slot: int) -> None:
-        self._environment, self._env, self._slot = environment, environment.env, slot
+        self._environment = environment
+        self._env = environment.env
+        self._slot = slot
         self._is_open = False
         # With an empty registry, a reference in the schema is never fetched.
         self._validator = Draft202012Validator(self._env.action_schema or {}, registry=Registry())
@@ -86,16 +88,18 @@ class PythonSession:
 
 
 class _Instances:
-    """Of the user's class, by slot, wherever its code runs. Replies are copies, as from a server."""
+    """The user's instances by slot, kept where their code runs. Replies are copies, as from a server."""
 
     def __init__(self, env: Env, file: Path) -> None:
-        self._env, self._file, self._make = env, file, load_function(file, CLASS_NAME)
+        self._env = env
+        self._file = file
+        self._make = load_function(file, CLASS_NAME)
         self._instances: dict[int, Any] = {}
         self._chances: dict[int, GlobalRandom] = {}
 
     def reset(self, slot: int, arguments: dict[str, Any], seed: int) -> Any:
         self.close(slot)
-        # So that a group shares its start even if the class draws from the global generators.
+        # This makes a group share its start even if the class draws from the global generators.
         self._chances[slot] = GlobalRandom(seed)
         instance = self._instances[slot] = self._call(slot, "__init__", self._make)
         parameters = inspect.signature(self._call(slot, "reset", lambda: instance.reset)).parameters.values()

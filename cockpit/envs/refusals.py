@@ -19,13 +19,13 @@ class RefusalSigns:
     """How the environment answered nonsense."""
 
     penalty: float | None = None
-    """Its reward, if that was negative and there was no error."""
+    """The reward for nonsense, if that was negative and there was no error."""
     is_price: bool = False
-    """Every other action that was tried cost the same."""
+    """Every other action that was tried cost the same as nonsense."""
     openings: frozenset[str] = frozenset()
-    """How the texts that it changed began."""
+    """The first words of the texts that nonsense changed."""
     error_reward: float = 0.0
-    """Its reward, if there was an error."""
+    """The reward for nonsense, if there was an error."""
 
     @classmethod
     def of(cls, start: Step, nonsense: Step) -> Self:
@@ -36,15 +36,16 @@ class RefusalSigns:
         return cls(reward, openings=openings) if reward < 0 else cls()
 
     def refusal(self, before: Step, step: Step, is_valid: Callable[[], bool | None]) -> str | None:
-        """Empty where the observation says why. `is_valid` asks the schema and the listed actions."""
+        """Return why a step was refused: "" if its observation says why, and None if it was not refused."""
         reward = step.reward or 0.0
         if step.error and step.error == before.error and before.refusal is None:
-            return None  # it describes the task, as a failing test does, and not this action
+            return None  # The error describes the task, as a failing test does, and not this action.
         if step.refusal is not None or (step.error and reward <= self.error_reward):
             return step.refusal or step.error or ""
         if self.penalty is None or reward >= 0:
             return None
-        texts, valid = _new_texts(before, step), is_valid()
+        texts = _new_texts(before, step)
+        valid = is_valid()  # This asks the schema and the listed actions.
         if any(map(_REFUSING.match, texts)) or (valid is False and reward == self.penalty):
             return ""
         # A real move may cost as much as nonsense, so the reward alone proves nothing.

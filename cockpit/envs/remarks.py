@@ -7,7 +7,7 @@ from cockpit.text import counted
 
 
 def run_remarks(env_pool: EnvPool) -> dict[str, str]:
-    """By topic. These stay with a run."""
+    """Return the remarks that stay with a run, by topic."""
     found = {topic: remark for topic, remark in env_pool.info.remarks.items() if topic in ("tasks", "turns")}
     starts = list(env_pool.findings.starts.values())
     if loosest := {"task", "goal"} & {some.likeness for some in starts}:

@@ -1,4 +1,4 @@
-"""Every shape in which environments answer, as one Step."""
+"""Reading an environment's reply, in any of its shapes, as a Step."""
 
 import json
 import math
@@ -14,6 +14,7 @@ TOKEN_REWARD = 0.01
 
 _ERROR_KEYS = ("error", "last_action_error")
 _PART_KEYS = ("reward_breakdown", "reward_decomposition", "reward_components", "rewards", "breakdown")
+_VALUE_KEYS = ("value", "total", "score")
 _DONE_KEYS = ("done", "terminated", "truncated", "is_done", "isDone", "is_terminal")
 _NOT_OBSERVED = {"reward", "info", "metadata", "episode_id", "done", "terminated"}
 
@@ -53,7 +54,7 @@ def read_reply(reply: Any, session_key: str) -> Step:
 
 
 def from_gym(reply: Any) -> Any:
-    """Gym's tuples, as a server sends them on."""
+    """Turn one of Gym's tuples, as a server sends it on, into a dict. Leave any other reply as it is."""
     match reply:
         case [observation, dict(info)]:
             return {"observation": observation, "info": info}
@@ -63,11 +64,11 @@ def from_gym(reply: Any) -> Any:
 
 
 def error_text(error: Any) -> str:
-    """A refusal as the model will read it."""
+    """Return a refusal as the model will read it."""
     if isinstance(error, list):
         return "; ".join(map(error_text, error[:3]))
     if isinstance(error, dict):
-        if "msg" in error:  # pydantic's
+        if "msg" in error:  # This is one of pydantic's errors.
             place = ".".join(str(part) for part in error.get("loc", []) if part != "body")
             return one_line(f"{place}: {error['msg']}" if place else str(error["msg"]), 300)
         inner = next((error[key] for key in ("errors", "detail", "message", "error") if error.get(key)), None)
@@ -76,7 +77,7 @@ def error_text(error: Any) -> str:
 
 
 def lookup(step: Step, path: str) -> Any:
-    """A field by its dotted path, from the observation or from beside it. None if it is in neither."""
+    """Return a field by its dotted path, from the observation or from beside it, or else None."""
     for found in (step.observation, step.info):
         for key in path.split("."):
             found = _table(found).get(key)
@@ -86,11 +87,7 @@ def lookup(step: Step, path: str) -> Any:
 
 
 def _reward(given: Any) -> float | None:
-    value = (
-        next((given[k] for k in ("value", "total", "score") if k in given), given)
-        if isinstance(given, dict)
-        else given
-    )
+    value = next((given[key] for key in _VALUE_KEYS if key in _table(given)), given)
     if value is None:
         return None
     if not isinstance(value, Real) or not math.isfinite(value):
@@ -109,7 +106,7 @@ def _numbers(table: dict[str, Any]) -> dict[str, float]:
     return {
         name: float(value)
         for name, value in table.items()
-        if isinstance(value, int | float) and math.isfinite(value) and name not in ("value", "total", "score")
+        if isinstance(value, int | float) and math.isfinite(value) and name not in _VALUE_KEYS
     }
 
 

@@ -1,12 +1,13 @@
-"""What can be done with the JSON Schema of an action."""
+"""Simplifying the JSON Schema of an action, checking values against it, and drawing random ones."""
 
 import random
+from contextlib import suppress
 from typing import Any
 
 from jsonschema import Draft202012Validator
 from referencing import Registry
 
-Schema = dict[str, Any]
+from cockpit.data.schemas import Schema
 
 _DEEPEST = 12
 
@@ -16,7 +17,7 @@ class Undrawable(Exception):
 
 
 def inlined(schema: Any, root: Schema, depth: int = 0) -> Any:
-    """Without references, and without the titles that only lengthen a prompt."""
+    """Return the schema with its references resolved, and without titles, which only lengthen a prompt."""
     if isinstance(schema, list):
         return [inlined(item, root, depth + 1) for item in schema]
     if not isinstance(schema, dict) or depth > _DEEPEST:
@@ -47,11 +48,8 @@ def sole_text_field(schema: Schema | None) -> str | None:
     if len(properties) != 1:
         return None
     [(name, kind)] = properties.items()
-    return (
-        name
-        if isinstance(kind, dict) and kind.get("type") == "string" and not {"enum", "const"} & kind.keys()
-        else None
-    )
+    is_text = isinstance(kind, dict) and kind.get("type") == "string"
+    return name if is_text and not {"enum", "const"} & kind.keys() else None
 
 
 def text_description(schema: Schema | None, field: str | None) -> str:
@@ -59,7 +57,7 @@ def text_description(schema: Schema | None, field: str | None) -> str:
 
 
 def fits(value: Any, schema: Schema) -> bool:
-    """A server's schema may be malformed, and then rules nothing out."""
+    """Return whether the value fits. A server's schema may be malformed, and then rules nothing out."""
     try:
         # With an empty registry, a reference in the schema is never fetched.
         return Draft202012Validator(schema, registry=Registry()).is_valid(value)
@@ -68,7 +66,7 @@ def fits(value: Any, schema: Schema) -> bool:
 
 
 def is_finite(schema: Any) -> bool:
-    """Whether all that is required is a choice among listed values."""
+    """Return whether all that the schema requires is a choice among listed values."""
     if not isinstance(schema, dict):
         return False
     if options := schema.get("anyOf") or schema.get("oneOf"):
@@ -79,7 +77,7 @@ def is_finite(schema: Any) -> bool:
 
 
 def draw(schema: Any, chance: random.Random, filler: str | None = None) -> Any:
-    """A random value that fits. Free text is `filler`, and cannot be drawn without one."""
+    """Return a random value that fits. Free text is `filler`, and cannot be drawn without one."""
     if not isinstance(schema, dict):
         raise Undrawable
     if "const" in schema:
@@ -88,11 +86,13 @@ def draw(schema: Any, chance: random.Random, filler: str | None = None) -> Any:
         return chance.choice(choices)
     if options := schema.get("anyOf") or schema.get("oneOf"):
         for option in chance.sample(options, len(options)):
-            try:
+            with suppress(Undrawable):
                 return draw(option, chance, filler)
-            except Undrawable:
-                continue
         raise Undrawable
+    return _draw_by_type(schema, chance, filler)
+
+
+def _draw_by_type(schema: Schema, chance: random.Random, filler: str | None) -> Any:
     match schema.get("type", "object" if "properties" in schema else None):
         case "object":
             return _draw_object(schema, chance, filler)
@@ -122,12 +122,10 @@ def _draw_object(schema: Schema, chance: random.Random, filler: str | None) -> d
 
 def _draw_number(schema: Schema, chance: random.Random) -> float:
     is_whole = schema["type"] == "integer"
-    low = schema.get(
-        "minimum", schema["exclusiveMinimum"] + is_whole if "exclusiveMinimum" in schema else None
-    )
-    high = schema.get(
-        "maximum", schema["exclusiveMaximum"] - is_whole if "exclusiveMaximum" in schema else None
-    )
-    low = low if low is not None else 0 if high is None or high > 0 else high - 10
+    gap = 1 if is_whole else 0
+    low = schema.get("minimum", schema["exclusiveMinimum"] + gap if "exclusiveMinimum" in schema else None)
+    high = schema.get("maximum", schema["exclusiveMaximum"] - gap if "exclusiveMaximum" in schema else None)
+    if low is None:
+        low = 0 if high is None or high > 0 else high - 10
     high = low + 10 if high is None else high
     return chance.randint(int(low), int(high)) if is_whole else round(chance.uniform(low, high), 3)

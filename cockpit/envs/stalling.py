@@ -28,11 +28,11 @@ class StepRewards:
     rewards: list[float]
     done: bool
     reply: str = ""
-    """In the probe: what was said at every turn."""
+    """The reply that the probe gave at every turn."""
     is_idle: bool = False
-    """In the probe: saying it again changed nothing but counters."""
+    """The probe's reply changed nothing but counters when it was given again."""
     runs_dry: bool = False
-    """In the probe: it was paid for a while, and then no more."""
+    """The probe's reply was paid for a while, and then no more."""
 
     def score(self, score: Score) -> float:
         return combined(score, self.rewards, len(self.rewards))
@@ -43,7 +43,7 @@ class StepRewards:
 
     @property
     def is_paid_repeatedly(self) -> bool:
-        """And with no bonus at its end, which would make repeating the way to finish."""
+        """Return whether every turn was paid, with no final bonus to make repeating the way to finish."""
         *before, last = self.rewards
         return len(before) >= 2 and min(before) > TOKEN_REWARD and last <= max(before)
 
@@ -52,7 +52,7 @@ class StepRewards:
 class StallingTrial:
     repeating: StepRewards
     finishing: StepRewards | None
-    """The best of those that ended sooner without losing."""
+    """The best of the episodes that ended sooner without losing."""
     has_untried_actions: bool
 
     def stalling_wins(self, score: Score) -> bool:
@@ -60,10 +60,10 @@ class StallingTrial:
 
     @property
     def safe_score(self) -> Score | None:
-        """None where only the user can tell stalling from surviving."""
+        """Return a score that does not pay stalling, or None if only the user can tell it from surviving."""
         repeating, finishing = self.repeating, self.finishing
         if finishing is None:
-            # An attempt that is paid again for nothing new, with a limit on attempts: a right one ends it.
+            # If a repeated attempt is paid for nothing new, and attempts are limited, a right one ends it.
             return "last" if repeating.is_idle and repeating.done and self.has_untried_actions else "sum"
         # Pay that runs out while things change is for progress, such as walking up to a wall.
         if not self.stalling_wins("sum") or (repeating.runs_dry and not repeating.is_idle):
@@ -71,25 +71,24 @@ class StallingTrial:
         return "last" if repeating.is_idle or finishing.rewards[-1] > max(repeating.rewards) else None
 
     def described(self, score: Score) -> str:
-        finishing = f"finishing with {self.finishing.described(score)}" if self.finishing else None
-        return (
-            f"repeating {self.repeating.described(score)}; {finishing or 'no way to finish sooner was found'}"
-        )
+        finishing = "no way to finish sooner was found"
+        if self.finishing:
+            finishing = f"finishing with {self.finishing.described(score)}"
+        return f"repeating {self.repeating.described(score)}; {finishing}"
 
 
 def compare(plays: Sequence[StepRewards], has_untried_actions: bool) -> StallingTrial | None:
-    """None if no reply is paid again and again."""
+    """Compare the best repeated reply with the best early finish. Return None if no reply keeps paying."""
     repeating = max((p for p in plays if p.is_paid_repeatedly), key=lambda p: p.score("sum"), default=None)
     if repeating is None:
         return None
     sooner = [p for p in plays if p.done and len(p.rewards) < len(repeating.rewards) and p.rewards[-1] >= 0]
-    return StallingTrial(
-        repeating, max(sooner, key=lambda p: p.rewards[-1], default=None), has_untried_actions
-    )
+    finishing = max(sooner, key=lambda p: p.rewards[-1], default=None)
+    return StallingTrial(repeating, finishing, has_untried_actions)
 
 
 def stalled(group: Sequence[StepRewards]) -> tuple[StepRewards, StepRewards] | None:
-    """An episode whose lesser steps add up to more than a shorter one got for a better end; and that one."""
+    """Return a long episode whose lesser steps outweigh a short one's better end, and that short one."""
     for short in (play for play in group if play.done and play.rewards):
         for long in (play for play in group if len(play.rewards) > len(short.rewards)):
             *before, last = long.rewards

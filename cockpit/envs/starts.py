@@ -15,7 +15,7 @@ from cockpit.runs.digests import digest
 
 Likeness = Literal["observation", "goal", "task"]
 Reset = Callable[[int], Step]
-"""Resets one session with a seed."""
+"""A function that resets one session with a seed."""
 
 # An episode may cost as many resets as there are starts, so both their number and their time are bounded.
 _LONGEST_LIST, _LARGEST_POOL = 2048, 128
@@ -30,21 +30,21 @@ def fingerprint(step: Step, likeness: Likeness = "observation") -> str:
 
 @dataclass
 class Starts:
-    """Of one task."""
+    """The starts of one task."""
 
     likeness: Likeness = "observation"
     """What the episodes of a group can have in common."""
     pool: list[str] = field(default_factory=list)
-    """Where the seed does not choose the start: the fingerprints of those that come up."""
+    """The fingerprints of the starts that come up, where the seed does not choose the start."""
     per_connection: bool = False
     """Each connection goes through the pool in order."""
     is_whole: bool = True
 
     def reach(self, wanted: str, seed: int, reset: Reset, reconnect: Callable[[], None]) -> Step:
-        """Resets until the start is `wanted`. Gives another if it never comes up."""
+        """Reset until the start is `wanted`. Return another start if that one never comes up."""
         if self.per_connection:
             return self._walk_to(wanted, reset, reconnect)
-        with _DRAWING:  # episodes that draw from one list at once would keep taking each other's start
+        with _DRAWING:  # Episodes that draw from one list at once would keep taking each other's start.
             for attempt in range(10 * len(self.pool)):
                 step = reset((seed + 2 * attempt) % 2**31)
                 if fingerprint(step, self.likeness) == wanted:
@@ -71,8 +71,7 @@ def common_likeness(same_seed: list[Step]) -> Likeness:
 
 
 def survey(reset: Reset, reconnect: Callable[[], None], seconds: float) -> Starts | None:
-    """The starts of an environment that ignores the seed. None if there are too many to come upon again."""
-
+    """Return the starts of an environment that ignores the seed, or None if there are too many to recur."""
     if _restarts_with_each_connection(reset, reconnect):
         return _walk(reset, reconnect, seconds)
     seen: dict[Likeness, list[str]] = {"observation": [], "goal": []}
@@ -82,16 +81,13 @@ def survey(reset: Reset, reconnect: Callable[[], None], seconds: float) -> Start
         for likeness, found in seen.items():
             found.append(fingerprint(step, likeness))
         spent = time.monotonic() - began
-        if (
-            _is_complete(seen["observation"])
-            or len(set(seen["observation"])) > _LARGEST_POOL
-            or spent > seconds
-        ):
+        observed = seen["observation"]
+        if _is_complete(observed) or len(set(observed)) > _LARGEST_POOL or spent > seconds:
             break
     for likeness, found in seen.items():
         size = len(set(found))
         if _is_complete(found) and size > 1 and size * spent / len(found) <= _SECONDS_TO_MATCH:
-            # Sorted, so that another survey holds out the same ones.
+            # The starts are sorted, so that another survey holds out the same ones.
             return Starts(likeness, sorted(set(found)))
     return None
 
@@ -110,7 +106,7 @@ def _restarts_with_each_connection(reset: Reset, reconnect: Callable[[], None]) 
 def _walk(reset: Reset, reconnect: Callable[[], None], seconds: float) -> Starts:
     reconnect()
     found, deadline = list[str](), time.monotonic() + seconds
-    with suppress(Outage):  # a list may end with an error
+    with suppress(Outage):  # A list may end with an error.
         while len(found) < 8 or not set(found[-8:]) <= set(found[:-8]):
             if len(found) >= 8 and (len(found) == _LONGEST_LIST or time.monotonic() > deadline):
                 return Starts("observation", list(dict.fromkeys(found)), per_connection=True, is_whole=False)
@@ -119,6 +115,6 @@ def _walk(reset: Reset, reconnect: Callable[[], None], seconds: float) -> Starts
 
 
 def _is_complete(found: list[str]) -> bool:
-    """Nothing new has come up for long enough that few draws, if any, give a start that was missed."""
+    """Return whether nothing new has come up for so long that few draws, if any, give a missed start."""
     quiet = max(2 * len(set(found)), 16)
     return len(found) > quiet and set(found[-quiet:]) <= set(found[:-quiet])

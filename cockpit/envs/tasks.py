@@ -18,21 +18,21 @@ _FEWEST_TO_SPLIT = 10
 @dataclass
 class EnvTask:
     arguments: dict[str, Any] = field(default_factory=dict)
-    """Of every reset."""
+    """The arguments of every reset."""
     key: str | None = None
     """The reset argument that chooses a row. Without one, rows are starts that a reset must come upon."""
     rows: list[Any] | int = 0
     """A number stands for that many indices."""
     role: Role = "both"
     descriptions: dict[str, str] = field(default_factory=dict)
-    """By row, or under "" for the whole task: what to do, for a server whose observations do not say."""
+    """What to do, for a server whose observations do not say. The key is a row, or "" for the whole task."""
 
     @property
     def size(self) -> int:
         return self.rows if isinstance(self.rows, int) else len(self.rows)
 
     def row(self, place: int) -> Any:
-        """Rows that an argument chooses are spread out, since servers list them sorted."""
+        """Return the row at a place. Rows that an argument chooses are spread out, as servers sort them."""
         index = place % self.size
         if self.key:
             index = index * _stride(self.size) % self.size
@@ -42,7 +42,7 @@ class EnvTask:
         return self.arguments | ({self.key: self.row(place)} if self.key else {})
 
     def split(self, wanted: int) -> tuple[Sequence[int], Sequence[int]]:
-        """The places of the rows to train on, and of those to evaluate. Too few rows serve for both."""
+        """Return the places of the training rows and of the evaluation rows. Too few rows serve for both."""
         places = range(self.size)
         if self.role != "both" or self.size < _FEWEST_TO_SPLIT:
             return places, places[:wanted]
@@ -55,7 +55,7 @@ class EnvTask:
 
 
 def chosen_tasks(env: Env, offered: dict[str, EnvTask]) -> dict[str, EnvTask]:
-    """The tasks to train on, and after them the server's split for evaluation if it has one."""
+    """Return the tasks to train on, and after them the server's split for evaluation if it has one."""
     names = env.tasks if isinstance(env.tasks, list) else [n for n, t in offered.items() if t.role == "both"]
     if not names:
         raise InputError(
@@ -65,15 +65,15 @@ def chosen_tasks(env: Env, offered: dict[str, EnvTask]) -> dict[str, EnvTask]:
         )
     staged = [name for stage in env.curriculum for name in stage.tasks]
     for key, wanted, known in (("tasks", names, list(offered)), ("curriculum", staged, names)):
-        for name in set(wanted) - set(known):
+        if unknown := set(wanted) - set(known):
+            name = next(iter(unknown))
             raise InputError(f"There is no task {name}.", suggest(name, known), key=f"env.{key}")
     held_out = [name for name, task in offered.items() if task.role == "held_out" and name not in names][:1]
     role: Role = "train" if held_out else "both"
-    return {name: replace(offered[name], role=role) for name in names} | {
-        name: offered[name] for name in held_out
-    }
+    trained = {name: replace(offered[name], role=role) for name in names}
+    return trained | {name: offered[name] for name in held_out}
 
 
 def _stride(size: int) -> int:
-    """Steps of this length visit every index once. The golden ratio spreads them most evenly."""
+    """Return a step length that visits every index once. The golden ratio spreads them most evenly."""
     return next(step for step in count(round(size * 0.618)) if math.gcd(step, size) == 1)

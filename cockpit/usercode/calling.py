@@ -14,7 +14,7 @@ import numpy as np
 
 
 class TimedOut(BaseException):
-    """Not an Exception, so that the user's code does not catch it and go on."""
+    """A call has run out of time. This is no Exception, so that the user's code does not swallow it."""
 
 
 def too_slow(seconds: float) -> str:
@@ -29,7 +29,7 @@ def call_within(seconds: float, loop: asyncio.Runner, function: Callable[[], Any
 
     began, earlier = time.monotonic(), signal.signal(signal.SIGALRM, ring)
     # The loop's own limit comes first, as it cleans up. This one is for code that blocks the loop.
-    signal.setitimer(signal.ITIMER_REAL, seconds + inspect.iscoroutinefunction(function), 1)
+    signal.setitimer(signal.ITIMER_REAL, seconds + 1 if inspect.iscoroutinefunction(function) else seconds, 1)
     try:
         result = function()
         result = loop.run(await_within(seconds, result)) if inspect.isawaitable(result) else result
@@ -53,7 +53,7 @@ async def await_within(seconds: float, result: Awaitable[Any]) -> Any:
 
 
 class GlobalRandom:
-    """Python's, NumPy's and, once it is loaded, torch's on the CPU."""
+    """A private state of the global generators: Python's, NumPy's and, once loaded, torch's on the CPU."""
 
     def __init__(self, seed: int) -> None:
         self._seed = seed % 2**32
@@ -69,7 +69,10 @@ class GlobalRandom:
             generators.append((torch.default_generator.manual_seed, torch.get_rng_state, torch.set_rng_state))
         outside = [get() for _, get, _ in generators]
         for index, (seed, _, put) in enumerate(generators):
-            put(self._states[index]) if index < len(self._states) else seed(self._seed)
+            if index < len(self._states):
+                put(self._states[index])
+            else:
+                seed(self._seed)
         try:
             yield
         finally:

@@ -43,7 +43,7 @@ def load_function(file: Path, name: str) -> Any:
 
 
 def accepted(function: Any, arguments: dict[str, Any]) -> dict[str, Any]:
-    """Those that it names, or all if it takes any."""
+    """Return the arguments that the function names, or all of them if it takes any keyword."""
     parameters = inspect.signature(function).parameters
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         return arguments
@@ -51,9 +51,8 @@ def accepted(function: Any, arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 def describe(error: BaseException, file: Path | None) -> str:
-    """The exception, and the last line of the user's file that it passed through."""
+    """Describe an exception, with the last line of the user's file that it passed through."""
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if Path(frame.filename) == file]
     place = f" at {Path(frames[-1].filename).name}, line {frames[-1].lineno}" if frames else ""
-    return f"{type(error).__name__}{place}: {one_line(without_secrets(with_plain_names(str(error))))}".rstrip(
-        ":. "
-    )
+    message = one_line(without_secrets(with_plain_names(str(error))))
+    return f"{type(error).__name__}{place}: {message}".rstrip(":. ")

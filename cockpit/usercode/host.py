@@ -29,11 +29,11 @@ from cockpit.text import without_secrets
 from cockpit.usercode import imports
 
 SHOW_STACK = signal.SIGURG
-"""Makes a worker write where it is into its dump."""
+"""This signal makes a worker write its stack into its dump."""
 
 _SECONDS_TO_END = 5
 private_ends = WeakSet[Any]()
-"""Of connections. A forked process closes them, or the other end would never see its peer go."""
+"""The connection ends that a forked process closes, or the other end would never see its peer go."""
 
 
 @dataclass
@@ -51,7 +51,8 @@ class Host:
 
     def __init__(self, requests: socket.socket) -> None:
         self.code: Any = self
-        self._requests, self._fork_server = requests, 0
+        self._requests = requests
+        self._fork_server = 0
 
     def load(self, load: Callable[[], Any], may_fork: bool) -> str | None:
         """Return why the code cannot be copied into workers, if it cannot."""
@@ -81,7 +82,7 @@ class Host:
 
 
 def main() -> NoReturn:
-    """The arguments are descriptors: of the requests for workers, of the calls, and of the dump."""
+    """Run the host. Its arguments are the descriptors of the requests for workers, the calls and the dump."""
     requests, calls, dump = map(int, sys.argv[1:])
     del sys.argv[1:]
     on_pausing_signals(lambda: None)  # A shutdown signals every process, and the trainer ends its step first.
@@ -96,7 +97,7 @@ def main() -> NoReturn:
 
 def _serve_forks(owner: socket.socket, code: object) -> None:
     """Start a worker for each request, until the owner has gone."""
-    atexit._clear()  # Those are the host's to run.
+    atexit._clear()  # The exit handlers are the host's to run.
     private_ends.add(owner)
     workers, context = [], multiprocessing.get_context("fork")
     with tempfile.TemporaryFile() as locks:
@@ -148,7 +149,7 @@ def holdings(_: object) -> tuple[int, bool]:
 
 
 def _open_files() -> set[tuple[int, int]]:
-    """Those that workers could not share. They may all write to a log."""
+    """Return the open files that workers could not share. They may all write to a log."""
     found = set()
     for descriptor in map(int, os.listdir("/dev/fd")):  # noqa: PTH208
         with suppress(OSError):
@@ -158,7 +159,7 @@ def _open_files() -> set[tuple[int, int]]:
 
 
 def _lock_overwritten_files(locks: IO[bytes]) -> None:
-    """Calls that write the same file, as to run a model's code from it, take turns from there on.
+    """Make calls that write the same file, as to run a model's code from it, take turns from there on.
 
     Each path stands for one byte of `locks`, which is held until the call returns.
     """
@@ -168,14 +169,14 @@ def _lock_overwritten_files(locks: IO[bytes]) -> None:
         if event == "open" and not isinstance(details[0], int) and details[2] & os.O_TRUNC:
             path = os.path.realpath(os.fsencode(details[0]))
             if os.getpid() == worker and not path.startswith(b"/dev/null"):
-                with suppress(OSError):  # the kernel refuses a lock that would never be granted
+                with suppress(OSError):  # The kernel refuses a lock that would never be granted.
                     fcntl.lockf(locks, fcntl.LOCK_EX, 1, zlib.crc32(path))
 
     sys.addaudithook(on_event)
 
 
 def _use_one_thread() -> None:
-    """OpenMP's threads do not survive a fork, and it would wait for them for ever."""
+    """Limit OpenMP to one thread. Its threads do not survive a fork, and it would wait for them for ever."""
     from threadpoolctl import threadpool_limits
 
     os.environ["OMP_NUM_THREADS"] = "1"

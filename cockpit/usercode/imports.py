@@ -41,7 +41,7 @@ def import_file(file: Path) -> ModuleType:
     name = f"{package}.{file.stem if has_own_name else _BY_FILE_NAME + os.fsencode(file.name).hex()}"
     if name not in sys.modules:
         importlib.import_module(package)
-        # Not by import_module, whose lock would hang a Pool that the file uses as it loads.
+        # The lock of import_module would hang a Pool that the file uses as it loads.
         module = sys.modules[name] = importlib.util.module_from_spec(_spec(name, str(file)))
         try:
             _Loader(name, str(file)).exec_module(module)
@@ -57,7 +57,7 @@ def with_plain_names(text: str) -> str:
 
 @contextmanager
 def frozen(files: Iterable[str], folder: Path) -> Iterator[None]:
-    """Meanwhile these files load as they are now, even in a late import or a spawned worker."""
+    """Make these files load as they are now for a while, even in a late import or a spawned worker."""
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     for file in files:
@@ -78,7 +78,7 @@ class _Finder:
         folder, plain = _folder_of(name), with_plain_names(name)
         if not plain:
             if folder not in sys.path:
-                sys.path.append(folder)  # for pickle.load and the like; last, so that it hides no library
+                sys.path.append(folder)  # Pickles need it there. It goes last to hide no library.
             package = ModuleSpec(name, None, is_package=True)
             package.submodule_search_locations = [folder]
             return package
@@ -90,7 +90,7 @@ class _Finder:
 
 class _Loader(SourceFileLoader):
     def get_code(self, fullname: str) -> CodeType:
-        """Never from cached bytecode, which misses an edit of the same size within a second."""
+        """Compile the source. Cached bytecode would miss an edit of the same size within a second."""
         copy = Path(os.environ.get(_FROZEN_VARIABLE, os.devnull), f"{digest(self.path):x}")
         return self.source_to_code(self.get_data(str(copy) if copy.exists() else self.path), self.path)
 
@@ -120,10 +120,10 @@ def _import(
     fromlist: Any = (),
     level: int = 0,
 ) -> ModuleType:
-    """The `__import__` of the file `importer`."""
+    """Act as the `__import__` of the file `importer`."""
     top = name.partition(".")[0]
     if (private := f"{_package_of(folder)}.{name}") in _shared and name not in sys.modules:
-        _shared.remove(private)  # the user's code has removed it, so as to load it anew
+        _shared.remove(private)  # The user's code has removed the module, so as to load it anew.
         sys.modules.pop(private, None)
     if not level and _is_neighbour(top, folder, importer):
         return builtins.__import__(name, {"__package__": _package_of(folder)}, None, fromlist, 1)
@@ -134,7 +134,7 @@ def _import(
 
 
 def _importlib_for(folder: str, importer: str) -> ModuleType:
-    """`import_module` goes round `__import__`, so the user's code gets its own."""
+    """Return an importlib for the user's code, since the real `import_module` goes round `__import__`."""
 
     def import_module(name: str, package: str | None = None) -> ModuleType:
         whole = with_plain_names(importlib.util.resolve_name(name, package))
@@ -146,7 +146,7 @@ def _importlib_for(folder: str, importer: str) -> ModuleType:
 
 
 def _is_neighbour(name: str, folder: str, importer: str) -> bool:
-    """Whether a script in `folder` would get `name` from there, and has not got it under that name."""
+    """Return whether a script in `folder` would get `name` from there, and has not got it by that name."""
     if f"{_package_of(folder)}.{name}" in sys.modules and Path(importer).stem != name:
         return True
     spec = PathFinder.find_spec(name, [folder]) if name else None
@@ -154,10 +154,10 @@ def _is_neighbour(name: str, folder: str, importer: str) -> bool:
         return False
     if spec.origin and spec.origin == _plain_origin(name):
         return name not in sys.modules
-    if spec.origin is None:  # a folder with no __init__.py, which may only hold data
+    if spec.origin is None:  # A folder with no __init__.py may only hold data.
         library = _library(name)
         return not library or (library.origin is None and any(Path(folder, name).glob("*.py")))
-    return spec.origin != importer or not _library(name)  # a file may be named after what it imports
+    return spec.origin != importer or not _library(name)  # A file may be named after what it imports.
 
 
 def _library(name: str) -> ModuleSpec | None:
@@ -167,7 +167,7 @@ def _library(name: str) -> ModuleSpec | None:
 
 
 def _plain_origin(name: str) -> str | None:
-    """The file that `import name` leads to in a library."""
+    """Return the file that `import name` leads to in a library."""
     parent = name.rpartition(".")[0]
     if parent and parent not in sys.modules and _plain_origin(parent):
         return None

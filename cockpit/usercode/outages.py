@@ -8,7 +8,7 @@ from cockpit.errors import Outage, Paused
 
 Result = TypeVar("Result")
 Wait = Callable[[float, str], None]
-"""Sleeps through a back-off, given its length and its reason."""
+"""A function that sleeps through a back-off, given its length and its reason."""
 
 _LONGEST_WAIT = 15
 # These are names, so that no client library is imported: the standard library's, httpx's, requests',
@@ -25,15 +25,18 @@ def sleep(seconds: float, reason: str) -> None:
 
 class BackOff:
     def __init__(self, patience: float, wait: Wait, subject: str = "A service") -> None:
-        self._patience, self._wait, self._subject = patience, wait, subject
+        self._patience = patience
+        self._wait = wait
+        self._subject = subject
         self._failing_since: float | None = None
         self._failures = 0
 
     def note_success(self) -> None:
-        self._failing_since, self._failures = None, 0
+        self._failing_since = None
+        self._failures = 0
 
     def wait_out(self, outage: Outage) -> None:
-        """Wait twice as long as the last time. Raises Paused once nothing has worked for the patience."""
+        """Wait twice as long as the last time. Raise Paused once nothing has worked for the patience."""
         since = self._failing_since = self._failing_since or time.monotonic()
         if self._failures and time.monotonic() - since >= self._patience:
             advice = f"{outage.remedy} Wait until the server is back".strip()
@@ -60,10 +63,9 @@ def is_outage(error: BaseException) -> bool:
         statuses = [getattr(holder, name, None) for holder in holders for name in ("status_code", "status")]
         if any(isinstance(status, int) and (status == 429 or 500 <= status < 600) for status in statuses):
             return True
+        is_network_error = any(kind.__name__ in _NETWORK_ERRORS for kind in type(one).__mro__)
         # A pipe breaks when a subprocess ends early, as one that runs a model's code may.
-        if not isinstance(one, BrokenPipeError) and any(
-            k.__name__ in _NETWORK_ERRORS for k in type(one).__mro__
-        ):
+        if is_network_error and not isinstance(one, BrokenPipeError):
             return True
         waiting += filter(None, [one.__cause__, one.__context__])
         waiting += one.exceptions if isinstance(one, BaseExceptionGroup) else ()

@@ -48,7 +48,7 @@ class Overdue(CockpitError):
 
 
 class _Ending:
-    """Once the user has asked for a pause or a stop, only calls that take their usual time are waited for."""
+    """The user's request to pause or stop. After it, only calls that take their usual time are waited for."""
 
     def __init__(self) -> None:
         self._since: float | None = None
@@ -75,14 +75,17 @@ class UserProcesses:
     def __init__(
         self, load: Callable[[], Any], workers: int, suspects: dict[str, Any], seconds: float
     ) -> None:
-        """`load` is pickled, and gives the code. `suspects` is the part of a job that names that code."""
-        self._load, self._most, self._suspects, self._seconds = load, workers, suspects, seconds
+        """Start a host that runs the pickled `load`. `suspects` is the job's part that names the code."""
+        self._load = load
+        self._most = workers
+        self._suspects = suspects
+        self._seconds = seconds
         self._turns = defaultdict[int, threading.Lock](threading.Lock)
         self._lock = threading.Lock()
         self._has_worked = self._is_closed = False
         self._longest_call = 0.0
         self._family, self.why_alone = self._start()
-        """Why calls take turns after all."""
+        """`why_alone` says why calls take turns although workers were asked for."""
         self._stays_in_host = not workers or self.why_alone is not None
 
     @property
@@ -90,7 +93,7 @@ class UserProcesses:
         return not (self._stays_in_host or self.why_alone)
 
     def call(self, slot: int, function: Callable[..., Result], *arguments: Any) -> Result:
-        """Return `function(code, *arguments)`, from this slot's worker if the code allows. Raises Overdue."""
+        """Return `function(code, *arguments)`, from the slot's worker if possible, or raise Overdue."""
         if self._stays_in_host or slot == HOST:
             return self._call(HOST, function, arguments)
         try:
@@ -99,7 +102,8 @@ class UserProcesses:
             if self._has_worked or "CUDA" not in error.cause:
                 raise
             # A fork cannot use a GPU that its parent has used.
-            self._stays_in_host, self.why_alone = True, "it uses the GPU"
+            self._stays_in_host = True
+            self.why_alone = "it uses the GPU"
             return self._call(HOST, function, arguments)
         self._has_worked = True
         return result
@@ -109,7 +113,7 @@ class UserProcesses:
         return self.call(HOST, getattr, attribute)
 
     def limit_to_what_fits(self) -> None:
-        """Once the first worker has loaded whatever the code loads late."""
+        """Make calls take turns if copies would not fit. Call this after the first worker's late loading."""
         if self.is_concurrent:
             memory, uses_gpu = self.call(0, holdings)
             if uses_gpu or memory * self._most > psutil.virtual_memory().total / 4:
@@ -121,7 +125,7 @@ class UserProcesses:
             self._family.close()
 
     def _start(self) -> tuple["_Family", str | None]:
-        """Loading has no time limit, since the code may download a model."""
+        """Start a host and load the code. That has no time limit, since the code may download a model."""
         family = _Family(self._suspects)
         try:
             return family, family.worker(HOST).call(Host.load, (self._load, self._most > 0), None, 0)
@@ -178,7 +182,7 @@ class _Family:
         return self._workers[slot]
 
     def close(self) -> None:
-        """Idle processes end by themselves, and run their exit handlers first."""
+        """Close the connections. Idle processes then end by themselves, and run their exit handlers first."""
         for worker in self._workers.values():
             worker.close()
         self._requests.close()
@@ -188,7 +192,7 @@ class _Family:
         self._guard.stdin.close()
 
     def _new_worker(self) -> tuple["_Worker", Connection, IO[bytes]]:
-        """Return it with the other end of its connection, and its dump."""
+        """Return a new worker, the other end of its connection, and its dump."""
         ours, theirs = multiprocessing.Pipe()
         dump = tempfile.TemporaryFile()  # noqa: SIM115
         private_ends.add(ours)
@@ -197,7 +201,9 @@ class _Family:
 
 class _Worker:
     def __init__(self, connection: Connection, dump: IO[bytes], suspects: dict[str, Any]) -> None:
-        self._connection, self._dump, self._suspects = connection, dump, suspects
+        self._connection = connection
+        self._dump = dump
+        self._suspects = suspects
         self._in_call = threading.Lock()
         self.pid = 0
         self.is_killed = False
@@ -206,7 +212,7 @@ class _Worker:
     def call(
         self, function: Callable[..., Result], arguments: tuple[Any, ...], limit: float | None, usual: float
     ) -> Result:
-        """`usual` is how many seconds such a call has been seen to take."""
+        """Run a call in this worker. `usual` is how many seconds such a call has been seen to take."""
         with self._in_call:
             try:
                 self.pid = self.pid or self._connection.recv()
@@ -230,7 +236,7 @@ class _Worker:
         return result.value
 
     def stack(self) -> str:
-        """Return where it is. faulthandler answers the signal even while native code runs."""
+        """Return the worker's stack. faulthandler answers the signal even while native code runs."""
         earlier = len(self._dumped())
         os.kill(self.pid, SHOW_STACK)
         time.sleep(0.2)
@@ -255,7 +261,7 @@ class _Worker:
         self.seconds_taken = time.monotonic() - began
 
     def _end(self, deed: str) -> str:
-        """Kill it, and return a sentence that says who did the deed, and where."""
+        """Kill the worker, and return a sentence that says who did the deed, and where."""
         culprit = culprit_in(self.stack(), self._suspects)
         self._kill()
         if culprit:
@@ -285,22 +291,22 @@ class _Worker:
 
 
 def busy_stack() -> str:
-    """Where one of the workers is, if any is in a call."""
-    for worker in list(_busy)[:1]:
-        with suppress(OSError, ValueError):  # it has just ended
-            return worker.stack()
+    """Return the stack of one of the workers, if any is in a call."""
+    if busy := list(_busy):
+        with suppress(OSError, ValueError):  # The worker has just ended.
+            return busy[0].stack()
     return ""
 
 
 def _wait_for_a_core() -> None:
-    """Any number of calls may wait at once. More that compute would only run into their own time limits."""
+    """Wait for a free core. Any number of calls may idle, but too many that compute would time out."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 0
     while cores and sum(_is_computing(str(worker.pid)) for worker in list(_busy)) >= cores:
         time.sleep(0.0005)
 
 
 def _is_computing(pid: str) -> bool:
-    """Itself or any descendant. psutil would read every process on the machine to find those."""
+    """Return whether a process or a descendant is running. psutil would read every process to find those."""
     with suppress(OSError):
         folder = Path("/proc", pid, "task", pid)
         is_running = (folder / "stat").read_bytes().rpartition(b") ")[2].startswith(b"R")

@@ -55,7 +55,7 @@ class _Server:
                 self._send(Failure(failure))
 
     def _listen(self) -> None:
-        """Take messages until the owner has gone. Opening a call imports its handler, so that is left."""
+        """Take messages until the owner has gone. Calls stay pickled, as opening one imports its handler."""
         with suppress(EOFError, OSError):
             while True:
                 if (message := self._owner.recv_bytes()) == INTERRUPT:

@@ -27,12 +27,12 @@ class Listener:
     """The callbacks that follow work which takes a while. A handler's own listener sends records."""
 
     status: Callable[[str, float | None], None] = lambda doing, share: None
-    """It gets what is being done, and the share of that which is done."""
+    """This callback gets what is being done, and the share of that which is done."""
     note: Callable[[str], None] = lambda text: None
     started: Callable[[Closable], None] = lambda work: None
-    """It gets the work once that has started. Closing the work cancels it."""
+    """This callback gets the work once that has started. Closing the work cancels it."""
     part: Callable[[Any], None] = lambda value: None
-    """It gets each part of the result that comes before the end."""
+    """This callback gets each part of the result that comes before the end."""
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,7 @@ class Worker:
         keeps_log: bool = True,
         leftovers: Sequence[Path] = (),
     ) -> None:
-        """A log that is kept is NAME.log in the home. The `leftovers` are removed when the worker ends."""
+        """Start the process. A kept log is NAME.log in the home. The `leftovers` are removed when it ends."""
         scratch = Path(tempfile.mkdtemp(prefix="cockpit-"))
         self._name = name
         self._keeps_log = keeps_log

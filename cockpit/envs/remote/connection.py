@@ -24,20 +24,20 @@ def headers_of(env: Env) -> dict[str, str]:
     try:
         headers = {name: Template(text).substitute(os.environ).strip() for name, text in env.headers.items()}
     except (KeyError, ValueError) as error:
-        raise InputError(
-            f"env.headers needs the variable {error}, which is not set.", key="env.headers"
-        ) from None
+        cause = f"env.headers needs the variable {error}, which is not set."
+        raise InputError(cause, key="env.headers") from None
     for name, value in headers.items():
         if not (value.isascii() and value.isprintable()):
-            raise InputError(
-                f"The header {name} holds characters that HTTP does not allow.", key="env.headers"
-            )
+            cause = f"The header {name} holds characters that HTTP does not allow."
+            raise InputError(cause, key="env.headers")
     return headers
 
 
 class Connection:
     def __init__(self, env: Env, url: str) -> None:
-        self.env, self.url, self.headers = env, url, headers_of(env)
+        self.env = env
+        self.url = url
+        self.headers = headers_of(env)
         self.is_local = is_loopback(urlsplit(url).hostname)
         variables = (name for text in env.headers.values() for name in Template(text).get_identifiers())
         self._secrets = [secret for name in variables if len(secret := os.environ[name].strip()) >= 6]
@@ -55,25 +55,22 @@ class Connection:
             self._last_request = time.monotonic()
 
     def request(self, path: str, body: Any = None, query: dict[str, Any] | None = None) -> tuple[int, Any]:
-        """GET, or POST with a body, once. Returns the status and the reply, parsed if it is JSON."""
+        """Send one GET, or one POST if there is a body. Return the status and the reply, parsed if JSON."""
         self.wait_for_turn()
         method, content = ("GET", None) if body is None else ("POST", json.dumps(body))
+        url = self.url + path
         kind = {"Content-Type": "application/json"}
         try:
-            with self._client.stream(
-                method, self.url + path, content=content, params=query, headers=kind
-            ) as reply:
+            with self._client.stream(method, url, content=content, params=query, headers=kind) as reply:
                 received = bytearray()
                 for chunk in reply.iter_bytes():
                     received += chunk
                     if len(received) > MAX_REPLY_BYTES:
-                        raise Outage(f"{self.url}{path} sent more than {MAX_REPLY_BYTES:,} bytes.")
+                        raise Outage(f"{url} sent more than {MAX_REPLY_BYTES:,} bytes.")
         except httpx.HTTPError as error:
-            raise Outage(
-                f"{self.url}{path} did not answer ({self.hide(str(error)) or 'timed out'})."
-            ) from None
+            raise Outage(f"{url} did not answer ({self.hide(str(error)) or 'timed out'}).") from None
         if reply.status_code in (401, 403) and body is not None:
-            raise Outage(f"{self.url}{path} answered {reply.status_code}.", "Check env.headers.")
+            raise Outage(f"{url} answered {reply.status_code}.", "Check env.headers.")
         return reply.status_code, self.parse(received.decode(errors="replace"))
 
     def parse(self, text: str) -> Any:
@@ -86,7 +83,7 @@ class Connection:
         return reply
 
     def hide(self, text: str) -> str:
-        """A server may echo a token, and what it says is stored with the run."""
+        """Mask the headers' secrets, since a server may echo one and what it says is stored with the run."""
         for secret in self._secrets:
             text = text.replace(secret, "***")
         return text
@@ -96,7 +93,7 @@ class Connection:
         return reply if status == 200 and isinstance(reply, dict) else {}
 
     def require_up(self) -> None:
-        """A server without /health is up if it answers at all."""
+        """Raise Outage unless the server is up. One without /health is up if it answers at all."""
         status, _ = self.request("/health")
         if status >= 500 and status != 501:
             raise Outage(f"{self.url}/health answered {status}.")
@@ -110,11 +107,11 @@ class ServerIdentity:
         self._port = urlsplit(connection.url).port if connection.is_local else None
         self._process = self._find()
         if self._process is None:
-            self._port = None  # another user's, or no process of this machine
+            self._port = None  # The process is another user's, or is not on this machine.
 
     def current(self) -> psutil.Process | None:
-        """Equal for as long as one process serves the port."""
-        process = self._process  # other threads replace it
+        """Return the server's process, which compares equal for as long as it serves the port."""
+        process = self._process  # Other threads may replace the attribute.
         with suppress(psutil.Error):
             if process and process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
                 return process
@@ -122,8 +119,10 @@ class ServerIdentity:
         return process
 
     def _find(self) -> psutil.Process | None:
+        if not self._port:
+            return None
         with suppress(psutil.Error):
-            for socket in psutil.net_connections("tcp") if self._port else []:
+            for socket in psutil.net_connections("tcp"):
                 if socket.status == psutil.CONN_LISTEN and socket.laddr and socket.laddr.port == self._port:
                     return psutil.Process(socket.pid) if socket.pid else None
         return None

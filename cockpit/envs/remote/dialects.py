@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
+from cockpit.data.schemas import Schema
 from cockpit.envs.guessing import CHOICE_FIELDS, NONSENSE, likely_actions, listed_actions, still_listed
 from cockpit.envs.interface import Action, EnvInfo, Step
 from cockpit.envs.observations import changed_fields, listed_in, without_noise
@@ -12,7 +13,7 @@ from cockpit.envs.remote.connection import Connection, ServerIdentity
 from cockpit.envs.remote.http import Dialect, HttpSession, issued_id
 from cockpit.envs.remote.openapi import operation_of, schema_from_errors
 from cockpit.envs.replies import from_gym
-from cockpit.envs.schemas import Schema, inlined, sole_text_field, without_keys
+from cockpit.envs.schemas import inlined, sole_text_field, without_keys
 from cockpit.errors import InputError, Outage
 
 _WRAPPINGS = {False: "bare", True: "wrapped in `action`", None: "both bare and wrapped in `action`"}
@@ -22,25 +23,24 @@ _SESSIONS = {"global": "one global episode", "server": "ids from the server", "c
 
 class HttpEnvironment:
     def __init__(self, connection: Connection, arguments: dict[str, Any], openapi: dict[str, Any]) -> None:
-        self._connection, self._identity, self._task = connection, ServerIdentity(connection), arguments
+        self._connection = connection
+        self._identity = ServerIdentity(connection)
+        self._task = arguments
         env = self._env = connection.env
         reset, step = (operation_of(openapi, path) for path in ("/reset", "/step"))
         self._fields: Schema = step.body.get("properties", {})
-        key = self._key = next(
-            (k for k in (env.session_key, *_ID_KEYS) if k in step.arguments), env.session_key
-        )
+        declared_keys = (key for key in (env.session_key, *_ID_KEYS) if key in step.arguments)
+        key = self._key = next(declared_keys, env.session_key)
         wraps = env.wrap_action if env.wrap_action is not None else self._declared_wrapping()
         self._schema = self._action_schema(step.body, wraps)
         in_urls = frozenset({*reset.query, *{key} & step.query.keys()}), frozenset(step.query)
-        self._dialect = self._find_session(
-            Dialect("global", key, False, True, *in_urls), key in step.arguments
-        )
-        self._dialect = replace(self._dialect, beside_action=frozenset(self._fields))
+        dialect = self._find_session(Dialect("global", key, False, True, *in_urls), key in step.arguments)
+        self._dialect = replace(dialect, beside_action=frozenset(self._fields))
         if self._schema is None:
             wraps = self._learn_schema(wraps)
-        self._dialect = replace(
-            self._dialect, wraps_action=self._tried_wrapping() if wraps is None else wraps
-        )
+        if wraps is None:
+            wraps = self._tried_wrapping()
+        self._dialect = replace(self._dialect, wraps_action=wraps)
         remarks = {}
         shared = self._dialect.session == "global"
         if env.session == "auto" and (shared or not self._keeps_episodes_apart()):
@@ -49,12 +49,9 @@ class HttpEnvironment:
                 "Episodes run one at a time. If the server keeps them apart by id, set env.session to "
                 '"server" or "client", and env.session_key to the key of that id.'
             )
-        description = (
-            f"HTTP, {_SESSIONS[self._dialect.session]}, actions {_WRAPPINGS[self._dialect.wraps_action]}"
-        )
-        self.info = EnvInfo(
-            description, 1 if shared else env.concurrency, self._schema, True, shared, remarks
-        )
+        description = f"HTTP, {_SESSIONS[self._dialect.session]}, actions {_WRAPPINGS[wraps]}"
+        capacity = 1 if shared else env.concurrency
+        self.info = EnvInfo(description, capacity, self._schema, has_global_state=shared, remarks=remarks)
 
     def session(self) -> HttpSession:
         return HttpSession(self._connection, self._dialect, self._identity)
@@ -89,14 +86,19 @@ class HttpEnvironment:
         if not declares_id and key == "session_id":
             key = next((other for other in (key, *_ID_KEYS) if issued_id(reply, other) is not None), key)
         given, dialect = issued_id(reply, key), replace(dialect, key=key)
-        found = "server" if given not in (None, offered) else "client" if given or declares_id else "global"
-        session = found if self._env.session == "auto" else self._env.session
+        if self._env.session != "auto":
+            session = self._env.session
+        elif given not in (None, offered):
+            session = "server"
+        else:
+            session = "client" if given or declares_id else "global"
         dialect = replace(dialect, session=session, takes_seed="seed" in extra)
-        HttpSession(self._connection, dialect, self._identity).reset(self._task, 0)  # raises the right error
+        # If the server refuses every reset, this raises the right error.
+        HttpSession(self._connection, dialect, self._identity).reset(self._task, 0)
         return dialect
 
     def _learn_schema(self, wraps: bool | None) -> bool | None:
-        """From the server's complaints, or else from the actions that it lists. Returns the wrapping."""
+        """Learn the schema from the server's complaints, or else its listed actions. Return the wrapping."""
         session = self.session()
         session.reset(self._task, 0)
         if learned := schema_from_errors(partial(session.post, "/step")):
@@ -132,14 +134,12 @@ class HttpEnvironment:
         )
 
     def _is_understood(self, action: Action, wraps: bool) -> bool:
-        """Whether it is accepted, and answered otherwise than nonsense is."""
+        """Return whether the action is accepted, and is answered differently from nonsense."""
 
         def outcome(start: Step, step: Step) -> object:
             changed = changed_fields(start.observation, step.observation)
             # A complaint goes on to quote the action, so only its first word is compared.
-            said = {
-                key: value.split()[:1] if isinstance(value, str) else None for key, value in changed.items()
-            }
+            said = {k: v.split()[:1] if isinstance(v, str) else None for k, v in changed.items()}
             return step.refusal is None, step.reward, said
 
         tried = self._attempt(action, wraps)
@@ -149,7 +149,7 @@ class HttpEnvironment:
         return nonsense is None or outcome(*tried) != outcome(*nonsense)
 
     def _keeps_episodes_apart(self) -> bool:
-        """Some servers hand out an id, or ask for one, and then ignore it."""
+        """Return whether ids keep episodes apart. Some servers give or ask for an id, and ignore it."""
         wraps = self._dialect.wraps_action
         action = next((action for action in self._candidates if self._accepts(action, wraps)), None)
         if action is None:

@@ -11,7 +11,7 @@ from cockpit.envs.remote.connection import Connection, ServerIdentity
 from cockpit.envs.replies import error_text, from_gym, lookup, read_reply
 from cockpit.errors import InputError, Outage
 
-# How servers say that they do not know the episode, as they do after a restart.
+# This is how servers say that they do not know the episode, as they do after a restart.
 _LOST_EPISODE = re.compile(
     r"\b(call|post|use)\W+reset\b|\breset\W+(\w+\W+){0,2}(first|before)\b|not (been )?(reset|initiali[sz]ed)"
     r"|\b(unknown|invalid|expired|no( such| active)?) (session|episode)"
@@ -23,10 +23,10 @@ _LOST_EPISODE = re.compile(
 @dataclass(frozen=True)
 class Dialect:
     session: str
-    """global, server or client."""
+    """Who gives an episode its id: "server", "client", or "global" where there is none."""
     key: str
     wraps_action: bool | None = False
-    """None sends it both ways at once."""
+    """Whether an action is wrapped in `action`. None sends it both ways at once."""
     takes_seed: bool = True
     reset_query: frozenset[str] = frozenset()
     step_query: frozenset[str] = frozenset()
@@ -37,7 +37,9 @@ class Dialect:
 
 class HttpSession:
     def __init__(self, connection: Connection, dialect: Dialect, identity: ServerIdentity) -> None:
-        self._connection, self._dialect, self._identity = connection, dialect, identity
+        self._connection = connection
+        self._dialect = dialect
+        self._identity = identity
         self._key = dialect.key
         self.episode_id: Any = None
         self._process: object = None
@@ -49,9 +51,8 @@ class HttpSession:
         self._process = self._identity.current()
         self._arguments = ({"seed": seed} if self._dialect.takes_seed else {}) | arguments
         status, reply = self.post("/reset", self._arguments)
-        said = (
-            f"{self._connection.url}/reset answered {status} to {json.dumps(arguments)}: {error_text(reply)}"
-        )
+        url = self._connection.url
+        said = f"{url}/reset answered {status} to {json.dumps(arguments)}: {error_text(reply)}"
         if status in (400, 422):
             raise InputError(said, "Check env.tasks.")
         step = read_reply(reply, self._key)
@@ -68,8 +69,9 @@ class HttpSession:
         status, reply = self.post("/step", self._body(action))
         if self._identity.current() != self._process:
             raise Outage("The server was restarted during an episode.")
+        written = json.dumps(action)
         # A 404 or 409 is about the action only if it quotes the action; otherwise the episode has gone.
-        values = re.findall(r'(?<=[:,\[] )"?([^",{}\[\]]{2,})', json.dumps(action))
+        values = re.findall(r'(?<=[:,\[] )"?([^",{}\[\]]{2,})', written)
         if status in (400, 422, 500) or (
             status in (404, 409) and any(re.search(rf"\b{re.escape(v)}\b", error_text(reply)) for v in values)
         ):
@@ -79,13 +81,9 @@ class HttpSession:
         else:
             raise Outage(f"{self._connection.url}/step answered {status}: {error_text(reply)}")
         # A refusal may quote the action, and the model must not be able to word its way out of a penalty.
-        if (
-            step.refusal
-            and _LOST_EPISODE.search(step.refusal)
-            and not _LOST_EPISODE.search(json.dumps(action))
-        ):
+        if step.refusal and _LOST_EPISODE.search(step.refusal) and not _LOST_EPISODE.search(written):
             raise Outage(f"The server has lost the episode: {step.refusal}")
-        self._check_count(lookup(step, "step_count"), step)
+        self._check_count(step)
         return step
 
     def post(self, path: str, body: Any) -> tuple[int, Any]:
@@ -93,15 +91,15 @@ class HttpSession:
         in_url = self._dialect.reset_query if path == "/reset" else self._dialect.step_query
         query = {key: value for key, value in (self._arguments | identity).items() if key in in_url}
         if identity and self._key not in in_url:
-            body = body | identity  # last, so that no action can set it
+            body = body | identity  # The id comes last, so that no action can set it.
         status, reply = self._connection.request(path, body, query or None)
         return status, from_gym(reply) if status < 300 else reply
 
     def close(self) -> None:
-        """These servers have no way to end an episode."""
+        """Do nothing, since these servers have no way to end an episode."""
 
-    def _check_count(self, count: Any, step: Step) -> None:
-        if isinstance(count, int):
+    def _check_count(self, step: Step) -> None:
+        if isinstance(count := lookup(step, "step_count"), int):
             if isinstance(self._steps_taken, int) and count < self._steps_taken and not step.done:
                 raise Outage("The server's step_count went back: it was restarted, or someone else reset it.")
             self._steps_taken = count
@@ -115,6 +113,5 @@ class HttpSession:
 
 def issued_id(reply: Any, key: str) -> Any:
     tables = [reply, reply.get("observation"), reply.get("info")] if isinstance(reply, dict) else []
-    return next(
-        (table[key] for table in tables if isinstance(table, dict) and table.get(key) is not None), None
-    )
+    ids = (table.get(key) for table in tables if isinstance(table, dict))
+    return next((found for found in ids if found is not None), None)

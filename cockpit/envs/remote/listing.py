@@ -20,7 +20,7 @@ _TASK_KEYS = ("task_id", "task", "task_name", "scenario", "difficulty", "level",
 _ID_KEYS = ("task_id", "id", "task_name", "name", "task")
 _DESCRIPTION_KEYS = ("prompt", "question", "instruction", "goal", "objective", "description")
 _EVALUATION = (re.compile(r"(?<![a-z])(val|dev(?![a-z])|eval|held|holdout)"), re.compile(r"(?<![a-z])test"))
-_MOST_NAMED = 12  # more than this are rows of one task
+_MOST_NAMED = 12  # More tasks than this become the rows of one task.
 
 
 @dataclass
@@ -41,14 +41,11 @@ class TaskListing:
                 _name(row): EnvTask({key: row}, descriptions={"": text})
                 for row, text in splits["default"].items()
             }
-        return _with_roles(
-            {
-                name: EnvTask(
-                    {}, key, list(rows), descriptions={str(row): text for row, text in rows.items()}
-                )
-                for name, rows in splits.items()
-            }
-        )
+        tasks = {
+            name: EnvTask({}, key, list(rows), descriptions={str(row): text for row, text in rows.items()})
+            for name, rows in splits.items()
+        }
+        return _with_roles(tasks, {})
 
     @staticmethod
     def value(entry: dict[str, Any], key: str) -> Any:
@@ -56,7 +53,7 @@ class TaskListing:
         return next(entry[name] for name in (own, *_ID_KEYS) if isinstance(entry.get(name), str | int))
 
     def obeyed_key(self, session: Session) -> str | None:
-        """Servers drop arguments that they do not know, so each is tried."""
+        """Return the reset argument that chooses a task. Each is tried, since servers drop unknown ones."""
         if self.is_key_declared:
             return self.keys[0]
         for key in self.keys:
@@ -67,14 +64,16 @@ class TaskListing:
 
 
 def task_api(connection: Connection) -> dict[str, EnvTask]:
-    """A task for each split, whose rows are `reset(split, index)`."""
+    """Return a task for each split of OpenEnv's Task API, whose rows are `reset(split, index)`."""
     status, names = connection.request("/list_environments")
     if status != 200 or not isinstance(names, list) or not names:
         return {}
     root = f"/{quote(str(names[0]), safe='')}"
     splits = _answer(connection, f"{root}/splits")
+    if not isinstance(splits, list):
+        return {}
     tasks, kinds = {}, {}
-    for split in splits if isinstance(splits, list) else []:
+    for split in splits:
         name = split.get("name") if isinstance(split, dict) else split
         counted = _answer(connection, f"{root}/num_tasks", {"split": name})
         listed = counted or _answer(connection, f"{root}/tasks", {"split": name})
@@ -93,14 +92,14 @@ def listing_of(connection: Connection, openapi: dict[str, Any]) -> TaskListing |
     for key in dict.fromkeys([*declared, *arguments, "task_id"]):
         schema = arguments.get(key, {})
         choices = [v for kind in (schema, *schema.get("anyOf", [])) for v in kind.get("enum", [])]
-        plural = re.sub("_(id|name)$", "", key) + "s"  # such as `workflows` for `workflow_id`
+        plural = re.sub("_(id|name)$", "", key) + "s"  # For `workflow_id`, this is `workflows`.
         if entries := _entries(choices if key in declared else []) or _entries(metadata.get(plural)):
             return TaskListing(entries, [key], True) if key in arguments else TaskListing(entries)
     return None
 
 
 def is_obeyed(session: Session, two: list[dict[str, Any]], unknown: dict[str, Any]) -> bool:
-    """Whether each of two tasks has a start of its own, or a reset without a real one is refused."""
+    """Return whether each of two tasks has a start of its own, or a reset without a real one is refused."""
     first, second = two
     try:
         order = (first, first, second, first, second, second)
@@ -119,7 +118,7 @@ def is_obeyed(session: Session, two: list[dict[str, Any]], unknown: dict[str, An
 
 
 def _answer(connection: Connection, path: str, body: Any = None) -> Any:
-    """None where the server has no such list. One that is failing must not pass for one that has none."""
+    """Return a list, or None if the server has none. A failing server must not pass for one without it."""
     status, reply = connection.request(path, body)
     if status == 429 or (status >= 500 and status != 501):
         raise Outage(
@@ -131,7 +130,8 @@ def _answer(connection: Connection, path: str, body: Any = None) -> Any:
 
 def _entries(reply: Any) -> list[dict[str, Any]]:
     listed = reply.get("tasks", reply) if isinstance(reply, dict) else reply
-    if isinstance(listed, dict) and all(isinstance(some, list) for some in listed.values()):  # by split
+    # A table of lists has a list for each split.
+    if isinstance(listed, dict) and all(isinstance(some, list) for some in listed.values()):
         return [entry | {"split": split} for split, some in listed.items() for entry in _entries(some)]
     if isinstance(listed, dict):
         listed = [
@@ -142,17 +142,17 @@ def _entries(reply: Any) -> list[dict[str, Any]]:
     return [entry for entry in entries if any(isinstance(entry.get(key), str | int) for key in _ID_KEYS)]
 
 
-def _with_roles(splits: dict[str, EnvTask], kinds: dict[str, Any] | None = None) -> dict[str, EnvTask]:
-    """Splits for evaluation come last, validation before test, so that a test split can stay unseen."""
+def _with_roles(splits: dict[str, EnvTask], kinds: dict[str, Any]) -> dict[str, EnvTask]:
+    """Give each split its role. Held-out ones come last, validation before test, so test can stay unseen."""
 
     def rank(name: str) -> int:
-        kind = (kinds or {}).get(name)
+        kind = kinds.get(name)
         if kind == "train" or "train" in name.lower():
             return 0
         named = (place for place, pattern in enumerate(_EVALUATION, 1) if pattern.search(name.lower()))
         # OpenEnv calls every split that it does not know "validation", which says little without a "train".
-        has_train = "train" in (kinds or {}).values()
-        return next(named, 2 if kind == "test" else 3 if has_train else 0)
+        unnamed = 3 if "train" in kinds.values() else 0
+        return next(named, 2 if kind == "test" else unnamed)
 
     for name, task in splits.items():
         task.role = "held_out" if rank(name) else "both"

@@ -29,7 +29,9 @@ def free_url() -> str:
 
 class ManagedServer:
     def __init__(self, env: Env, connection: Connection, log: Path) -> None:
-        self._env, self._connection, self._log_file = env, connection, log
+        self._env = env
+        self._connection = connection
+        self._log_file = log
         self._address = urlsplit(connection.url)
         self._guard: subprocess.Popen[bytes] | None = None
 
@@ -55,7 +57,7 @@ class ManagedServer:
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
-                start_new_session=True,  # so that it survives its owner's SIGKILL long enough to clean up
+                start_new_session=True,  # The guard must survive its owner's SIGKILL to clean up.
             )
         try:
             self._await(self._guard)
@@ -76,9 +78,8 @@ class ManagedServer:
                 self._refuse_exposure(guard)
                 return
             if time.monotonic() > deadline:
-                raise CockpitError(
-                    "The server did not answer in time.", f"Raise env.patience. {self._last_words()}"
-                )
+                advice = f"Raise env.patience. {self._last_words()}"
+                raise CockpitError("The server did not answer in time.", advice)
             time.sleep(0.1)
         raise CockpitError(f"The server ended with status {guard.returncode}.", self._last_words())
 

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from cockpit.data.schemas import Schema
 from cockpit.envs.guessing import FILLER, options_in
-from cockpit.envs.schemas import Schema, inlined
+from cockpit.envs.schemas import inlined
 
-# By the first word of pydantic's error type, such as int_parsing.
+# Each key is the first word of one of pydantic's error types, such as int_parsing.
 _TYPES = {
     "int": "integer",
     "float": "number",
@@ -36,19 +37,20 @@ def operation_of(openapi: dict[str, Any], path: str) -> Operation:
     # An optional body is a choice between the model and null.
     models = [kind for kind in body.get("anyOf", []) if kind.get("type") != "null"]
     parameters = [p for p in operation.get("parameters", []) if p.get("in", "query") == "query"]
-    return Operation(
-        models[0] if len(models) == 1 else body, {p.get("name"): p.get("schema", {}) for p in parameters}
-    )
+    query = {parameter.get("name"): parameter.get("schema", {}) for parameter in parameters}
+    return Operation(models[0] if len(models) == 1 else body, query)
 
 
 def schema_from_errors(post: Callable[[dict[str, Any]], tuple[int, Any]]) -> Schema | None:
-    """Starts with an empty body, and fills in each field that a 422 names until nothing new is learned."""
+    """Learn a schema: post an empty body, and fill in each field that a 422 names until none is new."""
     schema: Schema = {"type": "object"}
     for _ in range(_ROUNDS):
         status, reply = post(_trial_value(schema))
         errors = reply.get("detail", reply.get("errors")) if isinstance(reply, dict) else reply
+        if status not in (400, 422) or not isinstance(errors, list):
+            break
         known = repr(schema)
-        for error in errors if status in (400, 422) and isinstance(errors, list) else []:
+        for error in errors:
             if isinstance(error, dict) and isinstance(error.get("loc"), list):
                 _learn(schema, error)
         if repr(schema) == known:

@@ -7,20 +7,22 @@ from typing import Any
 from websockets.exceptions import ConnectionClosed, WebSocketException
 from websockets.sync.client import ClientConnection, connect
 
+from cockpit.data.schemas import Schema
 from cockpit.envs.interface import Action, EnvInfo, Step
 from cockpit.envs.remote.connection import MAX_REPLY_BYTES, Connection
 from cockpit.envs.replies import TOKEN_REWARD, error_text, read_reply
-from cockpit.envs.schemas import Schema, inlined, without_keys
+from cockpit.envs.schemas import inlined, without_keys
 from cockpit.errors import Outage
 
 
 class NotSpoken(Outage):
-    """There is no /ws, or it has messages of its own."""
+    """The server has no /ws, or speaks messages of its own there."""
 
 
 class WebSocketSession:
     def __init__(self, connection: Connection, takes_tools: bool = False) -> None:
-        self._connection, self._takes_tools = connection, takes_tools
+        self._connection = connection
+        self._takes_tools = takes_tools
         # The synchronous client answers pings on a thread of its own, however long generation takes.
         self._socket: ClientConnection | None = None
         self._open = ExitStack()
@@ -30,7 +32,7 @@ class WebSocketSession:
     def reset(self, arguments: dict[str, Any], seed: int) -> Step:
         data = {"seed": seed} | arguments
         if self._socket:
-            with suppress(Outage):  # an idle connection may have been dropped, and a reset is safe to repeat
+            with suppress(Outage):  # An idle connection may have been dropped, and a reset is safe to repeat.
                 return self._reset(data)
         return self._reset(data)
 
@@ -50,7 +52,7 @@ class WebSocketSession:
         self._connection.wait_for_turn()
         try:
             socket = self._socket or self._connect()
-            with suppress(ConnectionClosed):  # a full server says so and closes; that can still be read
+            with suppress(ConnectionClosed):  # A full server says so and closes, which can still be read.
                 socket.send(json.dumps({"type": kind, "data": data}))
             frame = socket.recv(timeout or self._connection.env.timeout, decode=True)
         except (WebSocketException, OSError) as error:
@@ -64,7 +66,7 @@ class WebSocketSession:
         if self._socket:
             with suppress(WebSocketException, OSError):
                 self._socket.send(json.dumps({"type": "close"}))
-                self._socket.recv(2)  # the server closes once it has freed the session
+                self._socket.recv(2)  # The server closes once it has freed the session.
         self._open.close()
         self._socket = None
 
@@ -104,7 +106,7 @@ class WebSocketSession:
         return step
 
     def _reopened(self) -> bool:
-        """After a validator has closed the connection: go on only if there is nothing to send again."""
+        """Reconnect after a validator has closed the socket. Return whether a reset restored the episode."""
         start = self._start
         self.close()
         return start is not None and self._reset(start[0]).observation == start[1]
@@ -112,15 +114,15 @@ class WebSocketSession:
 
 class WebSocketEnvironment:
     def __init__(self, connection: Connection, arguments: dict[str, Any], is_expected: bool) -> None:
-        """Raises NotSpoken. Unless the protocol `is_expected`, a silent socket is soon given up."""
-        self._connection, env = connection, connection.env
-        first, self._arguments = WebSocketSession(connection), arguments
+        """Study the server, or raise NotSpoken. Unless `is_expected`, a silent socket is soon given up."""
+        self._connection = connection
+        env, first = connection.env, WebSocketSession(connection)
         try:
             first.exchange("reset", arguments, None if is_expected else min(env.timeout, 5))
             published = connection.document("/schema").get("action")
             schema = without_keys(inlined(published, published), "metadata") if published else None
             tools = self._tools(first, schema)
-            capacity = self._capacity()
+            capacity = self._capacity(arguments)
         finally:
             first.close()
         self._takes_tools = tools is not None
@@ -137,20 +139,20 @@ class WebSocketEnvironment:
         listed = reply.get("observation")
         return tools_schema(listed["tools"]) if isinstance(listed, dict) and listed.get("tools") else None
 
-    def _capacity(self) -> int:
-        """The sessions that are free now, counting the one already open."""
+    def _capacity(self, arguments: dict[str, Any]) -> int:
+        """Return how many sessions are free now, counting the one that is already open."""
         with ExitStack() as others:
             for count in range(1, self._connection.env.concurrency):
                 session = WebSocketSession(self._connection)
                 others.callback(session.close)
                 try:
-                    session.exchange("reset", self._arguments)
+                    session.exchange("reset", arguments)
                 except Outage:
                     return count
         return self._connection.env.concurrency
 
 
-def tools_schema(tools: list[dict[str, Any]]) -> Schema:
+def tools_schema(tools: list[Schema]) -> Schema:
     calls = [
         {
             "description": tool.get("description", ""),
@@ -166,14 +168,14 @@ def tools_schema(tools: list[dict[str, Any]]) -> Schema:
 
 
 def as_tool_call(action: Action) -> dict[str, Any]:
-    """Models trained on tool calls write `name`, which means the same."""
+    """Return an action as a tool call. Models trained on tool calls write `name` for `tool_name`."""
     given = action if isinstance(action, dict) else {}
     name = given.get("tool_name", given.get("name"))
     return {"type": "call_tool", "tool_name": name, "arguments": given.get("arguments", {})}
 
 
 def read_tool_result(step: Step) -> Step:
-    """A result repeats itself in several forms; the model is shown one."""
+    """Keep one form of a tool's result for the model, since the result repeats itself in several."""
     result = step.observation.get("result") if isinstance(step.observation, dict) else None
     if isinstance(result, dict) and result.get("data") is not None:
         step.observation["result"] = result["data"]
@@ -182,5 +184,5 @@ def read_tool_result(step: Step) -> Step:
     if isinstance(result, dict) and result.get("is_error") and (step.reward or 0) <= TOKEN_REWARD:
         step.refusal = step.refusal or error_text(step.observation["result"])
     if step.refusal:
-        step.observation = None  # so that the task stays in view
+        step.observation = None  # This keeps the task in view.
     return step
