@@ -15,10 +15,12 @@ _FIELDS = ("completion", "completion_ids", "clipped", "reasoning", "answer", "co
 
 
 class CachedPolicy:
-    """The model is loaded only once an answer is missing."""
+    """A policy that reuses kept answers, and loads the model only once an answer is missing."""
 
     def __init__(self, answers: KeptAnswers, sampling: object, load: Callable[[], Policy]) -> None:
-        self._answers, self._sampling, self._load = answers, sampling, load
+        self._answers = answers
+        self._sampling = sampling
+        self._load = load
         self._policy: Policy | None = None
         self.is_repeatable = False
         self.reused = 0
@@ -37,14 +39,16 @@ class CachedPolicy:
                 missing[index] = key
         if missing:
             asked = [conversations[n] for n in missing], seeds and [seeds[n] for n in missing]
-            for index, future in zip(
-                missing, self.loaded().submit(*asked, [rows[n] for n in missing]), strict=True
-            ):
+            futures = self.loaded().submit(*asked, [rows[n] for n in missing])
+            for index, future in zip(missing, futures, strict=True):
                 future.add_done_callback(partial(self._keep, missing[index], turns[index]))
         return turns
 
     def wait(self, futures: Collection[Future[Any]]) -> None:
-        self._policy.wait(futures) if self._policy else wait(futures, return_when=FIRST_COMPLETED)
+        if self._policy:
+            self._policy.wait(futures)
+        else:
+            wait(futures, return_when=FIRST_COMPLETED)
 
     def overflow(self, messages: list[Message], *, greedy: bool = False) -> int:
         return self.loaded().overflow(messages, greedy=greedy)
@@ -59,15 +63,10 @@ class CachedPolicy:
 
     def _key(self, messages: list[Message], row: Row, seed: int | None) -> object:
         images = row.get("images") or []
-        digests = (
-            file_digests([image for image in images if image.startswith("/")], "images") if images else {}
-        )
-        asked = [
-            messages,
-            row.get("tools"),
-            row.get("chat_template_kwargs"),
-            [digests.get(i, i) for i in images],
-        ]
+        files = [image for image in images if image.startswith("/")]
+        digests = file_digests(files, "images") if images else {}
+        contents = [digests.get(image, image) for image in images]
+        asked = [messages, row.get("tools"), row.get("chat_template_kwargs"), contents]
         return [asked, seed, self._sampling, row.get(STOPS) or None]
 
     def _kept(self, key: object, messages: list[Message]) -> Turn | None:

@@ -12,7 +12,7 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 
 def use_grouped_attention() -> None:
-    """For every model of this process. The results are the same."""
+    """Make every model of this process use this attention, which gives the same results as SDPA."""
     AttentionInterface.register("sdpa", _attention)
 
 

@@ -14,14 +14,15 @@ _STATES = ("conv_states", "recurrent_states")
 
 
 class RowCache:
-    """Each layer has one buffer of tokens, read as rows of `width`. So any shape has the same address.
+    """A cache with one buffer of tokens a layer, read as rows of `width`, so any shape has the same address.
 
     A hybrid model's other layers have a state for each row.
     """
 
     def __init__(self, example: Any, tokens: int, is_static: bool) -> None:
-        """`example` is a cache that the model has filled. A static cache takes all its `tokens` at once."""
-        self.width, self._tokens = 0, tokens
+        """Take the layers from `example`, a filled cache. A static cache allocates all `tokens` at once."""
+        self.width = 0
+        self._tokens = tokens
         self._buffers: dict[int, list[Tensor]] = {}
         self._recurrent: dict[int, Any] = {}
         for index, layer in enumerate(example.layers):
@@ -29,22 +30,19 @@ class RowCache:
                 self._recurrent[index] = _with_states(layer, lambda state: state[:0].clone())
             else:
                 dtype = _computed_in(layer.values)
-                shapes = (
-                    (tokens * is_static, part.size(1), part.size(3)) for part in (layer.keys, layer.values)
-                )
-                self._buffers[index] = [
-                    _fixed(layer.values.new_zeros(shape, dtype=dtype)) for shape in shapes
-                ]
+                size = tokens if is_static else 0
+                shapes = ((size, part.size(1), part.size(3)) for part in (layer.keys, layer.values))
+                buffers = (layer.values.new_zeros(shape, dtype=dtype) for shape in shapes)
+                self._buffers[index] = list(map(_fixed, buffers))
 
     def resize(self, rows: int, width: int, kept: int) -> None:
-        """Makes room for `rows` of `width` tokens. The first `kept` rows keep what they hold."""
+        """Make room for `rows` of `width` tokens. The first `kept` rows keep what they hold."""
         columns = min(width, self.width)
         for pair in self._buffers.values():
             for side, old in enumerate(pair):
                 if len(old) < rows * width:
-                    pair[side] = _fixed(
-                        old.new_zeros(max(rows * width, min(len(old) * 3 // 2, self._tokens)), *old.shape[1:])
-                    )
+                    size = max(rows * width, min(len(old) * 3 // 2, self._tokens))
+                    pair[side] = _fixed(old.new_zeros(size, *old.shape[1:]))
                 if kept and (pair[side] is not old or width != self.width):
                     held = _as_rows(old, kept, self.width)[:, :columns]
                     _as_rows(pair[side], kept, width)[:, :columns] = held.clone()
@@ -53,7 +51,7 @@ class RowCache:
             self._recurrent[index] = _with_states(layer, lambda state: _with_rows(state, rows))
 
     def write(self, row: int, filled: Any, tokens: Tensor) -> None:
-        """From a cache of one sequence, of which `tokens` are this row's."""
+        """Fill a row from the cache of one sequence, in which `tokens` are the row's places."""
         for index, pair in self._buffers.items():
             layer = filled.layers[index]
             for buffer, part in zip(pair, (layer.keys, layer.values), strict=True):
@@ -63,7 +61,7 @@ class RowCache:
                 states[row] = state[0]
 
     def read(self, row: int, length: int) -> Any:
-        """The beginning of a row, as a cache of one sequence."""
+        """Return the beginning of a row, as a cache of one sequence."""
         filled = DynamicCache()
         for index, pair in self._buffers.items():
             keys, values = (buffer.narrow(0, row * self.width, length).transpose(0, 1) for buffer in pair)
@@ -79,7 +77,7 @@ class RowCache:
             tensor.index_copy_(0, target, tensor.index_select(0, source))
 
     def for_decoding(self, positions: Tensor, width: int) -> Any:
-        """As the model takes it. `width` comes from an input's shape, which a compiler can leave open."""
+        """Return the cache for the model. `width` comes from an input's shape, which a compiler can vary."""
         rows = positions.size(0)
         places = torch.arange(rows, device=positions.device) * width + positions
         layers = [
@@ -94,7 +92,9 @@ class RowCache:
 class _DecodingLayer(DynamicLayer):
     def __init__(self, buffers: list[Tensor], places: Tensor, width: int) -> None:
         super().__init__()
-        self._buffers, self._places, self._width = buffers, places, width
+        self._buffers = buffers
+        self._places = places
+        self._width = width
 
     def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
         return self._append(self._buffers[0], keys), self._append(self._buffers[1], values)
@@ -109,13 +109,13 @@ def _as_rows(buffer: Tensor, rows: int, width: int) -> Tensor:
 
 
 def _computed_in(tensor: Tensor) -> torch.dtype:
-    """In full tuning keys come in fp32, and autocast would convert the whole cache for each token."""
+    """Return the dtype to cache in. Autocast would convert full tuning's fp32 keys for each token."""
     kind = tensor.device.type
     return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else tensor.dtype
 
 
 def _fixed(buffer: Tensor) -> Tensor:
-    torch._dynamo.mark_static_address(buffer)  # or a CUDA graph could not write to it
+    torch._dynamo.mark_static_address(buffer)  # A CUDA graph could not write to it otherwise.
     return buffer
 
 

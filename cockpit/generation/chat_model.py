@@ -31,7 +31,8 @@ _LONGEST_UNLESS_STATED, _MOST_REQUESTS = 8192, 64
 class ChatModel:
     def __init__(self, weights: Weights, base_folder: Path) -> None:
         self.chat = ChatFormat.load(base_folder, weights.adapter, weights.trusts_code)
-        self._weights, self._folder = weights, base_folder
+        self._weights = weights
+        self._folder = base_folder
         self._start: Any = None
 
     @cached_property
@@ -53,11 +54,9 @@ class ChatModel:
     ) -> bool:
         """Return whether the model ended its reply. `watch` sees it grow, and ends it by returning True."""
         parts = (part for m in messages if isinstance(m["content"], list) for part in m["content"])
-        row = {
-            "images": [part["image"] for part in parts if part["type"] == "image"],
-            "tools": self.chat.tools,
-        }
-        if row["images"] and not self.chat.processor:
+        images = [part["image"] for part in parts if part["type"] == "image"]
+        row = {"images": images, "tools": self.chat.tools}
+        if images and not self.chat.processor:
             raise InputError("This model takes no images.")
 
         def show(so_far: Callable[[], Turn]) -> bool:
@@ -77,7 +76,7 @@ class ChatModel:
     def policy(
         self, side: str, length: int, temperature: float, is_shared: bool = False
     ) -> Iterator[ModelPolicy]:
-        """It samples while this thread waits for it. If it `is_shared`, no request holds up the others."""
+        """Yield a policy that samples while this thread waits. If `is_shared`, no request holds up others."""
         longest, stop_ids = self.chat.context or _LONGEST_UNLESS_STATED, tuple(self.chat.stop_ids)
         settings = PolicySettings(
             longest, lambda greedy: Sampling(length, 0 if greedy else temperature, stop_ids)
@@ -117,7 +116,7 @@ class ChatModel:
 
 
 def _require_memory(folder: Path) -> None:
-    """Running out of memory could get a live trainer killed."""
+    """Refuse a model that may not fit, since running out of memory could get a live trainer killed."""
     files = [*folder.glob("*.safetensors")] or [*folder.glob("*.bin")]
     needed, free = 2 * sum(file.stat().st_size for file in files), psutil.virtual_memory().available
     if needed > 0.8 * free:

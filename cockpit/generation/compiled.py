@@ -12,15 +12,15 @@ from cockpit.text import one_line
 Step = Callable[..., torch.Tensor]
 
 _LARGEST_GAP = 0.1
-"""In total variation. Meant to allow for rounding in bf16."""
+"""The most total variation between the compiled and the plain pass. It allows for rounding in bf16."""
 
 
 class NotCompiled(Exception):
-    """Says why the compiled step cannot be used."""
+    """The reason why the compiled step cannot be used."""
 
 
 class CompiledStep:
-    """Compiled once, with the rows and the width left open. Each new shape is tried before it is used."""
+    """A step compiled once, with the rows and the width left open. Each new shape is checked before use."""
 
     def __init__(self) -> None:
         self._compiled: Any = None
@@ -47,7 +47,7 @@ class CompiledStep:
         try:
             mode = "reduce-overhead" if tokens.is_cuda else "default"
             self._compiled = self._compiled or torch.compile(step, fullgraph=True, mode=mode)
-            for _ in range(3):  # a CUDA graph is warmed up, then recorded, and only then replayed
+            for _ in range(3):  # A CUDA graph is warmed up, then recorded, and only then replayed.
                 found = self._run(inputs).clone()
         except Exception as error:
             if is_out_of_memory(error):

@@ -29,16 +29,18 @@ def can_batch_continuously(config: Any, longest: int) -> bool:
 
 @dataclass
 class _Row:
-    """Requests share a row for as long as they are the same."""
+    """A row of the batch, which requests share for as long as their tokens are the same."""
 
     tokens: list[int]
-    """All but the last are in the cache."""
+    """All tokens but the last are in the cache."""
     requests: list[RunningRequest]
 
 
 class ContinuousBatch:
     def __init__(self, model: Any, cache_tokens: int, compiled: CompiledStep | None = None) -> None:
-        self.model, self._cache_tokens, self._compiled = model, cache_tokens, compiled
+        self.model = model
+        self._cache_tokens = cache_tokens
+        self._compiled = compiled
         self._is_hybrid = is_hybrid(model.config)
         self._rows: list[_Row] = []
         self._cache: Any = None
@@ -48,7 +50,7 @@ class ContinuousBatch:
         return [running for row in self._rows for running in row.requests]
 
     def shape(self, rows: int, length: int) -> tuple[int, int]:
-        """Rounded up, so that it seldom changes. Each shape of a compiled step is a CUDA graph."""
+        """Return the shape rounded up, so that it seldom changes. Each compiled shape is a CUDA graph."""
         if self._compiled:
             return max(2 ** (rows - 1).bit_length(), 2), _round_up(length, max(_quarter_of(length), 256))
         return rows, _round_up(length, 32)
@@ -75,12 +77,11 @@ class ContinuousBatch:
                 self._rows.append(row)
 
     def decode(self) -> None:
-        """One more token for every request."""
+        """Draw one more token for every request."""
         rows, width = self._resize(len(self._rows), max(len(row.tokens) for row in self._rows))
         last = [(row.tokens[-1], len(row.tokens) - 1) for row in self._rows]
-        tokens, positions = to_device(
-            [*zip(*last, *[(0, 0)] * (rows - len(last)), strict=True)], self._device
-        )
+        padding = [(0, 0)] * (rows - len(last))
+        tokens, positions = to_device([*zip(*last, *padding, strict=True)], self._device)
         distances = (positions[:, None] - torch.arange(width, device=self._device))[:, None, None]
         masks = attention_masks(self.model, distances >= 0, lambda window: distances < window)
         if self._is_hybrid:
@@ -92,7 +93,9 @@ class ContinuousBatch:
         self._regroup()
 
     def clear(self) -> None:
-        self._rows, self._cache = [], self._cache if self._compiled else None
+        self._rows = []
+        if not self._compiled:
+            self._cache = None
 
     @property
     def _device(self) -> torch.device:
@@ -104,12 +107,13 @@ class ContinuousBatch:
         return rows, width
 
     def _regroup(self) -> None:
-        """Ended requests leave, and those that drew different tokens part. Few rows have to move."""
+        """Drop ended requests and part those that drew different tokens, moving as few rows as possible."""
         branches: list[tuple[int, _Row]] = []
         for index, row in enumerate(self._rows):
             by_token = defaultdict[int, list[RunningRequest]](list)
-            for running in (running for running in row.requests if not running.has_ended):
-                by_token[running.completion.ids[-1]].append(running)
+            for running in row.requests:
+                if not running.has_ended:
+                    by_token[running.completion.ids[-1]].append(running)
             branches += [(index, _Row([*row.tokens, token], some)) for token, some in by_token.items()]
         placed: dict[int, _Row] = {}
         moving = []
@@ -128,7 +132,7 @@ class ContinuousBatch:
     def _read_as_tree(
         self, rows: list[_Row], in_small_pieces: bool
     ) -> Generator[None, None, tuple[Any, torch.Tensor]]:
-        """A cache of the prompts, in which each shared prefix is computed once, and each prompt's places."""
+        """Return a cache that computes each shared prefix once, and each prompt's places in it."""
         prompts = [row.tokens[:-1] for row in rows]
         paths, tokens, positions, ends = (to_device(a, self._device) for a in depth_first_tree(prompts))
         # The tree begins with what all its prompts share, which a running row may hold already.
@@ -144,11 +148,8 @@ class ContinuousBatch:
             if start > known:
                 yield
             # A token takes longer the more come before it, so pieces of equal time grow smaller.
-            end += (
-                max(chunk * _TOKENS_PER_TREE // (start + 2 * _TOKENS_PER_TREE), 32)
-                if in_small_pieces
-                else chunk
-            )
+            small_piece = max(chunk * _TOKENS_PER_TREE // (start + 2 * _TOKENS_PER_TREE), 32)
+            end += small_piece if in_small_pieces else chunk
             own = order[start:end, None]
             sees = (own >= order[:end]) & (own < ends[:end])
             inputs = tree_inputs(self.model, tokens[start:end], positions[:end], sees)
@@ -156,7 +157,7 @@ class ContinuousBatch:
         return filled, paths
 
     def _read_alone(self, row: _Row) -> tuple[Any, torch.Tensor]:
-        """A recurrent layer takes no mask that could keep prompts apart."""
+        """Read one prompt by itself, since a recurrent layer takes no mask that could keep prompts apart."""
         tokens = to_device([row.tokens[:-1]], self._device)
         positions = torch.arange(tokens.size(1), device=self._device)[None]
         output = self.model(input_ids=tokens, position_ids=positions, use_cache=True, logits_to_keep=1)
@@ -166,7 +167,7 @@ class ContinuousBatch:
 def decode_step(
     model: Any, cache: RowCache, tokens: torch.Tensor, positions: torch.Tensor, masks: Any
 ) -> torch.Tensor:
-    """The logits after each row's last token."""
+    """Return the logits after each row's last token."""
     width = (masks["full_attention"] if isinstance(masks, dict) else masks).size(-1)
     return model(
         input_ids=tokens[:, None],
@@ -178,7 +179,7 @@ def decode_step(
 
 
 def _trees_of(rows: list[_Row]) -> Iterator[list[_Row]]:
-    """The rows are sorted. Attention within a tree grows with its square, so each is kept small."""
+    """Split sorted rows into small trees, since attention grows with the square of a tree's size."""
     tree, size = rows[:1], 0
     for row in rows[1:]:
         size += len(row.tokens) - shared_length(tree[-1].tokens, row.tokens)
@@ -190,7 +191,7 @@ def _trees_of(rows: list[_Row]) -> Iterator[list[_Row]]:
 
 
 def _quarter_of(length: int) -> int:
-    """Of the next power of two."""
+    """Return a quarter of the next power of two."""
     return 2 ** (length - 1).bit_length() // 4
 
 

@@ -19,15 +19,15 @@ from cockpit.generation.sampling import RunningRequest
 from cockpit.models.precision import DTYPES, autocast
 
 _TOKENS_BETWEEN_JOINS = 8
-"""Reading new prompts holds up the whole batch, so they are let in together."""
+"""New prompts are let in together, because reading them holds up the whole batch."""
 
 
 @dataclass(frozen=True)
 class EngineOptions:
     precision: str = "fp32"
-    """For autocast. With fp32 the model computes as its weights are."""
+    """The precision of autocast. With fp32 the model computes in the dtype of its weights."""
     is_continuous: bool = True
-    """Otherwise every batch is padded, and waits for its longest row."""
+    """Without continuous batching, every batch is padded and waits for its longest row."""
     merges: bool = False
     compiles: bool = False
     most_requests: int = 256
@@ -40,17 +40,18 @@ class EngineOptions:
 
 
 class Engine:
-    """Greedy requests use the model itself, so that scores are those of the model as chat would run it."""
+    """The sampler of one device. Greedy requests use the model itself, so that scores match chat's."""
 
     def __init__(
         self, model: Any, options: EngineOptions, note: Callable[[str, str], None] | None = None
     ) -> None:
         use_grouped_attention()
-        self.model, self._note = model, note or (lambda *_: None)
+        self.model = model
+        self._note = note or (lambda *_: None)
         self._unfinished: dict[int, RunningRequest] = {}
         self._waiting: list[RunningRequest] = []
         self._joining: Iterator[None] | None = None
-        """Reads the next piece of the prompts that are being admitted."""
+        """Each step of this iterator reads the next piece of the prompts that are being admitted."""
         self._is_fresh = False
         # Experts and recurrent layers sync with the host, which a CUDA graph cannot.
         self._has_experts = any(name.endswith(".experts") for name, _ in model.named_modules())
@@ -62,7 +63,7 @@ class Engine:
 
     @torch.no_grad()
     def advance(self, joining: Mapping[int, Request]) -> dict[int, Completion]:
-        """A few more tokens. Returns the completions that have ended, by their requests' keys."""
+        """Sample a few more tokens, and return the completions that have ended, by their requests' keys."""
         for key, request in joining.items():
             self._unfinished[key] = RunningRequest(request)
             self._waiting.append(self._unfinished[key])
@@ -74,8 +75,10 @@ class Engine:
         return {key: self._unfinished.pop(key).completion for key in ended}
 
     def release(self) -> None:
-        """Before the weights change. Only a compiled step keeps its memory."""
-        self._unfinished, self._waiting, self._is_fresh = {}, [], False
+        """Drop all requests and caches before the weights change. Only a compiled step keeps its memory."""
+        self._unfinished = {}
+        self._waiting = []
+        self._is_fresh = False
         self._joining = None
         self._greedy.clear()
         self._sampled.clear()
@@ -83,7 +86,7 @@ class Engine:
             self._scratch.free()
 
     def give_up_memory(self) -> bool:
-        """For an update that has run out. Returns whether there was any to give."""
+        """Free the compiled step's memory for an update that has run out. Return whether there was any."""
         if not self._options.compiles:
             return False
         self._use(replace(self._options, compiles=False))
@@ -127,7 +130,7 @@ class Engine:
         self._joining = None
 
     def _run_padded(self) -> None:
-        """A batch is all text, or one prompt with its images."""
+        """Sample one padded batch, which is all text, or one prompt with its images."""
         first = self._waiting[0].request
 
         def fits(one: RunningRequest) -> bool:
@@ -143,13 +146,12 @@ class Engine:
         fits: Callable[[RunningRequest], bool],
         shape: Callable[..., tuple[int, ...]],
     ) -> list[RunningRequest]:
-        """The next waiting requests, as many as there is room for when all have reached their longest."""
+        """Take the next waiting requests, as many as there is room for once all are at their longest."""
         count, longest = 0, max((one.longest for one in running), default=0)
         for one in self._waiting:
             rows, longest = len(running) + count + 1, max(longest, one.longest)
-            is_full = rows > self._options.most_requests or (
-                math.prod(shape(rows, longest)) > self._options.cache_tokens
-            )
+            tokens = math.prod(shape(rows, longest))
+            is_full = rows > self._options.most_requests or tokens > self._options.cache_tokens
             if (is_full and rows > 1) or not fits(one) or _is_sampled(one) != _is_sampled(self._waiting[0]):
                 break
             count += 1
@@ -157,12 +159,11 @@ class Engine:
         return taken
 
     def _needs_padding(self, running: RunningRequest) -> bool:
-        return (
-            bool(running.request.images) or len(running.request.prompt) < 2 or not self._options.is_continuous
-        )
+        request = running.request
+        return bool(request.images) or len(request.prompt) < 2 or not self._options.is_continuous
 
     def _recover(self, error: Exception) -> None:
-        """The requests begin again, with the same random numbers."""
+        """Fall back to safer options and restart the requests with the same random numbers, or else raise."""
         options, waiting = self._options, set(self._waiting)
         running = [one for one in self._unfinished.values() if one not in waiting]
         if isinstance(error, NotCompiled):
@@ -182,7 +183,8 @@ class Engine:
             )
 
     def _use(self, options: EngineOptions) -> None:
-        self._options, unfinished = options, self._unfinished
+        self._options = options
+        unfinished = self._unfinished
         self._make_batches()
         self.release()
         self._unfinished = {
@@ -193,9 +195,9 @@ class Engine:
 
     def _make_batches(self) -> None:
         model = self._scratch.model if self._scratch else self.model
-        tokens, compiled = self._options.cache_tokens, CompiledStep() if self._options.compiles else None
-        self._greedy = ContinuousBatch(self.model, tokens)
-        self._sampled = ContinuousBatch(model, tokens, compiled)
+        compiled = CompiledStep() if self._options.compiles else None
+        self._greedy = ContinuousBatch(self.model, self._options.cache_tokens)
+        self._sampled = ContinuousBatch(model, self._options.cache_tokens, compiled)
 
 
 def _is_sampled(running: RunningRequest) -> bool:
@@ -204,11 +206,10 @@ def _is_sampled(running: RunningRequest) -> bool:
 
 @contextmanager
 def _experts_for_decoding(model: Any) -> Iterator[None]:
-    """As `generate` does on a GPU: for a few tokens, gathering their experts beats a loop over all."""
+    """Gather experts as `generate` does on a GPU. For a few tokens, that beats a loop over all of them."""
     usual = model.get_experts_implementation()
-    model.set_experts_implementation(
-        {key: "batched_mm" if v == "grouped_mm" else v for key, v in usual.items()}
-    )
+    gathering = {key: "batched_mm" if kind == "grouped_mm" else kind for key, kind in usual.items()}
+    model.set_experts_implementation(gathering)
     try:
         yield
     finally:

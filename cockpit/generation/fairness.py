@@ -9,7 +9,7 @@ from cockpit.generation.engine import Engine, EngineOptions
 from cockpit.generation.generator import Completion, Request
 
 _LONG_PROMPT = 2048
-"""In tokens. Every row of a batch attends over as many places as its longest one has."""
+"""The most tokens in a short prompt. Every row of a batch attends over as many places as the longest has."""
 
 
 @dataclass(eq=False)
@@ -21,7 +21,7 @@ class _Lane:
 
 
 class FairEngines:
-    """Short prompts and long ones are sampled in separate batches, which get equal time."""
+    """Two engines that get equal time: one for short prompts, and one for long ones."""
 
     def __init__(self, model: Any, options: EngineOptions) -> None:
         options = replace(options, reads_in_pieces=True)
@@ -29,7 +29,7 @@ class FairEngines:
 
     def advance(self, joining: Mapping[int, Request]) -> dict[int, Completion]:
         for key, request in joining.items():
-            lane = self._lanes[len(request.prompt) > _LONG_PROMPT]
+            lane = self._lanes[1 if len(request.prompt) > _LONG_PROMPT else 0]
             lane.joining[key] = request
             lane.unfinished += 1
         busy = [lane for lane in self._lanes if lane.unfinished]

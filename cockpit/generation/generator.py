@@ -13,9 +13,9 @@ from cockpit.errors import NotFinite
 @dataclass(frozen=True)
 class Sampling:
     max_new_tokens: int = field(compare=False)
-    """Requests that differ only in it draw their tokens together."""
+    """Requests that differ only in this limit draw their tokens together."""
     temperature: float
-    """0 is greedy."""
+    """A temperature of 0 is greedy."""
     stop_ids: tuple[int, ...]
     top_k: int | None = None
     top_p: float | None = None
@@ -28,20 +28,20 @@ class Request:
     prompt: list[int]
     sampling: Sampling
     seed: int = 0
-    """Its random numbers are its own, whatever else is in the batch."""
+    """A request's random numbers are its own, whatever else is in the batch."""
     images: Mapping[str, Any] = field(default_factory=dict)
     watch: Callable[[list[int]], bool] | None = None
-    """In one process: sees the completion after each token, and ends it by returning True."""
+    """A callback that sees the completion after each token, and ends it with True. It needs one process."""
 
 
 @dataclass
 class Completion:
     ids: list[int] = field(default_factory=list)
-    """With the stop token, unless it was clipped."""
+    """The ids include the stop token, unless the completion was clipped."""
     logprobs: list[float] = field(default_factory=list)
-    """Under the model at the temperature."""
+    """Each token's log-probability under the model, at the sampling temperature."""
     version: int = 0
-    """Of the policy that wrote it: the number of steps that it had been trained for."""
+    """The number of steps that the policy which wrote the completion had been trained for."""
 
     def append(self, token: int, logprob: float) -> None:
         if math.isnan(logprob):
@@ -55,15 +55,15 @@ class Completion:
 
 class Generator(Protocol):
     def submit(self, requests: Sequence[Request]) -> list[Future[Completion]]:
-        """From any thread, at any time. Requests join the running batch, and leave it as they end."""
+        """Queue requests, from any thread at any time. They join the running batch, and leave as they end."""
 
     def wait(self, futures: Collection[Future[Any]]) -> None:
-        """Until one is done. They may be of other work too, such as an environment's."""
+        """Wait until one of the futures is done. They may be of other work too, such as an environment's."""
 
     def serving(self, version: int) -> AbstractContextManager[None]:
-        """Samples from the model's weights as they are now. They may change only outside this block."""
+        """Sample from the model's weights as they are now. They may change only outside this block."""
 
     def cancel(self) -> None:
-        """Outside `serving`, or after a failure within it: cancels every unfinished request."""
+        """Cancel every unfinished request. Call this outside `serving`, or after a failure within it."""
 
     def close(self) -> None: ...

@@ -20,7 +20,9 @@ class Advancing(Protocol):
 
 class InProcessGenerator:
     def __init__(self, engine: Advancing) -> None:
-        self._engine, self._keys, self._lock = engine, count(), threading.Lock()
+        self._engine = engine
+        self._keys = count()
+        self._lock = threading.Lock()
         self._futures: dict[int, Future[Completion]] = {}
         self._queued: dict[int, Request] = {}
         self._running: dict[int, Request] = {}
@@ -50,12 +52,14 @@ class InProcessGenerator:
 
     @contextmanager
     def serving(self, version: int) -> Iterator[None]:
-        self._owner, self._version = threading.current_thread(), version
+        self._owner = threading.current_thread()
+        self._version = version
         try:
             yield
             # What has been asked by now is finished, so that one version writes each completion.
             with self._lock:
-                asked, joining, self._queued = list(self._futures.values()), self._queued, {}
+                asked = list(self._futures.values())
+                joining, self._queued = self._queued, {}
             while not all(future.done() for future in asked):
                 self._advance(joining)
                 joining = {}
@@ -65,14 +69,16 @@ class InProcessGenerator:
 
     def cancel(self) -> None:
         with self._lock:
-            futures, self._futures, self._queued, self._running = self._futures, {}, {}, {}
+            futures, self._futures = self._futures, {}
+            self._queued = {}
+            self._running = {}
         for future in futures.values():
             future.set_exception(CancelledError())
         if threading.current_thread() is self._owner:
             self._engine.release()
 
     def isolate_failure(self) -> None:
-        """After a failure in `wait`: finish the running requests, and fail only those that fail alone.
+        """Finish the running requests after a failure in `wait`, and fail only those that fail alone.
 
         They begin again with the same random numbers, so what has been streamed of them stays true.
         """
@@ -114,7 +120,7 @@ class InProcessGenerator:
 
 
 def complete(generator: Generator, requests: Sequence[Request], version: int = 0) -> list[Completion]:
-    """For a caller that has nothing else to do meanwhile."""
+    """Sample the requests and return their completions, blocking until all have ended."""
     with generator.serving(version):
         futures = generator.submit(requests)
         for future in futures:

@@ -16,19 +16,19 @@ def merged_bytes(model: Any, dtype: torch.dtype) -> int:
 
 
 def merged_weight(layer: Any) -> torch.Tensor:
-    """Of a LoRA layer. In bf16 it is rounded at random, since to the nearest a young adapter would vanish."""
+    """Return a LoRA layer's merged weight. bf16 is rounded at random, or a young adapter would vanish."""
     exact = layer.weight.float() + layer.get_delta_weight("default")
     if layer.weight.dtype != torch.bfloat16:
         return exact
     chance = torch.Generator(exact.device).manual_seed(0)
     noise = torch.randint(2**16, exact.shape, generator=chance, dtype=torch.int32, device=exact.device)
-    return ((exact.view(torch.int32) + noise) & -(2**16)).view(torch.float32)  # bf16 is the upper half
+    return ((exact.view(torch.int32) + noise) & -(2**16)).view(torch.float32)  # bf16 is the upper half.
 
 
 class ScratchModel:
-    """It shares every other weight with the model, whose own are never touched.
+    """A copy of a model that owns its merged layers, and shares every other weight.
 
-    Merging and unmerging those in 16 bits would round them.
+    The model's own weights are never touched: merging and unmerging them in 16 bits would round them.
     """
 
     def __init__(self, model: Any, dtype: torch.dtype, merges: bool) -> None:
@@ -38,7 +38,9 @@ class ScratchModel:
         self.model = deepcopy(model, {id(one): one for one in shared}).eval()
         self._dtype = dtype
         self._layers: list[tuple[Any, Any]] = []
-        for name, layer in _mergeable(model, dtype) if merges else ():
+        if not merges:
+            return
+        for name, layer in _mergeable(model, dtype):
             plain = torch.nn.Linear(1, 1, bias=False, device=layer.weight.device).requires_grad_(False)
             plain.bias = layer.bias
             self.model.set_submodule(name, plain)
@@ -46,7 +48,7 @@ class ScratchModel:
 
     @torch.no_grad()
     def refresh(self) -> None:
-        """In place, where a compiled step expects the weights."""
+        """Update the merged weights in place, where a compiled step expects them."""
         for layer, merged in self._layers:
             weight = merged_weight(layer) if _is_lora(layer) else layer.weight
             if merged.shape != weight.shape or merged.dtype != self._dtype:
@@ -59,7 +61,7 @@ class ScratchModel:
 
 
 def _mergeable(model: Any, dtype: torch.dtype) -> Iterator[tuple[str, Any]]:
-    """Plain LoRA on plain layers, and in full tuning those that autocast would convert for each token."""
+    """Yield plain LoRA layers, and in full tuning the layers that autocast would convert for each token."""
     is_adapted = hasattr(model, "peft_config")
     for name, layer in without_adapter(model).named_modules():
         is_converted = not is_adapted and type(layer) is torch.nn.Linear and layer.weight.dtype != dtype
@@ -68,7 +70,7 @@ def _mergeable(model: Any, dtype: torch.dtype) -> Iterator[tuple[str, Any]]:
 
 
 def _is_lora(layer: Any) -> bool:
-    """Quantized layers and variants such as DoRA stay as they are."""
+    """Return whether a layer is plain LoRA, which quantized layers and variants such as DoRA are not."""
     return (
         type(layer) is lora.Linear
         and type(layer.base_layer) is torch.nn.Linear

@@ -25,19 +25,20 @@ if TYPE_CHECKING:
 
 
 Status = Callable[[str, float | None], None]
-"""What is being done, and the share of it that is done."""
+"""A callback that is told what is being done, and the share of it that is done."""
 
 
 class NamedModel:
     def __init__(
         self, name: str, status: Status, key_variable: str | None = None, patience: float = 60
     ) -> None:
-        self.name, self.status = name, status
+        self.name = name
+        self.status = status
         self.side = "base" if name.endswith(START) else "tuned"
         self.endpoint = Endpoint(name, None, key_variable, patience, self._back_off) if is_url(name) else None
         self.weights = None if self.endpoint else weights_of(name)
         self.settings: dict[str, Any] = {}
-        """The system prompt and tools of its training."""
+        """The system prompt and the tools that the model was trained with."""
         self.are_weights_known = not self.endpoint or bool(self.endpoint.model().get("fingerprint"))
         if self.endpoint:
             listed = self.endpoint.model()
@@ -46,9 +47,8 @@ class NamedModel:
             self._folder = self._fetch(weights)
             self.settings = read_json((weights.adapter or self._folder) / "chat.json") or {}
             start = [start_of(weights.run)] if weights.run and self.side == "base" else []
-            self.identity = combined(
-                [self.side, str(weights.in_4_bits), *map(self._digest, [weights, *start])]
-            )
+            digests = map(self._digest, [weights, *start])
+            self.identity = combined([self.side, str(weights.in_4_bits), *digests])
 
     @property
     def sees_images(self) -> bool:
@@ -64,7 +64,7 @@ class NamedModel:
 
     @contextmanager
     def policy(self, length: int, temperature: float, reuse: Reuse | None = None) -> Iterator[CachedPolicy]:
-        """`temperature` is for requests that have a seed."""
+        """Yield the model as a policy with kept answers. `temperature` is for requests that have a seed."""
 
         def load() -> Policy:
             if self.endpoint:
@@ -90,11 +90,12 @@ class NamedModel:
         return fetch(weights, lambda share: self.status(f"downloading {weights.base}", share))
 
     def _digest(self, weights: Weights) -> str:
-        """A Hub model's folder is named by its revision."""
+        """Return a digest of the weights. For a Hub model it takes the revision, which names its folder."""
         base = self._fetch(weights)
-        folders = [*[base] * Path(weights.base).is_absolute(), *filter(None, [weights.adapter])]
+        is_local = Path(weights.base).is_absolute()
+        folders = filter(None, [base if is_local else None, weights.adapter])
         digests = [file_digests(model_files(folder, weights.trusts_code), str(folder)) for folder in folders]
-        revision = "" if Path(weights.base).is_absolute() else f"{weights.base} {base.name}"
+        revision = "" if is_local else f"{weights.base} {base.name}"
         return combined([revision, *(digest for some in digests for _, digest in sorted(some.items()))])
 
     def _back_off(self, seconds: float, reason: str) -> None:

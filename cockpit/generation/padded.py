@@ -12,7 +12,7 @@ _NO_TOKEN = 2**31 - 1
 
 
 def generate_padded(model: Any, batch: Sequence[RunningRequest]) -> None:
-    """Until every request has ended. With images, the prompts are all the same."""
+    """Sample until every request has ended. With images, the prompts must all be the same."""
 
     def padded(rows: Sequence[list[int]]) -> torch.Tensor:
         return pad_sequence([torch.tensor(r) for r in rows], True, padding_side="left").to(model.device)
@@ -30,7 +30,7 @@ def generate_padded(model: Any, batch: Sequence[RunningRequest]) -> None:
         input_ids=padded([request.prompt for request in requests]),
         attention_mask=padded([[1] * len(request.prompt) for request in requests]),
         max_new_tokens=max(request.sampling.max_new_tokens for request in requests),
-        eos_token_id=[_NO_TOKEN],  # should_stop decides
+        eos_token_id=[_NO_TOKEN],  # Only should_stop ends the batch.
         pad_token_id=requests[0].sampling.stop_ids[0],
         do_sample=False,
         use_cache=True,

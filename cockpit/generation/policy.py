@@ -19,26 +19,30 @@ from cockpit.rollouts.episode import Turn
 _CHARACTERS_AT_ONCE, _TOKENS_FROM_A_CUT = 20_000, 8
 
 Watch = Callable[[Callable[[], Turn]], bool]
-"""After each token, gets a way to read the turn so far, and ends it by returning True."""
+"""A callback that gets a reader of the turn so far after each token, and ends the turn by returning True."""
 
 
 @dataclass(frozen=True)
 class PolicySettings:
     max_tokens: int
-    """In a prompt and its reply."""
+    """The most tokens in a prompt and its reply together."""
     sampling: Callable[[bool], Sampling]
-    """As it is now, for greedy turns or sampled ones."""
+    """A function that returns the current sampling, given whether the turn is greedy."""
     is_repeatable: bool = False
     keeps_logprobs: bool = False
     can_watch: bool = True
-    """False where requests go to other processes, which take no function with them."""
+    """Requests cannot be watched where they go to other processes, which take no function with them."""
 
 
 class ModelPolicy:
     def __init__(self, model: Any, chat: ChatFormat, generator: Generator, settings: PolicySettings) -> None:
-        self.model, self.chat, self.generator, self._settings = model, chat, generator, settings
-        self.max_tokens, self.is_repeatable = settings.max_tokens, settings.is_repeatable
-        self._tokenizing = threading.RLock()  # a tokenizer refuses to be set up while another thread uses it
+        self.model = model
+        self.chat = chat
+        self.generator = generator
+        self._settings = settings
+        self.max_tokens = settings.max_tokens
+        self.is_repeatable = settings.is_repeatable
+        self._tokenizing = threading.RLock()  # A tokenizer cannot be set up while another thread uses it.
 
     def submit(
         self,
@@ -48,7 +52,7 @@ class ModelPolicy:
         watch: Watch | None = None,
         **overrides: Any,
     ) -> list[Future[Turn]]:
-        """`overrides` are fields of `Sampling`. A prompt that leaves no room for a reply fails as Unfit."""
+        """Start the turns, with `overrides` of `Sampling`. A prompt with no room to reply fails as Unfit."""
         rows = rows or [{}] * len(conversations)
         sampling = replace(self._settings.sampling(seeds is None), **overrides)
         with self._tokenizing:
@@ -57,7 +61,9 @@ class ModelPolicy:
                 self.chat.calls.require_readable()
             asked = [(text, tuple(row.get("images") or ())) for text, row in zip(texts, rows, strict=True)]
             encoded = {key: encode_with_images(self.chat, *key) for key in dict.fromkeys(asked)}
-        turns, requests, readers = [Future[Turn]() for _ in asked], list[Request](), []
+        turns = [Future[Turn]() for _ in asked]
+        requests: list[Request] = []
+        readers = []
         for index, (ids, images) in enumerate(map(encoded.__getitem__, asked)):
             if (room := self.max_tokens - len(ids)) < 1:
                 told = f"the prompt has {len(ids):,} tokens, and the limit is {self.max_tokens:,}"
@@ -67,13 +73,12 @@ class ModelPolicy:
             own = replace(sampling, banned_ids=tuple(self.chat.media_token_ids)) if images else sampling
             own = own if own.max_new_tokens <= room else replace(own, max_new_tokens=room)
             requests.append(request := Request(ids, own, seeds[index] if seeds else 0, images))
-            read = partial(self._read, conversations[index], rows[index], texts[index], request)
+            prompt = conversations[index], rows[index], texts[index]
+            read = partial(self._read, *prompt, request)
             if watch:
                 request.watch = partial(_watching, watch, read)
             elif rows[index].get(STOPS) and self._settings.can_watch:
-                request.watch = partial(
-                    self._has_just_stopped, conversations[index], rows[index], texts[index]
-                )
+                request.watch = partial(self._has_just_stopped, *prompt)
             readers.append((turns[index], read))
         for (turn, read), future in zip(readers, self.generator.submit(requests), strict=True):
             future.add_done_callback(partial(_deliver, turn, read))
@@ -108,8 +113,10 @@ class ModelPolicy:
 
     def exceeds_limit(self, text: str) -> bool:
         """Return whether a text is surely too long for a prompt. Only as much is tokenized as shows that."""
+        if len(text) <= self.max_tokens:
+            return False
         tokens = 0
-        for start in range(0, len(text) if len(text) > self.max_tokens else 0, _CHARACTERS_AT_ONCE):
+        for start in range(0, len(text), _CHARACTERS_AT_ONCE):
             with self._tokenizing:
                 piece = self.chat.tokenizer.tokenize(text[start : start + _CHARACTERS_AT_ONCE], verbose=False)
             tokens += len(piece) - _TOKENS_FROM_A_CUT
@@ -118,7 +125,7 @@ class ModelPolicy:
         return False
 
     def without_reasoning(self, messages: list[Message]) -> list[Message]:
-        """Makes a reasoning model answer at once, by beginning its turn with the reasoning closed."""
+        """Make a reasoning model answer at once, by beginning its turn with the reasoning closed."""
         with self._tokenizing:
             is_needed = self.chat.template.knows_reasoning and not is_prefill(messages)
         return [*messages, {"role": "assistant", "content": ""}] if is_needed else messages
@@ -135,7 +142,7 @@ class ModelPolicy:
                 answer, turn.clipped = answer.partition(stop)[0], False
             calls, without_reserved = self.chat.calls, self.chat.template.without_reserved
             turn.answer = turn.content = without_reserved(calls.without_headers(answer))
-            if not turn.clipped:  # half a call might pass for one with fewer arguments
+            if not turn.clipped:  # Half a call might pass for one with fewer arguments.
                 content, turn.tool_calls = calls.split(answer, row.get("tools"))
                 turn.content = without_reserved(content)
             elif row.get("tools"):
@@ -157,9 +164,8 @@ class ModelPolicy:
         with self._tokenizing:
             # No token is shorter than a byte, so a stop string that has just ended is within these.
             latest = self.chat.decode(ids[-max(len(stop.encode()) for stop in row[STOPS]) - 1 :])
-            return any(stop in latest for stop in row[STOPS]) and bool(
-                self._stop_in(messages, row, text, ids)
-            )
+            may_have_stopped = any(stop in latest for stop in row[STOPS])
+            return may_have_stopped and bool(self._stop_in(messages, row, text, ids))
 
     def _stop_in(self, messages: list[Message], row: Row, text: str, ids: list[int]) -> str | None:
         """Return the first stop string in the answer. One within the reasoning does not count."""

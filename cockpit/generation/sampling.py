@@ -1,4 +1,4 @@
-"""From logits to each request's next token."""
+"""Drawing each request's next token from the logits."""
 
 import random
 from collections import defaultdict
@@ -11,12 +11,14 @@ from transformers import MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 from cockpit.generation.generator import Completion, Request, Sampling
 
 _LOWEST_TEMPERATURE = 1e-6
-"""It is as good as greedy. Dividing by a far lower one would overflow."""
+"""This temperature is as good as greedy. Dividing by a far lower one would overflow."""
 
 
 class RunningRequest:
     def __init__(self, request: Request) -> None:
-        self.request, self.completion, self.chance = request, Completion(), random.Random(request.seed)
+        self.request = request
+        self.completion = Completion()
+        self.chance = random.Random(request.seed)
         self.has_ended = False
 
     @property
@@ -24,14 +26,14 @@ class RunningRequest:
         return len(self.request.prompt) + self.request.sampling.max_new_tokens
 
     def append(self, token: int, logprob: float) -> None:
-        ids, sampling, watch = self.completion.ids, self.request.sampling, self.request.watch
+        ids, sampling = self.completion.ids, self.request.sampling
         self.completion.append(token, logprob)
-        is_dismissed = bool(watch and watch(ids))
+        is_dismissed = bool(self.request.watch and self.request.watch(ids))
         self.has_ended = is_dismissed or token in sampling.stop_ids or len(ids) == sampling.max_new_tokens
 
 
 def draw_tokens(logits: torch.Tensor, readers: Sequence[tuple[int, RunningRequest]]) -> None:
-    """Appends a token to each request, from its row of `logits`. All leave the device in one sync."""
+    """Append a token to each request, from its row of `logits`. All leave the device in one sync."""
     alike = defaultdict[Sampling, list[tuple[int, RunningRequest]]](list)
     for row, running in readers:
         alike[running.request.sampling].append((row, running))
@@ -45,7 +47,7 @@ def draw_tokens(logits: torch.Tensor, readers: Sequence[tuple[int, RunningReques
 
 
 def draw(logits: torch.Tensor, sampling: Sampling, rows: list[int], uniforms: list[float]) -> torch.Tensor:
-    """Pairs of a token and its log-probability, which is taken before any token is ruled out."""
+    """Return pairs of a token and its log-probability, which is taken before any token is ruled out."""
     index = to_device(rows, logits.device)
     temperature = max(sampling.temperature, _LOWEST_TEMPERATURE) if sampling.temperature else 1
     scores = logprobs = (logits.float() / temperature).log_softmax(-1)
@@ -54,7 +56,7 @@ def draw(logits: torch.Tensor, sampling: Sampling, rows: list[int], uniforms: li
     if sampling.temperature == 0:
         tokens = scores.argmax(-1)[index]
     else:
-        # In fp64, or rounding would lose the rarest tokens of a large vocabulary.
+        # The sum is in fp64, or rounding would lose the rarest tokens of a large vocabulary.
         cumulative = _filtered(scores, sampling).softmax(-1).cumsum(-1, dtype=torch.float64)[index]
         points = to_device(uniforms, logits.device, torch.float64)[:, None] * cumulative[:, -1:]
         tokens = torch.searchsorted(cumulative, points, right=True)[:, 0].clamp(max=logits.size(1) - 1)
@@ -62,7 +64,7 @@ def draw(logits: torch.Tensor, sampling: Sampling, rows: list[int], uniforms: li
 
 
 def to_device(values: Any, device: torch.device, dtype: torch.dtype = torch.long) -> torch.Tensor:
-    """Without waiting for the device to finish its work."""
+    """Copy values to the device, without waiting for it to finish its work."""
     return torch.as_tensor(values, dtype=dtype).to(device, non_blocking=True)
 
 

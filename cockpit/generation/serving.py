@@ -53,7 +53,7 @@ def serve(listener: Listener, request: ServeRequest) -> None:
 
 
 def sample_until(end: Future[Any], policy: "ModelPolicy") -> None:
-    """A failure ends only the request that causes it."""
+    """Sample until `end` is done. A failure ends only the request that causes it."""
     generator = policy.generator
     assert isinstance(generator, InProcessGenerator)
     while not end.done():
@@ -66,7 +66,8 @@ def sample_until(end: Future[Any], policy: "ModelPolicy") -> None:
 
 class ModelBackend:
     def __init__(self, policy: "ModelPolicy", name: str, fingerprint: str) -> None:
-        self._policy, self._chat = policy, policy.chat
+        self._policy = policy
+        self._chat = policy.chat
         self.model = {"id": name, "created": int(time.time()), "fingerprint": fingerprint}
         self.most_bytes = server.MOST_BYTES_WITH_IMAGES if policy.chat.processor else server.MOST_BYTES
 
@@ -118,8 +119,8 @@ class _StreamedGeneration:
     done: Future[Turn]
 
     def __init__(self, has_tools: bool, allows_several_calls: bool) -> None:
-        """Without tools, whatever looks like a call is text."""
-        self._has_tools, self._allows_several_calls = has_tools, allows_several_calls
+        self._has_tools = has_tools  # Without tools, whatever looks like a call is text.
+        self._allows_several_calls = allows_several_calls
         self._is_cancelled = False
         self._so_far: Callable[[], Turn] | None = None
 

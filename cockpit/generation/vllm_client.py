@@ -20,8 +20,8 @@ class VllmClient:
     def __init__(
         self, url: str = "http://vllm", socket: Path | None = None, regex: str | None = None
     ) -> None:
-        """`regex` constrains what is sampled, but not greedy answers."""
-        # A connection for each request: one that the server has closed meanwhile would look like its death.
+        """Set up the client. `regex` constrains what is sampled, but not greedy answers."""
+        # Each request gets a new connection: one that the server has closed would look like its death.
         limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
         transport = httpx.HTTPTransport(uds=str(socket) if socket else None, limits=limits)
         self._http = httpx.Client(base_url=url, transport=transport, timeout=_TIMEOUT, trust_env=False)
@@ -37,7 +37,7 @@ class VllmClient:
         return self._send("GET", "/v1/models").json()["data"][0]["id"]
 
     def complete(self, model: str, request: Request) -> Completion:
-        """Every sampling field is sent, or the model's own generation_config would supply it."""
+        """Sample a completion. Every field is sent, or the model's generation_config would supply it."""
         sampling, regex = request.sampling, self._regex if request.sampling.temperature else None
         body = {
             "model": model,
@@ -59,7 +59,7 @@ class VllmClient:
             **({"structured_outputs": {"regex": regex}} if regex else {}),
         }
         [choice] = self._send("POST", "/v1/completions", json=body).json()["choices"]
-        if choice["finish_reason"] not in ("stop", "length"):  # as when it is shut down
+        if choice["finish_reason"] not in ("stop", "length"):  # This happens when the server is shut down.
             raise _gone(f"it ended a completion with {one_line(str(choice['finish_reason']), 40)}")
         completion = Completion()
         for token, logprob in zip(choice["token_ids"], choice["logprobs"]["token_logprobs"], strict=True):
@@ -67,7 +67,7 @@ class VllmClient:
         return completion
 
     def gives_sampled_logprobs(self, model: str) -> bool:
-        """By default vLLM reports them from before the temperature and the filters."""
+        """Return whether log-probabilities follow the temperature and the filters. By default they do not."""
         request = Request([9, 5, 11, 7], Sampling(4, 2.0, (), top_k=1))
         return min(self.complete(model, request).logprobs) > -1e-6
 
@@ -78,7 +78,7 @@ class VllmClient:
         self._send("POST", "/v1/unload_lora_adapter", json={"lora_name": name})
 
     def load_weights(self, folder: Path) -> None:
-        """While nothing is being sampled."""
+        """Replace the server's weights. Call this only while nothing is being sampled."""
         call = {"method": "reload_weights", "kwargs": {"weights_path": str(folder)}}
         self._send("POST", "/collective_rpc", json=call)
         reset = self._send("POST", "/reset_prefix_cache", params={"reset_running_requests": True})

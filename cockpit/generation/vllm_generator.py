@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, InvalidStateError, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from secrets import token_hex
 from typing import Any, Protocol
@@ -26,36 +27,37 @@ class WeightSender(Protocol):
     def save_whole(self, folder: Path) -> None: ...
 
     def verify(self, sample: Callable[[Request], Completion]) -> None:
-        """Raises unless `sample` speaks for the same model."""
+        """Raise unless `sample` draws from the same model."""
 
 
+@dataclass(eq=False)
 class VllmGenerator:
-    """Requests with images stay with `local`."""
+    """A generator that samples through vLLM. Requests with images stay with `local`."""
 
-    def __init__(
-        self,
-        client: VllmClient,
-        weights: WeightSender,
-        folder: Path,
-        local: Generator,
-        is_ours: bool,
-        sleeps: bool,
-    ) -> None:
-        self._client, self._weights, self._folder, self._local = client, weights, folder, local
-        self._is_ours, self._sleeps = is_ours, sleeps
+    client: VllmClient
+    weights: WeightSender
+    folder: Path
+    local: Generator
+    is_ours: bool
+    sleeps: bool
+
+    def __post_init__(self) -> None:
         self.resources = ExitStack()
-        """Closed with it, such as the server's process."""
-        self._sends_adapters, self._base = weights.has_adapter, client.base_model()
-        self._threads, self._lock = ThreadPoolExecutor(_MOST_AT_ONCE), threading.Lock()
-        self._model, self._version = "", -1
+        """What is closed with the generator, such as the server's process."""
+        self._sends_adapters = self.weights.has_adapter
+        self._base = self.client.base_model()
+        self._threads = ThreadPoolExecutor(_MOST_AT_ONCE)
+        self._lock = threading.Lock()
+        self._model = ""
+        self._version = -1
         self._is_open = self._is_asleep = False
         self._held: list[tuple[Request, Future[Completion]]] = []
         self._unfinished: set[Future[Completion]] = set()
         self._calls: dict[str, list[Future[None]]] = {}
-        """By the name of each version that the server has."""
+        """The calls that have been sent, by the name of each version that the server has."""
 
     def submit(self, requests: Sequence[Request]) -> list[Future[Completion]]:
-        futures = [self._local.submit([one])[0] if one.images else Future[Completion]() for one in requests]
+        futures = [self.local.submit([one])[0] if one.images else Future[Completion]() for one in requests]
         remote = [(one, future) for one, future in zip(requests, futures, strict=True) if not one.images]
         with self._lock:
             self._held += remote
@@ -64,31 +66,34 @@ class VllmGenerator:
         return futures
 
     def wait(self, futures: Collection[Future[Any]]) -> None:
-        self._local.wait(futures)
+        self.local.wait(futures)
 
     @contextmanager
     def serving(self, version: int) -> Iterator[None]:
-        """Unless it sleeps, the server goes on afterwards, with the version that it has."""
+        """Sample from this version. Unless the server sleeps, it goes on with that version afterwards."""
         if self._is_asleep:
             torch.cuda.empty_cache()
-            self._client.wake_up()
+            self.client.wake_up()
             self._is_asleep = False
         model = self._model if version == self._version else self._send_weights(version)
         with self._lock:
-            self._model, self._version, self._is_open = model, version, True
+            self._model = model
+            self._version = version
+            self._is_open = True
             self._send_held()
         self._drop_old_adapters()
-        with self._local.serving(version):
+        with self.local.serving(version):
             yield
-        if self._sleeps:
+        if self.sleeps:
             self._drain()
-            self._client.sleep()
+            self.client.sleep()
             self._is_asleep = True
 
     def cancel(self) -> None:
-        self._local.cancel()
+        self.local.cancel()
         with self._lock:
-            futures, self._unfinished, self._held = self._unfinished, set(), []
+            futures, self._unfinished = self._unfinished, set()
+            self._held = []
         for future in futures:
             with suppress(InvalidStateError):
                 future.set_exception(CancelledError())
@@ -96,37 +101,38 @@ class VllmGenerator:
     def close(self) -> None:
         self.cancel()
         self._threads.shutdown(wait=False, cancel_futures=True)
-        for name in self._calls if self._sends_adapters and not self._is_ours else ():
-            with suppress(CockpitError):
-                self._client.unload_adapter(name)
+        if self._sends_adapters and not self.is_ours:
+            for name in self._calls:
+                with suppress(CockpitError):
+                    self.client.unload_adapter(name)
         self.resources.close()
 
     def _send_weights(self, version: int) -> str:
-        """Under a new name each time, or the server would reuse what it has cached of an earlier one."""
+        """Send the weights and return their name, which is new so that the server reuses no earlier cache."""
         name, is_first = f"cockpit-{version}-{token_hex(4)}", not self._model
         if self._sends_adapters:
-            self._weights.save_adapter(self._folder / name)
+            self.weights.save_adapter(self.folder / name)
             try:
-                self._client.load_adapter(name, self._folder / name)
+                self.client.load_adapter(name, self.folder / name)
             except VllmRefused:
-                if self._is_ours or not is_first:
+                if self.is_ours or not is_first:
                     raise
-                self._sends_adapters = False  # a server from `trl vllm-serve` takes only whole weights
+                self._sends_adapters = False  # A server from `trl vllm-serve` takes only whole weights.
         if not self._sends_adapters:
             self._drain()
-            self._load_whole(self._folder / "whole")
+            self._load_whole(self.folder / "whole")
             name = self._base
         self._calls.setdefault(name, [])
         if is_first:
-            self._weights.verify(lambda request: self._client.complete(name, request))
+            self.weights.verify(lambda request: self.client.complete(name, request))
         return name
 
     def _load_whole(self, folder: Path) -> None:
-        self._weights.save_whole(folder)
+        self.weights.save_whole(folder)
         try:
-            self._client.load_weights(folder)
+            self.client.load_weights(folder)
         except VllmRefused as error:
-            if self._is_ours:
+            if self.is_ours:
                 raise
             remedy = "Start it as docs/sampling.md says, on a machine that can read the run's folder."
             raise CockpitError(f"The server takes neither an adapter nor weights. {error}", remedy) from error
@@ -139,8 +145,8 @@ class VllmGenerator:
                 calls = self._calls[name] = [call for call in self._calls[name] if not call.done()]
             if name != self._model and not calls:
                 del self._calls[name]
-                self._client.unload_adapter(name)
-                shutil.rmtree(self._folder / name)
+                self.client.unload_adapter(name)
+                shutil.rmtree(self.folder / name)
 
     def _drain(self) -> None:
         with self._lock:
@@ -149,13 +155,14 @@ class VllmGenerator:
 
     def _send_held(self) -> None:
         if self._is_open:
-            held, self._held, target = self._held, [], (self._model, self._version)
+            held, self._held = self._held, []
+            target = self._model, self._version
             self._calls[self._model] += [self._threads.submit(self._ask, *target, *one) for one in held]
 
     def _ask(self, model: str, version: int, request: Request, future: Future[Completion]) -> None:
-        with suppress(InvalidStateError):  # it has been cancelled meanwhile
+        with suppress(InvalidStateError):  # The request may have been cancelled meanwhile.
             try:
-                completion = self._client.complete(model, request)
+                completion = self.client.complete(model, request)
             except Exception as error:
                 future.set_exception(error)
             else:

@@ -40,7 +40,7 @@ class VllmServer:
     def __init__(
         self, program: Path, model: Path, options: Mapping[str, object], gpu: str, log: Path
     ) -> None:
-        """An option that is True is a flag. Without a `gpu` it runs on the CPU."""
+        """Start the server, on the CPU if there is no `gpu`. An option that is True becomes a flag."""
         self._log = Log(log)
         self._folder = tempfile.TemporaryDirectory(prefix="cockpit-vllm-")  # Only its user can open it.
         self.socket = Path(self._folder.name, "socket")
@@ -70,7 +70,7 @@ class VllmServer:
         self._folder.cleanup()
 
     def _reason(self) -> str:
-        """The first exception that it printed. The later ones only say that its engine has failed."""
+        """Return the first exception in the log. The later ones only say that vLLM's engine has failed."""
         lines = self._log.lines()
         reason = next((line for line in lines if "Error: " in line), "".join(lines[-1:]))
         return reason and f"It said: {one_line(reason.rpartition('] ')[2], 300)}"

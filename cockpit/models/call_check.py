@@ -28,7 +28,7 @@ def read_back(chat: ChatFormat, calls: list[Call], tools: Tools) -> list[Call]:
 
 
 def lost_in_calls(chat: ChatFormat, messages: list[Message], tools: Tools) -> list[str]:
-    """Return what the trained calls lose in being written. Raises BadRow if one would be another call."""
+    """Return what the trained calls lose in being written. Raise BadRow if one would be another call."""
     lost = []
     for message in messages:
         if not message.get("tool_calls") or message.get("weight") == 0:

@@ -14,12 +14,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cockpit.data.formats.tools import call, calls
-from cockpit.data.schemas import argument_schema, has_type, types_of
+from cockpit.data.schemas import Schema, argument_schema, has_type, types_of
 from cockpit.models.template import Tools
 
 Call = dict[str, Any]
 ReadBody = Callable[[re.Match[str], Tools], tuple[list[Call], int]]
-"""Given a call's opening, returns the calls and where they end. Raises ValueError if they are malformed."""
+"""A function from a call's opening to the calls and their end. It raises ValueError if they are malformed."""
 
 _JSON = json.JSONDecoder(strict=False)
 _NAME = r"[^\s<>(){}\[\],'\"=]+"
@@ -43,7 +43,7 @@ def _after(pattern: str, text: str, position: int) -> re.Match[str]:
 
 
 def json_body(closing: str) -> ReadBody:
-    """The body is JSON: the arguments of a call that has been named, or else whole calls."""
+    """Return a reader of a JSON body: the arguments of a call that has been named, or else whole calls."""
 
     def read(opening: re.Match[str], tools: Tools) -> tuple[list[Call], int]:
         text = opening.string
@@ -62,17 +62,18 @@ class _Arguments:
     value_end: str
     closing: str
     next_call: str
-    read_value: Callable[[str, dict[str, Any]], Any] = field(repr=False)
+    read_value: Callable[[str, Schema], Any] = field(repr=False)
 
     def __call__(self, opening: re.Match[str], tools: Tools) -> tuple[list[Call], int]:
-        text, position, arguments = opening.string, opening.end(), dict[str, Any]()
+        text, position = opening.string, opening.end()
+        arguments: dict[str, Any] = {}
         while key := re.compile(self.key).match(text, position):
             schema = argument_schema(tools, opening["name"], key["key"])
             arguments[key["key"]], position = self._value(text, key.end(), schema)
         return [call(opening["name"], arguments)], _after(self.closing, text, position).end()
 
-    def _value(self, text: str, start: int, schema: dict[str, Any]) -> tuple[Any, int]:
-        """A value may spell a closing tag, so it ends only where the rest of a call follows."""
+    def _value(self, text: str, start: int, schema: Schema) -> tuple[Any, int]:
+        """Return a value and its end. It may spell a closing tag, so it ends only where the call goes on."""
         for ending in (rf"{self.closing}\s*(?:{self.next_call}|\Z)", self.closing):
             for end in re.compile(f"{self.value_end}(?={self.key}|{ending})").finditer(text, start):
                 with suppress(ValueError):
@@ -81,7 +82,7 @@ class _Arguments:
 
 
 def _literal(text: str) -> Any:
-    """Templates write values as JSON, or as Python prints them."""
+    """Parse a value that a template has written as JSON, or as Python prints it."""
     with suppress(ValueError):
         return json.loads(text, parse_constant=_refuse, strict=False)
     try:
@@ -96,8 +97,8 @@ def _refuse(constant: str) -> None:
     raise ValueError(f"{constant} is not JSON")
 
 
-def _by_schema(text: str, schema: dict[str, Any]) -> Any:
-    """Strings are written bare, so only the schema can tell the text 7 from the number."""
+def _by_schema(text: str, schema: Schema) -> Any:
+    """Parse a value by its schema. Strings are bare, so nothing else tells the text 7 from the number."""
     types = types_of(schema)
     # Python would also read 0x10, (1, 2) and 1_000, which no template writes for a value.
     if re.fullmatch(r"\s*(?:[\[{].*|[-\d.eE+]+|true|false|null|True|False|None)\s*", text, re.DOTALL):
@@ -108,12 +109,12 @@ def _by_schema(text: str, schema: dict[str, Any]) -> Any:
     return text
 
 
-def _unescaped_literal(text: str, schema: dict[str, Any]) -> Any:
-    """LFM2.5's text template puts a string between apostrophes, and escapes nothing in it."""
+def _unescaped_literal(text: str, schema: Schema) -> Any:
+    """Parse a value of LFM2.5's text template, which puts a string between apostrophes, unescaped."""
     return text[1:-1] if len(text) > 1 and text[0] == text[-1] == "'" else _literal(text)
 
 
-def _python_calls(read_value: Callable[[str, dict[str, Any]], Any]) -> CallFormat:
+def _python_calls(read_value: Callable[[str, Schema], Any]) -> CallFormat:
     opening, closing = r"<\|tool_call_start\|>\s*\[", rf"\)(?:\s*\]\s*<\|tool_call_end\|>|(?=,\s*{_NAME}\())"
     following = rf",\s*{_NAME}\(|{opening}"
     body = _Arguments(rf"(?:(?<=\()|,\s*)(?P<key>{_NAME})=", "", closing, following, read_value)
@@ -129,7 +130,7 @@ def _python_calls(read_value: Callable[[str, dict[str, Any]], Any]) -> CallForma
 
 
 def _gemma_value(text: str, position: int) -> tuple[Any, int]:
-    """As JSON, but keys are bare and a token encloses each string."""
+    """Return a value and its end. Gemma writes JSON, but keys are bare and a token encloses each string."""
     position = _after(r"\s*", text, position).end()
     if text.startswith('<|"|>', position):
         string = _after(r'<\|"\|>(.*?)<\|"\|>(?=\s*[,}\]])', text, position)
@@ -141,9 +142,8 @@ def _gemma_value(text: str, position: int) -> tuple[Any, int]:
     closing, position = re.compile(r"\s*}" if is_object else r"\s*]"), position + 1
     while not (end := closing.match(text, position)):
         separator = r"\s*," if items else ""
-        key = _after(
-            separator + (r'\s*(?:<\|"\|>)?(.*?)(?:<\|"\|>)?:' if is_object else "()"), text, position
-        )
+        key_pattern = r'\s*(?:<\|"\|>)?(.*?)(?:<\|"\|>)?:' if is_object else "()"
+        key = _after(separator + key_pattern, text, position)
         value, position = _gemma_value(text, key.end())
         items.append((key[1], value))
     return dict(items) if is_object else [value for _, value in items], end.end()
@@ -155,7 +155,7 @@ def _gemma_body(opening: re.Match[str], tools: Tools) -> tuple[list[Call], int]:
 
 
 HERMES = CallFormat(r"<tool_call>", json_body(r"\s*(?:</tool_call>|\Z)"), ("<tool_call>",))
-"""Qwen's until 3, and that of templates which have none of their own."""
+"""The format of Qwen up to version 3, and of templates which have none of their own."""
 
 _MUSE_HEADER = r"(?:<\|eom\|>)?(?:<\|start\|>assistant)? ?[^\s<]+<\|message\|>"
 

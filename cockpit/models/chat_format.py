@@ -46,12 +46,12 @@ class ChatFormat:
     tokenizer: Any
     config: Any
     processor: Any = None
-    """Only a model that takes images has one."""
+    """Only a model that takes images has a processor."""
     trusts_code: bool = False
     stop_ids: list[int] = field(default_factory=list)
     system: str | None = None
     tools: Tools = None
-    """Those that every row of the training data offered."""
+    """The tools that every row of the training data offered."""
     template_options: dict[str, Any] = field(default_factory=dict)
     vocabulary: int = 0
     """The number of embeddings, which an adapter may have changed."""
@@ -104,7 +104,7 @@ class ChatFormat:
 
     @property
     def calls(self) -> CallReader:
-        """Teaching the template tools changes how it writes them."""
+        """Return the reader of calls for the current template, which changes when it is taught tools."""
         template = self.tokenizer.chat_template
         if template not in self._call_readers:
             stops = self.tokenizer.convert_ids_to_tokens(self.stop_ids)
@@ -113,7 +113,7 @@ class ChatFormat:
 
     @property
     def context(self) -> int | None:
-        """The most tokens that the model can take, where its config says."""
+        """Return the most tokens that the model can take, if its config says."""
         return getattr(self.config.get_text_config(), "max_position_embeddings", None)
 
     @property
@@ -122,7 +122,7 @@ class ChatFormat:
 
     @cached_property
     def media_token_ids(self) -> list[int]:
-        """Those that stand for images and the like."""
+        """Return the tokens that stand for images and the like."""
         media = {str(getattr(self.processor, name, "")) for name in _MEDIA_TOKENS}
         settings = self.config.to_dict().items() if self.processor else ()
         named = [value for name, value in settings if _MEDIA_SETTING.fullmatch(name)]
@@ -132,7 +132,7 @@ class ChatFormat:
         return min(max_length, self.context or max_length)
 
     def generation_config(self) -> Any:
-        """Without the model's own sampling defaults, which the log-probabilities would not know of."""
+        """Return a config without the model's sampling defaults, which log-probabilities leave out."""
         return GenerationConfig(
             bos_token_id=self.tokenizer.bos_token_id,
             eos_token_id=self.stop_ids,
@@ -150,13 +150,12 @@ class ChatFormat:
         tools: Tools = None,
         options: Options = None,
     ) -> str:
-        """By default the prompt for a reply, which continues the last message if that is an answer."""
+        """Render messages, by default as the prompt for a reply, which continues a final answer."""
         if add_generation_prompt and is_prefill(messages):
             before = self.template.recast(messages[:-1], tools)
             return prefilled_prompt(self.template, before, messages[-1], tools, options)
-        return self.template.apply(
-            self.template.recast(messages, tools), add_generation_prompt, tools, options
-        )
+        recast = self.template.recast(messages, tools)
+        return self.template.apply(recast, add_generation_prompt, tools, options)
 
     def encode(self, text: str) -> list[int]:
         return self.encode_with_offsets(text)[0]
@@ -178,7 +177,7 @@ class ChatFormat:
         return ids, offsets
 
     def decode(self, completion_ids: Sequence[int]) -> str:
-        """All that the model wrote, tags included, but for stop and pad tokens."""
+        """Return all that the model wrote, with its tags but without stop and pad tokens."""
         silent = {*self.stop_ids, self.tokenizer.pad_token_id}
         said = [token for token in completion_ids if token not in silent]
         text = self.tokenizer.decode(said, clean_up_tokenization_spaces=False)
@@ -187,7 +186,7 @@ class ChatFormat:
     def reasoning_and_answer(
         self, messages: Sequence[Message], prompt: str, completion: str
     ) -> tuple[str, str]:
-        """Of a completion. The prompt may have opened the reasoning; if it never ends, there is no answer."""
+        """Split a completion. Its prompt may open the reasoning; if that never ends, the answer is empty."""
         start = text_of(messages[-1]) if is_prefill(messages) else ""
         opened = open_syntax(prompt)
         if split_reasoning(start)[1] is None:
@@ -196,11 +195,11 @@ class ChatFormat:
         return reasoning or "", answer or ""
 
     def stop_after(self, message: Message) -> str:
-        """Where the template writes no end token: the next header, if that stops a reply, as in GLM."""
-        return self._implied_stops[bool(message.get("tool_calls"))]
+        """Return the stop for a template that writes none: the next header if that is a stop, as in GLM."""
+        return self._implied_stops[1 if message.get("tool_calls") else 0]
 
     def template_tokens(self) -> list[int]:
-        """The added tokens that the template writes in a plain conversation, and the stop tokens."""
+        """Return the added tokens that the template writes in a plain conversation, and the stop tokens."""
         text = self._plain_conversation()
         return sorted({*self.stop_ids, *(n for n, token in self.added_tokens.items() if token in text)})
 
@@ -217,22 +216,20 @@ class ChatFormat:
 
     @cached_property
     def _cue_ends_in_a_colon(self) -> bool:
-        """Then the space after it belongs to the template, not to the reply."""
+        """Return whether the generation prompt ends in a colon. The space after one is not the reply's."""
         return self.render([QUESTION]).endswith(":")
 
     def _plain_conversation(self) -> str:
         rule = {"role": "system", "content": "!"}
-        return self.render([rule, QUESTION, ANSWER, QUESTION]) + self.render(
-            [QUESTION, ANSWER], add_generation_prompt=False
-        )
+        prompt = self.render([rule, QUESTION, ANSWER, QUESTION])
+        return prompt + self.render([QUESTION, ANSWER], add_generation_prompt=False)
 
     def _framing_tokens(self) -> list[str]:
-        """Those that frame turns or stand for images. Others, such as <think>, may be written in text."""
+        """Return the tokens that frame turns or stand for images. Text may hold others, such as <think>."""
         ids = [*self.template_tokens(), self.tokenizer.bos_token_id, self.tokenizer.pad_token_id]
         ids += self.media_token_ids
-        tags = {
-            tag for syntax in SYNTAXES if syntax.closer != "<|end|>" for tag in (syntax.opener, syntax.closer)
-        }
+        syntaxes = (syntax for syntax in SYNTAXES if syntax.closer != "<|end|>")
+        tags = {tag for syntax in syntaxes for tag in (syntax.opener, syntax.closer)}
         return [token for n, token in self.added_tokens.items() if n in ids and token not in tags]
 
     def _size_vocabulary(self, base: Path, adapter: Path | None) -> None:
@@ -244,19 +241,14 @@ class ChatFormat:
             self.vocabulary = len(self.tokenizer) if len(self.tokenizer) > len(own) else self.vocabulary
 
     def _find_stop_ids(self, base: Path) -> list[int]:
-        """Every end token that the model's files name, and the one with which its template ends a reply."""
+        """Return the end tokens that the model's files name, and the template's end of a reply."""
         generation = read_json(base / "generation_config.json") or {}
         ids = [self.tokenizer.eos_token_id]
-        for named in (
-            generation.get("eos_token_id"),
-            getattr(self.config.get_text_config(), "eos_token_id", None),
-        ):
+        in_config = getattr(self.config.get_text_config(), "eos_token_id", None)
+        for named in (generation.get("eos_token_id"), in_config):
             ids += named if isinstance(named, list) else [named]
-        ending = self.encode(
-            self.render([QUESTION, ANSWER], add_generation_prompt=False)
-            .rpartition(ANSWER["content"])[2]
-            .strip()
-        )
+        exchange = self.render([QUESTION, ANSWER], add_generation_prompt=False)
+        ending = self.encode(exchange.rpartition(ANSWER["content"])[2].strip())
         ids += [token for token in ending[:1] if token in self.added_tokens]
         # A config may name tokens that belong to another tokenizer.
         return [token for token in dict.fromkeys(ids) if token is not None and token < len(self.tokenizer)]
@@ -267,7 +259,7 @@ def is_prefill(messages: Sequence[Message]) -> bool:
 
 
 def saved_vocabulary(adapter: Path) -> int | None:
-    """The number of embeddings, if the adapter has its own. PEFT saves them after tokens have been added."""
+    """Return the number of the adapter's own embeddings, if any. PEFT saves them after tokens are added."""
     file = adapter / "adapter_model.safetensors"
     if not file.is_file():
         return None

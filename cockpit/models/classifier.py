@@ -15,7 +15,7 @@ _TOKENS_AT_ONCE = 4096
 
 
 def label_index(config: Any, name: str, label: str | None) -> int | None:
-    """None where the model gives a single number."""
+    """Return the index of the class to score by, or None if the model gives a single number."""
     if not any("ForSequenceClassification" in kind for kind in config.architectures or ()):
         remedy = 'To have a language model do the scoring, write use = "judge".'
         raise InputError(f"{name} is not a sequence-classification model.", remedy, key="rewards")
@@ -35,10 +35,10 @@ class Classifier:
             folder, dtype=DTYPES[choose_precision(config)], device_map=device()
         ).eval()
         # The score is read at the last token that is not padding, by the id in the config.
-        self._pads = (
-            self._tokenizer.pad_token_id is not None and self._tokenizer.pad_token_id == config.pad_token_id
-        )
-        self._tokenizer.padding_side, self._tokenizer.truncation_side = "right", "left"
+        pad_id = self._tokenizer.pad_token_id
+        self._pads = pad_id is not None and pad_id == config.pad_token_id
+        self._tokenizer.padding_side = "right"
+        self._tokenizer.truncation_side = "left"
         self._most = min(self._tokenizer.model_max_length, getattr(config, "max_position_embeddings", 8192))
 
     @torch.no_grad()
@@ -46,14 +46,13 @@ class Classifier:
         encoded = list(map(self._encode, conversations))
         size = max(_TOKENS_AT_ONCE // max(len(one["input_ids"]) for one in encoded), 1) if self._pads else 1
         for start in range(0, len(encoded), size):
-            batch = self._tokenizer.pad(
-                encoded[start : start + size], padding=self._pads, return_tensors="pt"
-            )
+            some = encoded[start : start + size]
+            batch = self._tokenizer.pad(some, padding=self._pads, return_tensors="pt")
             logits = self._model(**batch.to(self._model.device)).logits.float()
             yield from (logits[:, 0] if self._index is None else logits.softmax(-1)[:, self._index]).tolist()
 
     def _encode(self, messages: list[dict[str, str]]) -> Any:
-        """One that is too long loses its beginning, since the reply is what is scored."""
+        """Tokenize a conversation. One that is too long loses its beginning, since the reply is scored."""
         has_template = bool(self._tokenizer.chat_template)
         if has_template:
             text = self._tokenizer.apply_chat_template(messages, tokenize=False)

@@ -1,4 +1,4 @@
-"""Getting a model's files onto the disk. Loads no torch, so a wrong name fails at once."""
+"""Getting a model's files onto the disk. This module loads no torch, so a wrong name fails at once."""
 
 import io
 from collections.abc import Callable
@@ -15,11 +15,12 @@ from cockpit.files import read_json
 from cockpit.runs.weights import Weights
 
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken"]
+_TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json")
 _WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
 
 
 def fetch(weights: Weights, progress: Callable[[float], None], with_weights: bool = True) -> Path:
-    """The folder of the base model. A complete copy in the cache is used without asking the Hub."""
+    """Return the base model's folder. A complete copy in the cache is used without asking the Hub."""
     if Path(weights.base).is_absolute():
         if not Path(weights.base, "config.json").is_file():
             raise CockpitError(f"The model in {weights.base} is gone.", "Put it back there.")
@@ -54,19 +55,20 @@ def _download(weights: Weights, progress: Callable[[float], None], with_weights:
             if self.unit == "B" and self.total:
                 progress(min(self.n / self.total, 1.0))
 
-    files = [
-        file.rfilename for file in HfApi().model_info(weights.base, revision=weights.revision).siblings or []
-    ]
+    listing = HfApi().model_info(weights.base, revision=weights.revision)
+    files = [file.rfilename for file in listing.siblings or []]
     patterns = [pattern for pattern in _WEIGHT_FILES if any(fnmatch(file, pattern) for file in files)]
     if not patterns or "config.json" not in files:
         raise CockpitError(
             f"{weights.base} holds no whole model in the transformers format.",
             "For a GGUF file or an adapter, use the model that it was made from.",
         )
+    weight_files = patterns[:1] if with_weights else []
+    code_files = ["*.py"] if weights.trusts_code else []
     folder = snapshot_download(
         weights.base,
         revision=weights.revision,
-        allow_patterns=[*_SMALL_FILES, *patterns[:1] * with_weights, *["*.py"] * weights.trusts_code],
+        allow_patterns=[*_SMALL_FILES, *weight_files, *code_files],
         ignore_patterns=["*/*"],
         tqdm_class=Bar,
     )
@@ -74,20 +76,15 @@ def _download(weights: Weights, progress: Callable[[float], None], with_weights:
 
 
 def _is_complete(folder: Path, weights: Weights, with_weights: bool) -> bool:
-    if (
-        weights.trusts_code
-        and "auto_map" in read_json(folder / "config.json")
-        and not any(folder.glob("*.py"))
-    ):
+    needs_code = weights.trusts_code and "auto_map" in read_json(folder / "config.json")
+    if needs_code and not any(folder.glob("*.py")):
         return False
-    has_tokenizer = any(
-        (folder / name).exists() for name in ("tokenizer.json", "tokenizer.model", "vocab.json")
-    )
+    has_tokenizer = any((folder / name).exists() for name in _TOKENIZER_FILES)
     return has_tokenizer and (has_weights(folder) or not with_weights)
 
 
 def has_weights(folder: Path) -> bool:
-    """In either format. A model that has both comes with both indexes, but only one is downloaded."""
+    """Return whether the weights are whole in either format. A download may have both indexes but one set."""
     for name in ("model.safetensors", "pytorch_model.bin"):
         index = read_json(folder / f"{name}.index.json")
         if (folder / name).exists() or (

@@ -11,7 +11,7 @@ _TOO_NEAR = 0.2
 
 @torch.no_grad()
 def resize_embeddings(model: Any, count: int) -> None:
-    """New rows are the mean of the old ones, so that every load gives the same model."""
+    """Resize the embeddings. New rows are the mean of the old ones, so every load gives the same model."""
     old = model.get_input_embeddings().weight.size(0)
     if count != old:
         model.resize_token_embeddings(count, mean_resizing=False)
@@ -21,20 +21,20 @@ def resize_embeddings(model: Any, count: int) -> None:
 
 @torch.no_grad()
 def untrained_tokens(model: Any, tokens: Collection[int]) -> list[int]:
-    """Those that the model cannot tell from others, as with the reserved tokens of a base model.
+    """Return the tokens that the model cannot tell from others, such as a base model's reserved ones.
 
     Such a token's embedding is far nearer to another's, to the mean or to zero than ordinary tokens are.
     """
     ids, found = torch.tensor(sorted(tokens), dtype=torch.long), set[int]()
     for weight in {model.get_input_embeddings().weight, model.get_output_embeddings().weight}:
-        ordinary = torch.linspace(0, len(weight) // 2, _SAMPLE).long()  # reserved tokens mostly come last
+        ordinary = torch.linspace(0, len(weight) // 2, _SAMPLE).long()  # Reserved tokens mostly come last.
         distances = _nearest_distances(weight, torch.cat([ids, ordinary]).to(weight.device)).cpu()
         found.update(ids[distances[: len(ids)] < _TOO_NEAR * distances[len(ids) :].median()].tolist())
     return sorted(found)
 
 
 def token_layers(model: Any, tokens: list[int]) -> dict[str, list[int]]:
-    """As PEFT's trainable_token_indices. PEFT ties the output layer itself, where the model does."""
+    """Return PEFT's trainable_token_indices. PEFT ties the output layer itself, where the model does."""
     embedding, head = model.get_input_embeddings(), model.get_output_embeddings()
     layers = [embedding] if embedding.weight is head.weight else [embedding, head]
     return {name: tokens for name, module in model.named_modules() if any(module is own for own in layers)}

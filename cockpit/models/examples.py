@@ -1,7 +1,7 @@
 """A row as the token sequences that a job's algorithm trains on, and what of it they lack."""
 
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Self
 
 from cockpit.config.job import Job
 from cockpit.data.copying import Measured
@@ -11,7 +11,7 @@ from cockpit.models.chat_format import ChatFormat, is_prefill
 from cockpit.models.images import encode_with_images
 from cockpit.models.masking import Passage, Tokens, passage_tokens, passages_of, text_pieces, text_tokens
 from cockpit.models.omissions import omits_tools, omitted_from
-from cockpit.models.template import BREAK, TemplateRefused
+from cockpit.models.template import BREAK, TemplateRefused, Tools
 from cockpit.text import one_line
 
 _TOO_LONG = "the prompt is too long for train.max_length or the model"
@@ -21,7 +21,7 @@ _TOO_LONG = "the prompt is too long for train.max_length or the model"
 class Example:
     subject: str
     sequences: list[Tokens]
-    """For a pair: the chosen, then the rejected."""
+    """A pair has the chosen sequence first, and then the rejected one."""
     is_cut: bool = False
     label: bool | None = None
     lost: list[str] = field(default_factory=list)
@@ -38,14 +38,14 @@ class Encoder:
     system: str | None
     max_length: int
     reply_length: int | None = None
-    """In RL, where a row is only a prompt: the room to leave for the reply."""
-    tools: list[dict[str, Any]] | None = None
-    """The job's own, in place of a row's."""
+    """The room to leave for the reply in RL, where a row is only a prompt."""
+    tools: Tools = None
+    """The job's own tools, which replace a row's."""
     is_for_agent: bool = False
-    """Then no row is too long, as the agent writes the prompts."""
+    """No row is too long for an agent, since it writes the prompts itself."""
 
     @classmethod
-    def of(cls, job: Job, chat: ChatFormat, tools: list[dict[str, Any]] | None = None) -> Self:
+    def of(cls, job: Job, chat: ChatFormat, tools: Tools = None) -> Self:
         room = job.longest_reply if job.is_rl else None
         return cls(chat, job.system, job.train.max_length, room, tools, bool(job.agent))
 
@@ -54,9 +54,8 @@ class Encoder:
         if self.tools or (self.reply_length is not None and row.get("tools")):
             self.chat.calls.require_readable()
         elif self.reply_length is None:
-            answers = [
-                m for key in ("messages", "completion", "chosen", "rejected") for m in row.get(key, ())
-            ]
+            keys = ("messages", "completion", "chosen", "rejected")
+            answers = [message for key in keys for message in row.get(key, ())]
             example.lost += lost_in_calls(self.chat, answers, row.get("tools"))
         if not (_is_text(row) and len(example.sequences) > 1):
             return [self._measured(row, example)]
@@ -76,19 +75,18 @@ class Encoder:
         return example
 
     def spans(self, example: Example) -> list[str]:
-        """The text that carries loss."""
+        """Return the stretches of text that carry loss."""
         return [
             text for tokens in example.sequences for is_trained, text in self.pieces(tokens) if is_trained
         ]
 
     def pieces(self, tokens: Tokens) -> list[tuple[bool, str]]:
-        """A sequence as text, in stretches that carry loss or do not."""
+        """Return a sequence as stretches of text, each with whether it carries loss."""
         return [(is_trained, self.chat.tokenizer.decode(run)) for is_trained, run in tokens.runs()]
 
     def _measured(self, row: Row, example: Example) -> Measured:
-        added = self.chat.added_tokens.keys() & (
-            token for tokens in example.sequences for token in tokens.ids
-        )
+        used = (token for tokens in example.sequences for token in tokens.ids)
+        added = self.chat.added_tokens.keys() & used
         return Measured(row, example.length, example.is_cut, example.lost, added)
 
     def _encode(self, row: Row) -> Example:
@@ -106,14 +104,11 @@ class Encoder:
             ids, _ = encode_with_images(self.chat, text, row.get("images", []))
             if len(ids) + (self.reply_length or 0) > max_tokens and not self.is_for_agent:
                 raise Unfit(_TOO_LONG)
-            untrained = [_untrained(message) for message in prompt]
-            return Example(
-                subject, [Tokens(ids, [False] * len(ids), text)], lost=_lost(row, untrained, text, "")
-            )
+            lost = _lost(row, [_untrained(message) for message in prompt], text, "")
+            return Example(subject, [Tokens(ids, [False] * len(ids), text)], lost=lost)
         answers = [row[key] for key in ("chosen", "rejected", "completion") if key in row]
-        sides = [self._side(row, _followed_by(prompt, answer), max_tokens) for answer in answers] or [
-            self._side(row, prompt, max_tokens)
-        ]
+        conversations = (_followed_by(prompt, answer) for answer in answers) if answers else [prompt]
+        sides = [self._side(row, messages, max_tokens) for messages in conversations]
         sequences = [tokens for side in sides for tokens in side.sequences]
         if len(sequences) > len(sides) and row.keys() & {"chosen", "label"}:
             raise Unfit("the template cannot hold the answer's turns in one sequence")
@@ -134,7 +129,8 @@ class Encoder:
         last = max(index for index, message in enumerate(messages) if _is_trained(message))
         shown = "\n".join(passage.text for passage in passages)
         lost = _lost(row, messages[: last + 1], shown, _trained_text(passages))
-        lost += ["the messages after the last trained answer"] * (last + 1 < len(messages))
+        if last + 1 < len(messages):
+            lost.append("the messages after the last trained answer")
         if any(message.get("weight", 1) not in (0, 1) for message in messages):
             lost.append("weights of turns other than 0 and 1, which are trained as 1")
         return Example("", sequences, is_cut, lost=lost)
@@ -153,7 +149,7 @@ def _untrained(message: Message) -> Message:
 
 
 def _followed_by(prompt: list[Message], answer: list[Message]) -> list[Message]:
-    """A prompt's own answers are not trained. If it ends within one, the answer continues that turn."""
+    """Join a prompt, left untrained, to its answer. If it ends within an answer, that turn is continued."""
     if is_prefill(prompt) and answer[0]["role"] == "assistant":
         start = {key: value for key, value in prompt[-1].items() if key != "weight"}
         prompt, answer = prompt[:-1], [joined(start, answer[0], gap="") | {"prefill": start}, *answer[1:]]
@@ -161,11 +157,12 @@ def _followed_by(prompt: list[Message], answer: list[Message]) -> list[Message]:
 
 
 def _without_end_token(message: Message, stops: list[str]) -> Message:
-    """Some data sets write it out, and the template adds another."""
+    """Strip the end token that some data sets write out, since the template adds another."""
     content = message["content"]
     if message["role"] == "assistant" and isinstance(content, str):
-        for stop in (stop for stop in stops if content.rstrip().endswith(stop)):
-            return message | {"content": content.rstrip().removesuffix(stop)}
+        for stop in stops:
+            if content.rstrip().endswith(stop):
+                return message | {"content": content.rstrip().removesuffix(stop)}
     return message
 
 
@@ -174,7 +171,7 @@ def _trained_text(passages: list[Passage]) -> str:
 
 
 def _lost(row: Row, messages: list[Message], shown: str, trained: str) -> list[str]:
-    lost = ["tools, which the template drops"] * omits_tools(shown, row.get("tools"))
+    lost = ["tools, which the template drops"] if omits_tools(shown, row.get("tools")) else []
     for message in messages:
         is_answer = _is_trained(message)
         for kind in omitted_from(trained if is_answer and "prefill" not in message else shown, message):
@@ -184,10 +181,7 @@ def _lost(row: Row, messages: list[Message], shown: str, trained: str) -> list[s
                 lost.append("reasoning, as the template has thinking turned off (see enable_thinking)")
             else:
                 lost.append("the reasoning of untrained turns, which the template drops")
-    if any(
-        f"{text[:1]}{BREAK}{text[1:9]}" in shown
-        for text in map(text_of, messages)
-        if text.startswith(("<", "["))
-    ):
+    tagged = (text for text in map(text_of, messages) if text.startswith(("<", "[")))
+    if any(f"{text[:1]}{BREAK}{text[1:9]}" in shown for text in tagged):
         lost.append("the meaning of control tokens that begin a message, which stay text")
     return list(dict.fromkeys(lost))

@@ -1,4 +1,4 @@
-"""Pushing a folder to the Hub. Loads no torch."""
+"""Pushing a folder to the Hub. This module loads no torch."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -14,7 +14,7 @@ _LOG_IN = "Log in with a token that may write: hf auth login"
 
 
 def check_push(repo: str) -> None:
-    """What can be known without the network, so that long work is not done for a push that must fail."""
+    """Check what needs no network, so that long work is not done for a push that must fail."""
     try:
         validate_repo_id(repo)
     except errors.HFValidationError as error:
@@ -26,7 +26,7 @@ def check_push(repo: str) -> None:
 def push_folder(
     folder: Path, repo: str, *, private: bool = True, message: str, ignore: Collection[str] = ()
 ) -> str:
-    """Returns the repository's URL. `ignore` holds file names or glob patterns. The folder is only read."""
+    """Push a folder, unchanged, and return the repository's URL. `ignore` holds file names or globs."""
     check_push(repo)
     api = HfApi()
     try:
@@ -49,7 +49,7 @@ def push_folder(
         raise CockpitError(f"Cannot push to {repo} in offline mode.", "Unset HF_HUB_OFFLINE.") from error
     except httpx.TransportError as error:
         raise CockpitError(f"The Hub cannot be reached to push to {repo}.", "Check the network.") from error
-    except (OSError, RuntimeError, ValueError) as error:  # as the transfer of large files fails
+    except (OSError, RuntimeError, ValueError) as error:  # The transfer of large files raises these.
         cause = f"The push to {repo} failed: {one_line(str(error)).rstrip('.')}."
         raise CockpitError(cause, "Try again.") from error
     return str(url)

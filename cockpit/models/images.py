@@ -15,7 +15,7 @@ from cockpit.models.template import BREAK
 def encode_with_images(
     chat: ChatFormat, text: str, images: Sequence[str]
 ) -> tuple[list[int], dict[str, Any]]:
-    """Token ids, in which each image has become many, and the other tensors that the model needs."""
+    """Return token ids, in which each image has become many, and the other tensors that the model needs."""
     if not images:
         return chat.encode(text), {}
     if chat.processor is None:
@@ -34,7 +34,7 @@ def encode_with_images(
 
 
 def _outside_breaks(chat: ChatFormat, ids: list[int]) -> list[int]:
-    """A processor gives no offsets, so the tokens of a break are found by their ids."""
+    """Return the places of the tokens outside breaks, found by id since a processor gives no offsets."""
     before = chat.tokenizer("<", add_special_tokens=False)["input_ids"]
     own = chat.tokenizer(f"<{BREAK}", add_special_tokens=False)["input_ids"][len(before) :]
     starts = (start for start in range(len(ids)) if ids[start : start + len(own)] == own)
@@ -47,14 +47,13 @@ def _open(address: str) -> Image.Image:
         with Image.open(BytesIO(b64decode(address.partition(",")[2])) if is_embedded else address) as image:
             return _on_white(ImageOps.exif_transpose(image))
     except (OSError, ValueError, Image.DecompressionBombError) as error:
-        raise InputError(
-            f"Cannot read {'an embedded image' if is_embedded else address}: {error}."
-        ) from error
+        name = "an embedded image" if is_embedded else address
+        raise InputError(f"Cannot read {name}: {error}.") from error
 
 
 def _on_white(image: Image.Image) -> Image.Image:
     """Return the image in RGB as a viewer shows it. Clear pixels are mostly stored as black."""
-    if image.mode.startswith("I;16"):  # converting would turn all but the darkest greys to white
+    if image.mode.startswith("I;16"):  # Converting would turn all but the darkest greys to white.
         image = image.point(lambda level: level / 256).convert("L")
     if not image.has_transparency_data:
         return image.convert("RGB")

@@ -69,20 +69,18 @@ def load_base(
         raise InputError(cause, "Copy or download the model again.", key="model") from error
     for module in model.modules():
         if hasattr(module, "support_avx512bf16_for_cpu"):
-            module.support_avx512bf16_for_cpu = (
-                False  # it would repack the weights into a form without gradients
-            )
+            # This would repack the weights into a form without gradients.
+            module.support_avx512bf16_for_cpu = False
     if missing := sorted(report["missing_keys"]):
         raise CockpitError(
             f"{folder} lacks {len(missing)} of the model's weights, such as {missing[0]}.",
             "They would be random. Use a whole causal language model.",
         )
-    if model.config.model_type.endswith(("bert", "roberta")) and not getattr(
-        model.config, "is_decoder", False
-    ):
+    is_bert = model.config.model_type.endswith(("bert", "roberta"))
+    if is_bert and not getattr(model.config, "is_decoder", False):
         raise CockpitError(f"A {model.config.model_type} model cannot write text.", "Use a causal one.")
     if chat.trusts_code and getattr(model.config, "auto_map", None):
-        model.register_for_auto_class(model_class(chat).__name__)  # so that its code is saved with it
+        model.register_for_auto_class(model_class(chat).__name__)  # This saves its code with it.
     resize_embeddings(model, chat.vocabulary)
     model.generation_config = chat.generation_config()
     return model
@@ -90,7 +88,7 @@ def load_base(
 
 def require_loadable(folder: Path) -> None:
     if not has_weights(folder):
-        remedy = "Use the model that the GGUF file was made from." * any(folder.glob("*.gguf"))
+        remedy = "Use the model that the GGUF file was made from." if any(folder.glob("*.gguf")) else ""
         cause = f"{folder} has no whole set of weights in safetensors or PyTorch files."
         raise InputError(cause, remedy or "Copy or download the model again.", key="model")
     require_quantization_package(folder)
@@ -110,7 +108,7 @@ def require_quantization_package(folder: Path) -> None:
             key="model",
         ) from error
     except RuntimeError:
-        pass  # it wants a GPU, which a check is not shown; loading says so if there is none
+        pass  # The quantizer wants a GPU, which a check is not shown. Loading says so if there is none.
 
 
 def is_quantized(folder: Path) -> bool:
@@ -118,15 +116,15 @@ def is_quantized(folder: Path) -> bool:
 
 
 def model_class(chat: ChatFormat) -> Any:
-    """Either way with its language head."""
+    """Return the auto class that loads the model with its language head, with or without images."""
     return AutoModelForImageTextToText if chat.processor else AutoModelForCausalLM
 
 
 def without_adapter(model: Any) -> Any:
-    """The transformers model within a PeftModel. Its layers still apply the adapter."""
+    """Return the transformers model within a PeftModel. Its layers still apply the adapter."""
     return model.get_base_model() if hasattr(model, "get_base_model") else model
 
 
 def backbone_of(model: Any) -> Any:
-    """All but the output layer."""
+    """Return the model without its output layer."""
     return without_adapter(model).base_model

@@ -24,11 +24,11 @@ class Logprobs(NamedTuple):
     logprobs: torch.Tensor
     entropies: torch.Tensor
     aux_loss: torch.Tensor | None
-    """A mixture of experts' load-balancing loss, if it was asked for."""
+    """The load-balancing loss of a mixture of experts, if it was asked for."""
 
 
 def collate(sequences: Sequence[Tokens], device: torch.device, multiple: int | None = None) -> dict[str, Any]:
-    """Padded on the right. The masks come from lengths, since the pad token may be the end token too."""
+    """Return a batch padded on the right. Masks come from lengths, as the pad token may be the end token."""
 
     def padded(rows: Sequence[Sequence[int]]) -> torch.Tensor:
         whole = pad_sequence([torch.as_tensor(row, dtype=torch.long) for row in rows], batch_first=True)
@@ -52,11 +52,11 @@ def collate(sequences: Sequence[Tokens], device: torch.device, multiple: int | N
 def answers_alone(
     sequences: Sequence[Tokens], models: Sequence[Any], device: torch.device, multiple: int | None
 ) -> Iterator[dict[str, Any]]:
-    """For a loss that takes the logits of its whole batch. Yields a batch without the prompts.
+    """Yield a batch without the prompts, for a loss that takes the logits of its whole batch.
 
     Meanwhile the models read the prompts too, and give logits only for that batch.
     """
-    starts = [tokens.trained.index(True) - 1 for tokens in sequences]  # the token that predicts the answer
+    starts = [tokens.trained.index(True) - 1 for tokens in sequences]  # This token predicts the answer.
     tails = [Tokens(s.ids[start:], s.trained[start:]) for s, start in zip(sequences, starts, strict=True)]
     whole, batch = collate(sequences, device, multiple), collate(tails, device, multiple)
     del whole["completion_mask"]
@@ -78,14 +78,16 @@ def answers_alone(
 
 
 class LogprobModel:
-    """Applies the model's output layer itself, inside the model's forward pass, where FSDP has gathered it.
+    """A wrapper that applies a model's output layer inside its forward pass, where FSDP has gathered it.
 
     A model whose own logits come out otherwise is asked for all of them.
     """
 
     def __init__(self, model: Any, device: torch.device, wrapped: Any = None) -> None:
-        """`wrapped` is the model under DDP, if it is."""
-        self._model, self._wrapped, self._device = model, wrapped or model, device
+        """Probe whether the logits can be chunked. `wrapped` is the model under DDP, if DDP is used."""
+        self._model = model
+        self._wrapped = wrapped or model
+        self._device = device
         self.is_chunked = "logits_to_keep" in inspect.signature(without_adapter(model).forward).parameters
         if self.is_chunked:
             with torch.no_grad():
@@ -101,17 +103,14 @@ class LogprobModel:
     ) -> Logprobs:
         def score(states: torch.Tensor, nodes: torch.Tensor | None, output: Any) -> Logprobs:
             trained = [torch.tensor(tokens.trained[1:]).nonzero()[:, 0] for tokens in sequences]
-            places = torch.cat([own + row * states.size(1) for row, own in enumerate(trained)]).to(
-                self._device
-            )
-            targets = torch.cat(
-                [torch.tensor(s.ids)[own + 1] for s, own in zip(sequences, trained, strict=True)]
-            )
+            places = torch.cat([own + row * states.size(1) for row, own in enumerate(trained)])
+            places = places.to(self._device)
+            next_ids = [torch.tensor(s.ids)[own + 1] for s, own in zip(sequences, trained, strict=True)]
+            targets = torch.cat(next_ids).to(self._device)
             chunk = partial(_chunk_logprobs, head, temperature=temperature, entropy_gradient=entropy_gradient)
-            found = self._in_chunks(chunk, states.flatten(0, 1), places, nodes, targets.to(self._device))
-            logprobs, entropies = (
-                pad_sequence(list(flat.split(list(map(len, trained)))), True) for flat in found
-            )
+            found = self._in_chunks(chunk, states.flatten(0, 1), places, nodes, targets)
+            lengths = list(map(len, trained))
+            logprobs, entropies = (pad_sequence(list(flat.split(lengths)), True) for flat in found)
             return Logprobs(logprobs, entropies, output.aux_loss if aux_loss else None)
 
         head = self._head if self.is_chunked else torch.nn.Identity()
@@ -126,7 +125,7 @@ class LogprobModel:
         options: dict[str, Any],
         multiple: int | None = None,
     ) -> Any:
-        """Calls the model, and has it return what `finish` makes of its hidden states."""
+        """Call the model, and have it return what `finish` makes of its hidden states."""
         # The last token is predicted, and never read.
         batch = collate([tokens.cut(len(tokens.ids) - 1) for tokens in sequences], self._device, multiple)
         del batch["completion_mask"]
@@ -137,14 +136,12 @@ class LogprobModel:
                 return finish(output.logits, None, output)
             return finish(inner[0][0], getattr(inner[0], "tree_nodes", None), output) if inner else False
 
-        with ExitStack() as hooks:
-            hooks.enter_context(
-                backbone_of(self._model).register_forward_hook(lambda *call: inner.append(call[2]))
-            )
-            hooks.enter_context(self._model.register_forward_hook(replace_output, prepend=True))
-            return model(
-                **batch, **options, use_cache=False, **({"logits_to_keep": 1} if self.is_chunked else {})
-            )
+        with (
+            backbone_of(self._model).register_forward_hook(lambda *call: inner.append(call[2])),
+            self._model.register_forward_hook(replace_output, prepend=True),
+        ):
+            last_only = {"logits_to_keep": 1} if self.is_chunked else {}
+            return model(**batch, **options, use_cache=False, **last_only)
 
     def _in_chunks(
         self,
@@ -154,7 +151,7 @@ class LogprobModel:
         nodes: torch.Tensor | None,
         targets: torch.Tensor,
     ) -> list[torch.Tensor]:
-        """Tokens that follow one node of a prefix tree share their logits."""
+        """Apply `chunk` to the states in pieces. Tokens that follow one node of a tree share their logits."""
         keys, order = (places if nodes is None else nodes.flatten()[places]).sort(stable=True)
         _, rows, counts = keys.unique_consecutive(return_inverse=True, return_counts=True)
         size = max(_LOGITS_PER_CHUNK // self._model.config.get_text_config().vocab_size, 1)
@@ -167,9 +164,8 @@ class LogprobModel:
 
     def _head(self, states: torch.Tensor) -> torch.Tensor:
         text, logits = self._model.config.get_text_config(), self._model.get_output_embeddings()(states)
-        if (
-            scale := (getattr(text, "logit_scale", None) or 1) / (getattr(text, "logits_scaling", None) or 1)
-        ) != 1:
+        scale = (getattr(text, "logit_scale", None) or 1) / (getattr(text, "logits_scaling", None) or 1)
+        if scale != 1:
             logits = logits * scale
         cap = getattr(text, "final_logit_softcapping", None)
         return (logits / cap).tanh() * cap if cap else logits
@@ -187,7 +183,8 @@ def _chunk_logprobs(
     temperature: float,
     entropy_gradient: bool,
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    logprobs = (head(states).float() / temperature).log_softmax(-1)  # in half precision the KL term overflows
+    # The KL term would overflow in half precision.
+    logprobs = (head(states).float() / temperature).log_softmax(-1)
     with torch.set_grad_enabled(entropy_gradient and torch.is_grad_enabled()):
         entropies = -(logprobs.exp() * logprobs).sum(-1)
     return logprobs[rows, targets], entropies[rows]

@@ -7,7 +7,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-import torch
+from torch.nn.functional import pad
 
 from cockpit.data.rows import Message, image_count
 from cockpit.models.chat_format import ChatFormat, Offsets
@@ -26,7 +26,7 @@ class Tokens:
     prompt: str = ""
     """The text before the first trained token."""
     extras: dict[str, Any] = field(default_factory=dict)
-    """Pixels, and what else goes with images."""
+    """The pixels and the other model inputs that go with images."""
 
     def runs(self) -> list[tuple[bool, list[int]]]:
         grouped = groupby(zip(self.trained, self.ids, strict=True), key=lambda pair: pair[0])
@@ -38,9 +38,7 @@ class Tokens:
 
     def with_answer(self, answer: list[int]) -> "Tokens":
         extras = {
-            name: torch.nn.functional.pad(value, (0, len(answer)))
-            if name.endswith("token_type_ids")
-            else value
+            name: pad(value, (0, len(answer))) if name.endswith("token_type_ids") else value
             for name, value in self.extras.items()
         }
         return Tokens(self.ids + answer, self.trained + [True] * len(answer), self.prompt, extras)
@@ -56,16 +54,16 @@ class Passage:
     """How many images come before each span."""
 
     def turns(self, first: int, last: int) -> "Passage":
-        """With loss only on these spans, and ending with the last of them."""
-        return Passage(
-            self.text[: self.spans[last][1]], self.spans[first : last + 1], self.images[first : last + 1]
-        )
+        """Return the passage with loss only on these spans, and ending with the last of them."""
+        kept = slice(first, last + 1)
+        return Passage(self.text[: self.spans[last][1]], self.spans[kept], self.images[kept])
 
 
 def passages_of(chat: ChatFormat, messages: list[Message], tools: Tools, options: Options) -> list[Passage]:
-    """Each answer follows the prompt that sampling would give. One with a weight of 0 is not trained.
+    """Return the passages to train, in which each answer follows the prompt that sampling would give.
 
-    It joins the passage before it if that is still how the text begins. Under a thinking template it is not.
+    An answer with a weight of 0 is not trained. One joins the passage before it if that is still how the
+    text begins, which under a thinking template it is not.
     """
     stops = chat.tokenizer.convert_ids_to_tokens(chat.stop_ids)
     starts = [message["prefill"] for message in messages if "prefill" in message]
@@ -92,13 +90,13 @@ def passages_of(chat: ChatFormat, messages: list[Message], tools: Tools, options
 def passage_tokens(
     chat: ChatFormat, passages: list[Passage], images: Sequence[str], max_tokens: int
 ) -> tuple[list[Tokens], bool]:
-    """The sequences to train, and whether any had to be cut or left out."""
+    """Return the sequences to train, and whether any had to be cut or left out."""
     found = [fitted for passage in passages for fitted in _fitted(chat, passage, images, max_tokens)]
     return [tokens for tokens, _ in found if tokens], any(is_cut for _, is_cut in found)
 
 
 def text_tokens(chat: ChatFormat, text: str, max_tokens: int, is_finished: bool) -> list[Tokens]:
-    """With one start token if the tokenizer uses any, and one end token, whatever the text already has."""
+    """Tokenize a text with exactly one end token, and one start token if the tokenizer uses any."""
     start, ids = _start_tokens(chat), chat.encode(text)
     if is_finished:
         has_end = text.rstrip().endswith(tuple(chat.tokenizer.convert_ids_to_tokens(chat.stop_ids)))
@@ -110,14 +108,16 @@ def text_tokens(chat: ChatFormat, text: str, max_tokens: int, is_finished: bool)
 
 
 def text_pieces(chat: ChatFormat, text: str, max_tokens: int) -> list[str]:
-    """A long text in pieces that fit, and in which every token is predicted once."""
-    offsets, has_start = chat.encode_with_offsets(text)[1], bool(_start_tokens(chat))
-    if len(offsets) + has_start + 1 <= max_tokens:
+    """Split a long text into pieces that fit, and in which every token is predicted once."""
+    offsets, start = chat.encode_with_offsets(text)[1], _start_tokens(chat)
+    if len(start) + len(offsets) + 1 <= max_tokens:
         return [text]
-    size = max(max_tokens - 4, 2)  # for the start and end tokens, and a cut word that is tokenized otherwise
+    # This leaves room for the start and end tokens, and for a cut word that is tokenized otherwise.
+    size = max(max_tokens - 4, 2)
     firsts = range(0, len(offsets), size)
     ends = [*(offsets[first][0] for first in firsts[1:]), len(text)]
-    begins = [0, *(offsets[first - (not has_start)][0] for first in firsts[1:])]
+    overlap = 0 if start else 1
+    begins = [0, *(offsets[first - overlap][0] for first in firsts[1:])]
     return [text[begin:end] for begin, end in zip(begins, ends, strict=True) if end > begin]
 
 
@@ -128,7 +128,7 @@ def _start_tokens(chat: ChatFormat) -> list[int]:
 def _fitted(
     chat: ChatFormat, passage: Passage, images: Sequence[str], max_tokens: int
 ) -> list[tuple[Tokens | None, bool]]:
-    """Whole turns if any fit, else the start of the first answer. No prompt or image is ever cut."""
+    """Keep whole turns if any fit, or else the start of the first answer. No prompt or image is ever cut."""
     tokens = _tokens(chat, passage, images)
     if tokens is None:
         alone = (passage.turns(index, index) for index in range(len(passage.spans)))
@@ -141,7 +141,7 @@ def _fitted(
 
 
 def _tokens(chat: ChatFormat, passage: Passage, images: Sequence[str]) -> Tokens | None:
-    """None if its turns cannot share a sequence, because a token spans the start of an answer."""
+    """Tokenize a passage. Return None if a token spans an answer's start, so that its turns must be split."""
     text, spans = passage.text, passage.spans
     ids, offsets = chat.encode_with_offsets(text)
     trained = [False] * len(ids)
@@ -163,14 +163,16 @@ def _tokens(chat: ChatFormat, passage: Passage, images: Sequence[str]) -> Tokens
 
 
 def _ends_as_in_sampling(chat: ChatFormat, prompt: str, ids: list[int], offsets: Offsets) -> bool:
-    """Whether the prompt's last tokens are the same without the answer. White space may merge with it."""
+    """Return whether the prompt ends in the same tokens without the answer, which white space may join."""
     tail = chat.encode(prompt[offsets[-_LANDMARK:][0][0] :]) if ids else []
     return tail[-2:] == ids[-2:]
 
 
 def _carried_over(runs: list[tuple[bool, list[int]]], expanded: list[int]) -> list[bool]:
     """Find each answer again after images have been expanded, by the answer and the tokens before it."""
-    trained, position, before = [False] * len(expanded), 0, list[int]()
+    trained = [False] * len(expanded)
+    position = 0
+    before: list[int] = []
     for is_answer, run in runs:
         if is_answer:
             sought = before + run

@@ -17,15 +17,14 @@ _TEXT = {
 
 
 def omitted_from(rendered: str, message: Message) -> list[str]:
-    """The kinds of thing that the message says and the rendering lacks."""
+    """Return the kinds of thing that the message says and the rendering lacks."""
     return list(dict.fromkeys(kind for kind, text in _said(message) if not _holds(rendered, text)))
 
 
 def omits_tools(rendered: str, tools: Tools) -> bool:
     functions = [tool["function"] for tool in tools or []]
-    return not all(
-        _holds(rendered, str(f.get(key) or "")) for f in functions for key in ("name", "description")
-    )
+    texts = (str(function.get(key) or "") for function in functions for key in ("name", "description"))
+    return not all(_holds(rendered, text) for text in texts)
 
 
 def _said(message: Message) -> Iterator[tuple[str, str]]:
@@ -50,7 +49,7 @@ def _texts_in(value: Any) -> Iterator[str]:
 
 
 def _holds(rendered: str, text: str) -> bool:
-    """Templates trim text, and may write it as JSON or as Python would."""
+    """Return whether the rendering holds the text, perhaps trimmed, or escaped as in JSON or Python."""
     text = text.strip()
     if text in rendered:
         return True

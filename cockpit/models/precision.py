@@ -18,7 +18,7 @@ torch.backends.cuda.enable_cudnn_sdp(False)
 
 
 def device() -> torch.device:
-    """The launcher has hidden every GPU but the chosen ones."""
+    """Return this process's device. The launcher has hidden every GPU but the chosen ones."""
     if torch.cuda.is_available():
         return torch.device("cuda", torch.cuda.current_device())
     if os.environ.get("CUDA_VISIBLE_DEVICES"):
@@ -33,7 +33,9 @@ def choose_precision(config: Any, asked: str = "auto") -> str:
     on_gpu = device().type == "cuda"
     has_bf16 = on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
     if asked == "auto":
-        return "bf16" if has_bf16 else "fp16" if on_gpu and not overflows_fp16(config) else "fp32"
+        if has_bf16:
+            return "bf16"
+        return "fp16" if on_gpu and not overflows_fp16(config) else "fp32"
     if (asked == "fp16" and not on_gpu) or (asked == "bf16" and on_gpu and not has_bf16):
         raise CockpitError(f"This device cannot train in {asked}.", "Set train.precision to auto.")
     return asked
@@ -49,14 +51,14 @@ def autocast(precision: str) -> torch.autocast:
 
 
 def total_memory() -> int:
-    """In bytes, of the GPU or else of the machine."""
+    """Return the bytes of memory that the GPU has, or else the machine."""
     if device().type == "cuda":
         return torch.cuda.get_device_properties(device()).total_memory
     return psutil.virtual_memory().total
 
 
 def peak_memory() -> int:
-    """In bytes, of the GPU or else of this process."""
+    """Return the most bytes that have been held on the GPU, or else by this process."""
     if device().type == "cuda":
         return torch.cuda.max_memory_reserved()
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -14,9 +14,9 @@ from cockpit.models.loading import backbone_of
 from cockpit.models.prefix_tree import depth_first_tree
 
 LARGEST_TREE = 8192
-"""In tokens. A tree's mask is dense, so anything larger is padded and takes the fused causal kernel."""
+"""The most tokens in a tree. Its mask is dense, so a larger batch is padded for the fused causal kernel."""
 
-# Their tokens meet only through attention, under the mask and the positions that they are given.
+# In these models tokens meet only through attention, under the mask and the positions that they are given.
 SHARING_ARCHITECTURES = (
     *("llama", "mistral", "mixtral", "ministral", "ministral3", "smollm3", "phi3", "starcoder2"),
     *("qwen2", "qwen2_moe", "qwen3", "qwen3_moe", "qwen3_vl_text", "gpt_oss", "glm4", "glm4_moe"),
@@ -26,7 +26,7 @@ SHARING_ARCHITECTURES = (
 
 
 def why_not_shared(config: Any, longest: int) -> str | None:
-    """What would make a packed pass differ from separate ones, for sequences of up to `longest` tokens."""
+    """Return what would make a packed pass differ from separate ones, at up to `longest` tokens."""
     text = config.get_text_config()
     if text.model_type not in SHARING_ARCHITECTURES:
         return f"the {text.model_type} architecture is not known to allow it"
@@ -45,7 +45,7 @@ def why_not_shared(config: Any, longest: int) -> str | None:
 
 
 def pass_cost(rows: int, length: int, width: int, is_tree: bool = False) -> float:
-    """In tokens through the linear layers. Under a tree's mask, attention cannot skip half its work."""
+    """Return the cost in tokens through linear layers. Under a tree's mask, attention cannot skip half."""
     return rows * length * (1 + length / (width * (6 if is_tree else 12)))
 
 
@@ -56,18 +56,19 @@ def is_worth_packing(nodes: int, rows: int, length: int, width: int) -> bool:
 def tree_inputs(
     model: Any, tokens: torch.Tensor, positions: torch.Tensor, sees: torch.Tensor
 ) -> dict[str, Any]:
-    """For the last nodes of a tree. `positions` has every node; `sees` has a row for each of `tokens`."""
+    """Return inputs for a tree's last `tokens`. `sees` has a row for each, and `positions` has all nodes."""
     own = positions[len(positions) - len(tokens) :, None]
 
     def within(window: int) -> torch.Tensor | None:
-        return positions > own - window if len(positions) > window else None  # by position, not by place
+        # The window counts positions, not places in the tree.
+        return positions > own - window if len(positions) > window else None
 
     masks = attention_masks(model, sees[None, None], within)
     return {"input_ids": tokens[None], "position_ids": own.T, "attention_mask": masks}
 
 
 def attention_masks(model: Any, sees: torch.Tensor, within: Callable[[int], torch.Tensor | None]) -> Any:
-    """As the model takes them. `within` says what lies in a sliding window, or None if everything does."""
+    """Return the model's masks. `within` says what lies in a sliding window, or None if everything does."""
     text, dtype = model.config.get_text_config(), model.get_input_embeddings().weight.dtype
 
     def mask(seen: torch.Tensor) -> torch.Tensor:
@@ -83,7 +84,7 @@ def attention_masks(model: Any, sees: torch.Tensor, within: Callable[[int], torc
 
 
 class PrefixSharing:
-    """With `packs` off it only removes the mask of right padding, which rules out flash attention."""
+    """Hooks that pack batches. Without `packs` they only drop the padding mask, for flash attention."""
 
     def __init__(self, model: Any, packs: bool) -> None:
         self._packs = packs
@@ -108,15 +109,14 @@ class PrefixSharing:
                 )
                 self._nodes = torch.nn.functional.pad(nodes, (0, ids.size(1) - nodes.size(1)))
                 order = torch.arange(len(tokens), device=ids.device)[:, None]
-                return args, inputs | tree_inputs(
-                    backbone, tokens, positions, (order >= order.T) & (order < ends)
-                )
+                sees = (order >= order.T) & (order < ends)
+                return args, inputs | tree_inputs(backbone, tokens, positions, sees)
         return args, inputs | {"attention_mask": None}
 
     def _scatter(self, backbone: Any, args: Any, output: Any) -> None:
         if (nodes := self._nodes) is None:
             return
-        # As an embedding, whose backward pass is deterministic where that of indexing is not.
+        # An embedding's backward pass is deterministic, where that of indexing is not.
         output.last_hidden_state = embedding(nodes, output.last_hidden_state[0])
         if router_logits := getattr(output, "router_logits", None):
             output.router_logits = tuple(embedding(nodes.flatten(), layer) for layer in router_logits)
@@ -124,7 +124,7 @@ class PrefixSharing:
 
 
 def _lengths_if_plain(inputs: dict[str, Any]) -> list[int] | None:
-    """Those of the rows, if the batch is only text that is padded on the right."""
+    """Return the lengths of the rows, if the batch is only text that is padded on the right."""
     given = {name for name, value in inputs.items() if not isinstance(value, bool | int | None)}
     if given != {"input_ids", "attention_mask"} or inputs.get("use_cache") is not False:
         return None

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 
 def depth_first_tree(rows: Sequence[list[int]]) -> tuple[Any, Any, Any, Any]:
-    """Each token's node; and each node's token, position and end. Its descendants come before that end."""
+    """Return each token's node, and each node's token, position and end, before which its descendants lie."""
     nodes = np.zeros((len(rows), max(map(len, rows))), np.int64)
     tokens, positions, ends = np.zeros((3, sum(map(len, rows))), np.int64)
     size, previous = 0, 0
@@ -20,7 +20,8 @@ def depth_first_tree(rows: Sequence[list[int]]) -> tuple[Any, Any, Any, Any]:
         new = np.arange(size, size + len(row) - shared)
         nodes[index, : len(row)] = np.append(nodes[previous, :shared], new)
         tokens[new], positions[new] = row[shared:], np.arange(shared, len(row))
-        size, previous, last = size + len(new), index, row
+        size += len(new)
+        previous, last = index, row
         ends[nodes[index, : len(row)]] = size
     return nodes, tokens[:size], positions[:size], ends[:size]
 

@@ -18,12 +18,11 @@ _SLOT = "\ufdd1"
 def prompt_and_reply(
     template: Template, before: list[Message], message: Message, tools: Tools, options: Options
 ) -> tuple[str, str]:
-    """The reply runs on to whatever the template puts after a turn."""
+    """Return the prompt and the reply, which runs on to whatever the template puts after a turn."""
 
     def state(generation_prompt: str) -> tuple[bool, bool]:
-        return open_syntax(generation_prompt) is not None, generation_prompt.rstrip().endswith(
-            template.syntax.closer
-        )
+        is_open = open_syntax(generation_prompt) is not None
+        return is_open, generation_prompt.rstrip().endswith(template.syntax.closer)
 
     prompt = template.apply(before, True, tools, options)
     whole = template.apply([*before, message], False, tools, options)
@@ -59,7 +58,7 @@ def prompt_and_reply(
 def prefilled_prompt(
     template: Template, before: list[Message], start: Message, tools: Tools, options: Options
 ) -> str:
-    """A prompt that ends within the assistant's turn, for the model to continue. `start` is as written."""
+    """Return a prompt that ends within the assistant's turn, after `start` as it is written."""
     content = text_of(start)
     reasoning, answer = split_reasoning(content)
     if answer is None and template.knows_reasoning:

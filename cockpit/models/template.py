@@ -10,10 +10,11 @@ from jinja2 import TemplateError
 
 from cockpit.data.reasoning import SYNTAXES, THINK, Syntax, split_reasoning
 from cockpit.data.rows import Message, joined
+from cockpit.data.schemas import Schema
 from cockpit.errors import CockpitError
 from cockpit.models import templates
 
-Tools = list[dict[str, Any]] | None
+Tools = list[Schema] | None
 Options = dict[str, Any] | None
 
 BREAK = "\ufdd0"
@@ -42,12 +43,13 @@ class TemplateRefused(CockpitError):
 
 class Template:
     def __init__(self, tokenizer: Any, options: dict[str, Any]) -> None:
-        self._tokenizer, self._options = tokenizer, options
+        self._tokenizer = tokenizer
+        self._options = options
         self._knows_tools = False
         self._reserved = re.compile("(?!)")
 
     def reserve(self, tokens: Sequence[str]) -> None:
-        """Text that spells one of these stays text, so that it cannot end a turn or start one."""
+        """Keep text that spells one of these tokens as text, so that it cannot end a turn or start one."""
         longest_first = sorted((token for token in tokens if len(token) > 1), key=len, reverse=True)
         self._reserved = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
 
@@ -57,9 +59,8 @@ class Template:
     def teach_tools(self) -> None:
         """Make the template show tools, calls and results, if it drops any of them."""
         exchange = [QUESTION, calling("MARKCALL"), RESULT]
-        if not (
-            self._knows_tools or self._shows(exchange, "MARKTOOL", "MARKCALL", "MARKRESULT", tools=TOOLS)
-        ):
+        marks = ("MARKTOOL", "MARKCALL", "MARKRESULT")
+        if not (self._knows_tools or self._shows(exchange, *marks, tools=TOOLS)):
             self._tokenizer.chat_template = templates.TOOLS_AS_TEXT + self._tokenizer.chat_template
         self._knows_tools = True
 
@@ -70,7 +71,7 @@ class Template:
         tools: Tools = None,
         options: Options = None,
     ) -> str:
-        """The template's own rendering of messages that have been through `recast`."""
+        """Return the template's own rendering of messages that have been through `recast`."""
         if self._needs_parts:
             messages = [message | {"content": _as_parts(message["content"])} for message in messages]
         if tools and self._needs_descriptions:
@@ -84,32 +85,28 @@ class Template:
         if tools or any(message.get("tool_calls") or message["role"] == "tool" for message in messages):
             self.teach_tools()
         recast = [self._shielded(self._escaped(self._with_reasoning(m))) for m in _results_in_order(messages)]
-        if (
-            any(len(message.get("tool_calls", ())) > 1 for message in recast)
-            and not self._holds_parallel_calls
-        ):
+        has_parallel_calls = any(len(message.get("tool_calls", ())) > 1 for message in recast)
+        if has_parallel_calls and not self._holds_parallel_calls:
             recast = _one_call_a_turn(recast)
         return self._in_accepted_order(recast)
 
     @cached_property
     def syntax(self) -> Syntax:
-        """How this model marks reasoning. One that has no way of its own is taught <think>."""
+        """Return how this model marks reasoning. One that has no way of its own is taught <think>."""
         return next((syntax for syntax in SYNTAXES if syntax.opener in self._tokenizer.chat_template), THINK)
 
     @cached_property
     def knows_reasoning(self) -> bool:
-        """Whether it has a field for reasoning, or takes reasoning out of earlier answers."""
+        """Return whether the template has a field for reasoning, or takes it out of earlier answers."""
         thought = {"role": "assistant", "content": self.syntax.write("MARKTHOUGHT") + "!"}
         return bool(self._reasoning_field) or not self._shows([QUESTION, thought, QUESTION], "MARKTHOUGHT")
 
     def thinking(self, message: Message, reasoning: str) -> Message:
-        """The message with `reasoning` in the template's own field too, or with none."""
+        """Return the message with `reasoning` in the template's own field too, or with no reasoning."""
         bare = {key: value for key, value in message.items() if key not in _REASONING_FIELDS}
-        return (
-            bare | dict.fromkeys(filter(None, ["reasoning_content", self._reasoning_field]), reasoning)
-            if reasoning
-            else bare
-        )
+        if not reasoning:
+            return bare
+        return bare | dict.fromkeys(filter(None, ["reasoning_content", self._reasoning_field]), reasoning)
 
     def _with_reasoning(self, message: Message) -> Message:
         content = message["content"]
@@ -126,16 +123,16 @@ class Template:
         return self.thinking(message | {"content": content}, reasoning)
 
     def _shielded(self, message: Message) -> Message:
-        """From templates that trim an answer's indent, or cut it wherever it spells the end of reasoning."""
+        """Shield an answer from templates that trim its indent, or cut it at a spelled end of reasoning."""
         content, closer = message["content"], self.syntax.closer
         if message["role"] != "assistant" or not isinstance(content, str):
             return message
         if closer in content and self.knows_reasoning and split_reasoning(content)[0] is None:
             content = content.replace(closer, closer[0] + BREAK + closer[1:])
-        return message | {"content": BREAK * content.startswith(("  ", "\t")) + content}
+        return message | {"content": BREAK + content if content.startswith(("  ", "\t")) else content}
 
     def _in_accepted_order(self, messages: list[Message]) -> list[Message]:
-        """System messages are joined, or become the user's, wherever the template has no place for them."""
+        """Join system messages, or make them the user's, wherever the template has no place for them."""
         ordered: list[Message] = []
         was_system = False
         for message in messages:
@@ -147,9 +144,8 @@ class Template:
             if message["role"] == "assistant" and last["role"] in (None, "system"):
                 opening = [] if ordered else [{"role": "system", "content": ""}]
                 ordered += opening if self._may_speak_first else [{"role": "user", "content": ""}]
-            is_same = last["role"] == message["role"] != "tool" and last.get("weight") == message.get(
-                "weight"
-            )
+            has_same_role = last["role"] == message["role"] != "tool"
+            is_same = has_same_role and last.get("weight") == message.get("weight")
             if is_same and (is_system or was_system or self._needs_alternation):
                 ordered[-1] = joined(last, message)
             else:
@@ -214,7 +210,7 @@ class Template:
         return None
 
     def _shows(self, messages: list[Message], *marks: str, tools: Tools = None) -> bool:
-        """Whether the marks are rendered, in this order."""
+        """Return whether the marks are rendered, in this order."""
         try:
             return bool(re.search(".*".join(marks), self.apply(messages, False, tools), re.DOTALL))
         except TemplateRefused:
@@ -236,7 +232,7 @@ def _as_parts(content: Any) -> Any:
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
-def _described(tools: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _described(tools: list[Schema]) -> list[Schema]:
     return [
         tool | {"function": tool["function"] | {"description": tool["function"].get("description", "")}}
         for tool in tools
@@ -244,7 +240,7 @@ def _described(tools: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def _results_in_order(messages: Sequence[Message]) -> list[Message]:
-    """That of their calls, since most templates write no ids."""
+    """Put tool results in the order of their calls, since most templates write no ids."""
     ordered: list[Message] = []
     for is_result, some in groupby(messages, key=lambda message: message["role"] == "tool"):
         calls = ordered[-1].get("tool_calls", []) if is_result and ordered else []
@@ -254,7 +250,7 @@ def _results_in_order(messages: Sequence[Message]) -> list[Message]:
 
 
 def _one_call_a_turn(messages: list[Message]) -> list[Message]:
-    """Parallel calls one after another, each followed by its result."""
+    """Give each of several parallel calls a turn of its own, followed by its result."""
     rest, turns = list(messages), list[Message]()
     while rest:
         message = rest.pop(0)
@@ -271,7 +267,7 @@ def _one_call_a_turn(messages: list[Message]) -> list[Message]:
             turns.append((later if index else message) | {"tool_calls": [call]})
             own = [r for r in results if ids[index] and r.get("tool_call_id") == ids[index]]
             unlinked = [r for r in results if not r.get("tool_call_id") or r["tool_call_id"] not in ids]
-            for result in (own or unlinked)[:1]:
-                turns.append(results.pop(results.index(result)))
+            if candidates := own or unlinked:
+                turns.append(results.pop(results.index(candidates[0])))
         turns += results
     return turns

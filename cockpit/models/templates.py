@@ -7,7 +7,7 @@ PLAIN = (
     "{% endfor %}{% if add_generation_prompt %}Assistant:{% endif %}"
 )
 
-# Goes before a template that drops tools, and rewrites the messages that it will see as plain text.
+# This goes before a template that drops tools, and rewrites the messages that it will see as plain text.
 # Being part of the template, it travels with the tokenizer into chat and every export.
 TOOLS_AS_TEXT = r"""
 {%- set ours = namespace(messages=[], guide='', after_result=false) -%}

@@ -27,7 +27,7 @@ class CallReader:
 
     @classmethod
     def of(cls, template: Template, stops: Sequence[str]) -> Self:
-        """The format is the one that reads back a call which the template has written."""
+        """Return a reader in the format that reads back a call which the template has written."""
         written = _written(template, [_PROBE], stops)
         if "MARKCALL" not in written:
             return cls(HERMES)
@@ -62,7 +62,10 @@ class CallReader:
 
 
 def _split(call_format: CallFormat, answer: str, tools: Tools) -> tuple[str, list[Call]]:
-    opening, text, calls, position = re.compile(call_format.opening), "", list[Call](), 0
+    opening = re.compile(call_format.opening)
+    text = ""
+    calls: list[Call] = []
+    position = 0
     while found := opening.search(answer, position):
         try:
             some, end = call_format.read_body(found, tools)

@@ -27,7 +27,7 @@ class Builtin(Table):
 
 
 class Rule(Builtin):
-    """One that needs no model."""
+    """A built-in reward that needs no model."""
 
     @abstractmethod
     def score(self, completion: str, row: Row) -> float | None: ...
@@ -49,11 +49,11 @@ class AgainstColumn(Rule):
         given = lookup(row, self.column)
         answers = given if isinstance(given, list) else [given]
         if isinstance(given, str) and _WRITTEN_LIST.match(given):
-            with suppress(BadRow):  # a table's cell may hold a list of answers
+            with suppress(BadRow):  # A table's cell may hold a list of answers.
                 answers += [item for item in parsed(given, self.column) if isinstance(item, str)]
-        for wrong in (answer for answer in answers if isinstance(answer, dict | list)):
-            key = next(iter(wrong), 0) if isinstance(wrong, dict) else 0
-            path = f"{self.column}.{'0.' * isinstance(given, list)}{key}"
+        if nested := [answer for answer in answers if isinstance(answer, dict | list)]:
+            key = next(iter(nested[0]), 0) if isinstance(nested[0], dict) else 0
+            path = f"{self.column}.0.{key}" if isinstance(given, list) else f"{self.column}.{key}"
             raise BadRow(
                 f"its {self.column} is {one_line(as_json_text(given), 80)}, which is no answer. "
                 f'Name the part to compare with, such as column = "{path}" in the reward.'
@@ -62,7 +62,7 @@ class AgainstColumn(Rule):
 
 
 def tagged_answer(text: str) -> str:
-    """What is in the last <answer> tags, if there are any."""
+    """Return what is in the last <answer> tags, or the whole text if it has none."""
     inside, closer, _ = text.rpartition("</answer>")
     return inside.rpartition("<answer>")[2] if closer and "<answer>" in inside else text
 

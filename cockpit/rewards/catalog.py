@@ -1,4 +1,4 @@
-"""From a job's [[rewards]] table to the reward that it names."""
+"""Finding the reward that a job's [[rewards]] table names."""
 
 from collections.abc import Sequence
 
@@ -24,14 +24,16 @@ BUILTINS: dict[str, type[Builtin]] = {
 
 
 def check_reward(reward: Reward) -> Builtin | None:
-    """The built-in with its options, or None for the user's function, which is checked but not run."""
+    """Return the built-in with its options, or None for the user's function, which is checked but not run."""
     options = reward.model_extra or {}
     function = split_function(reward.use)
     is_model = "/" in reward.use and not reward.use.endswith(".py")
     if not (function or is_model) and reward.use.lower() not in BUILTINS:
         remedy = f"{suggest(reward.use, BUILTINS)} Your own is written FILE.py:FUNCTION."
         raise InputError(f"There is no built-in reward {reward.use}.", remedy)
-    kind = None if function else RewardModel if is_model else BUILTINS[reward.use.lower()]
+    kind: type[Builtin] | None = None
+    if not function:
+        kind = RewardModel if is_model else BUILTINS[reward.use.lower()]
     known = [*Reward.model_fields, *(kind.model_fields if kind else ())]
     if unknown := [key for key in options if key not in known]:
         raise InputError(f"Unknown key {unknown[0]} for the reward {reward.use}.", suggest(unknown[0], known))
@@ -44,7 +46,7 @@ def check_reward(reward: Reward) -> Builtin | None:
 
 
 def chart_names(rewards: Sequence[Reward]) -> list[str]:
-    """A different name for each, or two would share a curve."""
+    """Return a different name for each reward, so that no two share a curve."""
     names: list[str] = []
     for reward in rewards:
         stem = name = reward.name or reward.use.rpartition(":")[2].rpartition("/")[2]

@@ -15,7 +15,7 @@ from cockpit.config.job import Reward
 from cockpit.config.paths import split_function
 from cockpit.data.formats.columns import MISSING, lookup
 from cockpit.data.kinds import GOLD_ANSWERS
-from cockpit.data.rows import Row
+from cockpit.data.rows import Message, Row
 from cockpit.errors import CockpitError, InputError, Outage
 from cockpit.rewards.builtin import Rule
 from cockpit.rewards.catalog import chart_names, check_reward
@@ -28,11 +28,7 @@ from cockpit.usercode.outages import is_outage
 
 _FIX = "Fix the function"
 _HOOKS = ("trainer_state", "log_metric", "log_extra")
-_SINGULAR = {
-    "prompt": "prompts",
-    "completion": "completions",
-    "completion_answer": "completion_answers",
-}
+_SINGULAR = {"prompt": "prompts", "completion": "completions", "completion_answer": "completion_answers"}
 
 
 @dataclass
@@ -46,7 +42,7 @@ class Completions:
 
 @dataclass
 class Scores:
-    """Each list has a value for each completion."""
+    """The scores of some completions. `extras` and each reward's list have a value for each completion."""
 
     by_reward: dict[str, list[float | None]] = field(default_factory=dict)
     extras: list[dict[str, Any]] = field(default_factory=list)
@@ -63,11 +59,11 @@ class RewardFunctions:
             for name, reward in self.by_name.items()
             if (function := split_function(reward.use))
         }
-        self._loop = asyncio.Runner()  # one loop for the run, as async clients expect
+        self._loop = asyncio.Runner()  # Async clients expect one loop for the whole run.
 
     @property
     def one_at_a_time(self) -> list[str]:
-        """Those that are called for each completion, and do not wait in an event loop."""
+        """Return the rewards that are called for each completion, and do not wait in an event loop."""
         functions = self._functions.items()
         return [name for name, f in functions if _takes_one(f) and not inspect.iscoroutinefunction(f)]
 
@@ -80,12 +76,11 @@ class RewardFunctions:
                 inspect.signature(function).bind(**accepted(function, offered | dict.fromkeys(_HOOKS)))
             except TypeError as error:
                 remedy = f"It can take these: {', '.join([*offered, *_HOOKS])}."
-                raise InputError(
-                    f"{self._label(name)} cannot be called: {error}.", remedy, key="rewards"
-                ) from error
+                cause = f"{self._label(name)} cannot be called: {error}."
+                raise InputError(cause, remedy, key="rewards") from error
 
     def score(self, names: Sequence[str], given: Completions) -> Scores:
-        """In order, since one function may leave something for the next. Async ones then wait together."""
+        """Call the rewards in order, as one may leave something for the next. Await async ones together."""
         scores = Scores(extras=[{} for _ in given.turns])
         with GlobalRandom(given.seed).in_use():
             results = {name: self._call(name, given, scores) for name in names}
@@ -99,7 +94,7 @@ class RewardFunctions:
         return scores
 
     def _call(self, name: str, given: Completions, scores: Scores) -> list[Any]:
-        """What each call of it has returned."""
+        """Call one reward, and return the result of each call that it took."""
         if builtin := self._builtins[name]:
             assert isinstance(builtin, Rule)
             texts = (turn.completion if builtin.reads_reasoning else turn.answer for turn in given.turns)
@@ -138,36 +133,32 @@ class RewardFunctions:
         try:
             yield
         except TimedOut:
-            raise CockpitError(
-                f"{self._label(name)} {too_slow(self._seconds)}.", _FIX, then_retry=True
-            ) from None
-        except BaseException as error:  # also CancelledError, SystemExit and a timeout library's own
+            cause = f"{self._label(name)} {too_slow(self._seconds)}."
+            raise CockpitError(cause, _FIX, then_retry=True) from None
+        # This includes CancelledError, SystemExit and a timeout library's own.
+        except BaseException as error:
             cause = f"{self._label(name)} raised {describe(error, reference[0])}."
             if is_outage(error):
                 raise Outage(cause) from error
-            raise CockpitError(
-                cause, _hint(error, isinstance(given.rows[0]["prompt"], str)) + _FIX, then_retry=True
-            ) from error
+            hint = _hint(error, isinstance(given.rows[0]["prompt"], str))
+            raise CockpitError(cause, hint + _FIX, then_retry=True) from error
 
     def _label(self, name: str) -> str:
         return f"The reward {self.by_name[name].use.rpartition('/')[2]}"
 
 
 def _arguments(turns: list[Turn], rows: list[Row], columns: list[str]) -> dict[str, Any]:
-    """As TRL passes them: text for a prompt that is text, messages for one that is messages."""
+    """Return the arguments as TRL passes them: text for a prompt that is text, and otherwise messages."""
 
-    def message(turn: Turn) -> dict[str, str]:
+    def completion(turn: Turn, row: Row) -> str | list[Message]:
+        if isinstance(row["prompt"], str):
+            return turn.completion
         reasoning = {"reasoning_content": turn.reasoning} if turn.reasoning else {}
-        return {"role": "assistant", "content": turn.completion} | reasoning
+        return deepcopy(turn.transcript) or [{"role": "assistant", "content": turn.completion} | reasoning]
 
     return {
         "prompts": [deepcopy(row["prompt"]) for row in rows],
-        "completions": [
-            turn.completion
-            if isinstance(row["prompt"], str)
-            else deepcopy(turn.transcript) or [message(turn)]
-            for turn, row in zip(turns, rows, strict=True)
-        ],
+        "completions": [completion(turn, row) for turn, row in zip(turns, rows, strict=True)],
         "completion_ids": [list(turn.completion_ids) for turn in turns],
         "completion_answers": [turn.answer for turn in turns],
         "completion_reasoning": [turn.reasoning for turn in turns],
@@ -179,7 +170,7 @@ def _own_copy(value: Any) -> Any:
 
 
 def _takes_one(function: Callable[..., Any]) -> bool:
-    """Whether it scores one completion a call, as verl's compute_score does."""
+    """Return whether a function scores one completion a call, as verl's compute_score does."""
     names = inspect.signature(function).parameters.keys()
     return "completions" not in names and bool(names & {"solution_str", "completion"})
 
@@ -198,7 +189,7 @@ def _one_of(arguments: dict[str, Any], index: int, turn: Turn, row: Row) -> dict
 
 
 def _score_in(result: Any, extra: dict[str, Any]) -> Any:
-    """Verl's functions may return their score among other values, which are shown with the episode."""
+    """Return a result's score. The other values that verl's functions return are shown through `extra`."""
     if not (isinstance(result, dict) and "score" in result):
         return result
     extra |= {name: value for name, value in result.items() if name != "score"}

@@ -44,7 +44,7 @@ _LONGEST_ANSWER = 100_000
 
 class Rating(NamedTuple):
     score: float
-    """From 0 to 1."""
+    """The score is from 0 to 1."""
     reason: str
 
 
@@ -83,7 +83,7 @@ class Judge(Builtin):
         return self
 
     def prompt(self, row: Row, replies: list[Any]) -> list[Message]:
-        """As JSON, which nothing in a reply can break out of."""
+        """Return the judge's prompt. The data is given as JSON, which nothing in a reply can break out of."""
         task = [{"role": m["role"], "content": text_of(m)} for m in conversation(row["prompt"], None)]
         shown = {name: value for name in self.columns if (value := lookup(row, name)) is not MISSING}
         data = {"task": task} | ({"reference": shown} if shown else {})
@@ -94,12 +94,12 @@ class Judge(Builtin):
         return [{"role": "system", "content": instructions}, {"role": "user", "content": quoted}]
 
     def grades(self, answer: str, replies: list[Any]) -> list[Rating]:
-        """Raises ValueError unless each reply has one score within the scale."""
+        """Read each reply's rating. Raise ValueError unless each has one score within the scale."""
         text = (split_reasoning(answer)[1] or "").strip()[-_LONGEST_ANSWER:]
         written = _compact(json.dumps(replies, ensure_ascii=False))
 
         def is_own(part: str) -> bool:
-            """A judge may quote a reply, and with it the score that the reply gave itself."""
+            """Return whether a part is the judge's own, and not a score that it quotes from a reply."""
             return _compact(part) not in written
 
         unfenced = text.strip("`\n").removeprefix("json\n")
@@ -120,7 +120,7 @@ class Judge(Builtin):
         raise ValueError(f"its answer lacks a score from 0 to {self.scale:g} for each reply: {text[:100]!r}")
 
     def _on_own_scale(self, said: re.Match[str]) -> float:
-        """A judge may name another scale, as in 4/5."""
+        """Convert a score to this reward's scale, since a judge may name another, as in 4/5."""
         full_marks = 100 if said["percent"] else float(said["of"] or self.scale)
         return float(said["score"]) * self.scale / full_marks if full_marks else math.nan
 
@@ -139,12 +139,12 @@ class Judge(Builtin):
 
 
 def _compact(text: str) -> str:
-    """Without the spacing and escapes that quoting may change."""
+    """Return the text without the spacing and escapes that quoting may change."""
     return re.sub(r"\\+[nrt]|[\s\\]", "", text).lower()
 
 
 def _json_in(text: str) -> list[tuple[str, Any]]:
-    """Each outermost object or list, as written and as read."""
+    """Return each outermost object or list, as written and as read."""
     found, end = [], 0
     for start in (match.start() for match in re.finditer(r"[{\[]", text)):
         with suppress(ValueError, RecursionError):
@@ -155,7 +155,7 @@ def _json_in(text: str) -> list[tuple[str, Any]]:
 
 
 def _items(value: Any, is_whole_answer: bool) -> list[dict[str, Any]]:
-    """Amid other text, a list of bare numbers may be a ranking or a reply's id."""
+    """Return the scored items. Amid other text, bare numbers do not count: they may be ranks or ids."""
     given = value.get("scores", [value]) if isinstance(value, dict) else value
     if not isinstance(given, list):
         return []

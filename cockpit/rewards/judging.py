@@ -39,13 +39,18 @@ class Hooks:
 
 class JudgeReward:
     def __init__(self, name: str, options: Judge, hooks: Hooks) -> None:
-        self._name, self._options, self._hooks = name, options, hooks
-        self._stack, self._threads = ExitStack(), ThreadPoolExecutor(options.concurrency)
-        self._opening, self._waiting, self._given_up = threading.Lock(), threading.Lock(), threading.Event()
+        self._name = name
+        self._options = options
+        self._hooks = hooks
+        self._stack = ExitStack()
+        self._threads = ThreadPoolExecutor(options.concurrency)
+        self._opening = threading.Lock()
+        self._waiting = threading.Lock()
+        self._given_up = threading.Event()
         self._opened: tuple[Endpoint, KeptAnswers] | None = None
 
     def score(self, turns: Sequence[Turn], rows: Sequence[Row], groups: Sequence[int]) -> Scores:
-        """Equal replies of a group are graded once, so they cannot differ by chance."""
+        """Grade the turns. Equal replies of a group are graded once, so they cannot differ by chance."""
         replies = [json.dumps(self._shown(turn)) for turn in turns]
         members, used = defaultdict[int, list[int]](list), list[int]()
         for index, group in enumerate(groups):
@@ -65,9 +70,8 @@ class JudgeReward:
         except (Unfit, InputError, Paused) as error:
             self._given_up.set()
             cause = f"The judge gave no score: {getattr(error, 'cause', f'it {error}.')}"
-            raise Paused(
-                cause, f"{getattr(error, 'remedy', '')} Wait until it works".strip(), then_retry=True
-            ) from error
+            remedy = f"{getattr(error, 'remedy', '')} Wait until it works".strip()
+            raise Paused(cause, remedy, then_retry=True) from error
         finally:
             self._hooks.spent(self._name, len(used), sum(used))
         own = [grades[pair] for pair in zip(groups, replies, strict=True)]
@@ -83,13 +87,17 @@ class JudgeReward:
 
     def _shown(self, turn: Turn) -> Any:
         if len(turn.transcript) > 1:
-            hidden = {"tool_call_id", *["reasoning_content"] * (not self._options.reads_reasoning)}
+            hidden = {"tool_call_id"}
+            if not self._options.reads_reasoning:
+                hidden.add("reasoning_content")
             return [{key: value for key, value in m.items() if key not in hidden} for m in turn.transcript]
         return turn.completion if self._options.reads_reasoning else turn.answer
 
     def _grades(self, row: Row, some: list[str], used: list[int]) -> list[Rating]:
-        """Adds to `used` the tokens of each call that is answered."""
-        (endpoint, kept), options, replies = self._open(), self._options, list(map(json.loads, some))
+        """Grade some replies, and add to `used` the tokens of each call that is answered."""
+        endpoint, kept = self._open()
+        options = self._options
+        replies = list(map(json.loads, some))
         prompt = options.prompt(row, replies)
 
         def read(reply: Reply) -> list[Rating]:
@@ -104,7 +112,7 @@ class JudgeReward:
             raise Paused("another call has failed.")
         try:
             grades = endpoint.chat(prompt, {}, read, options.max_tokens, temperature=0)
-        except Unfit:  # they may be too long together
+        except Unfit:  # The replies may be too long together.
             if len(some) == 1:
                 raise
             return [grade for one in some for grade in self._grades(row, [one], used)]
@@ -134,7 +142,7 @@ class JudgeReward:
         return next(worker.parts(Listener(), serve, request)), request.key
 
     def _back_off(self, seconds: float, reason: str) -> None:
-        """One of the waiting calls speaks for all."""
+        """Wait before a retry. Only one of the waiting calls reports the wait."""
         if self._waiting.acquire(blocking=False):
             try:
                 self._hooks.wait(seconds, reason)
@@ -148,20 +156,18 @@ class JudgeReward:
 
 class ClassifierReward:
     def __init__(self, name: str, model: str, options: RewardModel) -> None:
-        self._name, self._model, self._options, self._lock = name, model, options, threading.Lock()
+        self._name = name
+        self._model = model
+        self._options = options
+        self._lock = threading.Lock()
         self._worker: Worker | None = None
 
     def score(self, turns: Sequence[Turn], rows: Sequence[Row], groups: Sequence[int]) -> Scores:
-        conversations = [
-            [{"role": m["role"], "content": text_of(m)} for m in conversation(row["prompt"], None)]
-            + [
-                {
-                    "role": "assistant",
-                    "content": turn.completion if self._options.reads_reasoning else turn.answer,
-                }
-            ]
-            for turn, row in zip(turns, rows, strict=True)
-        ]
+        conversations = []
+        for turn, row in zip(turns, rows, strict=True):
+            prompt = [{"role": m["role"], "content": text_of(m)} for m in conversation(row["prompt"], None)]
+            reply = turn.completion if self._options.reads_reasoning else turn.answer
+            conversations.append([*prompt, {"role": "assistant", "content": reply}])
         with self._lock:
             self._worker = self._worker or _worker()
             scores = self._worker.call(Listener(), _classify, self._model, self._options.label, conversations)

@@ -24,7 +24,7 @@ _UNITS = re.compile(
 )
 _SCALES = {"thousand": 3, "million": 6, "billion": 9, "trillion": 12}
 _AS_WRITTEN = re.compile(r"\d{1,2}:\d\d(?:[ap]m)?|[0-9a-f]+_\d+|\d{4}-\d\d-\d\d")
-"""A time, a number in another base or a date, which would be read as arithmetic."""
+"""A pattern for a time, a number in another base or a date, which would be read as arithmetic."""
 _SYMBOLS = {
     "−": "-",
     "×": r"\times ",
@@ -48,9 +48,8 @@ class MathAnswer(AgainstColumn):
         if written := _AS_WRITTEN.fullmatch(_squeezed(right)):
             # Either may leave out a.m. or p.m.
             found = _AS_WRITTEN.findall(_squeezed(said))[-1:]
-            return any(
-                written[0] in (own, own[:-2] * own.endswith("m"), f"{own}am", f"{own}pm") for own in found
-            )
+            bare_times = [own[:-2] for own in found if own.endswith("m")]
+            return written[0] in [*bare_times, *(own + half for own in found for half in ("", "am", "pm"))]
         if re.match(r"not\b", said) and not right.startswith("not"):
             return False
         if _is_words(bare := _bare(right)):
@@ -66,11 +65,12 @@ class MathAnswer(AgainstColumn):
 
 
 def _final(text: str) -> str:
-    """The part that gives the answer: in tags, in the last box, after #### or after "the answer is"."""
+    """Return the part that gives the answer: in tags, in the last box, after #### or "the answer is"."""
     text = tagged_answer(text).strip().translate(_WIDE_DIGITS)
-    text = text.replace("find the answer", "solve it")  # what follows is working
+    text = text.replace("find the answer", "solve it")  # What follows this phrase is working.
     last = text.rpartition("\n")[2]
-    if "####" in last:  # as in GSM8K; on an earlier line it is a heading, unless it has only a number
+    # GSM8K marks answers so. On an earlier line it is a heading, unless it has only a number.
+    if "####" in last:
         text = last.rpartition("####")[2].strip()
     elif marked := re.findall(r"^#### *(\W?[\d,]*\.?\d+) *$", text, re.MULTILINE):
         text = _boxes(text) or marked[-1]
@@ -84,9 +84,8 @@ def _final(text: str) -> str:
     if rest.lstrip("*_ ").startswith("\n") and len(line.split()) > 4:
         return rest
     paragraph = rest.strip("*_ \n").partition("\n\n")[0]
-    return re.sub(
-        r"(?<=\d) \(\d[^()]*\)\.?$|,? (?:since|because) .*", "", line if line.endswith(".") else paragraph
-    )
+    answer = line if line.endswith(".") else paragraph
+    return re.sub(r"(?<=\d) \(\d[^()]*\)\.?$|,? (?:since|because) .*", "", answer)
 
 
 def _squeezed(text: str) -> str:
@@ -94,7 +93,7 @@ def _squeezed(text: str) -> str:
 
 
 def _boxes(text: str) -> str | None:
-    """The last box, and those just before it that belong to the same list."""
+    """Return the last box, and those just before it that belong to the same list."""
     found: list[str] = []
     end = 0
     for start in re.finditer(r"\\(?:boxed|fbox)\s*\{", text):
@@ -110,20 +109,18 @@ def _boxes(text: str) -> str | None:
 
 
 def _bare(text: str) -> str:
-    return " ".join(
-        _WRAPPER.sub(r"\1", text).replace("*", "").strip(" \n$.。(\"'").casefold().split()
-    ).removesuffix(")")
+    bare = _WRAPPER.sub(r"\1", text).replace("*", "").strip(" \n$.。(\"'").casefold()
+    return " ".join(bare.split()).removesuffix(")")
 
 
 def _is_words(text: str) -> bool:
-    return bool(re.fullmatch(r"[^\W\d_]+(?:[ '’-][^\W\d_]{2,})*", text)) and not re.fullmatch(
-        rf"{_NAMES}|π", text
-    )
+    is_spelled = bool(re.fullmatch(r"[^\W\d_]+(?:[ '’-][^\W\d_]{2,})*", text))
+    return is_spelled and not re.fullmatch(rf"{_NAMES}|π", text)
 
 
 @lru_cache(maxsize=4096)
 def _parsed(text: str) -> list[Any]:
-    from math_verify import parse  # loads sympy, which the app can do without
+    from math_verify import parse  # This loads sympy, which the app can do without.
 
     text = _NO_SPACES.sub(" ", text).translate(str.maketrans(_SYMBOLS)).strip().rstrip(".").strip()
     formula = re.sub(

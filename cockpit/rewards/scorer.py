@@ -28,7 +28,7 @@ _WORKERS = 32
 
 
 class Scorer:
-    """Add the scores of a job's rewards to episodes."""
+    """The rewards of a job, which add their scores to episodes."""
 
     def __init__(self, rewards: Sequence[Reward], rl: Rl | None = None, hooks: Hooks | None = None) -> None:
         hooks = hooks or Hooks()
@@ -85,12 +85,11 @@ class Scorer:
         self, episodes: list[Episode], together: list[Scores], singles: list[Scores]
     ) -> dict[str, float]:
         for index, episode in enumerate(episodes):
-            sources = [(scores, index) for scores in together] + [
-                (one, 0) for one in singles[index : index + 1]
-            ]
+            sources = [(scores, index) for scores in together]
+            sources += [(one, 0) for one in singles[index : index + 1]]
             found = {name: values[at] for scores, at in sources for name, values in scores.by_reward.items()}
             episode.rewards = {
-                "agent/" * (name in found) + name: part for name, part in episode.rewards.items()
+                f"agent/{name}" if name in found else name: part for name, part in episode.rewards.items()
             }
             episode.columns = {}
             for name, reward in self._rewards.items():
@@ -107,7 +106,7 @@ class Scorer:
 
 
 class _FunctionRewards:
-    """Functions of one completion run in workers. Those of a whole batch share one process, as in TRL."""
+    """Reward functions, run in workers if they take one completion, and else in one process, as in TRL."""
 
     def __init__(self, rewards: Sequence[Reward], names: list[str], rl: Rl, wait: Wait) -> None:
         self._patience = rl.patience
@@ -169,7 +168,7 @@ class _FunctionRewards:
 
 
 def _without_images(turn: Turn) -> Turn:
-    """No reward reads their tensors, which would be sent to a worker."""
+    """Return the turn without image tensors, which no reward reads and which would be sent to a worker."""
     light = copy(turn)
     light.image_inputs = {}
     return light

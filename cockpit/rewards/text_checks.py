@@ -22,7 +22,7 @@ class ExactMatch(AgainstColumn):
     any_order: bool = Field(False, description="Whether the answer is a set, so that a, b matches b, a.")
 
     def answers(self, row: Row) -> list[Any]:
-        """A list is one of several right answers, or else is itself the answer, as JSON."""
+        """Return the right answers. A list holds several, or else is itself the answer, as JSON."""
         answers, given = super().answers(row), lookup(row, self.column)
         return [*answers, as_json_text(given)] if answers and isinstance(given, list) else answers
 
@@ -50,7 +50,7 @@ class Regex(Rule):
 
     @property
     def reads_reasoning(self) -> bool:
-        """A pattern that checks the reasoning's tags could match nothing without them."""
+        """Return whether to score the reasoning, which a pattern that names its tags needs."""
         text = self.pattern.replace("\\", "")
         return self.include_reasoning or any(s.opener in text or s.closer in text for s in SYNTAXES)
 

@@ -18,7 +18,9 @@ from cockpit.config.devices import GIB
 from cockpit.config.job import Job
 from cockpit.config.jobfile import as_toml
 from cockpit.config.table import validate
+from cockpit.config.values import Values
 from cockpit.config.vllm import find_vllm
+from cockpit.data.rows import Row
 from cockpit.imports import free_memory
 from cockpit.models.precision import device, total_memory
 from cockpit.preflight.check import resolved
@@ -36,17 +38,10 @@ _TEMPLATE = (
 )
 _SPECIAL = ["<unk>", "<end>", "<system>", "<user>", "<assistant>"]
 _VOCABULARY = [*_SPECIAL, *string.ascii_lowercase, *"0123456789 .?"]
-_SIZE_NAMES = (
-    "hidden_size",
-    "intermediate_size",
-    "num_hidden_layers",
-    "num_attention_heads",
-    "num_key_value_heads",
-    "head_dim",
-)
-# GPU kernels refuse narrower heads.
-_SMALL = dict(zip(_SIZE_NAMES, (128, 128, 2, 2, 1, 64), strict=True)) | {"initializer_range": 0.08}
-_3B = dict(zip(_SIZE_NAMES, (3072, 8192, 28, 24, 8, 128), strict=True)) | {"vocab_size": 128_256}
+_SMALL = {"hidden_size": 128, "intermediate_size": 128, "num_hidden_layers": 2, "initializer_range": 0.08}
+_SMALL |= {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 64}  # GPU kernels need this width.
+_3B = {"hidden_size": 3072, "intermediate_size": 8192, "num_hidden_layers": 28, "vocab_size": 128_256}
+_3B |= {"num_attention_heads": 24, "num_key_value_heads": 8, "head_dim": 128}
 _SECONDS_FOR_A_COMMAND = 300
 
 
@@ -73,7 +68,7 @@ def verdict(holds: object, found: str) -> str:
 
 
 def fail_on_note(topic: str, message: str) -> None:
-    """Where a run would fall back and go on."""
+    """Fail the check where a run would fall back and go on."""
     raise Failed(message)
 
 
@@ -100,9 +95,8 @@ def column(run: Run, name: str) -> list[float]:
 def random_model(architecture: str = "llama", **options: Any) -> Any:
     torch.manual_seed(0)
     tokens = {"vocab_size": len(_VOCABULARY), "bos_token_id": None, "eos_token_id": 1, "pad_token_id": None}
-    return AutoModelForCausalLM.from_config(
-        AutoConfig.for_model(architecture, **_SMALL | tokens | options)
-    ).eval()
+    config = AutoConfig.for_model(architecture, **_SMALL | tokens | options)
+    return AutoModelForCausalLM.from_config(config).eval()
 
 
 def token_ids(*tokens: str) -> list[int]:
@@ -119,7 +113,7 @@ class Fixtures:
 
     @cached_property
     def large(self) -> Path:
-        """On a GPU it has the shape of Llama 3.2 3B. A small card gets a quarter of its layers."""
+        """Return a model's folder: on a GPU the shape of Llama 3.2 3B, or a quarter of it on a small card."""
         if not on_gpu():
             return self.small
         shape = _3B | ({"num_hidden_layers": 7} if total_memory() < 20 * GIB else {})
@@ -140,15 +134,13 @@ class Fixtures:
             part.save_pretrained(self._folder / name)
         return self._folder / name
 
-    def job(
-        self, algorithm: str, rows: list[dict[str, Any]], train: dict[str, Any], **more: Any
-    ) -> dict[str, Any]:
+    def job(self, algorithm: str, rows: list[Row], train: Values, **more: Any) -> Values:
         (file := self._folder / "rows.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
         usual = {"model": str(self.small), "data": [{"source": str(file)}], "eval": {"examples": 0}}
         return usual | {"algorithm": algorithm, "train": {"schedule": "constant"} | train} | more
 
-    def train(self, values: dict[str, Any]) -> Run:
-        """In this process, which spares each run the seconds that a trainer's imports take."""
+    def train(self, values: Values) -> Run:
+        """Train in this process, which spares each run the seconds that a trainer's imports take."""
         job, run = resolved(validate(Job, values)), store.create_run(None, "selftest")
         write_job(run, job)
         pin_start(run, find_weights(job.model))
@@ -160,18 +152,14 @@ class Fixtures:
         conduct(RunLogger(run))
         return _finished(run)
 
-    def train_by_command(self, values: dict[str, Any]) -> Run:
+    def train_by_command(self, values: Values) -> Run:
         free_memory()
         (file := self._folder / "job.toml").write_text(as_toml(values))
         name = f"command-{len(store.all_runs())}"
         command = [sys.executable, "-P", "-m", "cockpit", "train", str(file), "--name", name]
-        # In the foreground, so that the run ends with the self-test.
-        done = subprocess.run(
-            [*command, "--foreground", "--now"],
-            capture_output=True,
-            text=True,
-            timeout=_SECONDS_FOR_A_COMMAND,
-        )
+        # The run is in the foreground, so that it ends with the self-test.
+        command += ["--foreground", "--now"]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=_SECONDS_FOR_A_COMMAND)
         if not (run := store.run_named(name)):
             raise Failed(done.stderr.strip()[-400:])
         return _finished(run)

@@ -29,7 +29,7 @@ from cockpit.selftest.fixtures import (
 
 _TEMPERATURE = 0.9
 _TOLERANCES = {"fp32": 1e-3, "fp16": 0.02, "bf16": 0.08}
-"""Of the mean error of a log-probability, and of the relative error of a gradient."""
+"""The limits on the mean error of a log-probability, and on the relative error of a gradient."""
 _SHARING: dict[str, dict[str, Any]] = {
     "llama": {},
     "gemma3_text": {"sliding_window": 16, "layer_types": ["sliding_attention", "full_attention"]},
@@ -38,16 +38,14 @@ _SHARING: dict[str, dict[str, Any]] = {
 
 
 def loss_mask(fixtures: Fixtures) -> str:
-    """The tokens are written out here, so that neither the template nor the masks are trusted."""
+    """Check the first loss against tokens written out here, trusting neither the template nor the masks."""
     prompt, answer = token_ids("<user>", *"why not?", "<end>", "<assistant>"), token_ids(*"so", "<end>")
     expected = -float(_reference(random_model(), [_untrained(prompt).with_answer(answer)]).mean().detach())
     train = {"steps": 1, "batch_size": 2, "precision": "fp32"}
-    [loss] = column(
-        fixtures.train(fixtures.job("sft", [{"prompt": "why not?", "completion": "so"}], train)), "loss"
-    )
-    return verdict(
-        abs(loss - expected) < 1e-3, f"the first loss is {loss:.4f}, and the answer's own {expected:.4f}"
-    )
+    job = fixtures.job("sft", [{"prompt": "why not?", "completion": "so"}], train)
+    [loss] = column(fixtures.train(job), "loss")
+    found = f"the first loss is {loss:.4f}, and the answer's own {expected:.4f}"
+    return verdict(abs(loss - expected) < 1e-3, found)
 
 
 def precision(name: str, fixtures: Fixtures) -> str:
@@ -63,15 +61,14 @@ def prefix_sharing(architecture: str, fixtures: Fixtures) -> str:
 
 
 def sampler(fixtures: Fixtures, **options: Any) -> str:
-    need(gpus=int("compiles" in options))
+    need(gpus=1 if "compiles" in options else 0)
     reference = _adapted("llama")
     name = choose_precision(reference.config)
     model, prompts = _on_device(reference, name), [s.ids[: s.trained.index(True)] for s in _sequences()]
     sampling = Sampling(12, _TEMPERATURE, tuple(token_ids("<end>")))
     engine = Engine(model, EngineOptions(name, most_requests=8, cache_tokens=4096, **options), fail_on_note)
-    completions = complete(
-        InProcessGenerator(engine), [Request(p, sampling, n) for n, p in enumerate(prompts)]
-    )
+    requests = [Request(prompt, sampling, seed) for seed, prompt in enumerate(prompts)]
+    completions = complete(InProcessGenerator(engine), requests)
     sequences = [_untrained(p).with_answer(c.ids) for p, c in zip(prompts, completions, strict=True)]
     sampled = torch.tensor([logprob for completion in completions for logprob in completion.logprobs])
     with torch.no_grad():
@@ -88,21 +85,19 @@ def _compared(architecture: str, name: str, packs: bool) -> str:
     gap = float((found - expected).abs().mean().detach())
     ours, theirs = _gradient(model, found), _gradient(reference, expected)
     error = float((ours - theirs).norm() / theirs.norm())
-    found_text = (
-        f"in {name}, log-probabilities are off by {gap:.1e}, and the gradient by {error:.1e} of its size"
-    )
-    return verdict(gap < _TOLERANCES[name] and error < _TOLERANCES[name], found_text)
+    detail = f"in {name}, log-probabilities are off by {gap:.1e}, and the gradient by {error:.1e} of its size"
+    return verdict(gap < _TOLERANCES[name] and error < _TOLERANCES[name], detail)
 
 
 def _adapted(architecture: str) -> Any:
-    """With an adapter that already does something."""
+    """Return a random model with an adapter that already changes its output."""
     model = random_model(architecture, **_SHARING[architecture])
     config = LoraConfig(target_modules=["q_proj", "v_proj", "o_proj"], init_lora_weights=False)
     return get_peft_model(model, config).eval()
 
 
 def _on_device(reference: Any, name: str) -> Any:
-    """As in training: frozen weights in the precision, and the adapter in fp32."""
+    """Copy a model to the device as in training: frozen weights in the precision, and the adapter in fp32."""
     model = deepcopy(reference).to(device())
     for parameter in model.parameters():
         parameter.data = parameter.data.to(torch.float32 if parameter.requires_grad else DTYPES[name])
@@ -110,7 +105,7 @@ def _on_device(reference: Any, name: str) -> Any:
 
 
 def _sequences() -> list[Tokens]:
-    """Three prompts that begin alike, with four answers each."""
+    """Return three prompts that begin alike, with four answers each."""
     chance = random.Random(0)
     some = partial(chance.choices, range(5, 40))
     common = some(k=60)

@@ -1,4 +1,4 @@
-"""Running the checks in a worker, and in a new one after a crash. Loads no torch."""
+"""Running the checks in a worker, and in a new one after a crash. This module loads no torch."""
 
 import os
 import platform
@@ -44,7 +44,7 @@ def free_gpus() -> list[Gpu]:
 
 
 def machine(gpus: list[Gpu]) -> dict[str, str]:
-    """Nothing that names the host or the user, so that it can go into a bug report."""
+    """Describe the machine without naming the host or the user, so that it can go into a bug report."""
     found = {"device": ", ".join(gpu.name for gpu in gpus) or "CPU", "python": platform.python_version()}
     for name in _LIBRARIES.split():
         with suppress(metadata.PackageNotFoundError):
@@ -53,7 +53,7 @@ def machine(gpus: list[Gpu]) -> dict[str, str]:
 
 
 def fastest(results: list[CheckResult]) -> dict[str, str]:
-    """The backend and the sampler, each of those that no check by their name has failed."""
+    """Return the fastest backend and sampler, among those that no failed check names."""
     failed = [result.name for result in results if result.status == "failed"]
     speeds = {result.name: result.tokens_per_second for result in results}
     found = {}
@@ -69,7 +69,7 @@ def fastest(results: list[CheckResult]) -> dict[str, str]:
 
 
 def run_checks(gpus: list[Gpu], only: str, owner: Listener) -> Iterator[CheckResult]:
-    """Those whose name contains `only`."""
+    """Run the checks whose name contains `only`, and yield their results."""
     with tempfile.TemporaryDirectory(prefix="cockpit-selftest-") as folder:
         environment = environment_for(None) | {
             "CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid for gpu in gpus),
@@ -89,11 +89,10 @@ def run_checks(gpus: list[Gpu], only: str, owner: Listener) -> Iterator[CheckRes
                         done += 1
                         yield replace(result, detail=_shareable(result.detail, folder))
                 except CockpitError as error:
-                    ending = (
-                        f"The process ended with status {error.status}. {error.advice}"
-                        if isinstance(error, WorkerEnded)
-                        else error.cause
-                    )
+                    if isinstance(error, WorkerEnded):
+                        ending = f"The process ended with status {error.status}. {error.advice}"
+                    else:
+                        ending = error.cause
                     yield CheckResult(running[-1], "failed", _shareable(ending, folder))
                     done += 1
                     is_over = running[-1] == _LOADING
@@ -121,10 +120,8 @@ def _run_from(listener: Listener, folder: Path, only: str, first: int) -> None:
         except Exception as error:
             frame = traceback.extract_tb(error.__traceback__)[-1]
             place = f"{Path(frame.filename).name}, line {frame.lineno}"
-            result, has_crashed = (
-                CheckResult(name, "failed", f"{type(error).__name__} in {place}: {error}"),
-                True,
-            )
+            result = CheckResult(name, "failed", f"{type(error).__name__} in {place}: {error}")
+            has_crashed = True
         listener.part(replace(result, seconds=round(time.monotonic() - began, 1)))
         if has_crashed:  # After a CUDA error, nothing more works in this process.
             return

@@ -18,6 +18,7 @@ from trl import SFTConfig, SFTTrainer
 from cockpit.config.job import Job
 from cockpit.config.presets import SETTINGS
 from cockpit.config.table import validate
+from cockpit.data.rows import Message, Row
 from cockpit.generation.engine import Engine
 from cockpit.generation.generator import Generator, Request, Sampling
 from cockpit.generation.in_process import InProcessGenerator, complete
@@ -47,11 +48,11 @@ from cockpit.training.vllm_policy import vllm_generator
 
 _ROWS, _PROMPT, _ANSWER, _SAMPLED, _STEPS = 16, 256, 64, 128, 4
 _SLOWEST = 0.5
-"""Of the plain library's speed. On a GPU, anything slower means that something has gone wrong."""
+"""The least share of the plain library's speed. On a GPU, less means that something has gone wrong."""
 
 
 def sampling(sampler: str, fixtures: Fixtures) -> Timed:
-    need(gpus=int(sampler == "compiled"))
+    need(gpus=1 if sampler == "compiled" else 0)
     if sampler == "vLLM":
         need_vllm()
     model, name = _adapted(fixtures)
@@ -63,13 +64,13 @@ def sampling(sampler: str, fixtures: Fixtures) -> Timed:
         with autocast(name):
             model.generate(input_ids=ids, attention_mask=torch.ones_like(ids), **options).cpu()
 
-    plain(2)  # the first call also loads kernels
+    plain(2)  # The first call also loads kernels.
     began = time.perf_counter()
     plain(_SAMPLED)
     theirs = time.perf_counter() - began
     requests = [Request(prompt, Sampling(_SAMPLED, 1.0, ()), seed) for seed, prompt in enumerate(prompts)]
     with closing(_generator(sampler, model, name, fixtures)) as generator:
-        complete(generator, requests, version=0)  # it compiles, and records each shape
+        complete(generator, requests, version=0)  # This pass compiles, and records each shape.
         began = time.perf_counter()
         completions = complete(generator, requests, version=1)
         ours = time.perf_counter() - began
@@ -84,15 +85,14 @@ def sampling(sampler: str, fixtures: Fixtures) -> Timed:
 
 
 def _generator(sampler: str, model: Any, precision: str, fixtures: Fixtures) -> Generator:
-    """As a job with that sampler would have it."""
+    """Return the generator that a job with this sampler would have."""
     rl = {"compile": sampler != "in-process"} | ({"vllm": "colocate"} if sampler == "vLLM" else {})
     train = {"batch_size": _ROWS, "max_length": 512, "precision": precision}
     job = resolved(validate(Job, fixtures.job("grpo", [], train, rl=rl, rewards=[{"use": "length"}])))
     chat = ChatFormat.load(fixtures.large)
     options = engine_options(job, model, shape_of(job, chat, fixtures.large, job.train.max_length))
-    policy = ModelPolicy(
-        model, chat, InProcessGenerator(Engine(model, options, fail_on_note)), policy_settings(job, chat)
-    )
+    engine = Engine(model, options, fail_on_note)
+    policy = ModelPolicy(model, chat, InProcessGenerator(engine), policy_settings(job, chat))
     if not job.rl.vllm:
         return policy.generator
     gpus = os.environ["CUDA_VISIBLE_DEVICES"].split(",")
@@ -100,14 +100,13 @@ def _generator(sampler: str, model: Any, precision: str, fixtures: Fixtures) -> 
 
 
 def training(backend: str, fixtures: Fixtures) -> Timed:
-    """SFT on rows that share nothing, from the end of the first step."""
+    """Time SFT on rows that share nothing, from the end of the first step."""
     if backend == "Unsloth":
         need("unsloth", gpus=1)
 
-    def message(role: str, length: int, seed: int) -> list[dict[str, str]]:
-        return [
-            {"role": role, "content": "".join(random.Random(seed).choices(string.ascii_lowercase, k=length))}
-        ]
+    def message(role: str, length: int, seed: int) -> list[Message]:
+        letters = random.Random(seed).choices(string.ascii_lowercase, k=length)
+        return [{"role": role, "content": "".join(letters)}]
 
     rows = [
         {"prompt": message("user", _PROMPT - 3, n), "completion": message("assistant", _ANSWER - 1, n)}
@@ -123,13 +122,14 @@ def training(backend: str, fixtures: Fixtures) -> Timed:
     return _compared(tokens, ours[-1] - ours[0], plain[-1] - plain[0], "plain TRL")
 
 
-def _plain_trl(fixtures: Fixtures, rows: list[dict[str, Any]]) -> list[float]:
-    """When each step ended."""
+def _plain_trl(fixtures: Fixtures, rows: list[Row]) -> list[float]:
+    """Train with plain TRL, and return the time at which each step ended."""
     ends: list[float] = []
 
     class Clock(TrainerCallback):
         def on_log(self, *args: Any, logs: dict[str, float], **others: Any) -> None:
-            ends.extend([time.time()] if "loss" in logs else [])
+            if "loss" in logs:
+                ends.append(time.time())
 
     model, name = _adapted(fixtures)
     config = on_one_device(SFTConfig)(
@@ -156,7 +156,7 @@ def _adapted(fixtures: Fixtures) -> tuple[Any, str]:
     config = LoraConfig(task_type="CAUSAL_LM", r=16, lora_alpha=32, target_modules="all-linear")
     model = get_peft_model(model, config).eval()
     for path, parameter in model.named_parameters():
-        if "lora_B" in path:  # or a sampler that ignores the adapter would pass
+        if "lora_B" in path:  # With zeros, a sampler that ignores the adapter would pass.
             torch.nn.init.normal_(parameter, std=0.02)
     return model, name
 

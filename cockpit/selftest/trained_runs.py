@@ -16,6 +16,7 @@ from cockpit.config.devices import GIB
 from cockpit.config.job import Job
 from cockpit.config.memory import memory_needed
 from cockpit.config.table import validate
+from cockpit.config.values import Values
 from cockpit.models.precision import total_memory
 from cockpit.runs.folder import Run
 from cockpit.runs.steering import write_job
@@ -64,7 +65,7 @@ def resume(fixtures: Fixtures) -> str:
 
 
 def out_of_memory(fixtures: Fixtures) -> str:
-    """The logits of the whole batch take more than the limit leaves."""
+    """Check that a run recovers when the logits of its whole batch take more than a limit leaves."""
     model = str(fixtures.saved("wide", random_model(vocab_size=50_000, hidden_size=32)))
     rows = [{"prompt": f"{n} " * 20, "completion": "so"} for n in range(10, 42)]
     train = {"steps": 1, "batch_size": 32, "precision": "fp32", "micro_batch": 32}
@@ -77,7 +78,7 @@ def out_of_memory(fixtures: Fixtures) -> str:
 
 
 def memory_estimate(fixtures: Fixtures) -> str:
-    """A real trainer process, whose peak memory and readings of the device are its own."""
+    """Check the estimate on a real trainer process, whose peak memory and device readings are its own."""
     rows = [{"prompt": f"{n} " * 130, "completion": "so " * 30} for n in range(10, 42)]
     values = fixtures.job("sft", rows, {"steps": 3, "batch_size": 8}, model=str(fixtures.large))
     run = fixtures.train_by_command(values)
@@ -87,9 +88,8 @@ def memory_estimate(fixtures: Fixtures) -> str:
     shape = shape_of(job, load_chat(job, start_of(run), fixtures.large), fixtures.large, longest=485)
     estimate, peak = memory_needed(job, shape, on_gpu(), total_memory()) / GIB, last["peak_memory_gib"]
     found = f"the estimate is {estimate:.1f} GiB, the peak {peak:.1f} GiB"
-    return verdict(
-        peak / 1.25 < estimate < 2 * peak + 1, f"{found}, the device's reading {last[reading]:.1f} GiB"
-    )
+    found += f", the device's reading {last[reading]:.1f} GiB"
+    return verdict(peak / 1.25 < estimate < 2 * peak + 1, found)
 
 
 def several_gpus(fsdp: bool, fixtures: Fixtures) -> str:
@@ -99,9 +99,7 @@ def several_gpus(fsdp: bool, fixtures: Fixtures) -> str:
     return _same_losses(divided, fixtures.train(job), "one GPU's")
 
 
-def _job(
-    fixtures: Fixtures, algorithm: str, train: dict[str, Any] | None = None, **more: Any
-) -> dict[str, Any]:
+def _job(fixtures: Fixtures, algorithm: str, train: Values | None = None, **more: Any) -> Values:
     settings = {"steps": 12, "batch_size": 8, "learning_rate": 0.005}
     answers = {"chosen": "aaa", "rejected": "no"}
     if algorithm in ("grpo", "rloo"):
@@ -117,7 +115,8 @@ def _job(
 
 def _learned(run: Run) -> str:
     name = "reward" if run.job_values().get("rewards") else "loss"
-    first, last = (values := column(run, name))[0], fmean(values[-3:])
+    values = column(run, name)
+    first, last = values[0], fmean(values[-3:])
     has_learned = last > first + 0.2 if name == "reward" else last < 0.75 * first
     return verdict(has_learned, f"the {name} went from {first:.2f} to {last:.2f}")
 
@@ -149,7 +148,7 @@ def _memory_limit(spare: int) -> Iterator[None]:
 
 
 CHECKS: dict[str, Any] = {
-    # First, while this process is small: on a CPU, a child's peak is at least its parent's size.
+    # This goes first, while the process is small: on a CPU, a child's peak is at least its parent's size.
     "memory estimate": memory_estimate,
     **{f"{name} learns": partial(learns, name) for name in ("sft", "dpo", "kto", "grpo", "rloo")},
     **{f"{name} tuning learns": partial(learns, "sft", tuning=name) for name in ("full", "qlora")},
