@@ -15,6 +15,8 @@ ALLOWED = {
     "_run_exitfuncs": "Python has no public way to run exit handlers before _exit",
     "_dynamo": "torch's documented way to mark a size as dynamic, or an address as static",
     "_logs": "TRL's trainers tell their callbacks nothing of their completions",
+    "_keymap": "Textual has a public way to set the user's keys, but none to read them",
+    "_xterm_parser": "Textual has no public way to keep esc apart from a key that arrives with it",
     "_replace": "a named tuple's public method",
 }
 
@@ -40,11 +42,7 @@ def defined_in(trees):
 
 
 def test_no_other_private_name_is_used():
-    trees = [
-        ast.parse(file.read_text())
-        for file in SOURCE.rglob("*.py")
-        if "ui" not in file.relative_to(SOURCE).parts
-    ]
+    trees = [ast.parse(file.read_text()) for file in SOURCE.rglob("*.py")]
     used = {name for tree in trees for name in private_names(tree) if name[:1] == "_" and name[:2] != "__"}
     assert used - defined_in(trees) == ALLOWED.keys()
 

@@ -102,7 +102,7 @@ def problems_in(table: type[Table], values: Mapping[str, Any]) -> list[InputErro
 def validate(table: type[AnyTable], values: Mapping[str, Any], file: Path | None = None) -> AnyTable:
     if problems := problems_in(table, values):
         lines = [f"{_place(file, problem.key)}{problem}" for problem in problems]
-        raise InputError("\n".join(lines), key=problems[0].key)
+        raise InputError("\n".join(lines), key=problems[0].key, fix=problems[0].fix)
     return table.model_validate(values)
 
 

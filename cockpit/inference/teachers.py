@@ -64,7 +64,8 @@ def _scripted(file: Path, name: str) -> Callable[[list[Message], Row], Turn]:
 
     def reply(messages: list[Message], row: Row) -> Turn:
         offered = {"messages": messages, "prompt": text_of(messages[-1]), "tools": row.get("tools")}
-        offered |= {"observation": row.get("observation"), "row": row.get("row") or as_written(row)}
+        written = row.get("row") or as_written(row)
+        offered |= {"observation": written.get("observation"), "row": written}
         try:
             named = accepted(function, deepcopy(offered))
             said = function(**named) if named else function(deepcopy(messages))

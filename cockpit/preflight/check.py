@@ -103,8 +103,10 @@ def plan_job(job: Job, may_download: bool = False) -> Plan:
 def checked(job: Job) -> Job:
     """With every default filled in."""
     plan = plan_job(job, may_download=True)
-    if plan.problems:
+    if len(plan.problems) > 1:
         raise InputError("\n".join(map(str, plan.problems)), key=plan.problems[0].key)
+    if plan.problems:
+        raise plan.problems[0]
     return plan.job
 
 

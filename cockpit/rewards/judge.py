@@ -12,7 +12,6 @@ from cockpit.config.table import AnyCase, KeyProblem, Trait
 from cockpit.data.formats.columns import MISSING, lookup
 from cockpit.data.reasoning import split_reasoning
 from cockpit.data.rows import Message, Row, conversation, text_of
-from cockpit.endpoints.client import base_url
 from cockpit.errors import InputError
 from cockpit.rewards.builtin import Builtin
 from cockpit.text import one_line
@@ -77,6 +76,8 @@ class Judge(Builtin):
         if self.key_env and not (self.url and re.fullmatch(r"[A-Za-z_]\w{0,63}", self.key_env)):
             raise KeyProblem("key_env", "it is the name of a variable that holds the key of url.")
         try:
+            from cockpit.endpoints.client import base_url  # httpx would slow the start of every reward.
+
             base_url(self.url or "http://127.0.0.1")
         except InputError as error:
             raise KeyProblem("url", str(error)) from None

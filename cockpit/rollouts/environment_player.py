@@ -35,7 +35,7 @@ class EnvironmentPlayer(Player):
             live = yield from self._call(LiveEpisode, self.env_pool, session, *problem)
             while not live.is_over:
                 seed = None if seat.seed is None else digest(seat.seed, seat.index, len(live.turns))
-                for_scripts = {"observation": live.seen.observation, "live": live}
+                for_scripts = {"row": {"observation": live.seen.observation}, "live": live}
                 reply = yield Prompt(fitted(live.messages(), overflow), seed, for_scripts)
                 yield from self._call(live.take, reply.result())
         except Outage:

@@ -12,6 +12,7 @@ from cockpit.config.job import Job
 from cockpit.errors import InputError, Paused
 from cockpit.preflight.check import plan_job
 from cockpit.preflight.full import preflight
+from cockpit.workers.protocol import Listener
 
 SAY, DO = {"say": {"type": "string"}}, {"do": {"enum": ["query", "finish"]}}
 QUERY, FINISH = '{"do": "query"}', '{"do": "finish"}'
@@ -89,7 +90,7 @@ def test_where_stalling_may_be_surviving_the_user_must_choose(serve):
     with pool_of(url=url) as env_pool, pytest.raises(InputError, match=r"Stalling wins.*Set env\.score"):
         task_of(env_pool)
     assert "Set env.score" in cockpit("env", "check", url, status=2).stderr
-    found = preflight(plan_job(Job(model="some/model", algorithm="grpo", env={"url": url})))
+    found = preflight(plan_job(Job(model="some/model", algorithm="grpo", env={"url": url})), Listener())
     assert [problem["key"] for problem in found["problems"]] == ["env.score"]
 
 

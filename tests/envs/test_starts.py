@@ -13,6 +13,7 @@ from support.playing import collected, openings, pool_of, scripted, task_of, tra
 from support.servers import seen
 
 from cockpit.errors import CockpitError
+from cockpit.evaluation.evaluate import evaluate
 from cockpit.rollouts.advantages import assign_advantages
 
 SAY = {"say": {"type": "string"}}
@@ -132,7 +133,7 @@ def test_a_resumed_run_holds_out_the_same_starts_and_notices_other_questions(ser
 
     def held_out():
         with pool_of(record, url=url) as env_pool:
-            return openings(task_of(env_pool).evaluate(scripted(yes_and_no()), lambda _: None, None))
+            return openings(evaluate(scripted(yes_and_no()), task_of(env_pool).held_out()))
 
     assert held_out() == held_out()
     prefix[0] = "Other "

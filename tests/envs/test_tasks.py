@@ -16,6 +16,7 @@ from support.shell import cockpit
 from cockpit.config.env import Env
 from cockpit.envs.opening import open_pool
 from cockpit.errors import InputError
+from cockpit.evaluation.evaluate import evaluate
 from cockpit.runs.digests import digest
 
 SAY = {"say": {"type": "string"}}
@@ -45,7 +46,7 @@ def test_the_task_api_gives_every_training_row_and_validation_is_held_out_and_te
 def test_without_a_split_for_evaluation_some_rows_are_held_out():
     with serving(quiz_app(exam({"train": 20}))) as url, pool_of(url=url) as env_pool:
         trained, held_out = played(env_pool, 4)
-        more = task_of(env_pool, 4, examples=2).held_out(scripted(lambda _: "0"), None, lambda _: None, 10)
+        more = evaluate(scripted(lambda _: "0"), task_of(env_pool, 4, examples=2).held_out(10))
     assert (len(trained), len(held_out), trained | set(held_out)) == (16, 4, asked("train", range(20)))
     assert openings(more) == held_out[:2]
 

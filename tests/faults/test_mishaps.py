@@ -132,7 +132,7 @@ def test_a_disk_that_fills_during_a_save(tiny, tmp_path, monkeypatch):
 
     with during_steps({3: lambda _: monkeypatch.setattr("torch.save", no_space)}):
         run = train_here(write_job(tmp_path, tiny), "train.steps=6", "train.save_every=2", status="failed")
-    assert run.state().error == "The disk is full. Free some space, then resume."
+    assert run.state().error == "The disk is full. Free some space, then resume the run."
     assert [path.name for path in run.checkpoints.folder.iterdir()] == ["checkpoint-2"]
 
 
@@ -151,7 +151,7 @@ def test_a_really_full_disk_is_reported_and_the_run_resumes_once_there_is_room(u
     """
     subprocess.run(["unshare", "-Urm", "sh", "-c", script], capture_output=True, timeout=120, check=True)
     run = store.find_run("squeezed")
-    assert run.state().error == "The disk is full. Free some space, then resume."
+    assert run.state().error == "The disk is full. Free some space, then resume the run."
     assert column(resume_here(run), "loss") == column(unbroken, "loss")
 
 

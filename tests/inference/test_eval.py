@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from support import tickets
-from support.inference import here
+from support.inference import command_here, here
 from support.openai_server import openai_server
 from support.shell import cockpit
 
@@ -213,3 +213,14 @@ def test_predict_answers_a_text_model_from_the_text_beside_an_image_column(tiny)
     found, notes = here(api.predict, str(tiny), "rows.csv", "out.csv", ["columns.prompt=Text"], length=2)
     assert found["answered"] == 1 and "not shown the column image" in notes[0]
     assert Path("out.csv").read_text().startswith("Text,image,answer\nhi,a.png,")
+
+
+def test_eval_of_a_run_alone_scores_it_again_also_with_json(classifier):
+    earlier = read_json(classifier.result_file)
+    classifier.evaluation_file("after").unlink()
+    printed = command_here("eval", "triage", "--json")
+    shown = json.loads(
+        printed[printed.index("{\n") :]
+    )  # The trainer in this process has printed its log first.
+    assert shown["eval"] == read_json(classifier.result_file) and shown["eval"]["after"] == earlier["after"]
+    assert len(read_json(classifier.evaluation_file("after"))) == earlier["examples"]

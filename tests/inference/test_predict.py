@@ -13,7 +13,6 @@ from cockpit.data.account import Account
 from cockpit.data.sources import every_row
 from cockpit.data.writers import write_rows
 from cockpit.errors import InputError
-from cockpit.generation import named_model
 from cockpit.generation.policy import ModelPolicy
 
 FORMULAS = ["=1+1", "+A1", "-A1", "@SUM(A1)", " =1", "\t1"]
@@ -29,21 +28,24 @@ def test_every_row_gets_its_answer_and_an_interrupted_file_goes_on(classifier, m
         {"Subject": r["Subject"], "Message": r["Message"], "split": "test", "Answer": "007"} for r in rows
     ]
     tickets.write_csv("new.csv", [*asked, dict.fromkeys(asked[0], "") | {"split": "train"}])
-    usual, batches = ModelPolicy.submit, []
+    usual, batches, interruptions = ModelPolicy.submit, [], []
 
     def submit(policy, conversations, *arguments):
         batches.append(len(conversations))
-        if len(batches) == 2:
+        if sum(batches[:-1]) >= 20 and not interruptions:
+            interruptions.append(batches.pop())
             raise KeyboardInterrupt
         return usual(policy, conversations, *arguments)
 
-    monkeypatch.setattr(named_model, "_ROWS_AT_ONCE", 20)
+    monkeypatch.setattr("cockpit.rollouts.players.MOST_AT_ONCE", 20)
     monkeypatch.setattr(ModelPolicy, "submit", submit)
     with pytest.raises(KeyboardInterrupt):
         here(api.predict, "triage", "new.csv", "out.xlsx")
     assert not Path("out.xlsx").exists()
     found, [note] = here(api.predict, "triage", "new.csv", "out.xlsx")
-    assert batches == [20, len(rows) - 20, len(rows) - 20]
+    assert (
+        batches[0] == 20 and len(rows) <= sum(batches) < len(rows) + 20
+    )  # Finished rows are not asked again.
     assert found == {"rows": len(rows) + 1, "answered": len(rows), "column": "model_answer"}
     assert f"line {len(rows) + 2}: the prompt is empty" in note
     assert read("out.xlsx")[:-1] == [

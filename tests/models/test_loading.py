@@ -25,6 +25,7 @@ from cockpit.models.download import has_weights
 from cockpit.preflight.check import checked
 from cockpit.preflight.preview import preview
 from cockpit.runs.weights import find_weights
+from cockpit.workers.protocol import Listener
 
 
 def job(model, answer="yes", steps=4, **more):
@@ -50,7 +51,7 @@ def assert_exports(run, answer):
         export(
             ExportRequest(run.name, form, Path(f"{form}-out").absolute()),
             scratch,
-            lambda *e, to=said: to.append(e),
+            Listener(note=said.append),
         )
         assert re.search(r"answer to (\d) of \1 prompts", str(said))
     model, tokenizer = (kind.from_pretrained("merged-out") for kind in (AutoModelForCausalLM, AutoTokenizer))

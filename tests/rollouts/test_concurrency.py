@@ -36,6 +36,10 @@ class Environment:
 
     def step(self, action):
         signal.signal(signal.SIGALRM, print)  # only a main thread may
+        if action == "meet":
+            os.mkdir(f"arrived/{os.getpid()}")
+            while len(os.listdir("arrived")) < 64:
+                time.sleep(0.1)
         time.sleep(random.SystemRandom().random() / 50 + 0.5 * (action == "wait"))
         return {"observation": "on", "reward": secret + random.random() + np.random.rand(), "done": False}
 """
@@ -52,10 +56,9 @@ def alone(seed, turns):
 
 
 def test_64_episodes_wait_together_each_with_its_own_globals():
-    with python_pool(CARELESS) as env_pool:
-        began = time.monotonic()
-        episodes = play(env_pool, ["wait", "on"], episodes=64)
-        assert time.monotonic() - began < 6
+    Path("arrived").mkdir()
+    with python_pool(CARELESS, concurrency=64) as env_pool:
+        episodes = play(env_pool, ["meet", "on"], episodes=64)
     assert [episode.reward for episode in episodes] == pytest.approx([alone(n // 2, 2) for n in range(64)])
 
 
@@ -137,17 +140,22 @@ def test_busy_workers_end_when_their_owner_is_killed():
 
 
 REWARDS = """
-import asyncio, random, time
+import asyncio, os, random, time
+
+both = asyncio.Barrier(2)
 
 def one(completion, log_metric):
     global current
     current = completion
-    time.sleep(0.3)
+    if completion:  # The first call runs alone.
+        os.makedirs(f"arrived/{completion}", exist_ok=True)
+        while len(os.listdir("arrived")) < 31:
+            time.sleep(0.1)
     log_metric("length", len(completion))
     return {"score": len(current), "luck": random.random()}
 
 async def first(completions):
-    await asyncio.sleep(1)
+    await both.wait()
     return [0.5] * len(completions)
 
 second = first
@@ -169,11 +177,9 @@ def test_rewards_wait_together_and_repeat():
     with closing(Scorer(rewards)) as scorer:
         for count in (32, 2):
             episodes = [Episode(0, "", [Turn.written("", "x" * n)]) for n in range(count)]
-            began = time.monotonic()
             logged = scorer.score(episodes, [{"prompt": ""}] * count, [], None, seed=5)
             assert [episode.reward for episode in episodes] == [1 + 2 * n for n in range(count)]
             assert (tuple(episodes[0].rewards), logged) == (names, {"length": (count - 1) / 2})
-            assert time.monotonic() - began < (5 if count > 2 else 1.9)
             luck.append([episode.extra["luck"] for episode in episodes])
     assert (len(set(luck[0])), luck[0][:2]) == (32, luck[1])
 
@@ -213,4 +219,4 @@ def test_a_builtin_that_uses_signals_works_under_a_lag_beside_code_that_cannot_b
 def test_a_stuck_worker_says_where_it_is():
     with python_pool(CARELESS) as env_pool, ThreadPoolExecutor(1) as thread:
         thread.submit(play, env_pool, ["wait"] * 2)
-        wait_for(lambda: 'env.py", line 14 in step' in busy_stack(), 5)
+        wait_for(lambda: 'env.py", line 18 in step' in busy_stack(), 5)

@@ -50,11 +50,12 @@ def here(function, *arguments, **options):
 def command_here(*arguments):
     """A run has ended by the time that it has been started."""
 
-    def train(run, state, *_):
+    def train(run, state, ticket, lock, foreground, *only_scores):
         run.write_state(state)
         forget_user_code()
-        conduct(RunLogger(run))
+        conduct(RunLogger(run), *only_scores)
 
     with patch.object(starting, "_spawn", train):
         done, _ = here(CliRunner().invoke, app, arguments, catch_exceptions=False)
     assert done.exit_code == 0, done.output
+    return done.stdout

@@ -3,16 +3,17 @@
 import time
 from unittest.mock import patch
 
+import psutil
 from support.folders import stored_run
 from support.screen import burst, opened, screen_text, see
-from support.shell import cockpit
+from support.shell import cockpit, wait_for
 from typer.main import get_command
 
 from cockpit.cli.commands import PURPOSES, app, run_in_app
 from cockpit.config import devices
 from cockpit.launch import queue
 from cockpit.ui.app import Cockpit
-from cockpit.ui.commands import COMMANDS
+from cockpit.ui.commands import COMMANDS, Command
 from cockpit.ui.monitor.feed import Feed
 from cockpit.ui.rollouts.pane import read_page
 
@@ -65,6 +66,22 @@ async def test_a_command_is_run_from_the_palette_and_its_output_stays_text():
         await pilot.press(*"'[red]$(x).csv'", "enter")
         await see(pilot, "Failed.", 20)
         assert "[red]$(x).csv" in screen_text(pilot.app).replace(" ", "").replace("│\n│", "")
+
+
+def test_a_command_in_the_app_gives_help_progress_and_can_be_stopped(tiny):
+    def ended(*words):
+        command = Command(list(words), run_in_app)
+        wait_for(lambda: command.status is not None)
+        return command.status, "\n".join(command.lines)
+
+    assert ended("env", "check", "--help")[1].startswith("Usage: cockpit env check")
+    assert ended("eval", "--nonsense") == (2, "No such option: --nonsense")
+    serving = Command(["serve", str(tiny), "--port", "0"], run_in_app)
+    wait_for(lambda: serving.progress.startswith("loading"))
+    [worker] = [child for child in psutil.Process().children() if child.cmdline()[-1:] == ["serve"]]
+    serving.stop()
+    wait_for(lambda: serving.status is not None)
+    assert not worker.is_running() and not serving.lines
 
 
 async def test_the_header_shows_each_gpu_and_who_holds_it():
