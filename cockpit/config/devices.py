@@ -32,19 +32,19 @@ class Gpu:
     memory: int
     used: int
     percent: int | None = field(default=None, compare=False)
-    """How busy it is, where the driver says."""
+    """How busy the GPU is, where the driver says."""
 
     def __str__(self) -> str:
         return f"{self.name}, {(self.memory - self.used) / GIB:.0f} of {self.memory / GIB:.0f} GiB free"
 
     @property
     def is_filled(self) -> bool:
-        """Whoever has half its memory has the GPU."""
+        """Whether over half its memory is in use, which counts as someone having the GPU."""
         return self.used > self.memory / 2
 
 
 def visible_gpus() -> list[Gpu]:
-    """In the order that `devices` counts them."""
+    """Return the visible GPUs, in the order that `devices` counts them."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     if visible is not None and visible.strip().lower() in _NO_GPU:
         return []
@@ -55,7 +55,7 @@ def visible_gpus() -> list[Gpu]:
     for entry in map(str.strip, visible.split(",")):
         matches = [g for i, g in enumerate(gpus) if entry == str(i) or (entry and g.uuid.startswith(entry))]
         if not matches:
-            break  # as CUDA does
+            break  # CUDA stops at such an entry too.
         chosen.append(matches[0])
     if gpus and not chosen:
         cause = f"CUDA_VISIBLE_DEVICES is {visible}, which names none of this machine's GPUs."
@@ -64,13 +64,13 @@ def visible_gpus() -> list[Gpu]:
 
 
 def filled_gpus() -> set[str]:
-    with suppress(InputError):  # whoever needs a GPU reports that
+    with suppress(InputError):  # Whoever needs a GPU reports the driver's error.
         return {gpu.uuid for gpu in _installed_gpus() if gpu.is_filled}
     return set()
 
 
 def choose_gpu(devices: list[int] | None, taken: Collection[str], never: Collection[str] = ()) -> Gpu | None:
-    """The GPU asked for, or else the emptiest that no run has taken, or else one to wait for."""
+    """Return the GPU asked for, or else the emptiest that no run has taken, or else one to wait for."""
     gpus = visible_gpus()
     if devices:
         if devices[0] >= len(gpus):
@@ -86,14 +86,14 @@ def choose_gpu(devices: list[int] | None, taken: Collection[str], never: Collect
 
 
 def environment_for(gpu: Gpu | None) -> dict[str, str]:
-    """The environment of a child process that may use only this device."""
+    """Return the environment of a child process that may use only this device."""
     inherited = {name: value for name, value in os.environ.items() if name not in _RANK_VARIABLES}
     # By default torch's idle threads spin for long, and one busy core then slows a step many times over.
     return {"GOMP_SPINCOUNT": "10000", **inherited, "CUDA_VISIBLE_DEVICES": gpu.uuid if gpu else ""}
 
 
 def driver_cuda_version() -> tuple[int, int]:
-    """The newest CUDA that the driver can run."""
+    """Return the newest CUDA that the driver can run."""
     pynvml.nvmlInit()
     try:
         version = pynvml.nvmlSystemGetCudaDriverVersion()
@@ -120,9 +120,9 @@ def _installed_gpus() -> list[Gpu]:
 
 
 def _mig_instances(card: object) -> Iterator[object]:
-    with suppress(pynvml.NVMLError):  # most cards cannot be divided
+    with suppress(pynvml.NVMLError):  # Most cards cannot be divided.
         for index in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(card)):
-            with suppress(pynvml.NVMLError):  # a slot that is empty
+            with suppress(pynvml.NVMLError):  # A slot may be empty.
                 yield pynvml.nvmlDeviceGetMigDeviceHandleByIndex(card, index)
 
 
@@ -133,14 +133,13 @@ def _described(handle: object) -> Gpu:
     except pynvml.NVMLError as error:
         if error.value != pynvml.NVML_ERROR_NOT_SUPPORTED:
             raise
-        total, used = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), 0  # it uses the machine's
+        total, used = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), 0  # It shares the RAM.
     percent = None
-    with suppress(pynvml.NVMLError):  # a MIG instance has none
+    with suppress(pynvml.NVMLError):  # A MIG instance reports no utilization.
         percent = pynvml.nvmlDeviceGetUtilizationRates(handle).gpu
     return Gpu(pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle), total, used, percent)
 
 
 def _driver_error(error: Exception) -> InputError:
-    return InputError(
-        f"The GPU driver reports: {error}.", f"Check nvidia-smi. {_TO_USE_THE_CPU}", key="devices"
-    )
+    remedy = f"Check nvidia-smi. {_TO_USE_THE_CPU}"
+    return InputError(f"The GPU driver reports: {error}.", remedy, key="devices")

@@ -143,7 +143,7 @@ class Env(Table):
 
     @property
     def keeps_transcript(self) -> bool:
-        """Unless someone has chosen what a turn shows, the goal may be in the first observation alone."""
+        """Whether a turn shows the whole episode. It does by default, as the goal may be stated only once."""
         return self.context == "transcript" or (self.context == "auto" and not (self.fields or self.template))
 
     @property

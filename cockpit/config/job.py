@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field, WrapValidator, field_validator, model_va
 
 from cockpit.config.algorithms import ALGORITHMS, Algorithm, Kind
 from cockpit.config.env import Env
-from cockpit.config.paths import split_function
+from cockpit.config.paths import Values, split_function
 from cockpit.config.table import AnyCase, KeyProblem, Steerable, Table, Trait, keys_with
 from cockpit.config.tool_classes import defines_class, tool_class_in
 from cockpit.errors import Fix
@@ -363,7 +363,7 @@ class Job(Table):
 
     @property
     def trains_with_noise(self) -> bool:
-        """The trainer's log-probabilities then cannot be compared with the sampler's."""
+        """Whether training adds noise, so its log-probabilities cannot be compared with the sampler's."""
         return self.has_dropout or bool(self.trl.get("neftune_noise_alpha"))
 
     @property
@@ -396,7 +396,7 @@ class Job(Table):
         per_step = self.groups_per_step if self.is_rl else self.train.batch_size
         return self.train.steps or math.ceil((self.train.epochs or 1) * rows / per_step)
 
-    def as_values(self) -> dict[str, Any]:
+    def as_values(self) -> Values:
         foreign = foreign_keys(self.entry)
         values = self.model_dump(exclude_none=True, exclude=set(foreign))
         if not self.eval.rewards:
@@ -408,13 +408,13 @@ class Job(Table):
     @model_validator(mode="before")
     @classmethod
     def _takes_an_environment_of_tools(cls, values: Any) -> Any:
-        """A class in TRL's form means the same under `env.use` as in `tools`."""
+        """Move a class in TRL's form from `env.use` to `tools`, where it means the same."""
         env = values.get("env") if isinstance(values, dict) else None
         if not (isinstance(env, dict) and (found := tool_class_in(str(env.get("use", ""))))):
             return values
         limits = {key: env[key] for key in keys_with(Rl, Trait.LIMITS_CODE) if key in env}
-        for key in env.keys() - {"use", "system", *limits}:
-            raise KeyProblem(f"env.{key}", "this has no meaning for a class of tools.")
+        if others := env.keys() - {"use", "system", *limits}:
+            raise KeyProblem(f"env.{others.pop()}", "this has no meaning for a class of tools.")
         if not (isinstance(values.get("tools", []), list) and isinstance(values.get("rl", {}), dict)):
             return values
         moved = {"tools": [*values.get("tools", []), found], "rl": values.get("rl", {}) | limits, "env": None}
@@ -438,9 +438,8 @@ class Job(Table):
                 hint = " Its beta is preference.beta." if has_own_beta else ""
                 raise KeyProblem(key, f"this has no meaning for {self.algorithm}.{hint}")
         if self.entry.needs_teacher and not self.teacher:
-            raise KeyProblem(
-                "teacher", f"{self.algorithm} needs one: a model or a run with the same vocabulary."
-            )
+            problem = f"{self.algorithm} needs one: a model or a run with the same vocabulary."
+            raise KeyProblem("teacher", problem)
         if self.teacher and (self.fsdp or self.backend == "unsloth"):
             raise KeyProblem("fsdp" if self.fsdp else "backend", f"{self.algorithm} does not work with it.")
         if self.kind is Kind.LABELLED and self.train.batch_size < 2:
@@ -470,7 +469,7 @@ class Job(Table):
         own = "loss" if self.kind is Kind.DEMONSTRATIONS else "preference"
         allowed = ["auto"] if self.is_rl or self.eval.rewards else ["auto", "accuracy", own]
         if self.eval.score not in allowed:
-            beside = " with rewards" * (len(allowed) == 1)
+            beside = " with rewards" if len(allowed) == 1 else ""
             raise KeyProblem("eval.score", f"in {self.algorithm}{beside} it can be {' or '.join(allowed)}.")
         return self
 
@@ -509,20 +508,21 @@ class Job(Table):
                 "eval.source": self.eval.source,
                 "agent": self.agent,
                 "tools": self.tools,
+                "eval.rewards": self.eval.rewards,
+                "train.epochs": self.train.epochs,
             }
-            others |= {"eval.rewards": self.eval.rewards, "train.epochs": self.train.epochs}
-            for key in (key for key, value in others.items() if value):
+            if key := next((key for key, value in others.items() if value), None):
                 raise KeyProblem(key, "this has no meaning with an environment. Remove one or the other.")
             return self
-        for key in (key for key in ("tools", "system") if self.agent and getattr(self, key)):
+        if self.agent and (self.tools or self.system):
+            key = "tools" if self.tools else "system"
             raise KeyProblem(key, "an agent writes its own prompts, and offers its own tools.")
         if not self.data and (self.agent or not self.takes_whole_rows):
             raise KeyProblem("data", "nothing to train on. Give a source, some prompts or an environment.")
         for index, data in enumerate(self.data):
             if data.stream and not (data.rows or self.train.examples):
-                raise KeyProblem(
-                    f"data.{index}.stream", "a stream needs an end. Set train.examples, or its rows."
-                )
+                problem = "a stream needs an end. Set train.examples, or its rows."
+                raise KeyProblem(f"data.{index}.stream", problem)
         needs_reward = self.entry.learns_from_rewards and not self.takes_whole_rows
         if needs_reward and not any(reward.weight for reward in self.rewards):
             raise KeyProblem("rewards", "at least one reward with a weight other than 0 is needed.")

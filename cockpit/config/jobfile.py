@@ -91,7 +91,7 @@ def save_values(values: Values, file: Path) -> None:
 
 
 def _with_known_case(value: Any, prefix: str = "") -> Any:
-    """`Model` and `[Train]` mean `model` and `[train]`."""
+    """Put known keys in lower case, so that `Model` and `[Train]` mean `model` and `[train]`."""
     if isinstance(value, list):
         return [_with_known_case(item, prefix) for item in value]
     if not isinstance(value, dict):

@@ -8,9 +8,9 @@ from cockpit.config.devices import GIB
 from cockpit.config.job import Job
 from cockpit.config.vllm import shares_a_device
 
-_PROCESS = {False: 1.2 * GIB, True: 1.0 * GIB}  # libraries on a CPU; the CUDA context on a GPU
+_PROCESS = {False: 1.2 * GIB, True: 1.0 * GIB}  # Libraries take this on a CPU, and CUDA's context on a GPU.
 _ALLOCATOR_SLACK = 1.1
-_VLLM_OVERHEAD = 2 * GIB  # its context, CUDA graphs and activations
+_VLLM_OVERHEAD = 2 * GIB  # This holds its context, CUDA graphs and activations.
 _BYTES_PER_LOGIT, _LOGITS_PER_CHUNK = 16, 2**25
 _FEWEST_TOKENS, _MOST_TOKENS = 256, 16_384
 
@@ -19,12 +19,12 @@ _FEWEST_TOKENS, _MOST_TOKENS = 256, 16_384
 class Shape:
     parameters: int
     unquantized_parameters: int
-    """Those that stay in 16 bits under QLoRA: embeddings, and fused experts."""
+    """The parameters that stay in 16 bits under QLoRA: embeddings, and fused experts."""
     adapter_parameters: int
     layers: int
     width: int
     inner_width: int
-    """Of the feed-forward layers, or of all the experts that one token passes through."""
+    """The width of the feed-forward layers, or of all the experts that one token passes through."""
     key_value_width: int
     vocabulary: int
     is_quantized: bool
@@ -32,29 +32,25 @@ class Shape:
     """The longest sequence, in tokens."""
     can_share_prefixes: bool = False
     other_parameters: int = 0
-    """Of the models that share its device: a teacher, local judges and reward models."""
+    """The parameters of the models that share its device: a teacher, local judges and reward models."""
 
 
 @dataclass(frozen=True)
 class SamplerMemory:
     requests: int
-    """At once, on one device."""
+    """The most requests that are sampled at once on one device."""
     cache_tokens: int
     spare_bytes: int
-    """For a merged copy of the weights."""
+    """The room that is left for a merged copy of the weights."""
 
 
 def memory_needed(job: Job, shape: Shape, on_gpu: bool, device_memory: int) -> int:
-    """By each process."""
+    """Return the bytes that each process needs."""
     train = job.train
     together = 2 if job.kind is Kind.PAIRS else 1
     step = shape.longest * train.batch_size * together
-    if (
-        job.is_rl
-        and not (job.env or job.agent or job.tools)
-        and train.share_prefixes
-        and shape.can_share_prefixes
-    ):
+    is_single_turn = job.is_rl and not (job.env or job.agent or job.tools)
+    if is_single_turn and train.share_prefixes and shape.can_share_prefixes:
         step = job.groups_per_step * shape.longest + train.batch_size * job.rl.max_new_tokens
     budget = (train.micro_batch or 0) * shape.longest or train.micro_batch_tokens
     budget = budget or micro_batch_tokens(job, shape, on_gpu, device_memory)
@@ -62,14 +58,14 @@ def memory_needed(job: Job, shape: Shape, on_gpu: bool, device_memory: int) -> i
     update = tokens * _bytes_per_token(job, shape, on_gpu) + _chunk_bytes(shape, tokens)
     room = sampler_memory(job, shape, on_gpu, device_memory)
     sampled = max(min(shape.longest * train.batch_size // job.world_size, room.cache_tokens), shape.longest)
-    cache = _cache_bytes(job, shape, on_gpu) * sampled * (job.is_rl and not job.rl.vllm)
-    if shares_a_device(job):  # on a GPU it sleeps during the update
-        cache = vllm_memory(job, shape, on_gpu)[0] + update * (not on_gpu)
+    cache = _cache_bytes(job, shape, on_gpu) * sampled if job.is_rl and not job.rl.vllm else 0
+    if shares_a_device(job):  # On a GPU, vLLM sleeps during the update.
+        cache = vllm_memory(job, shape, on_gpu)[0] + (0 if on_gpu else update)
     return int(always_held(job, shape, on_gpu) + _ALLOCATOR_SLACK * max(update, cache))
 
 
 def sampler_memory(job: Job, shape: Shape, on_gpu: bool, device_memory: int) -> SamplerMemory:
-    """Two fifths of what the model leaves of a GPU, so that it fits beside the update's half."""
+    """Give the sampler two fifths of what the model leaves of a GPU, to fit beside the update's half."""
     left = device_memory - always_held(job, shape, on_gpu)
     room = max(0.4 * left / (1 if on_gpu else job.per_node), 0)
     per_token, requests = _cache_bytes(job, shape, on_gpu), _most_requests(job)
@@ -79,20 +75,20 @@ def sampler_memory(job: Job, shape: Shape, on_gpu: bool, device_memory: int) -> 
 
 
 def vllm_memory(job: Job, shape: Shape, on_gpu: bool) -> tuple[int, int]:
-    """The least that vLLM starts with, and what it needs to sample a whole step at once."""
+    """Return the least that vLLM starts with, and what it needs to sample a whole step at once."""
     fixed = _VLLM_OVERHEAD + _bytes_per_number(job, on_gpu) * shape.parameters
     sequence = _cache_bytes(job, shape, on_gpu) * shape.longest
     return fixed + sequence, fixed + sequence * _most_requests(job) * job.world_size
 
 
 def always_held(job: Job, shape: Shape, on_gpu: bool) -> float:
-    """By the trainer, whether it samples or updates."""
+    """Return the bytes that the trainer holds, whether it samples or updates."""
     others = _bytes_per_number(job, on_gpu) * shape.other_parameters
     return _PROCESS[on_gpu] + _resident(job, shape, on_gpu) + others
 
 
 def micro_batch_tokens(job: Job, shape: Shape, on_gpu: bool, device_memory: int) -> int:
-    """The default: half of what the model leaves of a GPU. A CPU is no faster with more than a little."""
+    """Return the tokens that fill half of what the model leaves of a GPU. A CPU gains nothing from many."""
     left = device_memory - always_held(job, shape, on_gpu) - _chunk_bytes(shape, _MOST_TOKENS)
     room = left / 2 if on_gpu else min(left / 2, device_memory / 10) / job.per_node
     tokens = int(room / _bytes_per_token(job, shape, on_gpu)) // _FEWEST_TOKENS * _FEWEST_TOKENS
@@ -100,21 +96,21 @@ def micro_batch_tokens(job: Job, shape: Shape, on_gpu: bool, device_memory: int)
 
 
 def unshared_parts(job: Job, shape: Shape, on_gpu: bool) -> tuple[float, float]:
-    """The shares of a token's memory that come after the backbone: for any token, and for an answer's."""
+    """Return the shares of a token's memory that come after the backbone: any token's, and an answer's."""
     whole, logits = _bytes_per_token(job, shape, on_gpu), _logit_bytes(job, shape)
-    of_answers = logits * (job.kind is Kind.PAIRS)
+    of_answers = logits if job.kind is Kind.PAIRS else 0
     return (12 * shape.width + logits - of_answers) / whole, of_answers / whole
 
 
 def disk_needed(job: Job, shape: Shape) -> int:
-    """Checkpoints hold weights and Adam's moments; besides the newest there is the best, and a draft."""
+    """Return the bytes of weights and Adam's moments in the newest checkpoints, the best and a draft."""
     trained = shape.parameters if job.tuning == "full" else shape.adapter_parameters
     saves = min(job.train.keep_checkpoints + 2, job.train.steps or 10**9)
     return 12 * trained * saves
 
 
 def change_that_fits(job: Job, shape: Shape, on_gpu: bool, device_memory: int, free: int) -> list[str] | None:
-    """The mildest overrides under which the job fits, or None if none of the usual ones is enough."""
+    """Return the mildest overrides under which the job fits, or None if none of the usual ones is enough."""
     changes: dict[str, object] = {}
     for key, value in _savings(job, micro_batch_tokens(job, shape, on_gpu, device_memory), shape.longest):
         changes[key] = value
@@ -130,17 +126,17 @@ def _bytes_per_number(job: Job, on_gpu: bool) -> int:
 
 
 def _cache_bytes(job: Job, shape: Shape, on_gpu: bool) -> int:
-    """Of one token's keys and values."""
+    """Return the bytes of one token's keys and values."""
     return 2 * _bytes_per_number(job, on_gpu) * shape.layers * shape.key_value_width
 
 
 def _most_requests(job: Job) -> int:
-    fewest = 32 if job.is_rl else 128  # outside RL, a held-out set is all that is sampled
+    fewest = 32 if job.is_rl else 128  # Outside RL, a held-out set is all that is sampled.
     return min(max(-(-job.train.batch_size * (job.rl.lag + 1) // job.world_size), fewest), 512)
 
 
 def _resident(job: Job, shape: Shape, on_gpu: bool) -> float:
-    """Weights, the reference's, gradients and Adam's two moments."""
+    """Return the bytes of the weights, the reference's weights, gradients and Adam's two moments."""
     size, is_full = _bytes_per_number(job, on_gpu), job.tuning == "full"
     trained = shape.parameters if is_full else shape.adapter_parameters
     weights: float = 4 * shape.parameters if is_full else size * shape.parameters + 4 * trained
@@ -148,13 +144,14 @@ def _resident(job: Job, shape: Shape, on_gpu: bool) -> float:
         weights -= (size - 0.55) * (shape.parameters - shape.unquantized_parameters)
     has_reference = job.rl.beta > 0 and not job.teacher if job.is_rl else job.kind is not Kind.DEMONSTRATIONS
     has_copy = is_full and has_reference and not job.trl.get("precompute_ref_log_probs")
-    whole = weights * (1 + has_copy) + 12 * trained
+    whole = (2 * weights if has_copy else weights) + 12 * trained
     if not job.fsdp:
-        autocast_copy = 2 * trained * (size == 2)
-        return whole + autocast_copy + 4 * trained * (job.world_size > 1)  # DDP's buckets
+        autocast_copy = 2 * trained if size == 2 else 0
+        ddp_buckets = 4 * trained if job.world_size > 1 else 0
+        return whole + autocast_copy + ddp_buckets
     # The embeddings and two layers are gathered at a time, in full tuning with their gradients.
     gathered = 2 * shape.vocabulary * shape.width + 2 * shape.parameters / shape.layers
-    return whole / job.world_size + gathered * (size + 4 * is_full)
+    return whole / job.world_size + gathered * (size + 4 if is_full else size)
 
 
 def _bytes_per_token(job: Job, shape: Shape, on_gpu: bool) -> int:
@@ -166,9 +163,9 @@ def _bytes_per_token(job: Job, shape: Shape, on_gpu: bool) -> int:
 
 
 def _logit_bytes(job: Job, shape: Shape) -> int:
-    """TRL's DPO, and its SFT with another loss, take all their logits at once. The rest take chunks."""
+    """Return a token's bytes of logits. Only TRL's DPO, and SFT with another loss, take all at once."""
     takes_all = job.kind is Kind.PAIRS or (job.kind is Kind.DEMONSTRATIONS and "loss_type" in job.trl)
-    return 12 * shape.vocabulary * (takes_all and not job.trl.get("use_liger_kernel"))
+    return 12 * shape.vocabulary if takes_all and not job.trl.get("use_liger_kernel") else 0
 
 
 def _chunk_bytes(shape: Shape, tokens: int) -> int:
@@ -183,5 +180,5 @@ def _savings(job: Job, default_tokens: int, longest: int) -> Iterator[tuple[str,
         yield "train.micro_batch", 1
     if not job.train.gradient_checkpointing:
         yield "train.gradient_checkpointing", True
-    tunings = ["full", "lora", *["qlora"] * (not job.fsdp)]
+    tunings = ["full", "lora"] if job.fsdp else ["full", "lora", "qlora"]
     yield from (("tuning", tuning) for tuning in tunings[tunings.index(job.tuning) + 1 :])

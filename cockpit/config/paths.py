@@ -18,18 +18,15 @@ _MARKERS: dict[str | int, tuple[str, ...]] = {
 
 
 def split_function(reference: str) -> tuple[Path, str] | None:
-    """`FILE.py:FUNCTION` as its two parts, or None for anything else."""
+    """Return the two parts of `FILE.py:FUNCTION`, or None for anything else."""
     file, _, function = reference.rpartition(":")
     return (Path(file), function) if file.endswith(".py") else None
 
 
 def is_hub_id(source: str) -> bool:
-    """Of a data set. A name that ends like a data file is a file, though it may be missing."""
-    is_file = re.search(
-        r"\.(jsonl?|ndjson|[ct]sv|parquet|arrow|feather|txt|md|gz|zst|bz2|xz|zip|xls[xm]?)$",
-        source,
-        re.IGNORECASE,
-    )
+    """Return whether a source is a Hub id. A name that ends like a data file is not, even if missing."""
+    suffix = r"\.(jsonl?|ndjson|[ct]sv|parquet|arrow|feather|txt|md|gz|zst|bz2|xz|zip|xls[xm]?)$"
+    is_file = re.search(suffix, source, re.IGNORECASE)
     return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source)) and not is_file
 
 
@@ -50,13 +47,12 @@ def anchor_paths(values: Values, folder: Path) -> None:
 
 
 def shorten_paths(values: Values, folder: Path) -> None:
-    """Paths within `folder` become relative, so that the folder can be moved as a whole."""
+    """Make the paths within `folder` relative, so that the folder can be moved as a whole."""
     for table, key in _path_keys(values):
         path = Path(table[key])
         if path.is_relative_to(folder):
-            table[key] = ("./" if key in _MARKERS and not split_function(table[key]) else "") + str(
-                path.relative_to(folder)
-            )
+            prefix = "./" if key in _MARKERS and not split_function(table[key]) else ""
+            table[key] = f"{prefix}{path.relative_to(folder)}"
 
 
 def _path_keys(values: Any) -> Iterator[tuple[Any, str | int]]:
@@ -67,8 +63,9 @@ def _path_keys(values: Any) -> Iterator[tuple[Any, str | int]]:
     places += [(values.get("env"), key) for key in ("use", "directory")]
     places += [(table, "source") for table in _list_in(values, "data")]
     for reward in _list_in(values, "rewards") + _list_in(values.get("eval"), "rewards"):
-        # A server's name for a model is no path.
-        places += [(reward, "use"), *[(reward, "model")] * (isinstance(reward, dict) and "url" not in reward)]
+        places.append((reward, "use"))
+        if isinstance(reward, dict) and "url" not in reward:  # A server's name for a model is no path.
+            places.append((reward, "model"))
     tools = _list_in(values, "tools")
     yield from ((tools, index) for index, tool in enumerate(tools) if isinstance(tool, str))
     for table, key in places:

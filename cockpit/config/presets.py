@@ -4,23 +4,21 @@ import re
 from collections.abc import Collection
 from copy import deepcopy
 from pathlib import Path
-from typing import Any
 
 from pydantic import Field
 
-from cockpit.config.algorithms import ALGORITHMS
 from cockpit.config.devices import GIB, Gpu, choose_gpu
 from cockpit.config.job import Data, Job
 from cockpit.config.profiles import resolve_env
 from cockpit.config.table import Table, validate
-from cockpit.config.values import leaves, set_value
+from cockpit.config.values import Values, leaves, set_value
 from cockpit.errors import InputError, suggest
 from cockpit.files import read_json, read_toml, write_json
 from cockpit.home import SHIPPED, content, home
 
 CPU = "cpu"
 DEFAULT_STEPS = 100
-SETTINGS: dict[str, dict[str, dict[str, Any]]] = {
+SETTINGS: dict[str, dict[str, Values]] = {
     "backend": {"transformers": {}, "Unsloth": {"backend": "unsloth"}},
     "sampler": {"in-process": {"rl.compile": False}, "compiled": {}, "vLLM": {"rl.vllm": "colocate"}},
 }
@@ -47,7 +45,7 @@ def load_preset(name: str, key: str = "preset") -> Preset:
 
 
 def detect_preset(gpu: Gpu | None) -> str:
-    """The largest preset that fits the card's memory, preferring one that names the card."""
+    """Return the largest preset that fits the card's memory, preferring one that names the card."""
     if gpu is None:
         return CPU
     presets = {name: load_preset(name) for name in preset_names() if name != CPU}
@@ -55,7 +53,7 @@ def detect_preset(gpu: Gpu | None) -> str:
 
     def suitability(name: str) -> tuple[bool, bool, float]:
         preset = presets[name]
-        fits = preset.memory_gb * 0.9 <= gpu.memory / GIB  # a "24 GB" card reports about 22.5 GiB
+        fits = preset.memory_gb * 0.9 <= gpu.memory / GIB  # A "24 GB" card reports about 22.5 GiB.
         named = any(card.upper() in words for card in preset.cards)
         return fits, fits and named, preset.memory_gb if fits else -preset.memory_gb
 
@@ -63,7 +61,7 @@ def detect_preset(gpu: Gpu | None) -> str:
 
 
 def place(job: Job, taken: Collection[str]) -> list[Gpu]:
-    """The GPUs to train on; none means the CPU."""
+    """Return the GPUs to train on. An empty list means the CPU."""
     if job.preset == CPU and job.devices:
         raise InputError("The cpu preset uses no GPU.", "Leave devices out, or change it.", key="devices")
     chosen = [choose_gpu([index], taken) for index in job.devices or []]
@@ -77,11 +75,11 @@ def place(job: Job, taken: Collection[str]) -> list[Gpu]:
 
 
 def vllm_gpus(job: Job) -> list[Gpu]:
-    """The one that is vLLM's alone, if there is one."""
+    """Return a list of the GPU that is vLLM's alone, if there is one."""
+    if job.rl.vllm_device is None:
+        return []
     try:
-        return (
-            [] if job.rl.vllm_device is None else list(filter(None, [choose_gpu([job.rl.vllm_device], ())]))
-        )
+        return list(filter(None, [choose_gpu([job.rl.vllm_device], ())]))
     except InputError as error:
         raise InputError(error.cause, key="rl.vllm_device") from error
 
@@ -92,13 +90,14 @@ def resolve(job: Job, gpu: Gpu | None) -> Job:
     # Every table is checked, so that a slip shows now and not on the day the job meets that card.
     variants = {other: _under_preset(job, other) for other in job.presets}
     resolved = variants.get(name) or job.model_copy(deep=True)
-    resolved.preset, resolved.presets = name, {}
+    resolved.preset = name
+    resolved.presets = {}
     resolved.env = resolve_env(resolved.env) if resolved.env else None
     if resolved.env and resolved.system is not None:
         resolved.env.system = resolved.system
-    if not (resolved.data or resolved.env):  # a class of tools makes its own tasks
+    if not (resolved.data or resolved.env):  # A class of tools makes its own tasks.
         resolved.data = [Data(source=f"{SHIPPED / 'jobs/examples/seeds.py'}:rows")]
-    train, algorithm = resolved.train, ALGORITHMS[resolved.algorithm]
+    train, algorithm = resolved.train, resolved.entry
     train.micro_batch = train.micro_batch or (None if train.micro_batch_tokens else preset.micro_batch)
     train.learning_rate = train.learning_rate or (
         algorithm.full_rate if resolved.tuning == "full" else algorithm.adapter_rate
@@ -106,7 +105,8 @@ def resolve(job: Job, gpu: Gpu | None) -> Job:
     if train.gradient_checkpointing is None:
         train.gradient_checkpointing = preset.gradient_checkpointing
     if train.epochs is None and train.steps is None:
-        train.steps, train.epochs = (DEFAULT_STEPS, None) if resolved.is_rl else (None, 1.0)
+        train.steps = DEFAULT_STEPS if resolved.is_rl else None
+        train.epochs = None if resolved.is_rl else 1.0
     resolved.lora.alpha = resolved.lora.alpha or 2.0 * resolved.lora.rank
     return resolved
 
@@ -123,12 +123,12 @@ def _under_preset(job: Job, name: str) -> Job:
 
 
 def remember_fastest(device: str, fastest: dict[str, str]) -> None:
-    """By the name of the device, since machines may share a home."""
+    """Save the fastest choices under the name of the device, since machines may share a home."""
     write_json(_file(), (read_json(_file()) or {}) | {device: fastest})
 
 
-def offer_for(job: Job, device: str) -> dict[str, Any]:
-    """The keys to set. None is offered that the job has chosen for itself, or could not take."""
+def offer_for(job: Job, device: str) -> Values:
+    """Return the keys that would make a job faster, except those that it has chosen or could not take."""
     fastest = (read_json(_file()) or {}).get(device, {})
     if not job.is_rl:
         may_change = job.backend == "auto" and job.tuning != "full" and job.world_size == 1

@@ -4,22 +4,22 @@ import os
 from importlib.util import find_spec
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Any
 from urllib.parse import urlsplit
 
 from cockpit.config.env import Env
 from cockpit.config.table import validate
+from cockpit.config.values import Values
 from cockpit.errors import InputError, suggest
 from cockpit.files import read_toml
 from cockpit.home import SHIPPED, home
 
 PROFILE, CODE = "env.toml", "env.py"
 _LIBRARIES = {"reasoning-gym": "reasoning_gym", "textarena": "textarena"}
-"""Their tasks are named as LIBRARY:NAME."""
+"""The module of each library whose tasks are named as LIBRARY:NAME."""
 
 
 def environment_folders() -> dict[str, Path]:
-    """Shipped and the user's own, by name. The user's win."""
+    """Return the shipped environments and the user's own, by name. The user's win."""
     folders = (folder for root in (SHIPPED, home()) for folder in sorted((root / "envs").glob("*")))
     return {folder.name: folder for folder in folders if is_environment(folder)}
 
@@ -29,7 +29,7 @@ def is_environment(folder: Path) -> bool:
 
 
 def code_of(env: Env) -> Path | None:
-    """The Python environment to run in the trainer, unless the settings point to a server."""
+    """Return the Python environment to run in the trainer, unless the settings point to a server."""
     file = Path(env.use or "", CODE)
     return file if env.use and file.is_file() and not (env.url or env.command) else None
 
@@ -48,18 +48,17 @@ def resolve_env(env: Env) -> Env:
         if first in own:
             values.pop(second, None)
     if "url" in own and "command" not in own:
-        values.pop("command", None)  # the job names a server that is already running
+        values.pop("command", None)  # The job names a server that is already running.
     known = values.get("tasks")
     if isinstance(env.tasks, list) and isinstance(known, dict):
-        for name in set(env.tasks) - set(known):
-            raise InputError(f"There is no task {name}.", suggest(name, known), key="env.tasks")
+        _require_tasks(set(env.tasks), known, "env.tasks")
         own["tasks"] = {name: known[name] for name in env.tasks}
     elif isinstance(env.tasks, dict) and (env.use or "").partition(":")[0] in _LIBRARIES:
         own["tasks"] = {name: {"name": name} | settings for name, settings in env.tasks.items()}
     if "tasks" in own:
         values.pop("curriculum", None)
     resolved = validate(Env, values | own | ({"use": values["use"]} if env.use else {}))
-    # Written out in a run's job. A run that began without these keys goes on with the episodes that it had.
+    # These keys are saved in a run's job. A run that began without them keeps the episodes that it had.
     resolved.match_starts = resolved.match_starts is not False
     if resolved.tasks is None and not code_of(resolved):
         resolved.tasks = "auto"
@@ -67,17 +66,17 @@ def resolve_env(env: Env) -> Env:
     return resolved
 
 
-def _profile(use: str) -> dict[str, Any]:
-    known, (library, _, names) = environment_folders(), use.partition(":")
+def _profile(use: str) -> Values:
+    known = environment_folders()
+    library, _, names = use.partition(":")
     if library in _LIBRARIES:
         if not find_spec(_LIBRARIES[library]):
             remedy = f"In cockpit's folder: pip install -e '.[{library}]'"
             raise InputError(f"{library} is not installed.", remedy, key="env.use")
         tasks = {name.strip(): {"name": name.strip()} for name in names.split(",") if name.strip()}
         return _profile(str(known[library])) | ({"tasks": tasks} if tasks else {})
-    folder = (
-        Path(use).absolute() if "/" in use or (use not in known and Path(use).is_dir()) else known.get(use)
-    )
+    is_path = "/" in use or (use not in known and Path(use).is_dir())
+    folder = Path(use).absolute() if is_path else known.get(use)
     if folder is None:
         raise InputError(f"There is no environment {use}.", suggest(use, known), key="env.use")
     if not is_environment(folder):
@@ -92,9 +91,8 @@ def _check(env: Env) -> None:
     if not (env.url or env.command or code_of(env)):
         raise InputError("The environment has no address.", "Set env.url to its server.", key="env.url")
     if env.command and env.url and not is_loopback(urlsplit(env.url).hostname):
-        raise InputError(
-            "A server that cockpit starts must be on this machine.", "Leave env.url out.", key="env.url"
-        )
+        cause = "A server that cockpit starts must be on this machine."
+        raise InputError(cause, "Leave env.url out.", key="env.url")
     if env.command and not env.url and not any("{port}" in word for word in env.command):
         raise InputError("The command has no {port}.", "Add it, or set env.url.", key="env.command")
     if env.command and env.directory and not Path(env.directory).is_dir():
@@ -104,12 +102,18 @@ def _check(env: Env) -> None:
         raise InputError(f'Scoring by "{env.score}" needs env.score_field.', key="env.score_field")
     if env.asks_server_for_tasks and code_of(env):
         raise InputError("A Python environment lists no tasks.", "Give each its arguments.", key="env.tasks")
-    staged = {name for stage in env.curriculum for name in stage.tasks}
-    for name in () if env.asks_server_for_tasks else staged - env.task_arguments.keys():
-        raise InputError(f"There is no task {name}.", suggest(name, env.task_arguments), key="env.curriculum")
+    if not env.asks_server_for_tasks:
+        staged = {name for stage in env.curriculum for name in stage.tasks}
+        _require_tasks(staged, env.task_arguments, "env.curriculum")
+
+
+def _require_tasks(names: set[str], known: Values, key: str) -> None:
+    for name in names:
+        if name not in known:
+            raise InputError(f"There is no task {name}.", suggest(name, known), key=key)
 
 
 def env_key(target: str) -> str:
-    """The key that a name, a folder or a URL belongs under."""
+    """Return the key that a name, a folder or a URL belongs under."""
     is_name = Path(target).is_dir() or target.partition(":")[0] in _LIBRARIES
     return "url" if ":" in target and not is_name else "use"

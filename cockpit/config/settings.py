@@ -15,18 +15,19 @@ def config_file() -> Path:
 
 
 def setting(name: str) -> Any:
-    return read_toml(config_file()).get(name) if config_file().exists() else None
+    return _settings().get(name)
 
 
 def check_settings_known() -> None:
-    """A misspelt webhook would otherwise just stay silent."""
-    for name in read_toml(config_file()).keys() - _KNOWN if config_file().exists() else ():
-        raise InputError(f"{config_file()}: unknown key {name}.", suggest(name, _KNOWN))
+    """Raise for an unknown key, since a misspelt webhook would otherwise just stay silent."""
+    for name in _settings():
+        if name not in _KNOWN:
+            raise InputError(f"{config_file()}: unknown key {name}.", suggest(name, _KNOWN))
 
 
 def remember(name: str, value: object) -> None:
-    """The rest of the file stays as it was written."""
-    import tomlkit  # not for the first frame, which only reads
+    """Save one setting, and leave the rest of the file as it was written."""
+    import tomlkit  # The first frame only reads, so it need not wait for this import.
 
     if value == setting(name):
         return
@@ -34,4 +35,8 @@ def remember(name: str, value: object) -> None:
     config = tomlkit.parse("".join(line for _, line in numbered_lines(file)) if file.exists() else "")
     config[name] = value
     file.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(file.resolve(), config.as_string(), mode=0o600)  # it may hold a webhook's secret
+    write_atomically(file.resolve(), config.as_string(), mode=0o600)  # It may hold a webhook's secret.
+
+
+def _settings() -> dict[str, Any]:
+    return read_toml(config_file()) if config_file().exists() else {}

@@ -27,25 +27,25 @@ class Trait(Enum):
     """A mark in a field's annotation, which says how the key behaves."""
 
     RESUMABLE = auto()
-    """It may change on resuming, since no earlier step depends on it."""
+    """The key may change on resuming, since no earlier step depends on it."""
     FIXED = auto()
-    """A fork cannot change it, since the weights, the optimizer's state or the split depend on it."""
+    """A fork cannot change the key, since the weights, the optimizer's state or the split depend on it."""
     CHOOSES_TASKS = auto()
-    """A fork that changes it tries the environment anew."""
+    """A fork that changes the key tries the environment anew."""
     SCORING = auto()
-    """Runs that differ in it are scored on other examples, or by another measure."""
+    """Runs that differ in the key are scored on other examples, or by another measure."""
     HEADLINE = auto()
-    """A comparison shows it even among runs of different kinds, which differ in nearly every key."""
+    """A comparison shows the key even among runs of different kinds, which differ in nearly every key."""
     SUITS_MODEL = auto()
-    """A ready job drops it when it is given another model, or other data."""
+    """A ready job drops the key when it is given another model, or other data."""
     SUITS_DATA = auto()
-    """A ready job drops it when it is given other data."""
+    """A ready job drops the key when it is given other data."""
     WITH_REWARDS = auto()
-    """Only an algorithm that learns from rewards has it."""
+    """Only an algorithm that learns from rewards has the key."""
     LIMITS_CODE = auto()
-    """It limits the user's code, and so `cockpit eval` takes it too."""
+    """The key limits the user's code, and so `cockpit eval` takes it too."""
     SCHEDULING = auto()
-    """It changes neither the rows nor the memory that a job needs, so Launch's preview ignores it."""
+    """The key changes neither the rows nor the memory that a job needs, so Launch's preview ignores it."""
 
 
 @dataclass(frozen=True)
@@ -53,11 +53,11 @@ class Steerable:
     """A mark for a key that may change while a run trains, and so also on resuming."""
 
     place: int
-    """Its place in the list of such keys."""
+    """The key's place in the list of steerable keys."""
 
 
 class KeyProblem(ValueError):
-    """Raised by a check of several keys, to blame one of them."""
+    """The error by which a check of several keys blames one of them."""
 
     def __init__(self, key: str, message: str, fix: Fix | None = None) -> None:
         super().__init__(message)
@@ -70,7 +70,7 @@ AnyTable = TypeVar("AnyTable", bound=Table)
 
 @cache
 def fields_of(table: type[Table]) -> dict[str, FieldInfo]:
-    """Every key by its dotted name, without list positions: `train.steps`, `data.source`."""
+    """Return every key by its dotted name, without list positions: `train.steps`, `data.source`."""
     fields = {}
     for name, field in table.model_fields.items():
         fields[name] = field
@@ -114,11 +114,10 @@ def _explain(table: type[Table], detail: Mapping[str, Any]) -> InputError:
         return InputError(f"{key} is required.", key=key)
     if detail["type"] == "value_error":
         cause = detail["ctx"]["error"]
+        fix = None
         if isinstance(cause, KeyProblem):
-            key = f"{key}.{cause.key}".strip(".")
-        return InputError(
-            f"{key}: {cause}", key=key, fix=cause.fix if isinstance(cause, KeyProblem) else None
-        )
+            key, fix = f"{key}.{cause.key}".strip("."), cause.fix
+        return InputError(f"{key}: {cause}", key=key, fix=fix)
     expected = re.sub(r"^(Input|String|List) ", "", detail["msg"])
     if detail["type"] == "model_type":
         expected = "should be a table"
@@ -139,7 +138,7 @@ def _nearest_key(table: type[Table], key: str) -> str:
 
 
 def _place(file: Path | None, key: str) -> str:
-    """The file, and the line where it is certain which one sets `key`."""
+    """Return a prefix that names the file, and the line too where it is certain which one sets `key`."""
     if file is None:
         return ""
     setting = re.compile(rf"\s*\[*{re.escape(key.rpartition('.')[2])}\s*[=\]]", re.IGNORECASE)

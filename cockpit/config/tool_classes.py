@@ -12,7 +12,7 @@ def defines_class(reference: str) -> bool:
 
 
 def tool_class_in(use: str) -> str | None:
-    """What `env.use` names, as FILE.py:CLASS, if that class has tools in place of a `step`."""
+    """Return what `env.use` names, as FILE.py:CLASS, if that class has tools in place of a `step`."""
     reference = use if split_function(use) else f"{Path(use, 'env.py')}:Environment"
     if not (Path(use).is_absolute() and (found := _class(reference))):
         return None
@@ -22,7 +22,7 @@ def tool_class_in(use: str) -> str | None:
 
 
 def _class(reference: str) -> ast.ClassDef | None:
-    """Whoever loads the file says what is wrong with it."""
+    """Return the class's definition, or None. Whoever loads a faulty file says what is wrong with it."""
     with suppress(OSError, SyntaxError, ValueError):
         if function := split_function(reference):
             nodes = ast.parse(function[0].read_bytes()).body

@@ -14,7 +14,7 @@ _EVERY_ALGORITHM = """
     trackio_bucket_id trackio_static_space_id disable_dropout chat_template_kwargs
 """
 
-# By how a key begins. The first that matches gives the reason.
+# Each reason lists how the keys that it refuses begin. The first reason that matches is given.
 _REFUSALS = {
     "Use train.steps.": "max_steps",
     "Use train.epochs.": "num_train_epochs",
@@ -91,7 +91,7 @@ def acting_options(job: Job) -> dict[str, Any]:
 
 
 def why_refused(name: str, algorithm: str) -> str | None:
-    """None for a key that acts, and for one that TRL does not have."""
+    """Return why a key is refused, or None if it acts or TRL does not have it."""
     if name in acting_keys(algorithm):
         return None
     if others := [other for other in ALGORITHMS if name in acting_keys(other) - {"beta"}]:
@@ -110,8 +110,7 @@ def check_trl_key(job: Job, name: str) -> None:
     if name == "optim" and any(word in str(value) for word in _REFUSED_OPTIMIZERS):
         raise InputError(f"The optimizer {value} cannot work with micro-batches and checkpoints.", key=key)
     if name == "lr_scheduler_type" and value in _REFUSED_SCHEDULES:
-        raise InputError(
-            f"The schedule {value} cannot be steered or resumed.", "Use train.schedule.", key=key
-        )
+        cause = f"The schedule {value} cannot be steered or resumed."
+        raise InputError(cause, "Use train.schedule.", key=key)
     if name == "loss_type" and "aot" in str(value) and job.world_size > 1:
         raise InputError("This loss sorts a whole step's pairs, so it needs one device.", key=key)

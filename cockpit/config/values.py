@@ -21,19 +21,19 @@ STEERED = sorted(_PLACES, key=_PLACES.__getitem__)
 
 
 def parse_value(key: str, text: str) -> Any:
-    """Typed text as the value of `key`: as it stands where the key holds text, otherwise as TOML."""
+    """Parse typed text as the value of `key`: as it stands where the key holds text, otherwise as TOML."""
     field = FIELDS.get(without_positions(key))
     if field and field.annotation in (str, str | None):
         return text
     if re.search(r"(^|\.)columns\.\w+$", key) and not text.startswith(("'", '"')):
-        return text  # a column may be called 0
+        return text  # A column may be called 0.
     if key == "env.command" and not text.startswith("["):
         return text
     try:
         value = tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
         try:
-            value = float(text)  # .5 and 5. are not TOML
+            value = float(text)  # Numbers such as .5 and 5. are not TOML.
         except ValueError:
             value = text
     takes_list = field and str(next(iter(get_args(field.annotation)), "")).startswith("list")
@@ -88,7 +88,9 @@ def override(values: Values, key: str, value: Any) -> None:
     """Set `key` so that it also wins over the job's values per preset."""
     set_value(values, key, value)
     presets = values.get("presets")
-    for table in presets.values() if isinstance(presets, dict) else ():
+    if not isinstance(presets, dict):
+        return
+    for table in presets.values():
         for alternative in next((pair for pair in _ALTERNATIVES if key in pair), (key,)):
             if get_value(table, alternative) is not None:
                 set_value(table, alternative, None)
@@ -110,7 +112,7 @@ def leaves(values: Values, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def flattened(values: Values) -> Values:
-    """By dotted key, with list positions: `rewards.0.weight`."""
+    """Return the values by dotted key, with list positions, as in `rewards.0.weight`."""
     flat = dict(leaves(values))
     numbered = {name: dict(enumerate(flat.pop(name, []))) for name in _LISTS_OF_TABLES}
     return flat | dict(leaves(numbered))
@@ -121,14 +123,14 @@ def is_steered(key: str) -> bool:
 
 
 def steered_values(values: Mapping[str, Any]) -> dict[str, float]:
-    """Those that this job has."""
+    """Return the steerable values that this job has."""
     weights = [f"rewards.{index}.weight" for index in range(len(values.get("rewards", [])))]
     found = {key: get_value(values, key) for key in (*STEERED, *weights)}
     return {key: value for key, value in found.items() if value is not None}
 
 
 def steer_job(job: Job, settings: dict[str, float]) -> None:
-    """In place, so that whatever holds a part of the job sees the change."""
+    """Change the job in place, so that whatever holds a part of it sees the change."""
     for key, value in settings.items():
         table, *index, name = key.split(".")
         setattr(job.rewards[int(index[0])] if index else getattr(job, table), name, value)

@@ -10,7 +10,7 @@ from cockpit.errors import InputError
 
 
 def find_vllm(name: str | None = None) -> Path | None:
-    """In this venv first, which need not be activated."""
+    """Find the vllm program, first in this venv, which need not be activated."""
     folders = f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}"
     return Path(found).absolute() if (found := shutil.which(name or "vllm", path=folders)) else None
 

@@ -1,1 +1,1 @@
-"""From the user's files to rows in a fixed, seeded order."""
+"""Reading the user's files into rows, in a fixed and seeded order."""

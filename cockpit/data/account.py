@@ -11,9 +11,9 @@ _MOST_NAMED = 12
 @dataclass
 class Account:
     dropped: Counter[str] = field(default_factory=Counter)
-    """Whole rows, by reason."""
+    """The number of whole rows that were dropped, by reason."""
     lost: Counter[str] = field(default_factory=Counter)
-    """Rows that are trained without a part, by that part."""
+    """The number of rows that are trained without some part, by that part."""
     _first: dict[str, str] = field(default_factory=dict)
     _unused: defaultdict[str, dict[str, None]] = field(default_factory=lambda: defaultdict(dict))
 
@@ -26,11 +26,11 @@ class Account:
         self._first.setdefault(part, place)
 
     def leave_unused(self, source: str, name: str) -> None:
-        """A file, split, sheet or column."""
+        """Record that a file, split, sheet or column of a source is not used."""
         self._unused[source][name] = None
 
     def lines(self) -> dict[str, str]:
-        """By topic."""
+        """Return the lines to show the user, by topic."""
         lines = {
             what: f"{verb} {counted(count, 'row')}: {what} (first: {one_line(self._first[what])})."
             for verb, counts in (("Dropped", self.dropped), ("Lost in", self.lost))

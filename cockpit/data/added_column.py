@@ -29,7 +29,7 @@ _RELATION = "{http://schemas.openxmlformats.org/officeDocument/2006/relationship
 class NewColumn:
     name: str
     cells: Mapping[int, str | None]
-    """By each row's position among those that the file's reader gives."""
+    """The new cells, by each row's position among those that the file's reader gives."""
 
 
 class _NoPlace(Exception):
@@ -73,7 +73,7 @@ def _copy_table(file: File, options: ReadOptions, column: NewColumn, out: IO[byt
             ending = line[len(body) :]
             if record is header:
                 quotes_all = body.endswith('"') and body.count('"') >= 2 * len(header.cells)
-            if is_lone and body == record.cells[0]:  # until now a delimiter in it needed no quotes
+            if is_lone and body == record.cells[0]:  # Until now a delimiter in it needed no quotes.
                 body = _quoted(body, delimiter, layout.quote or '"', quotes_all)
             is_header = record.cells == header.cells and record.first_line not in answers
             cell = without_formula(column.name if is_header else answers.get(record.first_line) or "")
@@ -93,7 +93,8 @@ def _copy_json(file: File, options: ReadOptions, column: NewColumn, out: IO[byte
     with file.open("r", encoding=options.encoding.name, newline="") as opened:
         text = opened.read()
     rows = [row.value for row in READERS[file.suffix](file, options)]
-    is_ascii, pieces, copied = options.encoding.name != "UTF-8", [], 0
+    is_ascii = options.encoding.name != "UTF-8"
+    pieces, copied = [], 0
     for index, end in enumerate(_objects_in(text, rows)):
         last = len(text[copied : end - 1].rstrip()) + copied
         pair = json.dumps({column.name: column.cells.get(index)}, ensure_ascii=is_ascii)[1:-1]
@@ -128,10 +129,8 @@ def _copy_workbook(file: File, options: ReadOptions, column: NewColumn, out: IO[
     with file.open("rb") as opened, zipfile.ZipFile(opened) as book, zipfile.ZipFile(out, "w") as new:
         changed = {part: cells[title] for title, part in _sheet_parts(book).items() if title in cells}
         for member in book.infolist():
-            if member.filename in changed:
-                new.writestr(copy(member), _with_cells(book.read(member), changed[member.filename]))
-            else:
-                new.writestr(copy(member), book.read(member))
+            content, texts = book.read(member), changed.get(member.filename)
+            new.writestr(copy(member), _with_cells(content, texts) if texts else content)
 
 
 def _quoted(cell: str, delimiter: str, quote: str, quotes_all: bool) -> str:
@@ -151,7 +150,7 @@ def _objects_in(text: str, rows: list[Any]) -> Iterator[int]:
                 raise _NoPlace
             try:
                 found, end = decoder.raw_decode(text, start)
-            except ValueError:  # a brace within a string
+            except ValueError:  # The brace is within a string.
                 found = None
             position = end if found == row else start + 1
         yield position
@@ -172,9 +171,8 @@ def _parsed_xml(text: bytes) -> Any:
 
 def _sheet_parts(book: zipfile.ZipFile) -> dict[str, str]:
     """Return the member of the archive that holds each sheet, by the sheet's title."""
-    targets = {
-        link.get("Id"): link.get("Target") for link in _parsed_xml(book.read("xl/_rels/workbook.xml.rels"))
-    }
+    links = _parsed_xml(book.read("xl/_rels/workbook.xml.rels"))
+    targets = {link.get("Id"): link.get("Target") for link in links}
     sheets = _parsed_xml(book.read("xl/workbook.xml")).iter(f"{_SHEET}sheet")
     return {sheet.get("name"): normpath(join("/xl", targets[sheet.get(_RELATION)]))[1:] for sheet in sheets}
 
@@ -185,7 +183,7 @@ def _with_cells(xml: bytes, texts: dict[int, str]) -> bytes:
     from openpyxl.utils import column_index_from_string, get_column_letter, range_boundaries
 
     def placed(parent: Any, tag: str, place_of: Callable[[str], int]) -> Iterator[tuple[int, Any]]:
-        """A row or a cell that does not say where it is follows the one before."""
+        """Yield each child with its position. One that states none follows the one before."""
         place = 0
         for element in parent.iterchildren(f"{_SHEET}{tag}"):
             place = place_of(element.get("r")) if element.get("r") else place + 1
@@ -202,14 +200,12 @@ def _with_cells(xml: bytes, texts: dict[int, str]) -> bytes:
     for number, text in texts.items():
         row, cells = rows[number]
         new = etree.Element(f"{_SHEET}c", r=f"{get_column_letter(column)}{number}", t="inlineStr")
-        written = etree.SubElement(
-            etree.SubElement(new, f"{_SHEET}is"), f"{_SHEET}t", {_KEEPS_SPACE: "preserve"}
-        )
-        written.text = as_cell_text(text)
+        inline = etree.SubElement(new, f"{_SHEET}is")
+        etree.SubElement(inline, f"{_SHEET}t", {_KEEPS_SPACE: "preserve"}).text = as_cell_text(text)
         before = [cell for place, cell in cells.items() if place < column]
-        if number == min(texts) and before[-1].get("s"):  # the new heading looks like its neighbour
+        if number == min(texts) and before[-1].get("s"):  # The new heading looks like its neighbour.
             new.set("s", before[-1].get("s"))
-        if column in cells:  # an empty cell with only a style
+        if column in cells:  # That cell is empty, and has only a style.
             row.remove(cells[column])
         row.insert(len(before), new)
         row.attrib.pop("spans", None)

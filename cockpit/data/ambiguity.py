@@ -13,7 +13,7 @@ from cockpit.errors import InputError
 from cockpit.text import listed, one_line
 
 Readings = dict[str, dict[str, str]]
-"""For each thing that the user may want, the `columns` that does it."""
+"""The `columns` setting that does each thing that the user may want."""
 
 NAMES_AN_ANSWER = re.compile(
     r"\b(labels?|class|category|sentiment|intent|topic|queue|team|target|answer|reply|response|output)\b"
@@ -42,9 +42,8 @@ class TwoReadings(InputError):
     def __init__(self, cause: str, readings: Readings) -> None:
         lines = [f"  {_as_toml(columns)}  # to {wish}" for wish, columns in readings.items()]
         example = shlex.quote(f"data.{_as_toml(next(iter(readings.values()))).replace(' = ', '=', 1)}")
-        super().__init__(
-            cause, "\n".join(["Say which you mean:", *lines, f"In a command, write it as {example}"])
-        )
+        remedy = "\n".join(["Say which you mean:", *lines, f"In a command, write it as {example}"])
+        super().__init__(cause, remedy)
         self.readings = readings
 
 
@@ -102,13 +101,11 @@ def _require_plain_text(text: str, first_text: str, values: dict[str, list[str]]
     others = [name for name, some in values.items() if not is_bookkeeping(name, some)]
     if others:
         answer = max(others, key=lambda name: bool(NAMES_AN_ANSWER.search(words_of(name))))
-        raise TwoReadings(
-            f"{_shown(answer)} could be the answer to {text}",
-            {
-                f"learn {_shown(answer)} from {text}": {"prompt": text, "completion": answer},
-                "learn the text itself": {"text": text},
-            },
-        )
+        readings = {
+            f"learn {_shown(answer)} from {text}": {"prompt": text, "completion": answer},
+            "learn the text itself": {"text": text},
+        }
+        raise TwoReadings(f"{_shown(answer)} could be the answer to {text}", readings)
 
 
 def _require_whole_question(
@@ -125,10 +122,8 @@ def _require_whole_question(
     # One column of a single letter is as likely to be something else as a choice.
     if len(parts) > 1 or (parts and len(parts[0]) > 1):
         template = "\n".join(f"{name}: {{{name}}}" for name in first if name in (question, *parts))
-        raise TwoReadings(
-            f"{listed(parts, 5)} could be part of the question",
-            {"show it to the model": usual | {"prompt": template}, "leave it out": usual},
-        )
+        readings = {"show it to the model": usual | {"prompt": template}, "leave it out": usual}
+        raise TwoReadings(f"{listed(parts, 5)} could be part of the question", readings)
 
 
 def _require_one_answer(first: Row, answer: str, usual: dict[str, str], values: dict[str, list[str]]) -> None:
@@ -138,10 +133,8 @@ def _require_one_answer(first: Row, answer: str, usual: dict[str, str], values: 
         is_answer = name.strip().lower() in (*chats.ANSWERS, "label") and not is_class_number
         # A bare result beside the whole reply is there for checking it.
         if is_answer and some[0].strip() not in learned:
-            raise TwoReadings(
-                f"both {answer} and {name} could be the answer",
-                {f"learn {answer}": usual, f"learn {name}": usual | {"completion": name}},
-            )
+            readings = {f"learn {answer}": usual, f"learn {name}": usual | {"completion": name}}
+            raise TwoReadings(f"both {answer} and {name} could be the answer", readings)
 
 
 def _require_no_rating(usual: dict[str, str], values: dict[str, list[str]]) -> None:
@@ -154,10 +147,8 @@ def _require_no_rating(usual: dict[str, str], values: dict[str, list[str]]) -> N
             raise TwoReadings(cause, {"learn every answer": usual})
         is_in_words = not all(re.fullmatch(r"(?i)true|false|yes|no|[01](\.0)?", value) for value in given)
         if False in labels and None not in labels and (is_in_words or _NAMES_A_RATING.search(words_of(name))):
-            raise TwoReadings(
-                f"{_shown(name)} seems to call some answers bad",
-                {"use it as their label": usual | {"label": name}, "learn every answer": usual},
-            )
+            readings = {"use it as their label": usual | {"label": name}, "learn every answer": usual}
+            raise TwoReadings(f"{_shown(name)} seems to call some answers bad", readings)
 
 
 def _holds_either(first: str, second: str) -> bool:

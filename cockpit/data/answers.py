@@ -19,19 +19,21 @@ from cockpit.data.equality import (
 )
 from cockpit.data.questions import Question
 from cockpit.data.rows import conversation, text_of
-from cockpit.data.schemas import parameters_of
+from cockpit.data.schemas import Schema, parameters_of
 from cockpit.text import words_of
 
 MOST_CLASSES = 200
 _ROWS_A_CLASS = 3
-_MOST_NUMBERS = 12  # more are quantities, and no classes
-_LABEL_WORDS, _VALUE_WORDS, _FIELD_WORDS = 8, 6, 12
+_MOST_NUMBERS = 12  # More distinct numbers than this are quantities, and no classes.
+_LABEL_WORDS = 8
+_VALUE_WORDS = 6
+_FIELD_WORDS = 12
 _LONGEST_VALUE = 100
 _MOST_NUMERALS = 10_000
 _WHOLE_TEXT = ""
 """The name of the one field of an answer that is no JSON."""
 
-Tools = list[dict[str, Any]] | None
+Tools = list[Schema] | None
 
 
 class AnswerKind(StrEnum):
@@ -42,13 +44,14 @@ class AnswerKind(StrEnum):
 
 
 class AnswerSurvey:
-    """Of each row, in the order added."""
+    """A survey of each row's answer, from which the kind of the answers is told."""
 
     def __init__(self, questions: Iterable[Question | None] = ()) -> None:
         self.labels: list[str | None] = []
-        """As `label_of` writes them. None for a row whose answer is missing or long."""
+        """Each row's label in the order added, or None where its answer is missing or long."""
         self._spellings = defaultdict[str, Counter[str]](Counter)
-        self._counts, self._answered = Counter[AnswerKind](), 0
+        self._counts = Counter[AnswerKind]()
+        self._answered = 0
         self._lists = ListSurvey()
         self._numerals = defaultdict[object, set[str]](set)
         for question in questions:
@@ -91,7 +94,7 @@ class AnswerSurvey:
         return AnswerKind.VALUES if share[AnswerKind.VALUES] >= 0.95 and classes >= 2 else None
 
     def classes(self) -> dict[str, str]:
-        """Each label's usual spelling, the commonest class first."""
+        """Return each label's usual spelling, with the commonest class first."""
         ranked = sorted(self._spellings.items(), key=lambda item: (-item[1].total(), item[0]))
         return {label: spellings.most_common(1)[0][0] for label, spellings in ranked}
 
@@ -108,7 +111,7 @@ class AnswerSurvey:
 class Grade:
     is_right: bool
     fields: dict[str, bool | None] = field(default_factory=dict)
-    """Of JSON, by dotted name. None is for free text, which is not compared."""
+    """Whether each JSON field is right, by dotted name. Free text is not compared, and has None."""
 
 
 @dataclass(frozen=True)
@@ -121,7 +124,7 @@ class Grader:
     """Texts that are not numbers in this data, though they look it."""
 
     def grade(self, expected: str, given: str | None, tools: Tools = None) -> Grade:
-        """`given` is None where the model failed to answer."""
+        """Grade an answer. `given` is None where the model failed to answer."""
         if self.kind is AnswerKind.JSON and (wanted := fields_of(expected)) is not None:
             found = fields_of(given or "")
             fields = {name: self._is_field_right(name, wanted, found or {}) for name in wanted}
@@ -152,7 +155,7 @@ def label_of(text: str) -> str:
 
 
 def fields_of(text: str) -> dict[str, Any] | None:
-    """By dotted name. None unless the text is a JSON object or list."""
+    """Return the text's fields by dotted name, or None unless it is a JSON object or list."""
     value = json_in(text)
     return None if value is None else _leaves(value)
 
@@ -164,7 +167,7 @@ def calls_of(text: str) -> list[dict[str, Any]]:
 
 
 def _canonical_calls(text: str, tools: Tools) -> Counter[object]:
-    """Calls may come in any order."""
+    """Return the calls as a multiset, since they may come in any order."""
     return Counter(
         (str(call["name"]), canonical_value(call.get("arguments", {}), parameters_of(tools, call["name"])))
         for call in calls_of(text)

@@ -21,10 +21,10 @@ from cockpit.data.rows import BadRow, Row, Unfit, UnreadableRow, conversation, t
 from cockpit.errors import InputError
 
 CHECKED_WHOLE = 50_000
-"""Of a larger source, a sample is checked now and the rest as training draws them."""
+"""The most rows that are all checked at once. Beyond it, a sample is, and the rest as they are drawn."""
 SAMPLE = 10_000
 UNCHECKED = -1
-"""In place of a row's number among the overlaps."""
+"""The overlap number of a row that has not been checked."""
 
 
 @dataclass(frozen=True)
@@ -37,12 +37,12 @@ class Measured:
 
 
 Measure = Callable[[Row], list[Measured]]
-"""A row as the model will get it: itself, or the pieces of a long text. Raises Unfit or BadRow."""
+"""A function that returns a row as the model gets it, in pieces if long, or raises Unfit or BadRow."""
 
 
 @dataclass
 class Copied:
-    """Of each row: where it is in the copy, its number among the overlaps, and its config."""
+    """A copied source, with each row's offset in the copy, its overlap number and its config."""
 
     data: Data
     parts: list[str]
@@ -55,17 +55,23 @@ class Copier:
     def __init__(
         self, job: Job, measure: Measure, progress: Callable[[int], None], file: BinaryIO, scratch: Path
     ) -> None:
-        self._job, self._measure, self._progress = job, measure, progress
-        self._file, self._end, self._scratch = file, 0, scratch
+        self._job = job
+        self._measure = measure
+        self._progress = progress
+        self._file = file
+        self._scratch = scratch
+        self._end = 0
         self._has_read = False
-        self.account, self.overlaps, self.answers = Account(), Overlaps(job), AnswerSurvey()
+        self.account = Account()
+        self.overlaps = Overlaps(job)
+        self.answers = AnswerSurvey()
         self.columns: set[str] = set()
         self.added_tokens: set[int] = set()
         self.lengths = Counter[int]()
         self.kept = self.unchecked = self.cut = self.long_texts = 0
         self.uses_tools = False
         self.common: dict[str, Any] = {}
-        """What every row has the same. Otherwise the job's system prompt, and no tools or options."""
+        """The settings that all rows share. Where rows differ, `system` is the job's and others are None."""
 
     def copy(self, data: Data, parts: Parts, wanted: int | None) -> Copied:
         chance = random.Random(self._job.seed)
@@ -75,18 +81,19 @@ class Copier:
                 for name, rows in parts.items()
             }
         fitting = self.lengths.total()
-        copied, rows, more = Copied(data, list(parts)), in_turn(parts), wanted
+        copied = Copied(data, list(parts))
+        rows, more = in_turn(parts), wanted
         while more != 0:
-            more = self._copy_some(copied, islice(rows, more), chance)  # as many again as did not fit
+            more = self._copy_some(copied, islice(rows, more), chance)  # Rows that did not fit are replaced.
         if self.lengths.total() == fitting:
             problems = " ".join(self.account.lines().values())
             raise InputError(f"No row of {data.label} is left.", problems, key="data")
         return copied
 
     def _copy_some(self, copied: Copied, rows: Iterator[tuple[str, PlacedRow]], chance: random.Random) -> int:
-        """Returns how many did not fit."""
+        """Copy and check the rows, and return how many did not fit."""
         offsets, parts = array("q"), array("H")
-        # A reservoir sample, so that only the places of rows that may be checked are remembered.
+        # The sample is a reservoir, so that only the places of rows that may be checked are remembered.
         places: dict[int, str] = {}
         sample: list[int] = []
         for index, (part, (place, row)) in enumerate(rows):
@@ -108,10 +115,8 @@ class Copier:
             number, pieces = UNCHECKED, [offset]
             if index in checked:
                 row = self._row_at(offset)
-                number, pieces = (
-                    self.overlaps.add(row),
-                    self._checked(copied.data, row, offset, places[index]),
-                )
+                number = self.overlaps.add(row)
+                pieces = self._checked(copied.data, row, offset, places[index])
                 self.answers.add(None if self._job.is_rl else question_of(row))
                 self._progress(self.kept + len(pieces))
             unfit += not pieces
@@ -129,9 +134,8 @@ class Copier:
             return []
         except BadRow as error:
             if not data.skip_bad_rows:
-                raise UnreadableRow(
-                    place, error, "Change the row, or set skip_bad_rows.", key="data"
-                ) from error
+                advice = "Change the row, or set skip_bad_rows."
+                raise UnreadableRow(place, error, advice, key="data") from error
             self.account.drop("unreadable", f"{place}: {error}".rstrip("."))
             return []
         except InputError as error:
@@ -154,15 +158,18 @@ class Copier:
             "tools": row.get("tools"),
             "template_options": row.get("chat_template_kwargs"),
         }
-        for key, value in own.items() if own != self.common else ():
+        if own == self.common:
+            return
+        for key, value in own.items():
             fallback = self._job.system if key == "system" else None
             self.common[key] = value if self.common.get(key, value) == value else fallback
 
     def _write(self, row: Row) -> int:
-        if self._has_read:  # a seek empties the buffer
+        if self._has_read:  # A seek empties the buffer, so it is avoided otherwise.
             self._file.seek(self._end)
             self._has_read = False
-        offset, self._end = self._end, self._end + self._file.write(json.dumps(row).encode() + b"\n")
+        offset = self._end
+        self._end += self._file.write(json.dumps(row).encode() + b"\n")
         return offset
 
     def _row_at(self, offset: int) -> Row:

@@ -20,7 +20,10 @@ _NUMBER = re.compile(
 _UNIT = re.compile(r"([$€£¥₹]?)([-+.,0-9]+)(%?)")
 _SEPARATOR = re.compile(r"[,;|\n、]")
 _FENCE = re.compile(r"```\w*\n(.*)```", re.DOTALL)
-_ROWS_A_FIELD, _MOST_FIELDS, _MOST_ITEMS, _LONGEST_PROMPT = 500, 100, 20, 2000
+_ROWS_A_FIELD = 500
+_MOST_FIELDS = 100
+_MOST_ITEMS = 20
+_LONGEST_PROMPT = 2000
 
 Listed = tuple[list[str], str]
 """The items of one answer, and its prompt."""
@@ -32,14 +35,14 @@ def normalized(text: str) -> str:
 
 
 def canonical_text(text: str, any_order: bool = False) -> object:
-    """Spacing does not count. With `any_order`, the text is a set of items, as commas separate them."""
+    """Return the text in a form that ignores spacing. With `any_order`, it is a set of listed items."""
     if any_order:
         return frozenset(map(canonical_text, items_in(text)))
     return _number_or(" ".join(normalized(text).split()))
 
 
 def canonical_value(value: Any, schema: Schema | None = None, any_order: bool = False) -> object:
-    """Of a JSON value. Its types count, and so does the white space in a string, which may be code."""
+    """Return a JSON value's canonical form. Types count, and so do spaces in a string, which may be code."""
     schema = schema or {}
     if isinstance(value, dict):
         items = ((key, item, property_of(schema, key)) for key, item in value.items())
@@ -96,23 +99,21 @@ class ListSurvey:
 
     def add(self, field: str, items: list[str], prompt: str) -> None:
         if len(self._lists.get(field, ())) < _ROWS_A_FIELD and len(self._lists) <= _MOST_FIELDS:
-            self._lists[field].append(
-                ([item.casefold() for item in items], prompt[-_LONGEST_PROMPT:].casefold())
-            )
+            folded = [item.casefold() for item in items]
+            self._lists[field].append((folded, prompt[-_LONGEST_PROMPT:].casefold()))
 
     def sets(self) -> list[str]:
         return [field for field, lists in self._lists.items() if _are_sets(lists)]
 
 
 def _are_sets(lists: list[Listed]) -> bool:
-    """Labels recur, and no answer has one twice. Where the data has two in both orders, order may matter."""
+    """Return whether the lists are sets: labels recur, but never twice in one list or in both orders."""
     several = [(items, prompt) for items, prompt in lists if len(items) > 1]
     labels = {item for items, _ in lists for item in items}
     if not several or 2 * len(labels) > sum(len(items) for items, _ in lists):
         return False
-    if any(map(is_number, labels)) or any(
-        not len(set(items)) == len(items) <= _MOST_ITEMS for items, _ in several
-    ):
+    are_short_and_distinct = all(len(set(items)) == len(items) <= _MOST_ITEMS for items, _ in several)
+    if any(map(is_number, labels)) or not are_short_and_distinct:
         return False
     pairs = {pair for items, _ in several for pair in combinations(items, 2)}
     if any((second, first) in pairs for first, second in pairs):

@@ -14,11 +14,12 @@ from cockpit.data.copying import UNCHECKED, Copied, Copier
 from cockpit.text import counted, listed
 
 _FEWEST, _FEWEST_FROM_VALIDATION = 32, 200
-_LEAST_SELECTION, _MOST_SELECTION, _LEAST_SPARED = 50, 200, 20
+_LEAST_SELECTION, _MOST_SELECTION = 50, 200
+_LEAST_SPARED = 20
 
 Mask = NDArray[np.bool_]
 Picked = dict[int, int]
-"""Each row's offset, and its number."""
+"""The overlap number of each picked row, by its offset."""
 
 
 @dataclass
@@ -26,18 +27,18 @@ class HeldOut:
     verdict: Picked
     selection: Picked
     is_barred: Mask
-    """Which rows, by number, may therefore not be trained on."""
+    """Whether each row, by its number, overlaps a held-out row and so may not be trained on."""
     notes: dict[str, str] = field(default_factory=dict)
 
 
 def usual_size(job: Job, rows: int) -> int:
-    """It grows more slowly than the data, and in RL, where scoring a row costs most, more slowly still."""
+    """Return the default number of held-out rows. It is lower in RL, where scoring a row costs most."""
     factor, most = (2, 500) if job.is_rl else (4, 1000)
     return min(max(int(factor * math.sqrt(rows)), _FEWEST), most)
 
 
 def most_held_out(job: Job, rows: int) -> int:
-    """In both sets together."""
+    """Return the most rows that the verdict and the selection hold out together."""
     count = usual_size(job, rows) if job.eval.examples is None else job.eval.examples
     return count + _selection_size(count)
 
@@ -49,7 +50,7 @@ def rows_from_validation(job: Job, rows: int) -> int:
 def choose_held_out(
     job: Job, copier: Copier, given: list[Copied], to_divide: list[Copied], trained: list[Copied]
 ) -> HeldOut:
-    """`given` are validation splits or `eval.source`. `to_divide` are the `trained` that have neither."""
+    """Choose rows from `given` (validation splits, `eval.source`) and `to_divide` (sources with none)."""
     asked, overlaps = job.eval.examples, copier.overlaps
     groups, prompts = overlaps.groups(), np.frombuffer(overlaps.prompts, np.uint64)
     labels = copier.answers.labels
@@ -73,11 +74,11 @@ def choose_held_out(
         count = min(max(count, drawn.classes), len(drawn) // 2) if count >= 2 else 0
     else:
         count = min(max(asked - len(first), 0), len(drawn) // 2)
-    rest = drawn.pick(count if count >= 2 else 0)  # an interval takes two
+    rest = drawn.pick(count if count >= 2 else 0)  # A confidence interval takes two rows.
     if len(first) + len(rest) < 2:
         first, rest = {}, {}
 
-    # Only where both kinds of source can give their share, and most of the data is left to train on.
+    # A selection needs both kinds of source to give their share, and most data to be left to train on.
     wanted = _selection_size(len(first) + len(rest))
     from_given = round(wanted * len(first) / (len(first) + len(rest) or 1))
     is_enough = from_given <= len(own) and 5 * (wanted - from_given) <= len(drawn)
@@ -130,19 +131,20 @@ class _Candidates:
         labels: list[str | None],
         spares: int,
     ) -> None:
-        """`spares` groups of each class are never picked, so that it can still be learned."""
+        """Order the eligible groups. `spares` of each class are never picked, so that it is still learned."""
         numbers, offsets = (
             np.concatenate([np.zeros(0, np.int64), *(getattr(source, name) for source in sources)])
             for name in ("numbers", "offsets")
         )
         is_candidate = (numbers != UNCHECKED) & eligible[numbers]
-        self._numbers, self._offsets = numbers[is_candidate], offsets[is_candidate]
-        self._groups, self._prompts = groups[self._numbers], prompts[self._numbers]
+        self._numbers = numbers[is_candidate]
+        self._offsets = offsets[is_candidate]
+        self._groups = groups[self._numbers]
+        self._prompts = prompts[self._numbers]
         self._labels = [labels[number] for number in self._numbers]
         order = np.argsort(self._prompts, kind="stable")
-        self._leaders: list[int] = order[
-            np.sort(np.unique(self._groups[order], return_index=True)[1])
-        ].tolist()
+        _, firsts = np.unique(self._groups[order], return_index=True)
+        self._leaders: list[int] = order[np.sort(firsts)].tolist()
         self._spares = spares
 
     def __len__(self) -> int:
@@ -153,13 +155,13 @@ class _Candidates:
         return len({self._labels[leader] for leader in self._leaders})
 
     def pick(self, count: int) -> Picked:
-        """One row of each of the next groups, so that no two are alike. Classes keep their shares."""
+        """Pick one row of each of the next groups, so that no two are alike. Classes keep their shares."""
         by_class = defaultdict[str | None, list[int]](list)
         for leader in self._leaders:
             by_class[self._labels[leader]].append(leader)
-        # Sainte-Laguë's method, after one for each class.
+        # Each class gets one, and Sainte-Laguë's method shares out the rest.
         turns = [
-            (place and (place + 0.5) / len(leaders), -len(leaders), leader)
+            ((place + 0.5) / len(leaders) if place else 0, -len(leaders), leader)
             for label, leaders in by_class.items()
             for place, leader in enumerate(leaders[: len(leaders) - (self._spares if label else 0)])
         ]
@@ -175,7 +177,7 @@ class _Candidates:
 
 
 def class_counts(copier: Copier, held_out: HeldOut, trained: list[Copied]) -> dict[str, dict[str, int]]:
-    """By each class's usual spelling. Of a large source, only the rows that were checked."""
+    """Count the trained and held-out rows by each class's usual spelling. Only checked rows count."""
     labels = copier.answers.labels
     numbers = (
         n for source in trained for n in source.numbers if n != UNCHECKED and not held_out.is_barred[n]

@@ -22,19 +22,20 @@ GOLD_ANSWERS = ("reward_model.ground_truth", "ground_truth", *chats.EXPECTED)
 
 
 def rows_for(kind: Kind | None, raw: Any, folder: Path | None, columns: dict[str, str]) -> list[Row]:
-    """With no kind, the row as it is recognised."""
+    """Return the rows that an algorithm of this kind makes of a row, or with no kind the recognised row."""
     source = source_row(raw, columns, "prompt" if kind is Kind.PROMPTS else "text")
     if kind is Kind.PROMPTS:
         return [_prompt(source, folder, columns)]
     row = recognise(source, folder, columns)
     if row.keys() & {"prompt", "text"} and not row.keys() & {"completion", "chosen"}:
-        for name in (name for name in chats.ANSWERS + chats.ANSWERS_TO_TEXT if source.get(name, "") is None):
-            raise BadRow(f"an answer is empty: its {name} is null.")
+        for name in chats.ANSWERS + chats.ANSWERS_TO_TEXT:
+            if source.get(name, "") is None:
+                raise BadRow(f"an answer is empty: its {name} is null.")
     return _ADAPTERS[kind](row) if kind else [row]
 
 
 def whole_row(raw: Any, folder: Path | None, columns: dict[str, str]) -> Row:
-    """For the user's code, which gets it as written. Without a prompt, its JSON stands for one."""
+    """Return a row that also holds itself as written, for the user's code. A missing prompt is its JSON."""
     source = source_row(raw, columns, "prompt")
     written = {
         key: value for key, value in source.items() if not isinstance(raw, dict) or key in (*raw, *columns)
@@ -60,14 +61,14 @@ def _stand_in(written: Row) -> str:
 
 
 def source_row(raw: Any, columns: dict[str, str], text_column: str) -> Row:
-    """A line of text, or a bare list of messages, becomes a row of one column."""
+    """Return the row with its columns named. A line of text or a list of messages becomes one column."""
     if isinstance(raw, str):
         raw = {text_column: raw}
     return named({"messages": raw} if isinstance(raw, list) and are_messages(raw) else raw, columns)
 
 
 def _prompt(source: Row, folder: Path | None, columns: dict[str, str]) -> Row:
-    """Every column is kept for the rewards. A prompt that was plain text stays so, as in TRL."""
+    """Return an RL row, which keeps every column for rewards. A plain-text prompt stays so, as in TRL."""
     if taken := REWARD_ARGUMENTS & source.keys():
         raise BadRow(f"rewards already have an argument {taken.pop()}. Rename that column.")
     is_replaced = "prompt" in columns.values() or (
@@ -101,7 +102,7 @@ def _prompt(source: Row, folder: Path | None, columns: dict[str, str]) -> Row:
 
 
 def _without_gold(source: Row) -> Row:
-    """A right answer is only for the rewards, so it may be empty, a list or an object."""
+    """Drop a right answer that is empty, a list or an object, since only the rewards can read it."""
     answers = chats.ANSWERS + chats.ANSWERS_TO_TEXT
     source = {key: value for key, value in source.items() if key not in ENDINGS}
     return {
@@ -125,10 +126,8 @@ def _pair(row: Row) -> list[Row]:
 
 def _labelled(row: Row) -> list[Row]:
     if "chosen" in row:
-        return [
-            _shared(row) | {"completion": row[side], "label": side == "chosen"}
-            for side in ("chosen", "rejected")
-        ]
+        labels = {"chosen": True, "rejected": False}
+        return [_shared(row) | {"completion": row[side], "label": label} for side, label in labels.items()]
     if "label" not in row:
         raise MissingColumns("kto needs an answer, and a label that is true or false.")
     return [row]

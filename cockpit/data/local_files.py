@@ -42,7 +42,7 @@ _NOT_DATA = re.compile(
 
 
 def local_paths(source: str) -> dict[PurePath, Path]:
-    """Every file, by its name within the source. A file that is named outright has an empty one."""
+    """Return every file by its name within the source. A file that is named outright has an empty name."""
     path = Path(source)
     if path.is_dir():
         root, paths = path, _walk(path)
@@ -58,17 +58,17 @@ def local_paths(source: str) -> dict[PurePath, Path]:
 
 
 def root_of(source: str) -> Path:
-    """The folder above a file or a folder, or the one that a glob starts from."""
+    """Return the folder above a file or a folder, or the one that a glob starts from."""
     return next((above for above in Path(source).parents if above.is_dir()), Path(source))
 
 
 def is_read(path: Path) -> bool:
-    """Whether reading a source that holds this file may open it."""
+    """Return whether reading a source that holds this file may open it."""
     return suffix_of(path.name) in READERS or path.suffix.lower() == ".zip" or path.name == "README.md"
 
 
 def data_files(source: str, options: ReadOptions) -> dict[PurePath, File]:
-    """Those that hold rows, by their names within the source. The others are named as unused."""
+    """Return the files that hold rows, by their names within the source. Report the others as unused."""
     found = dict(_files(source))
     if list(found) == [PurePath()] and (file := found[PurePath()]).suffix in READERS:
         return {PurePath(): file}
@@ -91,18 +91,18 @@ def data_files(source: str, options: ReadOptions) -> dict[PurePath, File]:
     if not (used := structured or documents):
         remedy = "Save it as .xlsx." if source.endswith((".xls", ".ods")) else f"Use {', '.join(READERS)}."
         raise InputError(f"{source} is no data that can be read.", remedy)
-    suffixes = Counter(name.suffix for name in found if name not in used)
-    for name in (name for name in found if name not in used):
+    unused = [name for name in found if name not in used]
+    suffixes = Counter(name.suffix for name in unused)
+    for name in unused:
         count = suffixes[name.suffix]
         options.leave_unused(f"{count:,} {name.suffix} files as rows" if count > 3 else f"the file {name}")
     return used
 
 
 def _as_document(file: File, options: ReadOptions) -> File:
-    """A file such as train.txt holds a whole split, so it has a row a line."""
-    is_split = re.fullmatch(
-        r"(.*\.)?(train|valid|validation|val|dev|test)\.txt", Path(file.label).name.lower()
-    )
+    """Mark the file if it is one document. One such as train.txt is a whole split, with a row a line."""
+    name = Path(file.label).name.lower()
+    is_split = re.fullmatch(r"(.*\.)?(train|valid|validation|val|dev|test)\.txt", name)
     return replace(file, is_document=file.suffix == ".md" or (options.reads_documents and not is_split))
 
 
@@ -133,7 +133,7 @@ def _files(source: str) -> Iterator[tuple[PurePath, File]]:
 
 
 def _is_stale_arrow(file: File) -> bool:
-    """A save_to_disk folder lists its own files. The others are left over from `map` or an earlier save."""
+    """Return whether a save_to_disk folder does not list the file, as after `map` or an earlier save."""
     state = read_json_file(file.folder / "state.json") if file.folder and file.suffix == ".arrow" else None
     listed = [own["filename"] for own in (state or {}).get("_data_files", [])]
     return bool(listed) and Path(file.label).name not in listed

@@ -13,7 +13,7 @@ _STREAM_BUFFER = 1000
 
 
 def shuffled(rows: Iterator[PlacedRow], chance: random.Random, scratch: Path) -> Iterator[PlacedRow]:
-    """Through the disk, so that a sample of a sorted file is fair and memory stays flat."""
+    """Shuffle rows through the disk, so that a sample of a sorted file is fair and memory stays flat."""
     with tempfile.TemporaryFile(dir=scratch) as spool:
         offsets = array("q")
         for row in rows:
@@ -27,7 +27,7 @@ def shuffled(rows: Iterator[PlacedRow], chance: random.Random, scratch: Path) ->
 
 
 def stirred(rows: Iterator[PlacedRow], chance: random.Random) -> Iterator[PlacedRow]:
-    """For a stream, which is read only as far as needed."""
+    """Shuffle a stream within a buffer, so that it is read only as far as needed."""
     buffer: list[PlacedRow] = []
     for row in rows:
         buffer.append(row)
@@ -37,7 +37,7 @@ def stirred(rows: Iterator[PlacedRow], chance: random.Random) -> Iterator[Placed
 
 
 def in_turn(parts: dict[str, Iterator[PlacedRow]]) -> Iterator[tuple[str, PlacedRow]]:
-    """One from each part in turn: none crowds out the rest, and a short one leaves them its share."""
+    """Yield a row of each part in turn. None crowds out the rest, and a short one leaves them its share."""
     left = dict(parts)
     while left:
         for name, rows in list(left.items()):
@@ -48,7 +48,7 @@ def in_turn(parts: dict[str, Iterator[PlacedRow]]) -> Iterator[tuple[str, Placed
 
 
 def quotas(sizes: list[int], weights: list[float | None], total: int | None) -> list[int]:
-    """Rows per epoch from each source. Without a total, no row is left out and smaller sources repeat."""
+    """Return each source's rows per epoch. Without a total, no row is left out and small sources repeat."""
     shares = [float(size) for size in sizes] if not any(weights) else [weight or 1.0 for weight in weights]
     if total is None:
         scale = max(size / share for size, share in zip(sizes, shares, strict=True) if share)

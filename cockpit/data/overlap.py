@@ -24,7 +24,7 @@ from cockpit.data.rows import WRITTEN, Message, Row, conversation, image_count, 
 from cockpit.runs.digests import digest
 
 _PASSAGE_WORDS, _PASSAGES_PER_ROW = 13, 32
-_WORD = re.compile(r"[\u3040-\u9fff]|\w+")  # Chinese and Japanese have no spaces
+_WORD = re.compile(r"[\u3040-\u9fff]|\w+")  # Chinese and Japanese have no spaces.
 _LINE_WORDS, _MOST_WITH_A_LINE = 6, 20
 _LABEL = re.compile(r"^\W*[^\W\d]+( [^\W\d]+)?: ")
 _BITS = 2**64 - 1
@@ -41,7 +41,7 @@ class _Piece(NamedTuple):
 
 
 class Matching(NamedTuple):
-    """What of a job decides whether its rows overlap."""
+    """The settings of a job that decide whether its rows overlap."""
 
     seed: int
     system: str | None
@@ -52,8 +52,8 @@ class Matching(NamedTuple):
         return {prompt, *(piece.key for piece in pieces)}
 
     def digests(self, row: Row) -> tuple[int, Iterator[_Piece]]:
-        """Of its prompt, and of its pieces."""
-        if WRITTEN in row:  # many may have one prompt, and differ in what the user's code makes of them
+        """Return the digest of a row's prompt, and those of its pieces."""
+        if WRITTEN in row:  # Rows with one prompt may differ in what the user's code makes of them.
             own, pieces = digest(self.seed, row[WRITTEN]), self.digests({"prompt": row["prompt"]})[1]
             shared = (piece._replace(ends_the_row=False) for piece in pieces if has_prompt(row))
             return own, chain([_Piece(own, 0, 0, False)], shared)
@@ -79,7 +79,7 @@ class Overlaps:
         self._pieces = array("Q")
 
     def add(self, row: Row) -> int:
-        """Returns the row's number."""
+        """Add a row, and return its number."""
         number, (prompt, pieces) = len(self.prompts), self.matching.digests(row)
         self.prompts.append(prompt)
         for piece in pieces:
@@ -87,12 +87,12 @@ class Overlaps:
         return number
 
     def keys_of(self, numbers: list[int]) -> list[int]:
-        """A row that was never added overlaps these rows if it has one of these keys."""
+        """Return the keys by which a row that was never added would overlap these rows."""
         rows, keys = self._table[~self._is_common, :2].T
         return sorted({*keys[np.isin(rows, numbers)].tolist(), *(self.prompts[number] for number in numbers)})
 
     def groups(self) -> NDArray[np.int32]:
-        """A label for each row, the same for all that overlap, directly or through others."""
+        """Return a label for each row, the same for all that overlap, directly or through others."""
         from scipy.sparse.csgraph import connected_components
 
         rows, keys = self._links
@@ -100,12 +100,12 @@ class Overlaps:
         return connected_components(_graph(rows, keys + count), directed=False)[1][:count]
 
     def touching(self, numbers: list[int]) -> NDArray[np.bool_]:
-        """Which rows overlap one of these directly."""
+        """Return which rows overlap one of these directly."""
         rows, keys = self._links
         return np.isin(np.arange(len(self.prompts)), rows[np.isin(keys, keys[np.isin(rows, numbers)])])
 
     def is_boilerplate(self) -> NDArray[np.bool_]:
-        """Which rows hold nothing else. They would be found inside training rows, so are never held out."""
+        """Return which rows are only boilerplate. Training rows contain them, so they are never held out."""
         rows, everyone = self._table[:, 0], np.arange(len(self.prompts))
         return np.isin(everyone, rows) & ~np.isin(everyone, rows[~self._is_common])
 
@@ -115,7 +115,7 @@ class Overlaps:
 
     @cached_property
     def _is_common(self) -> NDArray[np.bool_]:
-        """A chat saved as one row a turn repeats its first exchange, but always goes on in the same way."""
+        """Whether each piece is boilerplate. A chat saved a row a turn is not, as it always goes on alike."""
         rows, keys, before, after, ends, is_line = self._table.T
         distinct, keys = np.unique(keys, return_inverse=True)
 
@@ -166,11 +166,11 @@ def _exchanges(messages: list[Message], images: list[str]) -> Iterator[_Piece]:
     ]
     answers = [index for index, turn in enumerate(turns) if index and turn["role"] == "assistant"]
     keys = [hash((said[index - 1], said[index])) & _BITS for index in answers]
-    keys += said[-1:] if len(turns) > 1 and turns[-1]["role"] != "assistant" else []  # a prompt ends so
+    keys += said[-1:] if len(turns) > 1 and turns[-1]["role"] != "assistant" else []  # A prompt ends so.
     if turns and turns[0]["role"] == "user":
         yield _Piece(said[0], system, hash(tuple(keys[:2])) & _BITS, len(keys) <= 1)
     yield from _in_a_row(system, keys)
-    if turns and turns[-1]["role"] != "assistant":  # a prompt may be the beginning of a longer one
+    if turns and turns[-1]["role"] != "assistant":  # A prompt may be the beginning of a longer one.
         yield from _in_a_row(system, [hash(tuple(said[:end])) & _BITS for end in [*answers, len(turns)]][1:])
 
 
@@ -180,14 +180,14 @@ def _in_a_row(start: int, keys: list[int]) -> Iterator[_Piece]:
 
 
 def _opening_lines(text: str) -> Iterator[_Piece]:
-    """A history that is written into one prompt begins with the same lines in every row."""
+    """Yield the first long lines, which every row of a history that is written into one prompt shares."""
     lines = (_WORD.findall(_LABEL.sub("", line).casefold()) for line in text.split("\n", 8)[:8])
     for words in islice((words for words in lines if len(words) >= _LINE_WORDS), 3):
         yield _Piece(digest(words), 0, 0, False, is_line=True)
 
 
 def _passages(text: str) -> Iterator[_Piece]:
-    """A sample of its runs of words. It is chosen by their digests, so two texts choose the same runs."""
+    """Yield a sample of the text's runs of words, chosen by digest so that two texts choose the same."""
     words = [crc32(word.encode(errors="replace")) for word in _WORD.findall(text.casefold())]
     runs = zip(*(words[start:] for start in range(_PASSAGE_WORDS)), strict=False)
     for key in heapq.nsmallest(_PASSAGES_PER_ROW, set(map(hash, runs))):

@@ -28,7 +28,7 @@ _PLACEHOLDER = "?"
 
 class Question(NamedTuple):
     row: Row
-    """As in RL: its `prompt`, what the template needs, and columns for rewards."""
+    """The row as RL has it: its `prompt`, what the template needs, and columns for rewards."""
     answer: Message | None
 
     @property
@@ -37,14 +37,14 @@ class Question(NamedTuple):
 
 
 def final_text(answer: Message) -> str:
-    """Without any reasoning. Tool calls are a JSON list of names and arguments."""
+    """Return an answer without its reasoning. Tool calls become a JSON list of names and arguments."""
     if calls := answer.get("tool_calls"):
         return as_json_text([call["function"] for call in calls])
     return without_end_tokens(split_reasoning(text_of(answer))[1] or "").strip()
 
 
 def question_of(row: Row) -> Question | None:
-    """Outside RL. A conversation is asked for its first tool call, or else for its last answer."""
+    """Return a row's question outside RL. A chat is asked for its first tool call, or its last answer."""
     if "prompt" in row:
         prompt = conversation(row["prompt"], None)
         messages, first = prompt + (row.get("chosen") or row.get("completion") or []), len(prompt)
@@ -61,7 +61,8 @@ def question_of(row: Row) -> Question | None:
     ]
     calls = [index for index in answers if messages[index].get("tool_calls")]
     end = (calls[:1] or answers[-1:] or [len(messages)])[0]
-    prompt, answer = messages[:end], messages[end] if answers and row.get("label") is not False else None
+    prompt = messages[:end]
+    answer = messages[end] if answers and row.get("label") is not False else None
     asked = {key: row[key] for key in FOR_THE_TEMPLATE if key in row}
     if "images" in row:
         asked["images"] = row["images"][: image_count(prompt)]
@@ -77,7 +78,7 @@ def rl_question(row: Row) -> Question:
 
 
 def reward_columns(raw: Any, columns: dict[str, str]) -> Row:
-    """What rewards may read of a row. `prompt` only says whether it was given as messages."""
+    """Return what rewards may read of a row. `prompt` only says whether it was given as messages."""
     source = source_row(raw, columns, "text")
     golds = (lookup(source, name) for name in GOLD_ANSWERS)
     gold = next(({"answer": gold} for gold in golds if gold is not MISSING), {})
@@ -89,7 +90,7 @@ def reward_columns(raw: Any, columns: dict[str, str]) -> Row:
 def question_in(
     raw: Any, folder: Path | None, columns: dict[str, str], is_rl: bool, is_whole: bool = False
 ) -> Question:
-    """Of a row in a file, which need have no answer. Its prompt is the one that training would make."""
+    """Return the question in a file's row, which need have no answer, with the prompt that training makes."""
     if is_whole:
         return rl_question(whole_row(raw, folder, columns))
     answerless = {ours: theirs for ours, theirs in columns.items() if ours not in ANSWER_COLUMNS}
@@ -106,15 +107,13 @@ def question_in(
     # Some columns are read as a question only beside an answer.
     source = source_row(raw, answerless, "prompt")
     bare = {key: value for key, value in source.items() if key not in ANSWER_COLUMNS}
+    bare["completion"] = _PLACEHOLDER
     try:
-        row = recognise(
-            bare | {"completion": _PLACEHOLDER}, folder, answerless | {"completion": "completion"}
-        )
-    except UnknownColumns:  # it would name the placeholder's column
+        row = recognise(bare, folder, answerless | {"completion": "completion"})
+    except UnknownColumns:  # Its message would name the placeholder's column.
         named = listed(list(source)) or "none"
-        raise BadRow(
-            f"it has no prompt. Its columns are {named}: name one, as in columns.prompt=Ticket."
-        ) from None
+        reason = f"it has no prompt. Its columns are {named}: name one, as in columns.prompt=Ticket."
+        raise BadRow(reason) from None
     question = question_of(row | {"columns": {"answer": None} | reward_columns(raw, answerless)})
     if question is None:
         raise BadRow("it has no prompt.")

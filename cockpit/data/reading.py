@@ -34,9 +34,9 @@ class RewardNeeds:
 
     reads: Callable[[str], bool] = lambda column: True
     check: Callable[[Row], list[str]] = lambda row: []
-    """Raises BadRow, or returns what the row will be trained without."""
+    """A function that raises BadRow, or returns what the row will be trained without."""
     has_rewards: bool = False
-    """In sft, dpo and kto, a row then keeps what they read under `columns`."""
+    """Whether the job has rewards. In sft, dpo and kto, a row then keeps what they read under `columns`."""
     takes_whole_rows: bool = False
 
 
@@ -50,7 +50,7 @@ class Reader:
     _shapes: Shapes = field(default_factory=Shapes)
 
     def open(self) -> tuple[Parts, Parts]:
-        """The rows to train on and those of the source's own validation split, by config."""
+        """Return the rows to train on and those of the source's own validation split, by config."""
         source = self.open_source(self.data, self.account, self.kind is Kind.PROMPTS)
         main, validation = (
             {name: self._read(name, found) for name, found in parts.items()}
@@ -63,7 +63,7 @@ class Reader:
         return self.rewards.has_rewards and self.kind is not Kind.PROMPTS
 
     def _read(self, part: str, found: Iterator[Found]) -> Iterator[PlacedRow]:
-        data, kind, account = self.data, self.kind, self.account
+        data, kind = self.data, self.kind
         top = list(islice(found, _ROWS_TO_JUDGE_BY))
         if not top:
             what = "prompts" if kind is Kind.PROMPTS else "rows"
@@ -76,20 +76,20 @@ class Reader:
             try:
                 rows = self._rows(place, raw, folder)
             except LeftOut as reason:
-                account.drop(str(reason), place)
+                self.account.drop(str(reason), place)
                 continue
             except BadRow as error:
                 if not data.skip_bad_rows:
                     raise UnreadableRow(place, error) from error
-                account.drop("unreadable", f"{place}: {error}".rstrip("."))
+                self.account.drop("unreadable", f"{place}: {error}".rstrip("."))
                 continue
             if not self.rewards.takes_whole_rows and self._shapes.is_new(raw):
                 self._account_for_columns(place, raw, folder, rows[0], top)
             for row in rows:
                 if kind is not Kind.PROMPTS and "chosen" in row and row["chosen"] == row["rejected"]:
-                    account.drop("chosen and rejected are the same", place)
+                    self.account.drop("chosen and rejected are the same", place)
                 elif kind is Kind.DEMONSTRATIONS and row.get("label") is False:
-                    account.drop("labelled as a bad answer", place)
+                    self.account.drop("labelled as a bad answer", place)
                 else:
                     yield place, row
 
@@ -119,10 +119,9 @@ class Reader:
         if self.data.columns:
             self._require_mapped_columns_to_count(place, raw, folder)
             return
+        others = [other for _, other, _ in top if isinstance(other, dict)]
         try:
-            require_one_reading(
-                [raw, *(other for _, other, _ in top if isinstance(other, dict))], row, unused
-            )
+            require_one_reading([raw, *others], row, unused)
         except TwoReadings as doubt:
             raise TwoReadings(f"In {self.data.label}, {doubt.cause}.", doubt.readings) from None
 
@@ -141,21 +140,18 @@ class Reader:
                 if all(self._trained(folder, columns | {ours: _NO_COLUMN}, one) == whole for one in variants):
                     hint = "" if ours in KNOWN_COLUMNS else suggest(ours, sorted(KNOWN_COLUMNS))
                     cause = f"{place}: columns.{ours} would make no difference to what is trained."
-                    raise InputError(
-                        cause, f"{hint} Remove it, or map it to another part of the row.".strip()
-                    )
+                    remedy = f"{hint} Remove it, or map it to another part of the row."
+                    raise InputError(cause, remedy.strip())
 
     def _is_for_rewards(self, column: str) -> bool:
         return (self.kind is Kind.PROMPTS or self._keeps_columns) and self.rewards.reads(column)
 
     def _read_by_rewards(self, raw: Any) -> Row:
         columns = reward_columns(raw, self.data.columns)
-        return {
-            name: value for name, value in columns.items() if name == "prompt" or self.rewards.reads(name)
-        }
+        return {key: value for key, value in columns.items() if key == "prompt" or self.rewards.reads(key)}
 
     def _trained(self, folder: Path | None, columns: dict[str, str], raw: Any) -> list[Row]:
-        """An RL row keeps every column, but only some reach the model or a reward."""
+        """Return what of a row is trained on. In RL, only some columns reach the model or a reward."""
         rows = rows_for(self.kind, raw, folder, columns)
         if self.kind is not Kind.PROMPTS:
             return rows
@@ -166,7 +162,7 @@ class Reader:
 def read_rows(
     data: Data, kind: Kind | None, account: Account | None = None, rewards: RewardNeeds | None = None
 ) -> Iterator[PlacedRow]:
-    """Those to train on."""
+    """Yield the rows to train on."""
     reader = Reader(data, kind, account or Account(), rewards or RewardNeeds())
     main, validation = reader.open()
     if validation:

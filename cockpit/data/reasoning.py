@@ -30,13 +30,13 @@ _FINAL_CHANNEL = re.compile(r"(<\|start\|>assistant)?<\|channel\|>final\s*(<\|co
 
 
 def open_syntax(prompt: str) -> Syntax | None:
-    """That of the reasoning which the prompt ends by opening, if it does."""
+    """Return the syntax of the reasoning that the prompt ends by opening, if it does."""
     ending = prompt[-60:].rstrip()
     return next((syntax for syntax in SYNTAXES if ending.endswith(syntax.opener)), None)
 
 
 def split_reasoning(text: str, opened: Syntax | None = None) -> tuple[str | None, str | None]:
-    """The reasoning, and the answer. Without reasoning the first is None; if it never ends, the second.
+    """Return the reasoning, or None if there is none, and the answer, or None if the reasoning never ends.
 
     Reasoning counts only at the start, so that an answer may speak of these tags. It needs no opener,
     since a template may have written that.

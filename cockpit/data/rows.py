@@ -17,13 +17,13 @@ Message = dict[str, Any]
 MESSAGE_KEYS = ("messages", "prompt", "chosen", "rejected", "completion")
 NO_HEADER = "If a table's first row is data, set header = false. Its columns are then 0, 1 and so on."
 STOPS = "stop strings"
-"""Holds the texts at which a reply is to end, where an agent has asked for that."""
+"""The key of the texts at which a reply is to end, where an agent has asked for that."""
 WRITTEN = "as written"
-"""Holds the source's own row, where an agent or a class of tools is to get it."""
+"""The key of the source's own row, where an agent or a class of tools is to get it."""
 
 
 class BadRow(Exception):
-    """Whoever knows the row's place adds it."""
+    """A row cannot be read. Whoever knows the row's place adds it to the message."""
 
 
 class MissingColumns(BadRow):
@@ -56,12 +56,12 @@ def text_of(message: Message) -> str:
 
 
 def subject_of(messages: list[Message]) -> str:
-    """For lists: the last thing that the user said."""
+    """Return the last thing that the user said, on one line for a list."""
     return one_line(next((text_of(m) for m in reversed(messages) if m["role"] == "user"), ""), 200)
 
 
 def joined(first: Message, second: Message, gap: str = "\n\n") -> Message:
-    """One message that says what both do, in the role of the second."""
+    """Return one message that says what both do, in the role of the second."""
     contents = [content for content in (first["content"], second["content"]) if content]
     if all(isinstance(content, str) for content in contents):
         content: Any = gap.join(contents)
@@ -81,18 +81,19 @@ def image_count(messages: list[Message]) -> int:
 
 
 def conversation(prompt: str | list[Message], system: str | None) -> list[Message]:
-    """The prompt as messages. A row's own system prompt wins over the job's."""
-    messages = (
-        (prompt_turns(prompt) or [{"role": "user", "content": prompt}]) if isinstance(prompt, str) else prompt
-    )
-    if system and messages[0]["role"] != "system":
-        return [{"role": "system", "content": system}, *messages]
-    return messages
+    """Return the prompt as messages. A row's own system prompt wins over the job's."""
+    if isinstance(prompt, str):
+        prompt = prompt_turns(prompt) or [{"role": "user", "content": prompt}]
+    if system and prompt[0]["role"] != "system":
+        return [{"role": "system", "content": system}, *prompt]
+    return prompt
 
 
 def uses_tools(row: Row) -> bool:
     for key in row.keys() & MESSAGE_KEYS:
-        for message in row[key] if isinstance(row[key], list) else ():
+        if not isinstance(row[key], list):
+            continue
+        for message in row[key]:
             if isinstance(message, dict) and (message.get("tool_calls") or message.get("role") == "tool"):
                 return True
     return bool(row.get("tools"))

@@ -16,14 +16,14 @@ _TYPES: dict[type, tuple[str, ...]] = {
 }
 
 
-def parameters_of(tools: list[dict[str, Any]] | None, name: str) -> Schema:
+def parameters_of(tools: list[Schema] | None, name: str) -> Schema:
     """Return the schema of a tool's arguments. It is empty for an unknown tool."""
     functions = (tool["function"] for tool in tools or ())
     schema = next((_as_schema(one.get("parameters")) for one in functions if one["name"] == name), {})
     return _resolved(schema, schema, frozenset())
 
 
-def argument_schema(tools: list[dict[str, Any]] | None, name: str, argument: str) -> Schema:
+def argument_schema(tools: list[Schema] | None, name: str, argument: str) -> Schema:
     return property_of(parameters_of(tools, name), argument)
 
 

@@ -29,7 +29,7 @@ class Snapshot:
     folder: Path
 
     def take(self, job: Job, directory: Path, calls_functions: bool) -> None:
-        """A streamed source is left out, since it may be far larger than what is read of it."""
+        """Copy the job's local sources. A streamed one is left out, since little of it may be read."""
         self.discard()
         self.folder.mkdir()
         for source in {data.source for data in job.all_data if data.source and not data.stream}:
@@ -49,7 +49,7 @@ class Snapshot:
         return self.folder.exists() and file.exists() and file.stat().st_ctime > self.folder.stat().st_mtime
 
     def open(self, data: Data, account: Account, as_prompts: bool) -> Source:
-        """Rows, messages and images' paths name the user's own files, not the copies."""
+        """Open a source from its copy. Rows, messages and images' paths still name the user's own files."""
         if not (data.source and self.holds(data)):
             return open_source(data, account, as_prompts)
         copy, root = self._place_of(data.source), root_of(data.source)
@@ -91,10 +91,10 @@ class Snapshot:
             if is_read(file):
                 shutil.copyfile(file, copy)
             else:
-                copy.symlink_to(file)  # so that it is still named as unused
+                copy.symlink_to(file)  # The link lets the file still be named as unused.
 
     def _call(self, source: str, directory: Path) -> None:
-        """A function that fails here, as one that needs the busy GPU would, is left to the trainer."""
+        """Save a data function's rows. One that fails here, as for want of a GPU, is left to the trainer."""
         with closing(Worker("data", environment_for(None), keeps_log=False)) as worker:
             try:
                 worker.call(Listener(), _save_rows, source, directory, self._place_of(source))

@@ -22,9 +22,9 @@ PROMPT, ANSWER = "prompt", "answer"
 @dataclass
 class Sniffed:
     values: dict[str, list[str]]
-    """Of the first rows, by column."""
+    """The values of the first rows, by column."""
     algorithm: str | None
-    """The one that its rows suit as they are, if they are of a known format."""
+    """The algorithm that the rows suit as they are, if they are of a known format."""
     has_prompt: bool = False
     """Whether a question or a text is known by its name, though the other columns are not."""
 
@@ -34,7 +34,7 @@ class Sniffed:
 
 
 def sniff(data: Data) -> Sniffed:
-    """Of a local source that is no function."""
+    """Describe the first rows of a local source that is no function."""
     found = list(islice(chain.from_iterable(open_source(data, Account()).parts.values()), _ROWS))
     tables = [raw for _, raw, _ in found if isinstance(raw, dict)]
     names = dict.fromkeys(name for raw in tables for name in raw)
@@ -43,15 +43,17 @@ def sniff(data: Data) -> Sniffed:
         with suppress(BadRow):
             [row] = rows_for(None, raw, folder, {})
             if row.keys() & {"chosen", "label", "messages", "completion"}:
-                return Sniffed(values, "dpo" if "chosen" in row else "kto" if "label" in row else "sft")
+                unpaired = "kto" if "label" in row else "sft"
+                return Sniffed(values, "dpo" if "chosen" in row else unpaired)
             # Beside a lone text or question, another column may be what is to be learned.
             others = [name for name in names if not is_bookkeeping(name, values[name])]
-            return Sniffed(values, None if len(others) > 1 else "sft" if "text" in row else "grpo", True)
+            algorithm = "sft" if "text" in row else "grpo"
+            return Sniffed(values, None if len(others) > 1 else algorithm, has_prompt=True)
     return Sniffed(values, None)
 
 
 def proposed_roles(sniffed: Sniffed, roles: list[str]) -> dict[str, str]:
-    """By column. The answer is named like one, or is the last column of words. Running text is the prompt."""
+    """Return roles by column. Prose is the prompt. The answer is named like one, or is the last of words."""
     words = {name: fmean(len(value.split()) for value in some) for name, some in sniffed.values.items()}
     names = [name for name in words if words[name] and not is_bookkeeping(name, sniffed.values[name])]
     answers = [role for role in roles if role in (ANSWER, "chosen", "rejected", "label")][: len(names) - 1]

@@ -1,4 +1,4 @@
-"""From a [[data]] table to its raw rows, with its splits kept apart."""
+"""Opening a [[data]] table as raw rows, with its splits kept apart."""
 
 import json
 import os
@@ -29,12 +29,12 @@ Found = tuple[str, Any, Path | None]
 @dataclass
 class Source:
     parts: dict[str, Iterator[Found]]
-    """Apart for each config, so that each can be given its share."""
+    """The rows of each config, kept apart so that each can be given its share."""
     validation: dict[str, Iterator[Found]] = field(default_factory=dict)
 
 
 def open_source(data: Data, account: Account, as_prompts: bool = False) -> Source:
-    """Prompts are listed a line each. Otherwise each text file of a folder is a document."""
+    """Open a source. A folder's text files are a document each, or with `as_prompts` a prompt a line."""
     if data.source is None:
         typed = enumerate(data.prompts or [], 1)
         return Source({"": ((f"Prompt {n}", prompt.strip(), None) for n, prompt in typed if prompt.strip())})
@@ -45,7 +45,7 @@ def open_source(data: Data, account: Account, as_prompts: bool = False) -> Sourc
 
 
 def every_row(data: Data, account: Account, keeps_values: bool = False) -> Iterator[Found]:
-    """Of local files, whatever split they are in, unless one is named."""
+    """Yield a source's rows. Local files give those of every split, unless one is named."""
     if data.source is None or split_function(data.source):
         yield from open_source(data, account).parts[""]
         return
@@ -56,9 +56,8 @@ def every_row(data: Data, account: Account, keeps_values: bool = False) -> Itera
         return
     with _reading(data.source):
         files = data_files(data.source, options)
-    yield from (
-        (row.place, row.value, file.folder) for file in files.values() for row in _read(file, options)
-    )
+    for file in files.values():
+        yield from ((row.place, row.value, file.folder) for row in _read(file, options))
 
 
 def only_file(data: Data) -> File | None:
@@ -75,7 +74,7 @@ def read_options(data: Data, account: Account) -> ReadOptions:
 
 
 def has_card(data: Data) -> bool:
-    """Whether a data set's card names its files, which takes the datasets library and maybe the network."""
+    """Return whether a card names the source's files. Reading it takes datasets, and maybe the network."""
     source = data.source or ""
     if is_hub_id(source) and not Path(source).exists():
         return True
@@ -119,8 +118,10 @@ def _from_disk(data: Data, options: ReadOptions) -> Source:
 
     def rows(chosen: list[str]) -> Iterator[Found]:
         for file, own in splits.items():
+            if set(own.values()).isdisjoint(chosen):
+                continue
             is_one_split = own.keys() == {""}
-            for row in _read(file, options) if set(own.values()) & set(chosen) else ():
+            for row in _read(file, options):
                 if is_one_split or own.get(_inner_split(row), own.get("")) in chosen:
                     yield row.place, row.value, file.folder
 
@@ -128,7 +129,7 @@ def _from_disk(data: Data, options: ReadOptions) -> Source:
 
 
 def _splits_in(file: File, name: PurePath, options: ReadOptions) -> dict[str, str]:
-    """The split of each sheet, key or value of a `split` column in the file; under "", that of the rest.
+    """Return the split of each sheet, key or value of a `split` column, and under "" that of the rest.
 
     A file's own name counts first, so that train.jsonl is trained whatever a column says of its origin.
     """
@@ -155,7 +156,7 @@ def _split_column(row: RawRow) -> str | None:
 def _choose(
     data: Data, names: Collection[str], options: ReadOptions, merges: bool
 ) -> tuple[list[str], list[str]]:
-    """The splits to read, and those to hold out. On a card, two splits of one role are alternatives."""
+    """Return the splits to read and those to hold out. On a card, splits of one role are alternatives."""
 
     def having(*roles: str) -> list[str]:
         return [name for name in names if split_role(name) in roles]
@@ -179,8 +180,9 @@ def _choose(
         remedy = f"Set split to one of: {choices}." if choices else "Leave split out."
         raise InputError(f"{data.source} has no split {data.split or 'train'}.", remedy)
     main = main if merges else main[:1]
-    for name in (name for name in names if name not in main + validation):
-        options.leave_unused(f"the split {name}" if name else "whatever is in no split")
+    for name in names:
+        if name not in main + validation:
+            options.leave_unused(f"the split {name}" if name else "whatever is in no split")
     return main, validation
 
 
@@ -197,7 +199,7 @@ def _reading(label: str) -> Iterator[None]:
         yield
     except CockpitError:
         raise
-    except Exception as error:  # the network, a damaged archive: a source that fails stops the job
+    except Exception as error:  # Any failure, as of the network or an archive, stops the job.
         raise InputError(f"Reading {label} failed: {one_line(str(error)) or type(error).__name__}") from error
 
 

@@ -26,7 +26,7 @@ _ROLES = {"human": "user", "inst": "user", "model": "assistant", "/inst": "assis
 
 
 def prompt_turns(text: str) -> list[dict[str, str]] | None:
-    """None for ordinary text. A transcript is a prompt only if it ends by cueing the assistant."""
+    """Return a prompt's turns, or None for ordinary text. A spoken transcript must cue the assistant last."""
     turns = _templated(text)
     if turns is None and text.rstrip().lower().endswith("assistant:"):
         turns = spoken_turns(text)
@@ -36,7 +36,7 @@ def prompt_turns(text: str) -> list[dict[str, str]] | None:
 
 
 def whole_turns(text: str) -> list[dict[str, str]] | None:
-    """Of a text that holds the answer too, as each side of a pair may."""
+    """Return the turns of a text that holds the answer too, as each side of a pair may."""
     turns = _templated(text) or spoken_turns(text)
     return turns if turns and len(turns) > 1 and turns[-1]["role"] == "assistant" else None
 
@@ -64,9 +64,10 @@ def _templated(text: str) -> list[dict[str, str]] | None:
         # DeepSeek's template puts the system prompt right after its start token.
         system = before[start.end() :]
         if pieces and (not system or "▁sentence" in start[0]):
-            turns = _turns(["system", system] * bool(system) + pieces)
-            for turn in turns if "INST" in header.pattern else ():
-                turn["content"] = turn["content"].strip()
+            turns = _turns(["system", system, *pieces] if system else pieces)
+            if "INST" in header.pattern:
+                for turn in turns:
+                    turn["content"] = turn["content"].strip()
             return turns
     return None
 

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from cockpit.data.rows import BadRow
+from cockpit.data.rows import BadRow, Row
 
 _MOST_SHAPES = 500
+_FRAMING = {"role", "from", "type", "id", "class_", "source", "status"}
 
 Column = tuple[str, ...]
 """A column, or a column and a key of the objects that it lists."""
@@ -26,7 +27,7 @@ class Shapes:
         return is_new
 
 
-def unused_columns(raw: dict[str, Any], read: Callable[[Any], Any]) -> Iterator[str]:
+def unused_columns(raw: Row, read: Callable[[Any], Any]) -> Iterator[str]:
     columns, whole = _filled(raw), read(raw)
     # What goes stays gone, so that of two columns that say the same, only one is unused.
     for column in [c for depth in (1, 2) for c in reversed(columns) if len(c) == depth]:
@@ -41,19 +42,18 @@ def unused_columns(raw: dict[str, Any], read: Callable[[Any], Any]) -> Iterator[
             yield ".".join(column)
 
 
-def _filled(raw: dict[str, Any]) -> dict[Column, None]:
+def _filled(raw: Row) -> dict[Column, None]:
     columns: dict[Column, None] = {}
     for name, value in raw.items():
         if not is_empty(value):
             columns[name,] = None
-        for item in value if isinstance(value, list) else ():
+        if not isinstance(value, list):
+            continue
+        for item in value:
             # A key that only frames an item, or that is at its usual value, says nothing of its own.
             inner = item.items() if isinstance(item, dict) else ()
             columns |= {(name, key): None for key, v in inner if key not in _FRAMING and not _is_usual(v)}
     return columns
-
-
-_FRAMING = {"role", "from", "type", "id", "class_", "source", "status"}
 
 
 def is_empty(value: Any) -> bool:
@@ -64,7 +64,7 @@ def _is_usual(value: Any) -> bool:
     return is_empty(value) or value in (0, 1)
 
 
-def _without(raw: dict[str, Any], column: Column) -> dict[str, Any]:
+def _without(raw: Row, column: Column) -> Row:
     def less(table: Any, name: str) -> Any:
         return {k: v for k, v in table.items() if k != name} if isinstance(table, dict) else table
 

@@ -22,12 +22,12 @@ from cockpit.errors import InputError
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
 _NUMBER = re.compile(r"[-+]?\d*[.,]?\d+(?:[eE][-+]?\d+)?%?")
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
-_LARGEST_EXACT = 10**15  # a spreadsheet keeps fifteen digits
+_LARGEST_EXACT = 10**15  # A spreadsheet keeps fifteen digits.
 _CELL_CHARACTERS, _SHEET_ROWS = 32_767, 1_048_575
 
 
 def check_target(target: Path, source: str = "") -> None:
-    """A workbook with macros can be written only as a copy of the `source`."""
+    """Raise unless the target can be written. A workbook with macros can only be a copy of the `source`."""
     suffix = suffix_of(target.name)
     if suffix not in _WRITERS and not suffix == suffix_of(source) == ".xlsm":
         raise InputError(f"Cannot write {target}.", f"End its name in one of {', '.join(_WRITERS)}.")
@@ -45,12 +45,11 @@ def write_rows(target: Path, rows: Sequence[Row]) -> None:
 
 @contextmanager
 def new_file(target: Path) -> Iterator[IO[bytes]]:
-    """The file appears whole, and never in the place of another."""
+    """Open a file for writing that appears whole, and never in the place of another."""
     draft = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}")
+    compression = infer_compression(target.name)
     try:
-        with fsspec.filesystem("file").open(
-            str(draft), "wb", compression=infer_compression(target.name)
-        ) as file:
+        with fsspec.filesystem("file").open(str(draft), "wb", compression=compression) as file:
             yield file
         target.touch(exist_ok=False)
         draft.replace(target)
@@ -73,7 +72,7 @@ def as_cell_text(text: str) -> str:
 
 
 def check_appendable(target: Path, column: str) -> None:
-    """One that exists must hold rows with this `column`, so that no file comes to hold two kinds."""
+    """Raise unless the target is new or its rows have this `column`, so that no file holds two kinds."""
     if target.suffix != ".jsonl":
         raise InputError("Name a file that ends in .jsonl.")
     if os.path.exists(path := os.path.expanduser(target)):
@@ -87,7 +86,8 @@ def append_row(target: Path, row: Row, column: str) -> None:
     check_appendable(target, column)
     with Path(os.path.expanduser(target)).open("a+b") as file:
         file.seek(max(file.tell() - 1, 0))
-        file.write(b"\n" * (file.read(1) not in (b"", b"\n")) + _json(row) + b"\n")
+        line_end = b"" if file.read(1) in (b"", b"\n") else b"\n"
+        file.write(line_end + _json(row) + b"\n")
 
 
 def _columns(rows: Sequence[Row]) -> list[str]:
@@ -118,7 +118,7 @@ def _workbook(file: IO[bytes], rows: Sequence[Row]) -> None:
         if isinstance(value, int | float) and abs(value) < _LARGEST_EXACT:
             return value
         text = as_cell_text(as_json_text(value))
-        # Only a number that would be shown as it is written: 007 stays text.
+        # Text becomes a number only if that is shown as it was written, so 007 stays text.
         if re.fullmatch(r"-?(0|[1-9]\d{0,10})(\.\d{0,3}[1-9])?", text):
             return float(text)
         written = WriteOnlyCell(sheet, text or None)
@@ -146,7 +146,7 @@ def _json(row: Row) -> bytes:
 
 
 def _arrow_table(rows: Sequence[Row]) -> Any:
-    """A column whose values have no one type is JSON text."""
+    """Return the rows as an Arrow table. A column whose values have no one type becomes JSON text."""
     import pyarrow
 
     def column(values: list[Any]) -> Any:

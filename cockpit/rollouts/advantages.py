@@ -7,7 +7,7 @@ from statistics import fmean, stdev
 
 from cockpit.rollouts.episode import Episode
 
-_EPSILON = 1e-4  # as in TRL
+_EPSILON = 1e-4  # TRL adds the same.
 
 
 def rank_failures_last(episodes: Sequence[Episode]) -> None:
@@ -20,7 +20,7 @@ def rank_failures_last(episodes: Sequence[Episode]) -> None:
 
 
 def assign_advantages(episodes: Sequence[Episode], scale: str) -> None:
-    """`scale` is TRL's `scale_rewards`: divide by the spread of the group, of the batch, or not at all."""
+    """Set advantages. `scale` is TRL's `scale_rewards`: divide by the group's spread, the batch's or none."""
     groups = _rewards_by_group(episodes)
     batch_spread = _spread(_known(episode.reward for episode in episodes))
     for episode in episodes:
@@ -38,7 +38,7 @@ def assign_leave_one_out_advantages(
     clip_range: Sequence[float] | None,
     normalize: bool,
 ) -> None:
-    """Against the mean of the others in the group. Each penalty is taken off its episode's reward."""
+    """Set each advantage against the mean of the group's others, with penalties taken off the rewards."""
     low, high = clip_range or (-math.inf, math.inf)
     groups = defaultdict[int, list[tuple[Episode, float]]](list)
     for episode, penalty in zip(episodes, penalties, strict=True):
@@ -50,13 +50,14 @@ def assign_leave_one_out_advantages(
         for episode, own in group:
             episode.advantage = own - (total - own) / (len(group) - 1)
             compared.append(episode)
-    spread = _spread([episode.advantage for episode in compared]) + _EPSILON
-    for episode in compared if normalize else ():
-        episode.advantage /= spread  # their mean is 0 already
+    if normalize:
+        spread = _spread([episode.advantage for episode in compared]) + _EPSILON
+        for episode in compared:
+            episode.advantage /= spread  # Their mean is 0 already.
 
 
 def _with_failures_last(group: list[tuple[Episode, float]]) -> list[tuple[Episode, float]]:
-    """Neither clipping nor the others' penalties may lift a failure above a finished episode."""
+    """Keep failures below finished episodes, whatever clipping and the others' penalties have done."""
     finished = [(episode.reward or 0.0, own) for episode, own in group if not episode.is_failure]
     if not finished:
         return group
@@ -65,7 +66,7 @@ def _with_failures_last(group: list[tuple[Episode, float]]) -> list[tuple[Episod
 
 
 def batch_metrics(episodes: Sequence[Episode]) -> dict[str, float]:
-    """Under the names that TRL gives them."""
+    """Return a step's reward and length statistics, under the names that TRL gives them."""
     groups = _rewards_by_group(episodes)
     turns = [turn for episode in episodes for turn in episode.turns]
     metrics = {

@@ -25,18 +25,23 @@ class Returned:
     parts: dict[str, float] = field(default_factory=dict)
     text: str | None = None
     error: str | None = None
-    """As in "the agent …"."""
+    """What went wrong, worded to follow "The agent"."""
     details: str = ""
     is_outage: bool = False
 
 
 class AgentCode:
     def __init__(self, file: Path, name: str) -> None:
-        self._file, self._function, self._loop = file, load_function(file, name), asyncio.Runner()
+        self._file = file
+        self._function = load_function(file, name)
+        self._loop = asyncio.Runner()
         try:
             signature = inspect.signature(self._function)
             self._by_name = signature.parameters.keys() >= set(_PARAMETERS)
-            signature.bind(**dict.fromkeys(_PARAMETERS)) if self._by_name else signature.bind(*_PARAMETERS)
+            if self._by_name:
+                signature.bind(**dict.fromkeys(_PARAMETERS))
+            else:
+                signature.bind(*_PARAMETERS)
         except (TypeError, ValueError) as error:
             remedy = f"Write: def {name}({', '.join(_PARAMETERS)})"
             raise InputError(f"The agent {name} cannot be called: {error}.", remedy, key="agent") from error
@@ -49,7 +54,7 @@ class AgentCode:
                 return _read(call_within(seconds, self._loop, call))
         except TimedOut:
             return Returned(error=too_slow(seconds), details=without_secrets(traceback.format_exc()))
-        except BaseException as error:  # also CancelledError and SystemExit
+        except BaseException as error:  # An agent may raise CancelledError or SystemExit too.
             told, details = f"raised {describe(error, self._file)}", without_secrets(traceback.format_exc())
             return Returned(error=told, details=details, is_outage=is_outage(error))
 

@@ -77,7 +77,7 @@ class AgentPlayer(RowPlayer):
             returned = self._run(calls)
         except Overdue as overdue:
             returned, error = Returned(), overdue.cause
-        if calls.failure:  # the machine's or a server's, and neither the model's nor the agent's
+        if calls.failure:  # The machine or a server is at fault, and neither the model nor the agent.
             raise calls.failure
         subject, turns = calls.problem.subject, [turn for _, turn in sorted(calls.turns.items())]
         if flaw := returned.error or self._flaw(returned, turns):
@@ -97,7 +97,7 @@ class AgentPlayer(RowPlayer):
         return episode
 
     def _run(self, calls: "_Calls") -> Returned:
-        """The first episode runs alone, to show how much memory a copy of the agent takes."""
+        """Run the agent. The first episode runs alone, to show how much memory a copy of the agent takes."""
         with self._turn:
             if not self._url:
                 listener = self._stack.enter_context(server.listen(_HOST, 0))
@@ -142,27 +142,26 @@ class _Calls:
         self._most = most
         self._numbers = count()
         self.turns: dict[int, Turn] = {}
-        """Those that reached the agent, by the order in which they were asked for."""
+        """The turns that reached the agent, by the order in which they were asked for."""
         self.failure: BaseException | None = None
         self.refusal: Refused | None = None
         self.is_over = self.was_too_long = False
 
     def start(self, request: ChatRequest, row: Row) -> Sequence[server.Generation]:
-        """The request's sampling settings are ignored, since the loss assumes the job's."""
+        """Start sampling for a request. Its sampling settings are ignored, as the loss assumes the job's."""
         if self.is_over or self.failure:
             raise InputError("The episode has ended.")
         numbers = [next(self._numbers) for _ in range(request.n or 1)]
         if numbers[-1] >= self._most:
             raise InputError(f"The episode has had its {self._most} calls (rl.max_turns).")
         seeds = [seed for number in numbers if (seed := turn_seed(self.seat, number)) is not None]
-        asked, row = _with_format(request), row | {"row": as_written(self.problem.row), STOPS: request.stops}
+        asked = _with_format(request)
+        row = row | {"row": as_written(self.problem.row), STOPS: request.stops}
         futures = self.seat.policy.submit([asked] * len(numbers), seeds or None, [row] * len(numbers))
         for future in futures:
             future.add_done_callback(self._note_failure)
         return [
-            _AgentGeneration(
-                future, bool(row["tools"]), lambda turn, n=number: self.turns.__setitem__(n, turn)
-            )
+            _AgentGeneration(future, bool(row["tools"]), partial(self.turns.__setitem__, number))
             for number, future in zip(numbers, futures, strict=True)
         ]
 
@@ -179,27 +178,25 @@ class _Calls:
 class _AgentGeneration:
     done: Future[Turn]
     has_tools: bool
-    deliver: Callable[..., None]
+    deliver: Callable[[Turn], None]
 
     def read(self) -> Reply:
-        """Nothing until it is done, so that a reply which the agent saw is always trained whole."""
+        """Return the reply only once it is done, so that what the agent saw is always trained whole."""
         if not self.done.done():
             return Reply()
         self.deliver(self.done.result())
         return self.done.result().as_reply(self.has_tools)
 
     def cancel(self) -> None:
-        """It is short, and its place in the batch is its seed's."""
+        """Let the reply finish, since it is short and its place in the batch goes with its seed."""
 
 
 def _with_format(request: ChatRequest) -> list[Message]:
-    """Sampling is never constrained, so a JSON schema is put to the model in words."""
+    """Return the messages with any JSON schema put into words, since sampling is never constrained."""
     schema = ((request.response_format or {}).get("json_schema") or {}).get("schema")
     if not schema:
         return request.messages
     first, *rest = request.messages
-    rule = {
-        "role": "system",
-        "content": f"Reply with only JSON that follows this schema: {json.dumps(schema)}",
-    }
+    text = f"Reply with only JSON that follows this schema: {json.dumps(schema)}"
+    rule = {"role": "system", "content": text}
     return [joined(first, rule), *rest] if first["role"] == "system" else [rule, first, *rest]

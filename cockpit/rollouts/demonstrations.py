@@ -12,7 +12,7 @@ _TIE = 1e-9
 
 
 def good_episodes(groups: Sequence[Group], least: float | None) -> list[Episode]:
-    """The best of each group, if it reaches `least`.
+    """Return the best episodes of each group, if they reach `least`.
 
     By default that is more than 0, and its task's mean, or nine tenths of its task's best if that is lower.
     """
@@ -34,7 +34,7 @@ def good_episodes(groups: Sequence[Group], least: float | None) -> list[Episode]
 
 
 def sft_rows(episode: Episode) -> Iterator[Row]:
-    """A row for each run of turns that go on from one another. Refused and clipped turns are not trained."""
+    """Yield a row for each run of turns that continue one another. Refused or clipped ones are untrained."""
     chain: list[Message] = []
     for turn, following in zip(episode.turns, [*episode.turns[1:], None], strict=True):
         chain += map(_untrained, turn.messages[len(chain) :])
@@ -42,12 +42,13 @@ def sft_rows(episode: Episode) -> Iterator[Row]:
         if following is None or not _goes_on(turn, following):
             while chain and (chain[-1]["role"] != "assistant" or chain[-1].get("weight") == 0):
                 chain.pop()
-            yield from [{"messages": chain} | turn.settings] if chain else ()
+            if chain:
+                yield {"messages": chain} | turn.settings
             chain = []
 
 
 def pair_rows(group: Group) -> Iterator[Row]:
-    """The best episode against the worst, at the turn where they part."""
+    """Yield the best episode against the worst, at the turn where they part."""
     ranked = sorted(_scored(group), key=_reward)
     if not ranked or ranked[-1].is_failure or _reward(ranked[-1]) - _reward(ranked[0]) <= _TIE:
         return
@@ -67,7 +68,7 @@ def _goes_on(turn: Turn, following: Turn) -> bool:
 
 
 def _said(message: Message) -> object:
-    """The ids of calls are random."""
+    """Return what a message says, without the ids of its calls, which are random."""
     calls = [call["function"] for call in message.get("tool_calls", [])]
     return message["role"], message["content"], message.get("reasoning_content"), calls
 

@@ -16,7 +16,7 @@ from cockpit.usercode.outages import BackOff, Wait, sleep
 
 
 class EnvironmentPlayer(Player):
-    """Its problem is a start, with the most turns that the episode may take."""
+    """A player whose problem is a start, with the most turns that the episode may take."""
 
     def __init__(self, env_pool: EnvPool, wait_out: Wait = sleep) -> None:
         super().__init__(len(env_pool.sessions), BackOff(env_pool.env.patience, wait_out, "The environment"))

@@ -3,7 +3,7 @@
 import random
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
@@ -24,36 +24,41 @@ DEFAULT_EPISODES, DEFAULT_ROWS = 16, 32
 _WINDOW = 5
 
 
+@dataclass(eq=False)
 class Curriculum:
     """Tell which stage a step is in. That follows from the steps before, so a resumed run finds its place."""
 
-    def __init__(self, stages: list[Stage], total_steps: int, lag: int = 0) -> None:
-        self._stages, self.total_steps, self._lag = stages, total_steps, lag
-        self.index = self._moved_at = 0
-        self._rewards: list[float] = []
+    stages: list[Stage]
+    total_steps: int
+    lag: int = 0
+    index: int = 0
+    _moved_at: int = 0
+    _rewards: list[float] = field(default_factory=list)
 
     @property
     def tasks(self) -> list[str]:
-        return self._stages[self.index].tasks
+        return self.stages[self.index].tasks
 
     def record(self, step: int, stage: int, reward: float) -> None:
         """Take in a finished step and the stage that it was played in."""
-        if stage < self.index and step <= self._moved_at + self._lag:
-            return  # it had been drawn before the move
+        if stage < self.index and step <= self._moved_at + self.lag:
+            return  # The step had been drawn before the move.
         if stage != self.index:
-            self.index, self._rewards = stage, []
+            self.index = stage
+            self._rewards = []
         self._rewards.append(reward)
-        if self.index + 1 < len(self._stages) and self._is_passed(step):
-            self.index, self._rewards, self._moved_at = self.index + 1, [], step
+        if self.index + 1 < len(self.stages) and self._is_passed(step):
+            self.index += 1
+            self._rewards = []
+            self._moved_at = step
 
     def _is_passed(self, step: int) -> bool:
-        stage, taken = self._stages[self.index], len(self._rewards)
+        stage, taken = self.stages[self.index], len(self._rewards)
         if stage.steps is None and stage.reward is None:
             left_at_its_start = self.total_steps - (step - taken)
-            return taken >= round(left_at_its_start / (len(self._stages) - self.index))
-        reached = (
-            stage.reward is not None and taken >= _WINDOW and fmean(self._rewards[-_WINDOW:]) >= stage.reward
-        )
+            return taken >= round(left_at_its_start / (len(self.stages) - self.index))
+        recent = self._rewards[-_WINDOW:]
+        reached = stage.reward is not None and taken >= _WINDOW and fmean(recent) >= stage.reward
         return reached or (stage.steps is not None and taken >= stage.steps)
 
 
@@ -92,7 +97,7 @@ class EnvironmentTask:
         return Draw(step, starts, another, {**stage})
 
     def key_of(self, problem: Start) -> str:
-        """Where only the seed chooses the start, none comes up twice, and the task stands for them all."""
+        """Return the task and the place. The seed is left out, since no seed comes up twice."""
         return f"{problem.task} {problem.place}"
 
     def groups(self, problems: list[Start], seed: int) -> ProblemSet:
@@ -101,7 +106,7 @@ class EnvironmentTask:
         return ProblemSet(self.player, [(start, max_turns) for start in starts], self._batch)
 
     def record(self, step: int, metrics: dict[str, float]) -> None:
-        self._curriculum.total_steps = self._job.train.steps or step  # it may have been steered
+        self._curriculum.total_steps = self._job.train.steps or step  # It may have been steered.
         self._curriculum.record(step, int(metrics.get("stage", 1)) - 1, metrics["reward"])
 
     def held_out(self, examples: int | None = None) -> ProblemSet:
@@ -165,5 +170,5 @@ class EnvironmentTask:
         return places[(offset + visit) % len(places)] if places else None
 
     def _seed(self, is_held_out: bool, *place: object) -> int:
-        """Odd for evaluation and even for training, so that they never share one."""
+        """Return a seed that is odd for evaluation and even for training, so that they never share one."""
         return digest(self._job.seed, *place) % 2**30 * 2 + is_held_out

@@ -18,8 +18,12 @@ from cockpit.text import counted, one_line
 
 class LiveEpisode:
     def __init__(self, env_pool: EnvPool, session: Session, start: Start, max_turns: int) -> None:
-        self.session, self.start, self.turns = session, start, list[Turn]()
-        self._env_pool, self._env, self._max_turns = env_pool, env_pool.env, max_turns
+        self.session = session
+        self.start = start
+        self.turns: list[Turn] = []
+        self._env_pool = env_pool
+        self._env = env_pool.env
+        self._max_turns = max_turns
         self._first = self.seen = env_pool.reset(session, start)
         self._opening = self.view = render(self._env, self._first) or "Begin."
         self._history: list[Message] = []
@@ -35,7 +39,7 @@ class LiveEpisode:
         return [*system, *history, {"role": "user", "content": self.view}]
 
     def take(self, turn: Turn) -> None:
-        """Raises Outage, after which the episode is to be dropped."""
+        """Act on the model's turn. If this raises Outage, the episode is to be dropped."""
         action: Action | None = None
         try:
             action = self._env_pool.actions.parse(turn.answer if turn.answer or not turn.reasoning else None)
@@ -99,7 +103,9 @@ class LiveEpisode:
             {"role": "user", "content": self.view},
             {"role": "assistant", "content": turn.completion},
         ]
-        previous, self.seen = self.seen, self.seen if step.observation is None else step
+        previous = self.seen
+        if step.observation is not None:
+            self.seen = step
         if not self._env.keeps_transcript:
             shown = render(self._env, self.seen)
         elif step.observation is not None:
@@ -118,7 +124,6 @@ class LiveEpisode:
             return float(value)
         if value is not None or required:
             known = suggest(name, step.observation if isinstance(step.observation, dict) else [])
-            raise CockpitError(
-                f"env.score_field names {name}, but the observation has {value!r} there.", known
-            )
+            cause = f"env.score_field names {name}, but the observation has {value!r} there."
+            raise CockpitError(cause, known)
         return None

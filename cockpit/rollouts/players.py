@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cockpit.data.rows import Row, Unfit, conversation, subject_of
+from cockpit.data.schemas import Schema
 from cockpit.rollouts.episode import Episode, Turn
 from cockpit.rollouts.scheduler import Play, Player, Prompt, Seat
 from cockpit.runs.digests import digest
@@ -29,7 +30,7 @@ class RowPlayer(Player):
     """A player whose problems are rows."""
 
     notes: dict[str, str] = {}
-    tools: list[Row] | None = None
+    tools: list[Schema] | None = None
     """The schemas of the tools that every prompt offers."""
     columns: Sequence[str] = ()
     """The names that its episodes offer to rewards, beside the row's columns."""

@@ -14,14 +14,14 @@ Collect = Callable[[Policy], Batch]
 
 
 class Prefetcher:
-    """Nothing that it holds is saved: a resumed run plays those steps again."""
+    """The steps that are being played ahead. None is saved, so a resumed run plays them again."""
 
     def __init__(self, lag: int) -> None:
         self._lag = lag
         self._steps: dict[int, _Step] = {}
 
     def batch(self, policy: Policy, step: int, last_step: int, plan: Callable[[int], Collect]) -> Batch:
-        """`plan` is called on this thread, for each step in order."""
+        """Return a step's batch, and start the next ones. `plan` is called on this thread, in step order."""
         for ahead in range(step, max(min(step + self._lag, last_step), step) + 1):
             if ahead not in self._steps:
                 self._steps[ahead] = _Step(policy, plan(ahead))
@@ -34,7 +34,7 @@ class Prefetcher:
         return batch
 
     def finish(self, policy: Policy) -> None:
-        """So that evaluation has the rewards and the environment to itself. A failure waits for its step."""
+        """Let all steps end, to free rewards and environment for evaluation. A failure waits for its step."""
         for step in self._steps.values():
             policy.wait([step.batch])
 
@@ -45,20 +45,21 @@ class Prefetcher:
 
 
 class _Step:
-    """It is the policy too, as its own thread sees it."""
+    """One step's rollouts on a thread, to which this object is also the policy."""
 
     def __init__(self, policy: Policy, collect: Collect) -> None:
         self._policy = policy
         self.is_repeatable = False
         self.wait = policy.wait
-        self.has_asked, self.batch = Future[None](), Future[Batch]()
+        self.has_asked = Future[None]()
+        self.batch = Future[Batch]()
         threading.Thread(target=self._run, args=[collect], daemon=True).start()
 
     def submit(
         self, conversations: Sequence[list[Message]], seeds: Sequence[int] | None, rows: Sequence[Row] = ()
     ) -> list[Future[Turn]]:
         turns = self._policy.submit(conversations, seeds, rows)
-        with suppress(InvalidStateError):  # it has asked before
+        with suppress(InvalidStateError):  # The step may have asked before.
             self.has_asked.set_result(None)
         return turns
 

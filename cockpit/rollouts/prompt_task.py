@@ -87,7 +87,7 @@ class PromptTask:
         """Do nothing, since the order of the prompts does not depend on how they went."""
 
     def _require_some(self, episodes: list[Episode]) -> None:
-        """The model may be at fault for a whole step, but not for step after step."""
+        """Raise if every episode failed. The model may be at fault for one step, but not step after step."""
         error = note_errors(episodes, self._note)
         self._failed_batches = self._failed_batches + 1 if all(e.error for e in episodes) else 0
         is_silent = not any(turn.messages for episode in episodes for turn in episode.turns)

@@ -178,7 +178,7 @@ class _Round:
         self.waiting = deque(range(len(self.problems)))
 
     def start_waiting(self) -> None:
-        """After an outage, the running episodes first show whether the service works again."""
+        """Start waiting episodes. After an outage, the running ones first show whether the service works."""
         if self.outage and not self.seated:
             self.player.recover(self.outage)
             self.outage = None

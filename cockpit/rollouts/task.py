@@ -18,7 +18,7 @@ class Batch:
     episodes: list[Episode]
     metrics: dict[str, float] = field(default_factory=dict)
     taught: dict[str, bool] = field(default_factory=dict)
-    """With resampling: whether the rewards of each problem differed, by the problem's key."""
+    """Whether the rewards of each problem differed, by the problem's key. Only resampling fills it."""
 
 
 @dataclass

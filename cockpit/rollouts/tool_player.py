@@ -52,7 +52,10 @@ class ToolPlayer(RowPlayer):
     def _attempt(self, problem: Problem, seat: Seat, number: int) -> Play:
         begun = yield self._call(number, Toolbox.begin, as_written(problem.row), problem.code_seed)
         messages = opening = _opening(problem, begun.result())
-        subject, turns, failures, cut = subject_of(opening), list[Turn](), list[bool](), None
+        subject = subject_of(opening)
+        turns: list[Turn] = []
+        failures: list[bool] = []
+        cut = None
         while cut is None:
             reply = yield Prompt(messages, turn_seed(seat, len(turns)), problem.row | {"tools": self.tools})
             if isinstance(reply.exception(), Unfit):
@@ -106,7 +109,7 @@ class ToolPlayer(RowPlayer):
 
 
 def _opening(problem: Problem, added: str) -> list[Message]:
-    """As in TRL, what `reset` returns goes at the end of the last message."""
+    """Return the first messages. As in TRL, what `reset` returned goes at the end of the last one."""
     if not has_prompt(problem.row):
         if not added:
             raise InputError(f"A row has no prompt, and reset returned none: {problem.subject}", key="data")

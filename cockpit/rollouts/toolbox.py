@@ -17,6 +17,7 @@ from typing import Any
 
 from cockpit.config.paths import split_function
 from cockpit.data.rows import Row
+from cockpit.data.schemas import Schema
 from cockpit.errors import CockpitError, InputError, Outage, suggest
 from cockpit.text import one_line
 from cockpit.usercode.calling import GlobalRandom, TimedOut, call_within, too_slow
@@ -39,16 +40,16 @@ class StateLost(CockpitError):
 
 class Toolbox:
     def __init__(self, references: Sequence[str], seconds: float) -> None:
-        self._seconds, self._loop = seconds, asyncio.Runner()
-        loaded = [
-            (file, load_function(file, name)) for file, name in filter(None, map(split_function, references))
-        ]
+        self._seconds = seconds
+        self._loop = asyncio.Runner()
+        named = filter(None, map(split_function, references))
+        loaded = [(file, load_function(file, name)) for file, name in named]
         self._classes = [(file, one) for file, one in loaded if inspect.isclass(one)]
         self._functions = [one for _, one in loaded if not inspect.isclass(one)]
         self._episodes: dict[int, _Episode] = {}
         self.has_reward = any(hasattr(kind, "get_reward") for _, kind in self._classes)
         self.has_state = bool(self._classes)
-        # Bound to a stand-in, so that no instance is made before the workers are.
+        # The methods are bound to a stand-in, so that no instance is made before the workers are.
         methods = [
             (name, function.__get__(SimpleNamespace()))
             for _, kind in self._classes
@@ -56,11 +57,11 @@ class Toolbox:
         ]
         self.schemas = [_schema(f) for f in (*self._functions, *(method for _, method in methods))]
         names = [schema["function"]["name"] for schema in self.schemas]
-        for name in (name for name in names if names.count(name) > 1):
-            raise InputError(f"Two tools are called {name}.", "Rename one.", key="tools")
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise InputError(f"Two tools are called {repeated[0]}.", "Rename one.", key="tools")
 
     def begin(self, number: int, row: Row, seed: int) -> str:
-        """Returns what the classes add to the prompt."""
+        """Begin an episode, and return what the classes add to the prompt."""
         episode = self._episodes[number] = _Episode([], GlobalRandom(seed))
         said = []
         for file, kind in self._classes:
@@ -71,7 +72,7 @@ class Toolbox:
         return "".join(str(text) for text in said if text is not None)
 
     def call(self, number: int, name: str, arguments: dict[str, Any]) -> tuple[str, bool]:
-        """What the model is shown, and whether it is an error."""
+        """Call a tool, and return what the model is shown and whether that is an error."""
         episode = self._episode(number)
         tools = {function.__name__: function for function in self._functions}
         tools |= {n: getattr(one, n) for _, one in episode.instances for n, _ in _methods(type(one))}
@@ -94,7 +95,7 @@ class Toolbox:
             return f"Error: {describe(error, None)}", True
 
     def end(self, number: int) -> tuple[dict[str, float], Pickled]:
-        """The classes' own rewards, and a copy of the first instance for the job's."""
+        """End an episode. Return the classes' own rewards, and a copy of the first instance for the job's."""
         episode, rewards = self._episode(number), dict[str, float]()
         del self._episodes[number]
         for file, instance in (pair for pair in episode.instances if hasattr(pair[1], "get_reward")):
@@ -117,7 +118,7 @@ class Toolbox:
         return self._episodes.setdefault(number, _Episode([], GlobalRandom(number)))
 
     def _own(self, episode: _Episode, file: Path, method: str, function: Callable[[], Any]) -> Any:
-        """The model has not called this, so its failure is a bug and is not scored."""
+        """Call a method that the model did not ask for, so that its failure is a bug and is not scored."""
         try:
             with episode.chance.in_use():
                 return call_within(self._seconds, self._loop, function)
@@ -144,21 +145,19 @@ def _methods(kind: type) -> list[tuple[str, Any]]:
     ]
 
 
-def _schema(function: Any) -> dict[str, Any]:
+def _schema(function: Any) -> Schema:
     from transformers.utils import get_json_schema
 
     try:
         return get_json_schema(function)
     except Exception as error:
-        raise InputError(
-            f"The tool {getattr(function, '__name__', function)} has no schema: {one_line(str(error))}.",
-            "Give it type hints, and a docstring that describes each argument under Args:.",
-            key="tools",
-        ) from error
+        cause = f"The tool {getattr(function, '__name__', function)} has no schema: {one_line(str(error))}."
+        remedy = "Give it type hints, and a docstring that describes each argument under Args:."
+        raise InputError(cause, remedy, key="tools") from error
 
 
 def _copy_of(instance: Any) -> Any:
-    """Where it holds something that cannot leave its process, only its other attributes."""
+    """Copy an instance. If it holds something that cannot leave its process, copy its other attributes."""
 
     def copied(value: Any) -> list[Any]:
         try:

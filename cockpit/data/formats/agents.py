@@ -15,9 +15,8 @@ _OUTPUT = re.compile(
 
 def agent_data_protocol(row: Row) -> Row | None:
     content = row.get("content")
-    if not isinstance(content, list | str) or '"class_"' not in as_json_text(
-        content[:1] if isinstance(content, list) else content
-    ):
+    start = content[:1] if isinstance(content, list) else content
+    if not isinstance(start, list | str) or '"class_"' not in as_json_text(start):
         return None
     messages: list[Message] = []
     items = listed(content, "content")
@@ -33,7 +32,7 @@ def agent_data_protocol(row: Row) -> Row | None:
 
 
 def _is_the_person(item: dict[str, Any], action: dict[str, Any], labels_results: bool) -> bool:
-    """Some data sets label a call's result as the user's. Code, though, is often shown and never run."""
+    """Return whether the user spoke. Some data sets label results so, but code is often shown and not run."""
     if item.get("source") != "user":
         return False
     return labels_results or (
@@ -71,16 +70,15 @@ def atif(row: Row) -> Row | None:
         return None
     messages: list[Message] = []
     for step in listed(row["steps"], "steps"):
-        role = {"agent": "assistant", "user": "user", "system": "user" if messages else "system"}[
-            step["source"]
-        ]
+        roles = {"agent": "assistant", "user": "user", "system": "user" if messages else "system"}
+        role = roles[step["source"]]
         made = [
             call(c["function_name"], c.get("arguments"), c.get("tool_call_id"))
             for c in step.get("tool_calls") or []
         ]
-        message = {"role": role, "content": content_of(step.get("message"))} | (
-            {"tool_calls": made} if made else {}
-        )
+        message: Message = {"role": role, "content": content_of(step.get("message"))}
+        if made:
+            message["tool_calls"] = made
         if step.get("reasoning_content"):
             message["reasoning_content"] = step["reasoning_content"]
         if message["content"] or made:
@@ -92,12 +90,7 @@ def atif(row: Row) -> Row | None:
             results, key=lambda r: [*ids, r.get("source_call_id")].index(r.get("source_call_id"))
         ):
             link = {"tool_call_id": result["source_call_id"]} if result.get("source_call_id") else {}
-            messages.append(
-                {
-                    "role": "tool" if made or link else "user",
-                    "content": content_of(result.get("content"), "tool"),
-                }
-                | link
-            )
+            content = content_of(result.get("content"), "tool")
+            messages.append({"role": "tool" if made or link else "user", "content": content} | link)
     offered = tools((row.get("agent") or {}).get("tool_definitions"))
     return {"messages": messages} | ({"tools": offered} if offered else {})

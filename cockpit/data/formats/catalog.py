@@ -34,14 +34,8 @@ FORMATS: list[Callable[[Row], Row | None]] = [resolve_name(f"cockpit.data.format
 _ANSWERS = chats.ANSWERS + chats.ANSWERS_TO_TEXT[:-1]
 # These are arguments of apply_chat_template itself, and no variables of a template.
 _NOT_TEMPLATE_OPTIONS = {
-    *(
-        "conversation",
-        "messages",
-        "tools",
-        "chat_template",
-        "add_generation_prompt",
-        "continue_final_message",
-    ),
+    *("conversation", "messages", "tools", "chat_template"),
+    *("add_generation_prompt", "continue_final_message"),
     *("tokenize", "padding", "truncation", "max_length", "tokenizer_kwargs"),
 }
 
@@ -61,7 +55,7 @@ def recognise(row: Row, folder: Path | None, mapped: dict[str, str]) -> Row:
         row = unlogged(row)
         if "label" in mapped:
             require_label(row)
-        if isinstance(row.get("input"), dict) and "messages" in row["input"]:  # OpenAI's pairs
+        if isinstance(row.get("input"), dict) and "messages" in row["input"]:  # OpenAI's pairs are nested so.
             row = {key: value for key, value in row.items() if key != "input"} | row["input"]
         found = next(filter(None, (convert(row) for convert in FORMATS)), None)
         if found is None:
@@ -98,7 +92,7 @@ def _unknown(row: Row) -> BadRow:
 
 
 def _instructions(row: Row, messages: list[Message]) -> list[Message]:
-    """Those in columns of their own, unless the messages repeat them."""
+    """Return the system messages that are in columns of their own, unless the messages repeat them."""
     given = [text_of(message) for message in messages if message["role"] == "system"]
     texts = (text_of({"content": content_of(row.get(name))}) for name in chats.INSTRUCTIONS if name in row)
     return [
@@ -108,8 +102,9 @@ def _instructions(row: Row, messages: list[Message]) -> list[Message]:
 
 def template_options(row: Row) -> dict[str, Any]:
     options = parsed(row.get("chat_template_kwargs"), "chat_template_kwargs") or {}
-    for name in (name for name in options if name in _NOT_TEMPLATE_OPTIONS or name.startswith("return_")):
-        raise BadRow(f"chat_template_kwargs cannot set {name}.")
+    for name in options:
+        if name in _NOT_TEMPLATE_OPTIONS or name.startswith("return_"):
+            raise BadRow(f"chat_template_kwargs cannot set {name}.")
     return {name: value for name, value in options.items() if value is not None}
 
 

@@ -13,7 +13,7 @@ QUESTIONS = ("prompt", "question", "instruction", "query", "problem", "input")
 ANSWERS = ("completion", "answer", "output", "response", "solution")
 EXPECTED = ("expected_answer", "expected_output")
 ANSWERS_TO_TEXT = (*EXPECTED, "reply", "summary", "target", "label_text", "label")
-"""Answers only where none of the usual ones is there."""
+"""The columns that are answers only where none of the usual ones is there."""
 INSTRUCTIONS = ("system", "system_prompt", "instructions")
 REASONING = ("reasoning_content", "reasoning", "thinking")
 
@@ -25,7 +25,7 @@ def first_of(row: Row, names: tuple[str, ...]) -> str | None:
 
 
 def is_plain_chat(raw: Any) -> bool:
-    """Whether reading would give back the same row. Large files are mostly of these."""
+    """Return whether reading would give back the same row. Large files are mostly of these."""
     if not (type(raw) is dict and len(raw) == 1 and type(given := raw.get("messages")) is list and given):
         return False
     last = None
@@ -37,7 +37,7 @@ def is_plain_chat(raw: Any) -> bool:
 
 
 def question_in(row: Row) -> list[Message] | None:
-    """Whatever comes before the answer: a conversation, or a question with Alpaca's input and history."""
+    """Return what precedes the answer: a conversation, or a question with Alpaca's input and history."""
     if name := _chat_column(row):
         return messages(row[name])
     name = next((name for name in QUESTIONS if row.get(name)), None) or first_of(row, QUESTIONS)
@@ -46,11 +46,8 @@ def question_in(row: Row) -> list[Message] | None:
     asked = _transcript(row, name) or turns(row[name], "user", name)
     if isinstance(row[name], str) and len(asked) == 1:
         for extra in ("input", "context"):
-            if (
-                extra != name
-                and not are_messages(row.get(extra))
-                and (text := as_text(row.get(extra), extra))
-            ):
+            given = row.get(extra)
+            if extra != name and not are_messages(given) and (text := as_text(given, extra)):
                 asked[0]["content"] += f"\n{text}"
     return _history(row) + asked
 
@@ -99,11 +96,8 @@ def question_and_answer(row: Row) -> Row | None:
 def plain_text(row: Row) -> Row | None:
     if "text" not in row:
         return None
-    return (
-        {"messages": messages(row["text"])}
-        if are_messages(row["text"])
-        else {"text": as_text(row["text"], "text")}
-    )
+    text = row["text"]
+    return {"messages": messages(text)} if are_messages(text) else {"text": as_text(text, "text")}
 
 
 def question_alone(row: Row) -> Row | None:
@@ -112,17 +106,17 @@ def question_alone(row: Row) -> Row | None:
 
 
 def _chat_column(row: Row) -> str | None:
-    """`dialogue` and the like are as often plain text as messages."""
+    """Return the column of messages. `dialogue` and the like count only if they are not plain text."""
     return first_of(row, CHATS[:3]) or next((name for name in CHATS if are_messages(row.get(name))), None)
 
 
 def _is_question(row: Row, answer: str) -> bool:
-    """Some data sets add a `text` column that already has the question and the answer in it."""
+    """Return whether `text` is only the question. In some data sets it already has the answer too."""
     text, said = row.get("text"), row[answer]
     is_long = isinstance(said, str) and len(said) >= _ENDS_A_FINISHED_TEXT
-    return isinstance(text, str) and not (
-        is_long and without_end_tokens(text).rstrip().endswith(said.strip())
-    )
+    if not isinstance(text, str):
+        return False
+    return not (is_long and without_end_tokens(text).rstrip().endswith(said.strip()))
 
 
 def _transcript(row: Row, name: str) -> list[Message] | None:

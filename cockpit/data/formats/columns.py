@@ -30,12 +30,12 @@ def mapped_columns(columns: dict[str, str]) -> set[str]:
 
 
 def names_in(theirs: str) -> list[str]:
-    """The columns that an entry of `columns` reads."""
+    """Return the columns that an entry of `columns` reads."""
     return [*filter(None, _FIELD.findall(theirs))] or [theirs]
 
 
 def named(raw: Any, columns: dict[str, str]) -> Row:
-    """With known columns in lower case too."""
+    """Return the row with the job's mapping applied, and with its known columns in lower case too."""
     if isinstance(raw, BadRow):
         raise raw
     if not isinstance(raw, dict):
@@ -50,7 +50,7 @@ def named(raw: Any, columns: dict[str, str]) -> Row:
 
 
 def lookup(value: Any, name: str) -> Any:
-    """A column in any letter case, or a part of one by its dotted name. MISSING if there is none."""
+    """Return a column in any letter case, or a part of one by its dotted name, or else MISSING."""
     if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
         try:
             value = parsed(value, name)

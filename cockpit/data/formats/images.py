@@ -27,9 +27,8 @@ def place_images(row: Row, given: Any, folder: Path | None) -> Row:
     ]
     open_places = sum("image" not in part for part in parts)
     if open_places != len(waiting):
-        raise BadRow(
-            f"the messages have {open_places} places for images, and there are {len(waiting)} images."
-        )
+        places = f"the messages have {open_places} places for images"
+        raise BadRow(f"{places}, and there are {len(waiting)} images.")
     if image_count([message for message in messages if message["role"] == "assistant"]):
         raise BadRow("an assistant's message holds an image, which a model cannot learn to write.")
     images = [_address(part.pop("image") if "image" in part else waiting.pop(0), folder) for part in parts]

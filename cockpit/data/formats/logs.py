@@ -11,34 +11,22 @@ _HOLDS_A_REQUEST = ("request", "body", "responses_create_params")
 _REQUESTS = ("messages", "contents", "input")
 _RENAMED = {"contents": "messages", "systemInstruction": "system", "system_instruction": "system"}
 ENDINGS = ("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason")
-_CUT, _FILTERED, _FAILED = (
-    "the logged reply hit its limit",
-    "a filter stopped the logged reply",
-    "the logged call failed",
-)
-_UNFINISHED = {
-    **dict.fromkeys(
-        ("length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"), _CUT
+_CUT = "the logged reply hit its limit"
+_FILTERED = "a filter stopped the logged reply"
+_FAILED = "the logged call failed"
+_ENDINGS_BY_REASON = {
+    _CUT: "length max_tokens max_output_tokens model_length model_context_window_exceeded",
+    _FILTERED: (
+        "content_filter content_filtered guardrail_intervened refusal "
+        "safety recitation blocklist prohibited_content spii"
     ),
-    **dict.fromkeys(
-        (
-            *("content_filter", "content_filtered", "guardrail_intervened", "refusal"),
-            *("safety", "recitation", "blocklist", "prohibited_content", "spii"),
-        ),
-        _FILTERED,
-    ),
-    **dict.fromkeys(
-        (
-            *("error", "failed", "abort", "cancelled", "incomplete"),
-            *("malformed_function_call", "insufficient_system_resource"),
-        ),
-        _FAILED,
-    ),
+    _FAILED: "error failed abort cancelled incomplete malformed_function_call insufficient_system_resource",
 }
+_UNFINISHED = {ending: reason for reason, endings in _ENDINGS_BY_REASON.items() for ending in endings.split()}
 
 
 def unlogged(row: Row) -> Row:
-    """A logged call as an ordinary row with `messages`. Any other row is left as it is."""
+    """Return a logged call as an ordinary row with `messages`. Any other row is left as it is."""
     is_logged = False
     for key in _HOLDS_A_REQUEST:
         if isinstance(request := row.get(key), dict) and request.keys() & set(_REQUESTS):
@@ -60,7 +48,7 @@ def unlogged(row: Row) -> Row:
 
 
 def _require_finished(row: Row, is_logged: bool) -> None:
-    """Training would put an end token after a reply that was cut, and so teach the model to stop there."""
+    """Raise LeftOut for a cut or failed reply. An end token after it would teach the model to stop there."""
     given = row.get("response")
     envelope = given if isinstance(given, dict) else {}
     # In a row that is no log, `status` and `error` may be about anything.
@@ -82,11 +70,8 @@ def _require_finished(row: Row, is_logged: bool) -> None:
         return
     if isinstance(feedback := body.get("promptFeedback"), dict) and feedback.get("blockReason"):
         raise LeftOut(_FILTERED)
-    if (
-        row.get("error")
-        or body.get("error")
-        or str((envelope or row).get("status_code")).startswith(("4", "5"))
-    ):
+    status = str((envelope or row).get("status_code"))
+    if row.get("error") or body.get("error") or status.startswith(("4", "5")):
         raise LeftOut(_FAILED)
 
 
@@ -98,7 +83,7 @@ def _answer(response: dict[str, Any], is_nested: bool) -> list[Message] | None:
                 raise BadRow(f"its response has {len(options)} {key}. Keep the one to learn.")
             return messages([{"role": "assistant"} | options[0][inner]])
     output = response.get("output")
-    if isinstance(output, dict) and isinstance(output.get("message"), dict):  # Bedrock
+    if isinstance(output, dict) and isinstance(output.get("message"), dict):  # Bedrock nests it so.
         return messages(output["message"])
     if isinstance(output, list) and output and all(isinstance(item, dict) for item in output):
         return messages(output) if are_messages(output) and "type" in output[0] else None

@@ -10,30 +10,12 @@ from cockpit.data.reasoning import split_reasoning
 from cockpit.data.rows import BadRow, Message, joined
 
 _ROLES = {
-    "system": ("system", "developer"),
-    "user": ("user", "human", "prompter"),
-    "assistant": (
-        "assistant",
-        "gpt",
-        "chatgpt",
-        "model",
-        "bot",
-        "chatbot",
-        "ai",
-        "function_call",
-        "tool_call",
-    ),
-    "tool": (
-        "tool",
-        "function",
-        "observation",
-        "ipython",
-        "function_response",
-        "tool_response",
-        "tool_result",
-    ),
+    "system": "system developer",
+    "user": "user human prompter",
+    "assistant": "assistant gpt chatgpt model bot chatbot ai function_call tool_call",
+    "tool": "tool function observation ipython function_response tool_response tool_result",
 }
-_ROLE_OF = {name: role for role, names in _ROLES.items() for name in names}
+_ROLE_OF = {name: role for role, names in _ROLES.items() for name in names.split()}
 _REASONING = ("reasoning_content", "thinking", "reasoning")
 _WEIGHTS = ("weight", "loss", "loss_weight", "loss_scale", "loss_mask", "step_loss_mask")
 _IS_TRAINED = ("train", "training", "trainable")
@@ -89,7 +71,7 @@ def are_messages(value: Any) -> bool:
 
 
 def turns(value: Any, role: str, column: str) -> list[Message]:
-    """Messages; or anything else as what `role` says."""
+    """Return the value's messages, or any other value as one message from `role`."""
     if are_messages(value):
         return messages(value)
     if _are_parts(value):
@@ -102,12 +84,12 @@ def said(role: str, content: Any) -> Message:
 
 
 def content_of(content: Any, role: str = "user") -> str | list[dict[str, Any]]:
-    """Text, or typed parts if there is an image. An image part may still hold its image."""
+    """Return text, or typed parts if there is an image. An image part may still hold its image."""
     return _contents(content, role).content
 
 
 def is_plain(message: Any) -> bool:
-    """Whether it is already in our own form, and so needs no work."""
+    """Return whether a message is already in our own form, and so needs no work."""
     return (
         type(message) is dict
         and len(message) == 2
@@ -123,10 +105,10 @@ def _messages_of(item: Any) -> list[Message]:
         return [dict(item)]
     item = {key.lower(): value for key, value in item.items() if value is not None}
     speaker = str(item.get("role") or item.get("from") or "").strip().lower()
-    if not speaker and {"input", "output"} <= item.keys():  # XTuner
+    if not speaker and {"input", "output"} <= item.keys():  # XTuner writes an exchange so.
         parts = (("system", "system"), ("user", "input"), ("assistant", "output"))
         return [said(role, item[key]) for role, key in parts if item.get(key)]
-    if not speaker and item.get("type") in _PARTS:  # an item of the Responses API
+    if not speaker and item.get("type") in _PARTS:  # It is an item of the Responses API.
         speaker, item = "assistant", {"content": [item]}
     speaker = speaker or ("user" if "parts" in item else str(item.get("type")))
     if speaker not in _ROLE_OF:
@@ -136,23 +118,20 @@ def _messages_of(item: Any) -> list[Message]:
     found = _written_calls(given) if speaker in _CALL_PARTS else _contents(given, role)
     found.calls += calls(item.get("tool_calls") or item.get("function_call"))
     found.reasoning[:0] = dict.fromkeys(as_text(item[key]) for key in _REASONING if item.get(key))
-    message = {"role": role, "content": found.content} | {
-        key: value
-        for key, value in {
-            "tool_calls": found.calls,
-            "reasoning_content": "\n\n".join(filter(None, found.reasoning)),
-            "name": item.get("name"),
-            "tool_call_id": item.get("tool_call_id"),
-        }.items()
-        if value
+    optional = {
+        "tool_calls": found.calls,
+        "reasoning_content": "\n\n".join(filter(None, found.reasoning)),
+        "name": item.get("name"),
+        "tool_call_id": item.get("tool_call_id"),
     }
+    message: Message = {"role": role, "content": found.content} | {k: v for k, v in optional.items() if v}
     if role == "assistant" and (weight := _weight(item)) != 1:
         message["weight"] = weight
     is_only_results = found.results and not (found.parts or found.calls)
-    return found.results + [message] * (not is_only_results)
+    return found.results if is_only_results else [*found.results, message]
 
 
-def _weight(item: dict[str, Any]) -> float:
+def _weight(item: Message) -> float:
     if item.keys().isdisjoint(("masked", *_WEIGHTS, *_IS_TRAINED)):
         return 1
     if truth(item.get("masked")) or any(truth(item.get(key)) is False for key in (*_WEIGHTS, *_IS_TRAINED)):
@@ -161,7 +140,7 @@ def _weight(item: dict[str, Any]) -> float:
 
 
 def _written_calls(given: Any) -> _Contents:
-    """ShareGPT's function_call turn: JSON, maybe after reasoning. Any other text is what the model says."""
+    """Read ShareGPT's function_call turn: JSON, maybe after reasoning. Other text is what the model says."""
     if not isinstance(given, str):
         return _Contents(calls=calls(given))
     reasoning, rest = split_reasoning(given)
@@ -188,14 +167,15 @@ def _contents(content: Any, role: str) -> _Contents:
 
 
 def _kind(part: Any) -> str | None:
-    """Gemini's and Bedrock's parts have no type, and are known by their key."""
+    """Return a part's type. Gemini's and Bedrock's parts have none, and are known by their key."""
     if not isinstance(part, dict):
         return None
     if "type" in part:
         return str(part["type"])
-    is_thought = part.get("thought") is True
+    if part.get("thought") is True:
+        return "thinking"
     keys = _snake_keys(part).keys() - {"thought", "thought_signature"}
-    return "thinking" if is_thought else keys.pop() if len(keys) == 1 else None
+    return keys.pop() if len(keys) == 1 else None
 
 
 def _snake_keys(part: dict[str, Any]) -> dict[str, Any]:
@@ -206,20 +186,19 @@ def _add(found: _Contents, part: Any) -> None:
     kind = _kind(part)
     if kind not in _PARTS:
         if not (isinstance(part, dict) and "type" in part):
-            as_text([part])  # raises
+            as_text([part])  # This raises the error for a list where text belongs.
         raise BadRow(f"a message has a part of type {kind}; only text, images and tools can be trained on.")
     part = _snake_keys(part)
     value = next((part[key] for key in ("text", "value", kind) if part.get(key) is not None), None)
     if kind in _TEXT_PARTS:
-        found.parts.append(
-            {"type": "text", "text": as_text(value if value is not None else part.get("content"))}
-        )
+        text = as_text(part.get("content") if value is None else value)
+        found.parts.append({"type": "text", "text": text})
     elif kind in _IMAGE_PARTS:
         keys = ("image", "image_url", "url", "path", "source")
         image = next((part[key] for key in keys if part.get(key)), value)
         found.parts.append({"type": "image"} | ({"image": _image(image)} if image else {}))
     elif kind in _REASONING_PARTS:
-        while isinstance(value, dict):  # Bedrock's reasoningText
+        while isinstance(value, dict):  # Bedrock nests it under reasoningText.
             value = value.get("text") or value.get("reasoningText")
         found.reasoning.append(str(content_of(value or part.get("content") or part.get("summary"))))
     elif kind in _CALL_PARTS:

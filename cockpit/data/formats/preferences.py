@@ -31,7 +31,7 @@ def pair(row: Row) -> Row | None:
     chosen, rejected = (_side(row, name) for name in names)
     rest = {key: value for key, value in row.items() if key not in names}
     if len(chosen) > 1 and rejected[0]["role"] == "assistant" != chosen[0]["role"]:
-        rejected = chosen[:-1] + rejected  # only one side is written out in full
+        rejected = chosen[:-1] + rejected  # Only one side is written out in full.
     # The sides share whole turns or nothing: a common beginning within a turn is no prompt.
     pairs = enumerate(zip(chosen[:-1], rejected[:-1], strict=False))
     shared = next((index for index, (a, b) in pairs if a != b), min(len(chosen), len(rejected)) - 1)
@@ -41,7 +41,7 @@ def pair(row: Row) -> Row | None:
     if prompt != chosen[:shared]:
         prompt = prompt + chosen[:shared]
     if prompt[-1:] == chosen[-1:] and len(prompt) > 1:
-        prompt = prompt[:-1]  # a `messages` column that repeats the chosen answer
+        prompt = prompt[:-1]  # A `messages` column repeats the chosen answer.
     return {"prompt": prompt, "chosen": chosen[shared:], "rejected": rejected[shared:]}
 
 
@@ -64,7 +64,7 @@ def label_in(value: Any) -> bool | None:
 
 
 def require_label(row: Row) -> None:
-    """Beside an answer, the column that the job maps to `label` must say whether that answer is good."""
+    """Raise if the row has an answer, and the column mapped to `label` does not say whether it is good."""
     asked = question_in(row)
     has_answer = first_of(row, ANSWERS) or (asked and asked[-1]["role"] == "assistant")
     if has_answer and label_in(row.get("label")) is None:
@@ -75,7 +75,7 @@ def require_label(row: Row) -> None:
 
 
 def _is_ranked_output(row: Row) -> bool:
-    """LLaMA-Factory's older form: an Alpaca row with two outputs, the better first."""
+    """Return whether the row is in LLaMA-Factory's older form: Alpaca with two outputs, the better first."""
     output = row.get("output")
     is_two = isinstance(output, list) and len(output) == 2 and all(isinstance(text, str) for text in output)
     return is_two and "instruction" in row

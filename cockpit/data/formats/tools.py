@@ -5,6 +5,7 @@ from typing import Any
 
 from cockpit.data.formats.values import listed, parsed
 from cockpit.data.rows import BadRow
+from cockpit.data.schemas import Schema
 
 _TYPES = {
     "str": "string",
@@ -34,7 +35,7 @@ def calls(value: Any) -> list[dict[str, Any]]:
     ]
 
 
-def tools(value: Any) -> list[dict[str, Any]]:
+def tools(value: Any) -> list[Schema]:
     functions = [
         function
         for tool in (parsed(tool, "a tool") for tool in listed(value, "tools"))
@@ -47,8 +48,8 @@ def tools(value: Any) -> list[dict[str, Any]]:
     return [{"type": "function", "function": _with_schema(function)} for function in functions]
 
 
-def _with_schema(function: dict[str, Any]) -> dict[str, Any]:
-    """XLAM's parameters are a bare map with Python's type names, and one may itself be called `type`."""
+def _with_schema(function: Schema) -> Schema:
+    """Give a function a JSON schema. XLAM's is a bare map of Python's types, where a key may be `type`."""
     function = {_ALIASES.get(key, key): value for key, value in function.items() if key != "type"}
     given = parsed(function.get("parameters"), "a tool's parameters")
     if given is None:
@@ -70,8 +71,9 @@ def _with_schema(function: dict[str, Any]) -> dict[str, Any]:
     return function | {"parameters": {"type": "object", "properties": properties, "required": required}}
 
 
-def _json_type(python_type: str) -> dict[str, Any]:
+def _json_type(python_type: str) -> Schema:
     words = [word for word in re.findall("[a-z]+", python_type.lower()) if word not in ("optional", "union")]
-    outer = _TYPES.get(words[0], words[0] if words[0] in _TYPES.values() else "string") if words else "string"
+    name = words[0] if words else "str"
+    outer = name if name in _TYPES.values() else _TYPES.get(name, "string")
     has_items = outer == "array" and "[" in python_type
     return {"type": outer} | ({"items": _json_type(python_type.partition("[")[2])} if has_items else {})

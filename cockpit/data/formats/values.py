@@ -11,11 +11,11 @@ from cockpit.data.rows import BadRow
 from cockpit.text import one_line
 
 _TRUTH = {True: ("true", "1", "1.0", "yes"), False: ("false", "0", "0.0", "no")}
-_NUMPY_GAP = re.compile(r"\}\n +\{")  # numpy prints an array of objects without commas
+_NUMPY_GAP = re.compile(r"\}\n +\{")  # numpy prints an array of objects without commas.
 
 
 def parsed(value: Any, what: str) -> Any:
-    """A value that may have been stored as JSON text, or as Python prints it, which pandas does."""
+    """Parse a value that may have been stored as JSON text, or as Python prints it, which pandas does."""
     if not isinstance(value, str):
         return value
     try:
@@ -37,7 +37,7 @@ def listed(value: Any, what: str) -> list[Any]:
 
 
 def as_text(value: Any, column: str = "") -> str:
-    """Of a value that should be text. A list or object there is more often a layout than an answer."""
+    """Return a value as text. A list or object is refused, being more often a layout than an answer."""
     if isinstance(value, list | dict) and value:
         is_list, shown = isinstance(value, list), one_line(as_json_text(value), 60)
         problem = f"{column or 'a message'} holds {'a list' if is_list else 'an object'}, not text: {shown}."
@@ -51,7 +51,7 @@ def as_text(value: Any, column: str = "") -> str:
 
 
 def as_json_text(value: Any) -> str:
-    """Of a value that may rightly be an object, such as a tool's result."""
+    """Return as text a value that may rightly be an object, such as a tool's result."""
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

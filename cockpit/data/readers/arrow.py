@@ -26,7 +26,7 @@ def read_arrow(file: File, options: ReadOptions) -> Iterator[RawRow]:
 
 
 def is_arrow_stream(opened: IO[bytes]) -> bool:
-    """The datasets library writes Arrow's stream format; pandas and Polars write its file format."""
+    """Return whether the file is a stream, as datasets writes. pandas and Polars write the file format."""
     is_stream = opened.read(6) != b"ARROW1"
     opened.seek(0)
     return is_stream
@@ -39,7 +39,7 @@ def _rows(file: File, batches: Iterable[Any]) -> Iterator[RawRow]:
 
 
 def _as_json(value: Any) -> Any:
-    """Arrow gives every object the keys of all others, as nulls. They were never written."""
+    """Return a cell as JSON, without the nulls by which Arrow gives every object the keys of all others."""
     if isinstance(value, dict):
         if isinstance(value.get("bytes"), bytes):
             return "data:image;base64," + b64encode(value["bytes"]).decode()
@@ -48,7 +48,7 @@ def _as_json(value: Any) -> Any:
         return [_as_json(inner) for inner in value]
     if isinstance(value, bytes):
         try:
-            return value.decode()  # some writers store text as binary
+            return value.decode()  # Some writers store text as binary.
         except UnicodeDecodeError:
             return "data:;base64," + b64encode(value).decode()
     return value if value is None or isinstance(value, str | int | float) else str(value)

@@ -44,9 +44,8 @@ class CsvRecord(NamedTuple):
 def read_table(file: File, options: ReadOptions) -> Iterator[RawRow]:
     if layout := layout_of(file, options):
         rows = ((record.first_line, record.cells) for record in records(file, layout, options))
-        yield from named_rows(
-            f"{file}, line", rows, f"Put text with {layout.delimiter!r} in quotes.", options
-        )
+        advice = f"Put text with {layout.delimiter!r} in quotes."
+        yield from named_rows(f"{file}, line", rows, advice, options)
 
 
 def is_table(file: File, options: ReadOptions) -> bool:
@@ -59,7 +58,7 @@ def is_table(file: File, options: ReadOptions) -> bool:
 
 
 def layout_of(file: File, options: ReadOptions) -> Layout | None:
-    """Parse the first rows in each dialect, and return the one that fits best. None if the file is empty."""
+    """Parse the first rows in each dialect, and return the one that fits best, or None for an empty file."""
     lines = _sample(file, options)
     delimiters = sorted(_DELIMITERS, key=lambda delimiter: file.suffix == ".tsv" and delimiter != "\t")
     readings = [
@@ -114,7 +113,7 @@ def records(file: File, layout: Layout, options: ReadOptions) -> Iterator[CsvRec
 def _reading(
     lines: Sequence[str], delimiter: str, quote: str, is_padded: bool, options: ReadOptions
 ) -> tuple[tuple[float, ...], Layout] | None:
-    """Return how well a dialect fits, and the layout that it gives. None unless it gives several columns."""
+    """Return how well a dialect fits and the layout that it gives, or None unless it has several columns."""
     if not (top := _top_records(lines, delimiter, quote, is_padded)):
         return None
     start = header_index([(record.first_line, record.cells) for record in top], options)
@@ -165,8 +164,9 @@ def _top_records(
     lines: Sequence[str], delimiter: str, quote: str, is_padded: bool = False
 ) -> list[CsvRecord]:
     """Return the first records that are not blank."""
-    reader, found, end = _reader(lines, delimiter, quote, is_padded), list[CsvRecord](), 0
-    with suppress(csv.Error):  # reading the whole file names the line
+    reader = _reader(lines, delimiter, quote, is_padded)
+    found, end = list[CsvRecord](), 0
+    with suppress(csv.Error):  # Reading the whole file reports it, with its line.
         for cells in reader:
             start, end = end + 1, reader.line_num
             if not is_blank(cells):
@@ -178,8 +178,10 @@ def _top_records(
 
 def _possible_quotes(lines: Sequence[str], delimiter: str, options: ReadOptions) -> list[str]:
     """Return the marks that may enclose cells, the likeliest first."""
+    if isinstance(options.quotes, str):
+        return [options.quotes]
     if options.quotes is not None:
-        return [options.quotes if isinstance(options.quotes, str) else '"' if options.quotes else ""]
+        return ['"' if options.quotes else ""]
     edge = re.escape(delimiter)
     enclosed = re.compile(f"(?:^|{edge})'(?:[^']|'')*+'(?:{edge}|$)")
     usual = '"' if _has_quotes(lines, delimiter) else ""
@@ -188,7 +190,7 @@ def _possible_quotes(lines: Sequence[str], delimiter: str, options: ReadOptions)
 
 
 def _has_quotes(lines: Sequence[str], delimiter: str) -> bool:
-    """Many programs write tabs between cells and no quoting at all. A quotation mark is then text."""
+    """Return whether quotation marks enclose cells. Many programs write tabs and no quoting at all."""
     if delimiter != "\t":
         return True
     table = list(dropwhile(lambda line: "\t" not in line, lines))

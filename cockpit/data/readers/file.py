@@ -25,17 +25,17 @@ _SPLIT_WORDS = {
 class RawRow(NamedTuple):
     place: str
     value: Any
-    """The row; or a BadRow in its stead, so that reading can go on."""
+    """The row, or a BadRow in its stead so that reading can go on."""
     split: str = ""
-    """The sheet or key that it is under, where a file has several."""
+    """The sheet or key that the row is under, where a file has several."""
     number: int = 0
-    """In a table: its first line, or its row of the sheet."""
+    """The first line of a table's row, or its number in the sheet."""
 
 
 @dataclass(frozen=True)
 class ReadOptions:
     known_columns: Collection[str]
-    """In lower case. They tell a header from a title."""
+    """The known names in lower case, which tell a header from a title."""
     mapped_columns: Collection[str]
     """Those of the known columns that the job names."""
     encoding: Encoding
@@ -58,7 +58,7 @@ def split_role(name: str) -> str:
 
 
 def suffix_of(path: str) -> str:
-    """In lower case, and without that of a compression."""
+    """Return a path's suffix in lower case, and without that of a compression."""
     name = PurePosixPath(path.lower())
     return PurePosixPath(name.stem).suffix if infer_compression(name.name) else name.suffix
 
@@ -68,9 +68,9 @@ class File:
     label: str
     system: AbstractFileSystem
     locate: Callable[[], str]
-    """May download the file, so it is called only when the file's turn has come."""
+    """A function that returns the path. It may download the file, so it is called only when that is read."""
     folder: Path | None = None
-    """Where its images are, if it is local."""
+    """The folder that holds the file's images, if the file is local."""
     is_document: bool = False
     """Whether all its text is one row."""
 

@@ -13,7 +13,7 @@ from cockpit.text import one_line
 
 
 def split_addresses(source: str, config: str | None) -> dict[str, list[str]]:
-    import datasets  # only to read the data set's card; the app never gets here
+    import datasets  # It only reads the data set's card, and the app never gets here.
 
     # These would contact servers other than the Hub, for counts and sizes that are not needed.
     datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = datasets.config.USE_PARQUET_EXPORT = False

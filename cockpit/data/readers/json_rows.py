@@ -8,12 +8,12 @@ from typing import Any
 
 from cockpit.data.formats.messages import are_messages
 from cockpit.data.readers.file import File, RawRow, ReadOptions, split_role
-from cockpit.data.rows import BadRow
+from cockpit.data.rows import BadRow, Row
 from cockpit.errors import InputError
 from cockpit.files import MAX_LINE, numbered_lines, text_chunks
 
 MAX_DOCUMENT = 500_000_000
-"""Characters in one object that holds all the rows, which has to be parsed whole."""
+"""The most characters in one object that holds all the rows, which has to be parsed whole."""
 
 _BETWEEN_ROWS = re.compile(r"[\s,]*")
 _WRAPPERS = ("data", "rows", "records", "examples", "instances", "items", "samples", "train")
@@ -22,7 +22,7 @@ _ITEM_KEYS = {"role", "from", "class_"}
 
 def read_json_lines(file: File, options: ReadOptions) -> Iterator[RawRow]:
     first, rest = _beginning(file, options)
-    is_one_value = not rest and len(first) > 900_000  # on one line, longer than the chunk
+    is_one_value = not rest and len(first) > 900_000  # One line is longer than the chunk.
     if is_one_value or first == "{" or (first.startswith("[") and not _is_list_a_line(first, rest)):
         return _unwrapped(file, _values(file, options), options)
     return _unwrapped(file, _lines(file, options), options)
@@ -62,7 +62,7 @@ def _lines(file: File, options: ReadOptions) -> Iterator[RawRow]:
 
 
 def _values(file: File, options: ReadOptions) -> Iterator[RawRow]:
-    """The items of an array, or a series of values, one at a time."""
+    """Yield the items of an array, or a series of values, one at a time."""
     chunks, decoder = text_chunks(file, options.encoding), json.JSONDecoder()
     text, start, line = "", 0, 1
     in_array, has_ended = False, False
@@ -85,7 +85,7 @@ def _values(file: File, options: ReadOptions) -> Iterator[RawRow]:
                 why = f"or a value of over {limit:,} characters" if may_go_on and not has_ended else why
                 at = line + text.count("\n", start, position)
                 raise InputError(f"{file}, line {at}: not valid JSON ({why}).") from error
-            # As much again, so that a large value is not parsed once for every chunk.
+            # The text is doubled, so that a large value is not parsed once for every chunk.
             more = "".join(islice(chunks, 1 + (len(text) - start) // 1_000_000))
             text, start, has_ended = text[start:] + more, 0, not more
             continue
@@ -94,7 +94,7 @@ def _values(file: File, options: ReadOptions) -> Iterator[RawRow]:
 
 
 def _unwrapped(file: File, rows: Iterator[RawRow], options: ReadOptions) -> Iterator[RawRow]:
-    """A file of one object may hold all its rows in it."""
+    """Yield the rows, or those within the file's one object if that holds them all."""
     top = list(islice(rows, 2))
     whole = top[0].value if len(top) == 1 and isinstance(top[0].value, dict) else {}
     if not (tables := _tables_in(whole, options)):
@@ -105,7 +105,7 @@ def _unwrapped(file: File, rows: Iterator[RawRow], options: ReadOptions) -> Iter
 
 
 def _numbered(row: Any) -> Any:
-    """A list of cells becomes a row whose columns are 0, 1 and so on."""
+    """Turn a list of cells into a row whose columns are 0, 1 and so on."""
     return {str(place): cell for place, cell in enumerate(row)} if _are_cells(row) else row
 
 
@@ -114,7 +114,7 @@ def _are_cells(value: Any) -> bool:
 
 
 def _tables_in(whole: dict[str, Any], options: ReadOptions) -> dict[str, list[Any]]:
-    """By key; nothing if the object is itself a row. All of pandas' orientations are among these."""
+    """Return the object's tables by key, in any of pandas' orientations, or none if it is itself a row."""
     names, cells = list(whole), list(whole.values())
     is_row = any(name.strip().lower() in options.known_columns for name in names)
     if isinstance(whole.get("columns"), list) and isinstance(whole.get("data"), list):
@@ -126,8 +126,9 @@ def _tables_in(whole: dict[str, Any], options: ReadOptions) -> dict[str, list[An
         and (_holds_rows(value, options) or (not is_row and _is_named_as_rows(name, value)))
     }
     if lists and (not is_row or any(name.lower() in _WRAPPERS for name in lists)):
-        for name in (name for name in names if name not in lists):
-            options.leave_unused(f"the key {name}")
+        for name in names:
+            if name not in lists:
+                options.leave_unused(f"the key {name}")
         return lists
     if cells and all(isinstance(cell, list) and not _holds_items(cell) for cell in cells):
         if len({len(cell) for cell in cells}) == 1 and len(cells[0]) * len(cells) > 1:
@@ -154,9 +155,9 @@ def _is_named_as_rows(name: str, value: Any) -> bool:
 
 
 def _holds_items(value: list[Any]) -> bool:
-    """Messages, or the like: parts of one row."""
+    """Return whether a list holds the parts of one row, such as messages."""
     return any(isinstance(item, dict) and _ITEM_KEYS & item.keys() for item in value[:1])
 
 
-def _has_known_column(row: dict[str, Any], options: ReadOptions) -> bool:
+def _has_known_column(row: Row, options: ReadOptions) -> bool:
     return any(name.strip().lower() in options.known_columns for name in row)

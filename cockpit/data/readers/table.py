@@ -67,7 +67,7 @@ def header_index(top: Sequence[NumberedCells], options: ReadOptions) -> int:
 def named_rows(
     place: str, rows: Iterator[NumberedCells], advice_on_surplus: str | None, options: ReadOptions
 ) -> Iterator[RawRow]:
-    """The first row is the header. In a CSV file, a cell beyond it means that a row was split wrongly."""
+    """Yield the rows under the first one's names. In CSV, a surplus cell means a wrongly split row."""
     number, cells = next(rows)
     header = [str(name).strip() for name in cells]
     if not options.has_header:
@@ -102,7 +102,7 @@ def _has_unnamed_columns(rows: list[list[str]], index: int, options: ReadOptions
     named = [place for place, cell in enumerate(row, 1) if cell]
     if len(row) < width or len(names_among(below, options.known_columns)) > 1:
         return False
-    if named[-1] == width:  # pandas leaves its index without a name
+    if named[-1] == width:  # pandas leaves its index without a name.
         return True
     has_values = any(
         _NUMBER.fullmatch(cell) or _recurs(rows, index + 1, place) for place, cell in enumerate(below) if cell
@@ -117,7 +117,7 @@ def _recurs(rows: list[list[str]], index: int, place: int) -> bool:
 
 
 def _trimmed(cell: str) -> str:
-    """A stray space goes. An indent stays, and so does all of a cell that has several lines."""
+    """Strip a cell's stray spaces. An indent stays, and so does all of a cell that has several lines."""
     if not cell.strip():
         return ""
     if "\n" in cell:

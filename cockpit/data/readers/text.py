@@ -26,9 +26,8 @@ def read_document(file: File, options: ReadOptions) -> Iterator[RawRow]:
     for chunk in text_chunks(file, options.encoding):
         text += chunk
         if len(text) > MAX_LINE:
-            raise InputError(
-                f"{file} is one document of over {MAX_LINE:,} characters.", "Split it into files."
-            )
+            cause = f"{file} is one document of over {MAX_LINE:,} characters."
+            raise InputError(cause, "Split it into files.")
     if text.strip():
         yield RawRow(str(file), text.strip("\n"))
 

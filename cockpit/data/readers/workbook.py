@@ -8,16 +8,10 @@ from itertools import chain, islice
 from typing import Any
 
 from cockpit.data.readers.file import File, RawRow, ReadOptions
-from cockpit.data.readers.table import (
-    TOP_ROWS,
-    NumberedCells,
-    header_index,
-    is_blank,
-    named_rows,
-)
+from cockpit.data.readers.table import TOP_ROWS, NumberedCells, header_index, is_blank, named_rows
 
 _LARGEST_READ_WHOLE = 2**21
-"""Bytes of a workbook. A larger one is read a row at a time, which does not show merged cells."""
+"""The most bytes that are loaded whole. A larger workbook is read by row, which hides merged cells."""
 
 
 def read_workbook(file: File, options: ReadOptions) -> Iterator[RawRow]:
@@ -28,12 +22,11 @@ def read_workbook(file: File, options: ReadOptions) -> Iterator[RawRow]:
 
 def sheets_with_rows(file: File, options: ReadOptions) -> Iterator[tuple[str, Iterator[NumberedCells]]]:
     """Yield the rows, from the header on, of the sheet with known columns and of others like it."""
-    import openpyxl  # slow to import
+    import openpyxl  # It is slow to import.
 
     def familiarity(header: set[str]) -> tuple[int, int]:
-        return len(header.intersection(options.mapped_columns)), min(
-            len(header.intersection(options.known_columns)), 2
-        )
+        known = len(header.intersection(options.known_columns))
+        return len(header.intersection(options.mapped_columns)), min(known, 2)
 
     with file.open("rb") as opened:
         tables = {}
@@ -58,7 +51,7 @@ def sheets_with_rows(file: File, options: ReadOptions) -> Iterator[tuple[str, It
 
 def _cells(sheet: Any, is_large: bool, options: ReadOptions) -> Iterator[NumberedCells]:
     if is_large:
-        sheet.reset_dimensions()  # some programs record a smaller size than the real one
+        sheet.reset_dimensions()  # Some programs record a smaller size than the real one.
     merged = {} if is_large else _merged_downwards(sheet)
     read = _cell_value if options.keeps_values else _cell_text
     for number, row in enumerate(sheet.iter_rows(), 1):
@@ -66,7 +59,7 @@ def _cells(sheet: Any, is_large: bool, options: ReadOptions) -> Iterator[Numbere
 
 
 def _merged_downwards(sheet: Any) -> dict[Any, Any]:
-    """A cell that spans several rows belongs to each of them."""
+    """Map each covered cell to the one that spans it, since that belongs to each of its rows."""
     return {
         sheet.cell(row, span.min_col): span.start_cell
         for span in sheet.merged_cells.ranges
@@ -85,7 +78,7 @@ def _cell_text(cell: Any) -> str:
     from openpyxl.utils.escape import unescape
 
     value = cell.value
-    if value is None or cell.data_type == "e":  # an error such as #N/A is no text
+    if value is None or cell.data_type == "e":  # An error such as #N/A is no text.
         return ""
     if isinstance(value, str):
         return unescape(value).replace("\r\n", "\n")
