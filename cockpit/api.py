@@ -20,8 +20,7 @@ from cockpit.config.job import Data, Job
 from cockpit.config.jobfile import assigned, find_job, load_job
 from cockpit.config.paths import split_function
 from cockpit.config.profiles import env_key
-from cockpit.config.table import validate
-from cockpit.config.values import Values
+from cockpit.config.table import Values, validate
 from cockpit.errors import CockpitError, InputError, Situation
 from cockpit.export.request import ExportForm, ExportRequest
 from cockpit.home import content

@@ -84,8 +84,8 @@ def _load(target: str, assignments: list[str]) -> "Env":
     from cockpit.config.paths import anchor_paths
     from cockpit.config.presets import resolve
     from cockpit.config.profiles import env_key, resolve_env
-    from cockpit.config.table import validate
-    from cockpit.config.values import Values, parse_assignment, set_value
+    from cockpit.config.table import Values, validate
+    from cockpit.config.values import parse_assignment, set_value
 
     keyed = [f"env.{assignment.removeprefix('env.')}" for assignment in assignments]
     if Path(target).is_file():

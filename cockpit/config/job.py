@@ -7,8 +7,8 @@ from pydantic import ConfigDict, Field, WrapValidator, field_validator, model_va
 
 from cockpit.config.algorithms import ALGORITHMS, Algorithm, Kind
 from cockpit.config.env import Env
-from cockpit.config.paths import Values, split_function
-from cockpit.config.table import AnyCase, KeyProblem, Steerable, Table, Trait, keys_with
+from cockpit.config.paths import split_function
+from cockpit.config.table import AnyCase, KeyProblem, Steerable, Table, Trait, Values, keys_with
 from cockpit.config.tool_classes import defines_class, tool_class_in
 from cockpit.errors import Fix
 
@@ -325,7 +325,7 @@ class Job(Table):
         default={}, description="Settings of a vision model's image processor."
     )
     eval: Annotated[Eval, Trait.SCORING] = Field(default_factory=Eval)
-    presets: Annotated[dict[str, dict[str, Any]], Trait.FIXED] = Field(
+    presets: Annotated[dict[str, Values], Trait.FIXED] = Field(
         default={}, description="Values that apply only under one preset."
     )
     trl: dict[str, Any] = Field(

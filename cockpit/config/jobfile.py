@@ -10,8 +10,8 @@ import tomlkit
 
 from cockpit.config.job import Job
 from cockpit.config.paths import anchor_paths, shorten_paths
-from cockpit.config.table import Trait, keys_with, problems_in, validate
-from cockpit.config.values import FIELDS, Values, get_value, override, parse_assignment
+from cockpit.config.table import Trait, Values, keys_with, problems_in, validate
+from cockpit.config.values import FIELDS, get_value, override, parse_assignment
 from cockpit.errors import InputError, suggest
 from cockpit.files import read_toml, write_atomically
 from cockpit.home import SHIPPED, content, home

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-Values = dict[str, Any]
+from cockpit.config.table import Values
 
 # A plain name is a folder only if one of these is in it.
 _MODEL_FILES = ("config.json", "adapter_config.json", "run.json")

@@ -10,8 +10,8 @@ from pydantic import Field
 from cockpit.config.devices import GIB, Gpu, choose_gpu
 from cockpit.config.job import Data, Job
 from cockpit.config.profiles import resolve_env
-from cockpit.config.table import Table, validate
-from cockpit.config.values import Values, leaves, set_value
+from cockpit.config.table import Table, Values, validate
+from cockpit.config.values import leaves, set_value
 from cockpit.errors import InputError, suggest
 from cockpit.files import read_json, read_toml, write_json
 from cockpit.home import SHIPPED, content, home

@@ -7,8 +7,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from cockpit.config.env import Env
-from cockpit.config.table import validate
-from cockpit.config.values import Values
+from cockpit.config.table import Values, validate
 from cockpit.errors import InputError, suggest
 from cockpit.files import read_toml
 from cockpit.home import SHIPPED, home

@@ -18,6 +18,9 @@ from cockpit.text import one_line
 
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 
+Values = dict[str, Any]
+"""The tables of a job file, before they are validated."""
+
 
 class Table(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, protected_namespaces=())

@@ -6,10 +6,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any, get_args
 
 from cockpit.config.job import Job
-from cockpit.config.table import Steerable, fields_of, without_positions
+from cockpit.config.table import Steerable, Values, fields_of, without_positions
 from cockpit.errors import InputError
-
-Values = dict[str, Any]
 
 FIELDS = fields_of(Job)
 _LISTS_OF_TABLES = ("data", "rewards", "eval.rewards")

@@ -5,7 +5,7 @@ alone; or `text`. It may have `tools`, `images` and `chat_template_kwargs`. Cont
 if it has images. A message may have `reasoning_content`, `tool_calls`, and a `weight` of 0.
 """
 
-from typing import Any
+from typing import Any, Literal, NotRequired, TypedDict
 
 from cockpit.data.transcripts import prompt_turns
 from cockpit.errors import InputError
@@ -20,6 +20,19 @@ STOPS = "stop strings"
 """The key of the texts at which a reply is to end, where an agent has asked for that."""
 WRITTEN = "as written"
 """The key of the source's own row, where an agent or a class of tools is to get it."""
+
+
+class CalledFunction(TypedDict):
+    name: str
+    arguments: dict[str, Any]
+
+
+class ToolCall(TypedDict):
+    """A call in OpenAI's shape, except that its arguments are an object and not JSON text."""
+
+    id: NotRequired[str]
+    type: Literal["function"]
+    function: CalledFunction
 
 
 class BadRow(Exception):

@@ -15,7 +15,7 @@ from cockpit.data.formats.catalog import template_options
 from cockpit.data.formats.messages import messages
 from cockpit.data.formats.tools import calls, tools
 from cockpit.data.formats.values import parsed
-from cockpit.data.rows import BadRow, Message, Row, text_of
+from cockpit.data.rows import BadRow, Message, Row, ToolCall, text_of
 from cockpit.data.schemas import Schema
 from cockpit.errors import InputError
 from cockpit.files import is_too_deep
@@ -90,7 +90,7 @@ class ChatRequest(BaseModel):
 class Reply:
     content: str = ""
     reasoning: str = ""
-    tool_calls: list[dict[str, Any]] = field(default_factory=list)
+    tool_calls: list[ToolCall] = field(default_factory=list)
     is_clipped: bool = False
     prompt_tokens: int = 0
     completion_tokens: int = 0
@@ -216,8 +216,11 @@ def _take_images(conversation: list[Message]) -> list[str]:
     return images
 
 
-def _wire_call(call: dict[str, Any]) -> dict[str, Any]:
-    function = call["function"] | {"arguments": json.dumps(call["function"]["arguments"], ensure_ascii=False)}
+def _wire_call(call: ToolCall) -> dict[str, Any]:
+    function = {
+        **call["function"],
+        "arguments": json.dumps(call["function"]["arguments"], ensure_ascii=False),
+    }
     return {"id": call.get("id") or token_hex(5)[:9], "type": "function", "function": function}
 
 

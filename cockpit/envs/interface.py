@@ -6,6 +6,8 @@ from typing import Any, Protocol
 from cockpit.data.schemas import Schema
 
 Action = dict[str, Any] | str
+ResetArguments = dict[str, Any]
+"""The keyword arguments of a reset, which choose a task and its row."""
 
 
 @dataclass
@@ -33,7 +35,7 @@ class Step:
 class Session(Protocol):
     """A place for one episode at a time."""
 
-    def reset(self, arguments: dict[str, Any], seed: int) -> Step: ...
+    def reset(self, arguments: ResetArguments, seed: int) -> Step: ...
 
     def step(self, action: Action) -> Step: ...
 

@@ -10,7 +10,7 @@ from typing import Any
 from cockpit.config.env import Env
 from cockpit.config.job import Rl
 from cockpit.config.profiles import code_of
-from cockpit.envs.interface import Environment
+from cockpit.envs.interface import Environment, ResetArguments
 from cockpit.envs.pool import EnvPool
 from cockpit.envs.probing import EnvRecord, Probe
 from cockpit.envs.python import PythonEnvironment
@@ -114,7 +114,7 @@ def _as_recorded(
     return {name: EnvTask(**values) for name, values in then}
 
 
-def _detect(connection: Connection, arguments: dict[str, Any], openapi: dict[str, Any]) -> Environment:
+def _detect(connection: Connection, arguments: ResetArguments, openapi: dict[str, Any]) -> Environment:
     protocol = connection.env.protocol
     # From 0.2 on, OpenEnv answers plain HTTP too, but with a new environment for every request.
     is_openenv = "OpenEnv Environment HTTP" in str(openapi.get("info"))

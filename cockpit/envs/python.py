@@ -15,7 +15,7 @@ from jsonschema.exceptions import best_match
 from referencing import Registry
 
 from cockpit.config.env import Env
-from cockpit.envs.interface import Action, EnvInfo, Step
+from cockpit.envs.interface import Action, EnvInfo, ResetArguments, Step
 from cockpit.envs.replies import error_text, read_reply
 from cockpit.errors import CockpitError, Outage, Paused
 from cockpit.usercode.calling import GlobalRandom
@@ -34,12 +34,12 @@ class PythonEnvironment:
         suspects = {"env": {"use": file.parent}}
         self.processes = UserProcesses(partial(_Instances, env, file), workers, suspects, seconds)
         self.info = EnvInfo("Python", env.concurrency, env.action_schema, is_remote=False)
-        self._first_reset: tuple[dict[str, Any], int, Any] | None = None
+        self._first_reset: tuple[ResetArguments, int, Any] | None = None
 
     def session(self) -> "PythonSession":
         return PythonSession(self, next(self._slots))
 
-    def reset(self, slot: int, arguments: dict[str, Any], seed: int) -> Any:
+    def reset(self, slot: int, arguments: ResetArguments, seed: int) -> Any:
         reply = self.processes.call(slot, _Instances.reset, slot, arguments, seed)
         self._first_reset = self._first_reset or (arguments, seed, deepcopy(reply))
         return reply
@@ -68,7 +68,7 @@ class PythonSession:
         # With an empty registry, a reference in the schema is never fetched.
         self._validator = Draft202012Validator(self._env.action_schema or {}, registry=Registry())
 
-    def reset(self, arguments: dict[str, Any], seed: int) -> Step:
+    def reset(self, arguments: ResetArguments, seed: int) -> Step:
         self._is_open = False
         reply = self._environment.reset(self._slot, arguments, seed)
         self._is_open = True
@@ -97,7 +97,7 @@ class _Instances:
         self._instances: dict[int, Any] = {}
         self._chances: dict[int, GlobalRandom] = {}
 
-    def reset(self, slot: int, arguments: dict[str, Any], seed: int) -> Any:
+    def reset(self, slot: int, arguments: ResetArguments, seed: int) -> Any:
         self.close(slot)
         # This makes a group share its start even if the class draws from the global generators.
         self._chances[slot] = GlobalRandom(seed)

@@ -8,6 +8,7 @@ from itertools import count
 from typing import Any, Literal
 
 from cockpit.config.env import Env
+from cockpit.envs.interface import ResetArguments
 from cockpit.errors import InputError, suggest
 
 Role = Literal["both", "train", "held_out"]
@@ -17,7 +18,7 @@ _FEWEST_TO_SPLIT = 10
 
 @dataclass
 class EnvTask:
-    arguments: dict[str, Any] = field(default_factory=dict)
+    arguments: ResetArguments = field(default_factory=dict)
     """The arguments of every reset."""
     key: str | None = None
     """The reset argument that chooses a row. Without one, rows are starts that a reset must come upon."""
@@ -38,7 +39,7 @@ class EnvTask:
             index = index * _stride(self.size) % self.size
         return index if isinstance(self.rows, int) else self.rows[index]
 
-    def reset_arguments(self, place: int) -> dict[str, Any]:
+    def reset_arguments(self, place: int) -> ResetArguments:
         return self.arguments | ({self.key: self.row(place)} if self.key else {})
 
     def split(self, wanted: int) -> tuple[Sequence[int], Sequence[int]]:
@@ -65,8 +66,7 @@ def chosen_tasks(env: Env, offered: dict[str, EnvTask]) -> dict[str, EnvTask]:
         )
     staged = [name for stage in env.curriculum for name in stage.tasks]
     for key, wanted, known in (("tasks", names, list(offered)), ("curriculum", staged, names)):
-        if unknown := set(wanted) - set(known):
-            name = next(iter(unknown))
+        if name := next((name for name in wanted if name not in known), None):
             raise InputError(f"There is no task {name}.", suggest(name, known), key=f"env.{key}")
     held_out = [name for name, task in offered.items() if task.role == "held_out" and name not in names][:1]
     role: Role = "train" if held_out else "both"

@@ -8,8 +8,7 @@ from pydantic import Field
 from cockpit.config.env import Env
 from cockpit.config.job import Data, Job, Reward, Rl
 from cockpit.config.paths import split_function
-from cockpit.config.table import Table, Trait, keys_with, validate
-from cockpit.config.values import Values
+from cockpit.config.table import Table, Trait, Values, keys_with, validate
 from cockpit.data.writers import check_target
 from cockpit.endpoints.client import base_url, is_url, key_in
 from cockpit.errors import InputError, suggest

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from cockpit.config.job import Job
 from cockpit.config.paths import anchor_paths
-from cockpit.config.table import Trait, keys_with, validate
-from cockpit.config.values import Values, flattened, get_value, is_steered, set_value
+from cockpit.config.table import Trait, Values, keys_with, validate
+from cockpit.config.values import flattened, get_value, is_steered, set_value
 from cockpit.errors import InputError, suggest
 from cockpit.files import link_folder
 from cockpit.launch import starting

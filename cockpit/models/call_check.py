@@ -5,18 +5,17 @@ from typing import Any
 
 from cockpit.data.formats.values import as_json_text, parsed
 from cockpit.data.reasoning import open_syntax, split_reasoning
-from cockpit.data.rows import BadRow, Message
-from cockpit.models.call_formats import Call
+from cockpit.data.rows import BadRow, CalledFunction, Message, ToolCall
 from cockpit.models.chat_format import ChatFormat
 from cockpit.models.masking import passages_of
 from cockpit.models.template import BREAK, QUESTION, Tools
 from cockpit.text import one_line
 
 
-def read_back(chat: ChatFormat, calls: list[Call], tools: Tools) -> list[Call]:
+def read_back(chat: ChatFormat, calls: list[ToolCall], tools: Tools) -> list[ToolCall]:
     """Return the calls that are read from the reply of a model which has learned these perfectly."""
     chat.teach_tools()
-    stops, found = chat.tokenizer.convert_ids_to_tokens(chat.stop_ids), list[Call]()
+    stops, found = chat.tokenizer.convert_ids_to_tokens(chat.stop_ids), list[ToolCall]()
     reply = {"role": "assistant", "content": "", "tool_calls": calls}
     for passage in passages_of(chat, [QUESTION, reply], None, None):
         for start, end in passage.spans:
@@ -47,7 +46,7 @@ def lost_in_calls(chat: ChatFormat, messages: list[Message], tools: Tools) -> li
     return lost
 
 
-def _untyped(function: dict[str, Any]) -> tuple[str, dict[str, str]]:
+def _untyped(function: CalledFunction) -> tuple[str, dict[str, str]]:
     """Return a call with each value as the text that a template without types would write."""
 
     def spelled(value: Any) -> str:

@@ -14,11 +14,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cockpit.data.formats.tools import call, calls
+from cockpit.data.rows import ToolCall
 from cockpit.data.schemas import Schema, argument_schema, has_type, types_of
 from cockpit.models.template import Tools
 
-Call = dict[str, Any]
-ReadBody = Callable[[re.Match[str], Tools], tuple[list[Call], int]]
+ReadBody = Callable[[re.Match[str], Tools], tuple[list[ToolCall], int]]
 """A function from a call's opening to the calls and their end. It raises ValueError if they are malformed."""
 
 _JSON = json.JSONDecoder(strict=False)
@@ -45,7 +45,7 @@ def _after(pattern: str, text: str, position: int) -> re.Match[str]:
 def json_body(closing: str) -> ReadBody:
     """Return a reader of a JSON body: the arguments of a call that has been named, or else whole calls."""
 
-    def read(opening: re.Match[str], tools: Tools) -> tuple[list[Call], int]:
+    def read(opening: re.Match[str], tools: Tools) -> tuple[list[ToolCall], int]:
         text = opening.string
         value, end = _JSON.raw_decode(text, _after(r"\s*", text, opening.end()).end())
         found = [call(opening["name"], value)] if "name" in opening.re.groupindex else calls(value)
@@ -64,7 +64,7 @@ class _Arguments:
     next_call: str
     read_value: Callable[[str, Schema], Any] = field(repr=False)
 
-    def __call__(self, opening: re.Match[str], tools: Tools) -> tuple[list[Call], int]:
+    def __call__(self, opening: re.Match[str], tools: Tools) -> tuple[list[ToolCall], int]:
         text, position = opening.string, opening.end()
         arguments: dict[str, Any] = {}
         while key := re.compile(self.key).match(text, position):
@@ -119,8 +119,8 @@ def _python_calls(read_value: Callable[[str, Schema], Any]) -> CallFormat:
     following = rf",\s*{_NAME}\(|{opening}"
     body = _Arguments(rf"(?:(?<=\()|,\s*)(?P<key>{_NAME})=", "", closing, following, read_value)
 
-    def read(start: re.Match[str], tools: Tools) -> tuple[list[Call], int]:
-        found, position = list[Call](), start.end()
+    def read(start: re.Match[str], tools: Tools) -> tuple[list[ToolCall], int]:
+        found, position = list[ToolCall](), start.end()
         while not found or start.string.startswith(",", position):
             some, position = body(_after(rf",?\s*(?P<name>{_NAME})\(", start.string, position), tools)
             found += some
@@ -149,7 +149,7 @@ def _gemma_value(text: str, position: int) -> tuple[Any, int]:
     return dict(items) if is_object else [value for _, value in items], end.end()
 
 
-def _gemma_body(opening: re.Match[str], tools: Tools) -> tuple[list[Call], int]:
+def _gemma_body(opening: re.Match[str], tools: Tools) -> tuple[list[ToolCall], int]:
     arguments, end = _gemma_value(opening.string, opening.end())
     return [call(opening["name"], arguments)], _after(r"\s*<tool_call\|>", opening.string, end).end()
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Self
 
 from cockpit.data.formats.tools import call
-from cockpit.data.rows import BadRow
+from cockpit.data.rows import BadRow, ToolCall
 from cockpit.errors import InputError
-from cockpit.models.call_formats import FORMATS, HERMES, Call, CallFormat, json_body
+from cockpit.models.call_formats import FORMATS, HERMES, CallFormat, json_body
 from cockpit.models.prefix_tree import shared_length
 from cockpit.models.template import ANSWER, QUESTION, Template, TemplateRefused, Tools
 from cockpit.text import one_line, settled
@@ -46,7 +46,7 @@ class CallReader:
                 key="model",
             )
 
-    def split(self, answer: str, tools: Tools) -> tuple[str, list[Call]]:
+    def split(self, answer: str, tools: Tools) -> tuple[str, list[ToolCall]]:
         """Return the text beside the calls, and the calls. If any call is malformed, all stays text."""
         text, calls = _split(self.format, answer, tools)
         if not calls and self.format is not HERMES:
@@ -61,10 +61,10 @@ class CallReader:
         return settled(self.without_headers(answer), [*self.format.markers, *HERMES.markers])
 
 
-def _split(call_format: CallFormat, answer: str, tools: Tools) -> tuple[str, list[Call]]:
+def _split(call_format: CallFormat, answer: str, tools: Tools) -> tuple[str, list[ToolCall]]:
     opening = re.compile(call_format.opening)
     text = ""
-    calls: list[Call] = []
+    calls: list[ToolCall] = []
     position = 0
     while found := opening.search(answer, position):
         try:
@@ -84,7 +84,7 @@ def _is_mentioned(opening: re.Match[str]) -> bool:
     return not opening.string[opening.end() :].lstrip().startswith(("{", "[", "<"))
 
 
-def _written(template: Template, calls: list[Call], stops: Sequence[str]) -> str:
+def _written(template: Template, calls: list[ToolCall], stops: Sequence[str]) -> str:
     """Return the reply that makes these calls, without its end."""
     with suppress(TemplateRefused):
         whole = template.apply([QUESTION, ANSWER | {"content": "", "tool_calls": calls}], False)

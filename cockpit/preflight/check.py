@@ -16,8 +16,8 @@ from cockpit.config.job import Data, Job, Reward
 from cockpit.config.paths import split_function
 from cockpit.config.presets import offer_for, place, resolve, vllm_gpus
 from cockpit.config.profiles import code_of
+from cockpit.config.table import Values
 from cockpit.config.trl_options import acting_options, check_trl_key
-from cockpit.config.values import Values
 from cockpit.config.vllm import vllm_program
 from cockpit.data.reading import read_rows
 from cockpit.data.row_set import RowSet

@@ -9,8 +9,8 @@ from typing import Any
 from cockpit.config.devices import environment_for
 from cockpit.config.job import Job
 from cockpit.config.paths import split_function
-from cockpit.config.table import Trait, keys_with
-from cockpit.config.values import Values, set_value
+from cockpit.config.table import Trait, Values, keys_with
+from cockpit.config.values import set_value
 from cockpit.errors import CockpitError
 from cockpit.home import SHIPPED
 from cockpit.preflight.check import Plan

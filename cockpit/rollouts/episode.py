@@ -11,7 +11,7 @@ from cockpit.data.formats.values import as_json_text
 from cockpit.data.kinds import FOR_THE_TEMPLATE
 from cockpit.data.questions import final_text
 from cockpit.data.reasoning import THINK, split_reasoning
-from cockpit.data.rows import Message, Row, text_of
+from cockpit.data.rows import Message, Row, ToolCall, text_of
 from cockpit.endpoints.protocol import Reply
 from cockpit.envs.stalling import StepRewards
 from cockpit.runs.stored_episode import Asked, StoredEpisode, StoredTurn
@@ -48,7 +48,7 @@ class Turn:
     """The completion without its reasoning. Empty if the reasoning never ended."""
     content: str = field(init=False)
     """The answer without its tool calls."""
-    tool_calls: list[dict[str, Any]] = field(default_factory=list)
+    tool_calls: list[ToolCall] = field(default_factory=list)
     settings: Row = field(default_factory=dict)
     """What else `prompt` was rendered from: tools, images and the template's options."""
     transcript: list[Message] = field(default_factory=list)

@@ -6,16 +6,8 @@ from contextlib import AbstractContextManager
 
 from cockpit.config.job import Job
 from cockpit.config.jobfile import as_toml
-from cockpit.config.table import validate
-from cockpit.config.values import (
-    FIELDS,
-    STEERED,
-    Values,
-    is_steered,
-    parse_assignment,
-    set_value,
-    steered_values,
-)
+from cockpit.config.table import Values, validate
+from cockpit.config.values import FIELDS, STEERED, is_steered, parse_assignment, set_value, steered_values
 from cockpit.errors import CockpitError, InputError
 from cockpit.files import write_atomically
 from cockpit.runs.folder import Run

@@ -1,6 +1,6 @@
 """An episode as a run stores it. A number that is not finite is stored as text, which float() reads."""
 
-from typing import Required, TypedDict
+from typing import Any, Required, TypedDict
 
 from cockpit.runs.records import Record
 
@@ -20,7 +20,7 @@ class StoredTurn(TypedDict, total=False):
     tokens: int
     answer: str
     content: str
-    tool_calls: list[Record]
+    tool_calls: list[Any]
     version: int
     action: Record | str | None
     reward: float

@@ -17,8 +17,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFa
 from cockpit.config.devices import GIB
 from cockpit.config.job import Job
 from cockpit.config.jobfile import as_toml
-from cockpit.config.table import validate
-from cockpit.config.values import Values
+from cockpit.config.table import Values, validate
 from cockpit.config.vllm import find_vllm
 from cockpit.data.rows import Row
 from cockpit.imports import free_memory

@@ -1,6 +1,7 @@
 """Our fast paths on this device, against one sequence at a time through transformers, in fp32 on the CPU."""
 
 import random
+from collections.abc import Callable
 from copy import deepcopy
 from functools import partial
 from typing import Any
@@ -136,7 +137,7 @@ def _gradient(model: Any, logprobs: torch.Tensor) -> torch.Tensor:
     return torch.cat([part.flatten().cpu() for part in torch.autograd.grad(logprobs.sum(), trained)])
 
 
-CHECKS: dict[str, Any] = {
+CHECKS: dict[str, Callable[[Fixtures], str]] = {
     "loss mask": loss_mask,
     **{f"precision {name}": partial(precision, name) for name in _TOLERANCES},
     **{f"prefix sharing, {name}": partial(prefix_sharing, name) for name in _SHARING},

@@ -4,6 +4,7 @@ import os
 import random
 import string
 import time
+from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -167,7 +168,7 @@ def _compared(tokens: int, ours: float, plain: float, rival: str) -> Timed:
     return Timed(detail, round(tokens / ours, 1))
 
 
-CHECKS: dict[str, Any] = {
+CHECKS: dict[str, Callable[[Fixtures], Timed]] = {
     **{f"sampler speed, {name}": partial(sampling, name) for name in SETTINGS["sampler"]},
     **{f"backend speed, {name}": partial(training, name) for name in SETTINGS["backend"]},
 }

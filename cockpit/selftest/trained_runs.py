@@ -2,7 +2,7 @@
 
 import resource
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -15,8 +15,7 @@ import torch
 from cockpit.config.devices import GIB
 from cockpit.config.job import Job
 from cockpit.config.memory import memory_needed
-from cockpit.config.table import validate
-from cockpit.config.values import Values
+from cockpit.config.table import Values, validate
 from cockpit.models.precision import total_memory
 from cockpit.runs.folder import Run
 from cockpit.runs.steering import write_job
@@ -147,7 +146,7 @@ def _memory_limit(spare: int) -> Iterator[None]:
         resource.setrlimit(resource.RLIMIT_DATA, limits)
 
 
-CHECKS: dict[str, Any] = {
+CHECKS: dict[str, Callable[[Fixtures], str]] = {
     # This goes first, while the process is small: on a CPU, a child's peak is at least its parent's size.
     "memory estimate": memory_estimate,
     **{f"{name} learns": partial(learns, name) for name in ("sft", "dpo", "kto", "grpo", "rloo")},

@@ -22,6 +22,7 @@ from typing import IO, Any, TypeVar
 
 import psutil
 
+from cockpit.config.table import Values
 from cockpit.errors import CockpitError, Paused
 from cockpit.guard import guarded, kill_descendants
 from cockpit.runs.crash import crash_in, culprit_in
@@ -72,9 +73,7 @@ ending = _Ending()
 
 
 class UserProcesses:
-    def __init__(
-        self, load: Callable[[], Any], workers: int, suspects: dict[str, Any], seconds: float
-    ) -> None:
+    def __init__(self, load: Callable[[], Any], workers: int, suspects: Values, seconds: float) -> None:
         """Start a host that runs the pickled `load`. `suspects` is the job's part that names the code."""
         self._load = load
         self._most = workers
@@ -153,7 +152,7 @@ class UserProcesses:
 class _Family:
     """A host and its workers, under a guard that ends whatever they leave behind."""
 
-    def __init__(self, suspects: dict[str, Any]) -> None:
+    def __init__(self, suspects: Values) -> None:
         self._suspects = suspects
         self._requests, requests = socket.socketpair()
         host, calls, dump = self._new_worker()
@@ -200,7 +199,7 @@ class _Family:
 
 
 class _Worker:
-    def __init__(self, connection: Connection, dump: IO[bytes], suspects: dict[str, Any]) -> None:
+    def __init__(self, connection: Connection, dump: IO[bytes], suspects: Values) -> None:
         self._connection = connection
         self._dump = dump
         self._suspects = suspects

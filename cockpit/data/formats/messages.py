@@ -7,7 +7,7 @@ from typing import Any
 from cockpit.data.formats.tools import call, calls
 from cockpit.data.formats.values import as_json_text, as_text, listed, truth
 from cockpit.data.reasoning import split_reasoning
-from cockpit.data.rows import BadRow, Message, joined
+from cockpit.data.rows import BadRow, Message, ToolCall, joined
 
 _ROLES = {
     "system": "system developer",
@@ -36,7 +36,7 @@ class _Contents:
 
     parts: list[dict[str, Any]] = field(default_factory=list)
     reasoning: list[str] = field(default_factory=list)
-    calls: list[dict[str, Any]] = field(default_factory=list)
+    calls: list[ToolCall] = field(default_factory=list)
     results: list[Message] = field(default_factory=list)
 
     @property
@@ -212,7 +212,7 @@ def _image(image: Any) -> Any:
     return f"data:image;base64,{inner['data']}" if "data" in inner else inner.get("file_uri", image)
 
 
-def _call_part(part: Any) -> list[dict[str, Any]]:
+def _call_part(part: Any) -> list[ToolCall]:
     if not isinstance(part, dict) or "function" in part:
         return calls(part)
     own = _snake_keys(part)

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from cockpit.data.formats.values import listed, parsed
-from cockpit.data.rows import BadRow
+from cockpit.data.rows import BadRow, ToolCall
 from cockpit.data.schemas import Schema
 
 _TYPES = {
@@ -20,15 +20,15 @@ _TYPES = {
 _ALIASES = dict.fromkeys(("input_schema", "inputSchema", "parametersJsonSchema"), "parameters")
 
 
-def call(name: Any, arguments: Any, call_id: Any = None) -> dict[str, Any]:
+def call(name: Any, arguments: Any, call_id: Any = None) -> ToolCall:
     given = parsed(arguments, f"the arguments of {name}")
     if not isinstance(name, str) or not name or not isinstance(given, dict | None):
         raise BadRow("a tool call needs a name, and an object as its arguments.")
-    function = {"name": name, "arguments": given or {}}
-    return ({"id": call_id} if call_id else {}) | {"type": "function", "function": function}
+    made = ToolCall(type="function", function={"name": name, "arguments": given or {}})
+    return {"id": call_id, **made} if call_id else made
 
 
-def calls(value: Any) -> list[dict[str, Any]]:
+def calls(value: Any) -> list[ToolCall]:
     items = [(item.get("function") or item, item.get("id")) for item in listed(value, "a tool call")]
     return [
         call(inner.get("name"), inner.get("arguments", inner.get("parameters")), id) for inner, id in items

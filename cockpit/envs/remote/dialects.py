@@ -7,7 +7,7 @@ from typing import Any
 
 from cockpit.data.schemas import Schema
 from cockpit.envs.guessing import CHOICE_FIELDS, NONSENSE, likely_actions, listed_actions, still_listed
-from cockpit.envs.interface import Action, EnvInfo, Step
+from cockpit.envs.interface import Action, EnvInfo, ResetArguments, Step
 from cockpit.envs.observations import changed_fields, listed_in, without_noise
 from cockpit.envs.remote.connection import Connection, ServerIdentity
 from cockpit.envs.remote.http import Dialect, HttpSession, issued_id
@@ -22,7 +22,7 @@ _SESSIONS = {"global": "one global episode", "server": "ids from the server", "c
 
 
 class HttpEnvironment:
-    def __init__(self, connection: Connection, arguments: dict[str, Any], openapi: dict[str, Any]) -> None:
+    def __init__(self, connection: Connection, arguments: ResetArguments, openapi: dict[str, Any]) -> None:
         self._connection = connection
         self._identity = ServerIdentity(connection)
         self._task = arguments

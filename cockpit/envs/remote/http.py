@@ -6,7 +6,7 @@ import uuid
 from dataclasses import dataclass
 from typing import Any
 
-from cockpit.envs.interface import Action, Step
+from cockpit.envs.interface import Action, ResetArguments, Step
 from cockpit.envs.remote.connection import Connection, ServerIdentity
 from cockpit.envs.replies import error_text, from_gym, lookup, read_reply
 from cockpit.errors import InputError, Outage
@@ -44,9 +44,9 @@ class HttpSession:
         self.episode_id: Any = None
         self._process: object = None
         self._steps_taken: Any = None
-        self._arguments: dict[str, Any] = {}
+        self._arguments: ResetArguments = {}
 
-    def reset(self, arguments: dict[str, Any], seed: int) -> Step:
+    def reset(self, arguments: ResetArguments, seed: int) -> Step:
         self.episode_id = uuid.uuid4().hex if self._dialect.session == "client" else None
         self._process = self._identity.current()
         self._arguments = ({"seed": seed} if self._dialect.takes_seed else {}) | arguments

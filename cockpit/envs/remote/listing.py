@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote
 
-from cockpit.envs.interface import Session
+from cockpit.envs.interface import ResetArguments, Session
 from cockpit.envs.observations import goal_of, with_metadata, without_noise
 from cockpit.envs.remote.connection import Connection
 from cockpit.envs.remote.openapi import operation_of
@@ -98,7 +98,7 @@ def listing_of(connection: Connection, openapi: dict[str, Any]) -> TaskListing |
     return None
 
 
-def is_obeyed(session: Session, two: list[dict[str, Any]], unknown: dict[str, Any]) -> bool:
+def is_obeyed(session: Session, two: list[ResetArguments], unknown: ResetArguments) -> bool:
     """Return whether each of two tasks has a start of its own, or a reset without a real one is refused."""
     first, second = two
     try:

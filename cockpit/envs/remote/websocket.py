@@ -8,7 +8,7 @@ from websockets.exceptions import ConnectionClosed, WebSocketException
 from websockets.sync.client import ClientConnection, connect
 
 from cockpit.data.schemas import Schema
-from cockpit.envs.interface import Action, EnvInfo, Step
+from cockpit.envs.interface import Action, EnvInfo, ResetArguments, Step
 from cockpit.envs.remote.connection import MAX_REPLY_BYTES, Connection
 from cockpit.envs.replies import TOKEN_REWARD, error_text, read_reply
 from cockpit.envs.schemas import inlined, without_keys
@@ -26,10 +26,10 @@ class WebSocketSession:
         # The synchronous client answers pings on a thread of its own, however long generation takes.
         self._socket: ClientConnection | None = None
         self._open = ExitStack()
-        self._start: tuple[dict[str, Any], Any] | None = None
+        self._start: tuple[ResetArguments, Any] | None = None
         """The reset and what it showed, until a step has changed the episode."""
 
-    def reset(self, arguments: dict[str, Any], seed: int) -> Step:
+    def reset(self, arguments: ResetArguments, seed: int) -> Step:
         data = {"seed": seed} | arguments
         if self._socket:
             with suppress(Outage):  # An idle connection may have been dropped, and a reset is safe to repeat.
@@ -96,7 +96,7 @@ class WebSocketSession:
             raise Outage(f"The server gives no session: {error_text(data)}", "Is something else using it?")
         return str(kind), data
 
-    def _reset(self, data: dict[str, Any]) -> Step:
+    def _reset(self, data: ResetArguments) -> Step:
         kind, reply = self.exchange("reset", data)
         if kind == "error":
             self.close()
@@ -113,7 +113,7 @@ class WebSocketSession:
 
 
 class WebSocketEnvironment:
-    def __init__(self, connection: Connection, arguments: dict[str, Any], is_expected: bool) -> None:
+    def __init__(self, connection: Connection, arguments: ResetArguments, is_expected: bool) -> None:
         """Study the server, or raise NotSpoken. Unless `is_expected`, a silent socket is soon given up."""
         self._connection = connection
         env, first = connection.env, WebSocketSession(connection)
@@ -139,7 +139,7 @@ class WebSocketEnvironment:
         listed = reply.get("observation")
         return tools_schema(listed["tools"]) if isinstance(listed, dict) and listed.get("tools") else None
 
-    def _capacity(self, arguments: dict[str, Any]) -> int:
+    def _capacity(self, arguments: ResetArguments) -> int:
         """Return how many sessions are free now, counting the one that is already open."""
         with ExitStack() as others:
             for count in range(1, self._connection.env.concurrency):

@@ -9,8 +9,7 @@ from textual.widget import Widget
 from textual.worker import get_current_worker
 
 from cockpit.config.job import Job
-from cockpit.config.table import problems_in
-from cockpit.config.values import Values
+from cockpit.config.table import Values, problems_in
 from cockpit.errors import CockpitError, InputError, as_input_error
 from cockpit.preflight.check import plan_job
 from cockpit.preflight.full import resources

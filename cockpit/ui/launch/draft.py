@@ -12,8 +12,8 @@ from cockpit.config.jobfile import outgrown_keys, read_values
 from cockpit.config.paths import anchor_paths, shorten_paths
 from cockpit.config.presets import load_preset, preset_names
 from cockpit.config.profiles import env_key
-from cockpit.config.table import validate
-from cockpit.config.values import Values, get_value, override
+from cockpit.config.table import Values, validate
+from cockpit.config.values import get_value, override
 from cockpit.errors import CockpitError
 from cockpit.files import read_json, write_json
 from cockpit.home import home

@@ -12,7 +12,7 @@ from textual.widget import Widget
 
 from cockpit.config.jobfile import save_values
 from cockpit.config.profiles import PROFILE, environment_folders
-from cockpit.config.values import Values
+from cockpit.config.table import Values
 from cockpit.ui.dialogs import Pick
 from cockpit.ui.launch.files import description_in
 

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from textual.widget import Widget
 
 from cockpit.config.jobfile import find_job, save_values
-from cockpit.config.values import Values
+from cockpit.config.table import Values
 from cockpit.errors import InputError
 from cockpit.files import read_toml
 from cockpit.home import SHIPPED, content, home

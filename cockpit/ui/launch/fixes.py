@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 from cockpit.config.job import Job, longer_rows
-from cockpit.config.values import Values
+from cockpit.config.table import Values
 from cockpit.data.ambiguity import Readings, TwoReadings
 from cockpit.data.formats.catalog import UnknownColumns
 from cockpit.data.rows import MissingColumns, UnreadableRow

@@ -14,8 +14,8 @@ from textual.widgets import OptionList, Static
 from cockpit.config.job import Data, Job
 from cockpit.config.jobfile import find_job, read_values
 from cockpit.config.paths import split_function
-from cockpit.config.table import problems_in, validate
-from cockpit.config.values import Values, flattened
+from cockpit.config.table import Values, problems_in, validate
+from cockpit.config.values import flattened
 from cockpit.data.ambiguity import TwoReadings
 from cockpit.data.sniffing import Sniffed, sniff
 from cockpit.errors import CockpitError, InputError

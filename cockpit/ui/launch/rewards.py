@@ -9,8 +9,7 @@ from textual.widgets import Input, OptionList, Static
 
 from cockpit.config.job import Reward
 from cockpit.config.paths import anchor_paths
-from cockpit.config.table import validate
-from cockpit.config.values import Values
+from cockpit.config.table import Values, validate
 from cockpit.errors import InputError
 from cockpit.rewards.builtin import Builtin, RewardModel
 from cockpit.rewards.catalog import BUILTINS, check_reward
