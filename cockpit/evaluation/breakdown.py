@@ -7,10 +7,7 @@ from statistics import fmean
 from cockpit.data.answers import AnswerKind, calls_of, fields_of, label_of
 from cockpit.runs.result_tables import NO_CLASS
 from cockpit.runs.stored_episode import StoredEpisode
-from cockpit.runs.stored_result import (
-    Breakdown,
-    ClassFigures,
-)
+from cockpit.runs.stored_result import Breakdown, ClassFigures
 
 
 def breakdown(kind: AnswerKind, records: Sequence[StoredEpisode], classes: Sequence[str] = ()) -> Breakdown:
@@ -70,7 +67,8 @@ def _by_call(records: list[StoredEpisode]) -> dict[str, dict[str, float]]:
         texts, is_right = (record["expected"], record["given"]), record["grade"]["is_right"]
         wanted, found = (sorted(str(call["name"]) for call in calls_of(text)) for text in texts)
         parts["names"].append(wanted == found)
-        parts["arguments"] += [is_right] * bool(wanted and wanted == found)  # of calls that are named rightly
+        if wanted and wanted == found:
+            parts["arguments"].append(is_right)
         for part in [f"calls of {name}" for name in dict.fromkeys(wanted)] or ["no call"]:
             parts[part].append(is_right)
     return _means(parts)

@@ -11,15 +11,10 @@ from cockpit.config.algorithms import LOSSES
 from cockpit.evaluation.intervals import LEVEL, is_share, paired_interval, span_of
 from cockpit.runs.records import jsonable
 from cockpit.runs.stored_episode import StoredEpisode, score_of
-from cockpit.runs.stored_result import (
-    Difference,
-    FinalResult,
-    RunResult,
-    StartResult,
-)
+from cockpit.runs.stored_result import Difference, FinalResult, RunResult, StartResult
 
 LEAST_CHANGE_IN_LOSS = 0.005
-"""As a share of the loss. A smaller change is no better or worse, however sure it is."""
+"""A loss that changes by less than this share of itself is no better or worse, however sure the change."""
 
 Pairs = list[tuple[StoredEpisode, StoredEpisode]]
 
@@ -30,7 +25,7 @@ def compare(
     trivial: dict[str, list[StoredEpisode]],
     score: str = "reward",
 ) -> RunResult | None:
-    """The `eval` object of a run, or None where fewer than two examples have a score."""
+    """Return the `eval` object of a run, or None where fewer than two examples have a score."""
     pairs = scored_pairs(before, after or before)
     if len(pairs) < 2:
         return None
@@ -92,7 +87,7 @@ def scored_pairs(first: Sequence[StoredEpisode], second: Sequence[StoredEpisode]
 
 
 def difference(pairs: Pairs, score: str, level: float = LEVEL) -> Difference:
-    """Where an environment's starts did not repeat, the pairing is arbitrary, which costs no validity."""
+    """Compare the two sides. The pairing may be arbitrary, as when starts differ, and stays valid."""
     before, after = (np.array([score_of(pair[side]) for pair in pairs]) for side in (0, 1))
     with np.errstate(invalid="ignore"):
         means, change = (float(before.mean()), float(after.mean())), float((after - before).mean())
@@ -118,7 +113,7 @@ def difference(pairs: Pairs, score: str, level: float = LEVEL) -> Difference:
 
 
 def _distinct(pairs: Pairs) -> list[int]:
-    """An episode that is played again and again from one start is one example.
+    """Return the indices of distinct examples. An episode that repeats from one start counts once.
 
     Where such episodes differ, the start hides something, such as a number to guess, and each one counts.
     """

@@ -66,7 +66,8 @@ class Examiner:
             episode.group = index
             episode.expected = question.expected
             if self.drops_own_score:
-                episode.reward, episode.rewards = None, {}
+                episode.reward = None
+                episode.rewards = {}
             if self.grader and question.expected:
                 given = None if episode.error else episode.final.given
                 episode.grade = self.grader.grade(question.expected, given, question.row.get("tools"))

@@ -10,9 +10,7 @@ from cockpit.data.answers import label_of
 from cockpit.evaluation.intervals import LEVEL
 from cockpit.runs.records import jsonable
 from cockpit.runs.stored_episode import StoredEpisode
-from cockpit.runs.stored_result import (
-    GeneralResult,
-)
+from cockpit.runs.stored_result import GeneralResult
 
 _NEARLY = 0.7  # a model that knows only its labels may also garble them
 
@@ -59,9 +57,7 @@ def compare_general(
 
 
 def _has_fallen(before: Sequence[bool], after: Sequence[bool]) -> bool:
-    """By the sign test."""
+    """Return whether the sign test finds a fall."""
     changes = [old for old, new in zip(before, after, strict=True) if old != new]
-    return (
-        bool(changes)
-        and binomtest(sum(changes), len(changes), alternative="greater").pvalue <= (1 - LEVEL) / 2
-    )
+    chance = binomtest(sum(changes), len(changes), alternative="greater").pvalue if changes else 1.0
+    return chance <= (1 - LEVEL) / 2

@@ -17,9 +17,9 @@ _RESAMPLES = 4999
 
 
 def paired_interval(differences: Scores, span: float, level: float = LEVEL) -> tuple[float, float]:
-    """`span` is how far one example's score could move, or 0 for a score with no bounds.
+    """Return an interval for the mean difference, which excludes 0 only if a permutation test agrees.
 
-    It excludes 0 only if a permutation test agrees.
+    `span` is how far one example's score could move, or 0 for a score with no bounds.
     """
     if span:
         low, high = -_upper_bound(-differences, span, level), _upper_bound(differences, span, level)
@@ -31,15 +31,15 @@ def paired_interval(differences: Scores, span: float, level: float = LEVEL) -> t
 
 
 def mean_interval(scores: Sequence[float]) -> list[float]:
-    """Of one model's mean score."""
+    """Return an interval for one model's mean score."""
     values, lowest, highest = np.array(scores, float), min(*scores, 0), max(*scores, 1)
     return [lowest - _upper_bound(lowest - values, 0, LEVEL), _upper_bound(values, highest, LEVEL)]
 
 
 def detectable_gains(examples: int) -> tuple[float, float]:
-    """Of a score that is 0 or 1: the least that can be called better, and one that is four times in five.
+    """Return the smallest gain that can be significant, and the gain that is detected with 80% power.
 
-    The second supposes that training also breaks one example in twenty.
+    Scores are 0 or 1. The second gain supposes that training also breaks one example in twenty.
     """
     likely = 0.5
     for _ in range(20):  # the normal approximation, with a little more for the width of Gaffke's bound
@@ -48,7 +48,7 @@ def detectable_gains(examples: int) -> tuple[float, float]:
 
 
 def span_of(before: Sequence[float], after: Sequence[float]) -> float:
-    """How far a score may move. A small set may lack the rare extremes, so 0 and 1 are always counted in."""
+    """Return how far a score may move. A small set may lack the extremes, so 0 and 1 always count."""
     return max(float(np.ptp([*before, *after, 0])), 1.0)
 
 
@@ -57,7 +57,7 @@ def is_share(scores: Scores) -> bool:
 
 
 def _upper_bound(values: Scores, highest: float, level: float) -> float:
-    """Gaffke's bound, which extends Clopper and Pearson's from binary values to bounded ones.
+    """Return Gaffke's bound, which extends Clopper and Pearson's from binary values to bounded ones.
 
     A small sample may lack the rare, large outcomes, so the highest possible one is added. The bound is a
     quantile of the mean under uniformly random weights, taken here from that mean's first three moments.
@@ -77,7 +77,7 @@ def _student(values: Scores, level: float) -> tuple[float, float]:
 
 
 def _is_significant(differences: Scores) -> bool:
-    """By flipping signs, which is exact for two equal models however skewed their scores.
+    """Test by flipping signs, which is exact for two equal models however skewed their scores.
 
     For binary scores it is the exact sign test, which six wins and no loss are the fewest to pass.
     """

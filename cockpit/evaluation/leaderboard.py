@@ -8,18 +8,16 @@ from cockpit.evaluation.comparison import difference
 from cockpit.evaluation.intervals import mean_interval
 from cockpit.evaluation.ranking import level_among, standing_of
 from cockpit.runs.stored_episode import StoredEpisode, score_of
-from cockpit.runs.stored_result import (
-    ModelScore,
-)
+from cockpit.runs.stored_result import ModelScore
 
 Samples = Sequence[Sequence[StoredEpisode]]
-"""Of one model: for each sample, an episode of each example."""
+"""One model's episodes: for each sample, an episode of each example."""
 
 
 def leaderboard(
     models: Sequence[str], samples: Sequence[Samples], score: str, full_marks: float | None = None
 ) -> list[ModelScore]:
-    """In the order given, once failures have their scores. With `full_marks`, also pass@k."""
+    """Return each model's score, and pass@k if `full_marks` is given. Failures must have their scores."""
     by_example = [list(zip(*own, strict=True)) for own in samples]
     shared = [
         index

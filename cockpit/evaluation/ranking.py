@@ -11,15 +11,12 @@ from cockpit.evaluation.comparison import Pairs, difference, scored_pairs, with_
 from cockpit.evaluation.intervals import LEVEL
 from cockpit.files import read_json
 from cockpit.runs.stored_episode import StoredEpisode
-from cockpit.runs.stored_result import (
-    Difference,
-    Standing,
-)
+from cockpit.runs.stored_result import Difference, Standing
 from cockpit.runs.summary import Summary
 from cockpit.text import listed
 
 Standings = dict[str, Standing]
-"""By run: its `group` and `standing`, and its `difference` from that group's leader with an `interval`."""
+"""Each run's standing against the leader of its group, by the run's name."""
 
 _KEPT_FIELDS = ("subject", "task", "start", "reward", "error")
 

@@ -15,10 +15,7 @@ from cockpit.files import read_json
 from cockpit.runs.examples import examples_of
 from cockpit.runs.folder import Run
 from cockpit.runs.stored_episode import StoredEpisode, score_of
-from cockpit.runs.stored_result import (
-    GeneralResult,
-    RunResult,
-)
+from cockpit.runs.stored_result import GeneralResult, RunResult
 
 _SHORTEST_LOOP, _END_OF_A_REPLY = 80, 240
 # The end of prose, code or a table compresses to about a half or a third.
@@ -58,7 +55,7 @@ def general_result(run: Run, classes: Sequence[str]) -> GeneralResult | None:
 def degeneration(
     run: Run, before: Sequence[StoredEpisode], after: Sequence[StoredEpisode], has_replies: bool
 ) -> str | None:
-    """Return the sign of it, as a clause. `has_replies` says that the model wrote the held-out episodes."""
+    """Return a clause on how the replies have degenerated. With `has_replies`, the model wrote `after`."""
     job, step = run.job_values(), run.checkpoints.last_step()
     window = MetricWindow(run, job)
     for record in run.metrics.read(step - WINDOW):
@@ -82,7 +79,5 @@ def _is_degenerate(episode: StoredEpisode) -> bool:
         return False
     text = episode["turns"][-1]["completion"].strip()
     end = text[-_END_OF_A_REPLY:].encode(errors="replace")
-    is_loop = len(text) >= _SHORTEST_LOOP and len(zlib.compress(end, wbits=-15)) < _LOOP_COMPRESSES_TO * len(
-        end
-    )
-    return is_loop or not text
+    repeats_itself = len(zlib.compress(end, wbits=-15)) < _LOOP_COMPRESSES_TO * len(end)
+    return not text or (len(text) >= _SHORTEST_LOOP and repeats_itself)

@@ -19,7 +19,7 @@ from cockpit.text import number, one_line
 
 
 def differing(summaries: Sequence[Summary]) -> dict[str, list[str]]:
-    """For each key in which they differ, every run's value."""
+    """Return every run's value of each key in which the runs differ."""
     jobs = [flattened(dict(summary.job)) for summary in summaries]
     is_mixed = len({(summary.job.get("algorithm"), "env" in summary.job) for summary in summaries}) > 1
     keys = dict.fromkeys(
@@ -37,7 +37,7 @@ def differing(summaries: Sequence[Summary]) -> dict[str, list[str]]:
 
 
 def ranked(summaries: Sequence[Summary]) -> list[Summary]:
-    """Each group of comparable runs by its held-out score. Runs without one follow, by their last steps."""
+    """Sort comparable runs by their held-out scores. Runs without one follow, by their last steps."""
 
     def held_out(summary: Summary) -> tuple[bool, float]:
         result = summary.final_result
@@ -55,7 +55,7 @@ def ranked(summaries: Sequence[Summary]) -> list[Summary]:
 
 
 def comparison(summaries: Sequence[Summary], standings: Standings) -> list[list[str]]:
-    """A heading, and a row for each run."""
+    """Return a table with a heading, and a row for each run."""
     settings, has_groups = differing(summaries), any(entry["group"] > 1 for entry in standings.values())
     ranks = ["group", "standing"] if has_groups else ["standing"] if standings else []
     rows = [["run", *ranks, "result", "held out", "change", "training", *settings]]
@@ -79,7 +79,8 @@ def caveat(summaries: Sequence[Summary]) -> str | None:
     keys = [key for key in differing(summaries) if key.startswith(tuple(keys_with(Job, Trait.SCORING)))]
     if len(comparable_groups(summaries)) > 1:
         return "Groups differ in their kind of score or their examples, so each is ranked by itself."
-    keys += ["their data or code"] * _inputs_differ(summaries)
+    if _inputs_differ(summaries):
+        keys.append("their data or code")
     return f"They differ in {keys[0]}, so scores may not compare." if keys else None
 
 
@@ -102,12 +103,12 @@ def _training_score(summary: Summary) -> tuple[str, float | None]:
 
 
 def _told_apart(values: list[object]) -> list[str]:
-    """Short forms, or where those would look alike, each from where they begin to differ."""
+    """Return short forms of the values. If those look alike, show each from where they begin to differ."""
     short, whole = list(map(_shown, values)), list(map(str, values))
     if len(set(short)) >= len(set(whole)):
         return short
     start = max(len(commonprefix(whole)) - 8, 0)  # noqa: RUF071
-    return ["…" * bool(start) + one_line(text[start:], 40) for text in whole]
+    return [("…" if start else "") + one_line(text[start:], 40) for text in whole]
 
 
 def _shown(value: object) -> str:

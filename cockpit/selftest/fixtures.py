@@ -28,7 +28,7 @@ from cockpit.runs.folder import Run
 from cockpit.runs.state import State, Status
 from cockpit.runs.steering import write_job
 from cockpit.runs.weights import find_weights, pin_start
-from cockpit.training.process import conduct
+from cockpit.training.process import train_and_report
 from cockpit.training.run_logger import RunLogger
 
 _TEMPLATE = (
@@ -148,7 +148,7 @@ class Fixtures:
 
     def go_on(self, run: Run) -> Run:
         run.write_state(State(step=run.checkpoints.last_step()))
-        conduct(RunLogger(run))
+        train_and_report(RunLogger(run))
         return _finished(run)
 
     def train_by_command(self, values: Values) -> Run:

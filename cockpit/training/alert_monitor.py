@@ -8,7 +8,6 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import takewhile
-from typing import Any
 
 import httpx
 
@@ -21,7 +20,6 @@ from cockpit.runs.events import Alert
 from cockpit.runs.records import Record
 from cockpit.runs.stall import stall_of
 from cockpit.text import without_secrets
-from cockpit.training import alert_monitor
 from cockpit.training.run_logger import RunLogger
 from cockpit.training.system_metrics import SystemMetrics
 from cockpit.usercode.processes import busy_stack
@@ -30,9 +28,8 @@ _QUIET_STEPS_TO_CLEAR = 5
 _SECONDS_BETWEEN_LOOKS = 1
 _PLACES = {
     "rewards/scorer.py": "a reward function",
-    "rollouts/collector.py": "the environment",
+    "rollouts/scheduler.py": "an episode",
     "rollouts/prefetching.py": "a wait for rollouts or their rewards",
-    "rollouts/prompt_task.py": "sampling",
     "generation/engine.py": "sampling",
     "training/trainer.py": "the update",
     "training/distributed.py": "a wait for the other processes",
@@ -41,13 +38,15 @@ _PLACES = {
 
 class AlertMonitor:
     def __init__(self, logger: RunLogger) -> None:
-        self._logger, run = logger, logger.run
-        self.window, self.system = MetricWindow(run, run.job_values()), SystemMetrics(logger.state.gpus)
+        self._logger = logger
+        run = logger.run
+        self.window = MetricWindow(run, run.job_values())
+        self.system = SystemMetrics(logger.state.gpus)
         self._quiet_steps = {a.kind: 0 for a in events.alerts_in(list(run.events.read())) if a.active}
-        """Of each standing alert: for how many steps its fault has not shown."""
+        """For each standing alert, the number of steps in which its fault has not shown."""
 
     def recall(self) -> None:
-        """The steps up to the checkpoint, as far as they were scored like those to come."""
+        """Fill the window with the steps up to the checkpoint that were scored like those to come."""
         run = self._logger.run
         step, rescaled = run.checkpoints.last_step(), events.rescaling_steps(run.events.read())
         for record in takewhile(lambda record: record["step"] <= step, run.metrics.read()):
@@ -68,9 +67,10 @@ class AlertMonitor:
             self.tell(alert, record["step"])
 
     def tell(self, alert: Alert, step: int) -> None:
-        """Once, for as long as the fault lasts."""
+        """Raise an alert, unless it is already standing."""
         with self._logger.lock:
-            is_new, self._quiet_steps[alert.kind] = alert.kind not in self._quiet_steps, 0
+            is_new = alert.kind not in self._quiet_steps
+            self._quiet_steps[alert.kind] = 0
             if not is_new:
                 return
             details = {"kind": alert.kind, "message": alert.message, "remedy": alert.remedy}
@@ -82,7 +82,7 @@ class AlertMonitor:
         name, message = self._logger.run.name, without_secrets(alert.message)
         text = f"{name}, step {step}: {message}".replace("<", "‹")  # chat services read <…> as markup
         body = {"text": text, "run": name, "kind": alert.kind, "step": step, "message": message}
-        if problem := alert_monitor.post(body):
+        if problem := _call_webhook(body):
             self._logger.log(f"The webhook did not take an alert: {problem}.")
 
     @contextmanager
@@ -113,8 +113,8 @@ class AlertMonitor:
             events.record(self._logger.run, step, "cleared", kind=kind)
 
 
-def post(message: dict[str, Any]) -> str | None:
-    """What went wrong, if anything."""
+def _call_webhook(message: dict[str, object]) -> str | None:
+    """Post to the user's webhook, if there is one, and return what went wrong."""
     logging.getLogger("httpx").setLevel(logging.WARNING)  # the user's code may have turned logging up
     try:
         if url := os.environ.get("COCKPIT_WEBHOOK") or setting("webhook"):

@@ -56,10 +56,8 @@ def build_trainer(
     require_rows_kept_apart(job, chat)
     check_other_models(job, chat)
     if idle := job.trl.keys() - acting_options(job).keys():  # a stored run may have some
-        note(
-            "trl",
-            f"These do nothing here, and are ignored: {', '.join(f'trl.{key}' for key in sorted(idle))}.",
-        )
+        keys = ", ".join(f"trl.{key}" for key in sorted(idle))
+        note("trl", f"These do nothing here, and are ignored: {keys}.")
 
     def load(is_reference: bool = False) -> Any:
         model = starting_model(job, start, base, chat, next(iter(checkpoints.complete().values()), None))
@@ -115,13 +113,9 @@ def _why_not_shared(job: Job, config: Any, chat: ChatFormat) -> str | None:
 
 def _micro_batcher(job: Job, shape: Shape, checkpoints: Checkpoints, shares_prefixes: bool) -> MicroBatcher:
     """A resumed run keeps the budget that it had, since another would round otherwise."""
-    on_gpu, recorded = (
-        device().type == "cuda",
-        checkpoints.marker(checkpoints.last_step()).get("micro_batch_tokens"),
-    )
-    tokens = (
-        job.train.micro_batch_tokens or recorded or micro_batch_tokens(job, shape, on_gpu, total_memory())
-    )
+    on_gpu = device().type == "cuda"
+    saved = checkpoints.marker(checkpoints.last_step()).get("micro_batch_tokens")
+    tokens = job.train.micro_batch_tokens or saved or micro_batch_tokens(job, shape, on_gpu, total_memory())
     parts, prefers_small = unshared_parts(job, shape, on_gpu), not (on_gpu or job.train.micro_batch_tokens)
     return MicroBatcher(tokens, job.train.micro_batch, shape.width, shares_prefixes, *parts, prefers_small)
 
@@ -143,7 +137,5 @@ def _note_adapter(job: Job, model: Any, chat: ChatFormat, continues_adapter: boo
         note("adapter", f"This run continues the adapter of {job.model}, with its rank and layers.")
     elif layers := getattr(adapter, "trainable_token_indices", None):
         tokens = " ".join(chat.tokenizer.convert_ids_to_tokens(next(iter(layers.values()))))
-        note(
-            "tokens",
-            f"The model has never learned these tokens, so their embeddings are trained too: {tokens}",
-        )
+        told = f"The model has never learned these tokens, so their embeddings are trained too: {tokens}"
+        note("tokens", told)

@@ -1,7 +1,7 @@
 """What rank 0 draws each step's batch from, and scores the model on: episodes of a task, or rows."""
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, takewhile
+from itertools import accumulate, chain, takewhile
 from pathlib import Path
 from statistics import fmean
 from typing import Any, Protocol
@@ -31,7 +31,7 @@ class BatchSource(Protocol):
     total_steps: int
     notes: dict[str, str]
     episodes: list[Episode]
-    """Of the last step, to be recorded."""
+    """The episodes of the last step, which the run records."""
     score: str
     """What the rewards of its held-out episodes are: reward, accuracy or loss."""
     has_selection: bool
@@ -43,11 +43,11 @@ class BatchSource(Protocol):
     def evaluate(self, trainer: BaseTrainer, progress: OnProgress, selecting: bool) -> list[Episode]: ...
 
     def other_metrics(self, trainer: BaseTrainer) -> Metrics:
-        """To be charted beside the held-out score."""
+        """Return the metrics to chart beside the held-out score."""
         return {}
 
     def rivals(self, trainer: BaseTrainer, progress: OnProgress) -> dict[str, list[Episode]]:
-        """Those that are scored before training."""
+        """Score the rivals that need the starting model or the training rows."""
         return {}
 
     def trivial(
@@ -61,45 +61,50 @@ class BatchSource(Protocol):
         return []
 
     def save(self, checkpoint: Path) -> None:
-        """Whatever a resumed run needs in order to draw what this one would."""
+        """Save what a resumed run needs in order to draw the same batches."""
         return
 
     def stop(self, trainer: BaseTrainer) -> None:
-        """No more steps will be drawn."""
+        """End any work that was begun for later steps."""
         return
 
 
 class RowSource(BatchSource):
     def __init__(self, job: Job, rows: RowSet, encoder: Encoder, scorer: Scorer | None) -> None:
-        self._job, self._size, self._rows, self._encoder = job, job.train.batch_size, rows, encoder
-        self.total_steps, self.notes = job.steps_for(len(rows)), rows.notes
+        self._job = job
+        self._size = job.train.batch_size
+        self._rows = rows
+        self._encoder = encoder
+        self.total_steps = job.steps_for(len(rows))
+        self.notes = rows.notes
         self.episodes: list[Episode] = []
-        # At once, so that every score sees the images as they were when this trainer started.
+        # They are encoded now, so that every score sees the images as they were when this trainer started.
         self._held_out = self._selection = [encoder.encode(row) for row in rows.held_out()]
-        self.has_selection, self.classes = rows.has_selection, list(rows.account.get("classes", ()))
+        self.has_selection = rows.has_selection
+        self.classes = list(rows.account.get("classes", ()))
         if rows.has_selection:
             self._selection = [encoder.encode(row) for row in rows.selection()]
-        self.score = job.entry.score
         self._answering = answering(job, rows, encoder, scorer)
-        if self._answering:
-            self.score, self.answer_kind = self._answering.score, self._answering.kind
+        self.score = self._answering.score if self._answering else job.entry.score
+        self.answer_kind = self._answering.kind if self._answering else None
 
     def draw(self, trainer: BaseTrainer, step: int) -> tuple[list[Any], Metrics]:
         examples = [self._encoder.encode(row) for row in self._rows.for_step(step, self._size)]
         return examples, {"epoch": step * self._size / len(self._rows)}
 
     def all_examples(self, progress: OnProgress) -> Iterator[list[Example]]:
-        """Those held out and those of one epoch, some at a time."""
+        """Yield the held-out examples and those of one epoch, some at a time."""
         yield self._held_out
         yield self._selection if self.has_selection else []
         yield from self._epoch(progress)
 
     def evaluate(self, trainer: BaseTrainer, progress: OnProgress, selecting: bool) -> list[Episode]:
-        """Each row as an episode, whose reward is its score."""
+        """Return an episode for each held-out row, whose reward is the row's score."""
         if answers := self._answering:
             problems = answers.selection if selecting else answers.held_out
             return evaluate_in_run(trainer, problems, answers.length, progress)
-        examples, trainer.on_progress = self._selection if selecting else self._held_out, progress
+        examples = self._selection if selecting else self._held_out
+        trainer.on_progress = progress
         scores, scored = trainer.score(examples), list[Episode]()
         trainer.on_progress = lambda _: None
         for example, score in zip(examples, scores, strict=True):
@@ -146,20 +151,13 @@ class PackedSource(RowSource):
     """
 
     def __init__(
-        self,
-        job: Job,
-        rows: RowSet,
-        encoder: Encoder,
-        scorer: Scorer | None,
-        cache: Path,
-        progress: OnProgress,
+        self, job: Job, rows: RowSet, encoder: Encoder, scorer: Scorer | None, cache: Path, report: OnProgress
     ) -> None:
         super().__init__(job, rows, encoder, scorer)
 
-        def sequences() -> Iterator[dict[str, Any]]:
-            for tokens in (
-                s for some in self._epoch(progress) for example in some for s in example.sequences
-            ):
+        def sequences() -> Iterator[dict[str, list[int]]]:
+            examples = chain.from_iterable(self._epoch(report))
+            for tokens in chain.from_iterable(example.sequences for example in examples):
                 if tokens.extras:
                     raise InputError("Rows with images cannot be packed.", key="trl.packing")
                 yield {"input_ids": tokens.ids, "trained": list(map(int, tokens.trained))}
@@ -181,5 +179,5 @@ class PackedSource(RowSource):
 
 
 def _opening(tokens: Tokens) -> list[int]:
-    """What comes before the first answer; of plain text, its first few tokens."""
+    """Return the tokens before the first answer, or the first few of a plain text."""
     return tokens.ids[: tokens.trained.index(True) if tokens.prompt else min(len(tokens.ids) // 2 or 1, 32)]

@@ -41,7 +41,7 @@ class RunCallback(TrainerCallback):
     write_checkpoint: Callable[..., None]
     ending: Status = Status.FINISHED
     weights_are_sound: bool = True
-    """False from when an update begins until its loss and gradient have proved finite."""
+    """This is false from when an update begins until its loss and gradient have proved finite."""
     _durations: deque[float] = field(default_factory=lambda: deque(maxlen=10))
     _step_began: float = 0.0
     _saved: float = field(default_factory=time.monotonic)
@@ -83,7 +83,8 @@ class RunCallback(TrainerCallback):
             self.checkpoint(Control.SAVE in requests)
             controls.clear(run, *requests - ({Control.PAUSE} if ending is Status.FINISHED else set()))
             if ending:
-                self.ending, control.should_training_stop = ending, True
+                self.ending = ending
+                control.should_training_stop = True
                 processes.ending.request()  # Steps that were begun ahead are not needed.
             else:
                 self.logger.enter(Phase.TRAINING, progress=step / state.max_steps)

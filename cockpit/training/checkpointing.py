@@ -54,7 +54,7 @@ def load_weights(model: Any, chat: ChatFormat, folder: Path) -> None:
 
 
 def load_optimizer(trainer: Any, folder: Path) -> tuple[int, int]:
-    """Returns the step, and the schedule's position, which is behind it where fp16 has skipped updates."""
+    """Return the step, and the schedule's position, which is behind it where fp16 has skipped updates."""
     optimizer, is_sharded = trainer.optimizer, isinstance(trainer.model, FSDPModule)
     settings = [{key: value for key, value in g.items() if key != "params"} for g in optimizer.param_groups]
     state = {} if is_sharded and distributed.rank() else torch.load(folder / "optimizer.pt", "cpu")

@@ -10,12 +10,13 @@ from cockpit.models.masking import Tokens
 from cockpit.rollouts.episode import Episode
 from cockpit.rollouts.scheduler import OnProgress
 from cockpit.training.episode_source import EpisodeSource
+from cockpit.training.rl import turn_tokens
 from cockpit.training.supervised import TrlTrainer
 from cockpit.training.trainer import BaseTrainer, Loss, Metrics, Setup
 
 
 class DistillTrainer(DistillationTrainer, TrlTrainer):
-    """The mean divergence over all sampled tokens of a step."""
+    """The loss is the mean divergence over all sampled tokens of a step."""
 
     get_train_dataloader = BaseTrainer.get_train_dataloader
 
@@ -24,7 +25,8 @@ class DistillTrainer(DistillationTrainer, TrlTrainer):
             super().__init__(teacher_model=setup.load_teacher(), **arguments)
 
     def update(self, batch: list[Episode]) -> float:
-        self.temperature, sequences = self.job.rl.temperature, list(map(_tokens, batch))
+        self.temperature = self.job.rl.temperature
+        sequences = [turn_tokens(episode.final) for episode in batch]
         total = sum(sum(tokens.trained) for tokens in sequences)
 
         def loss_of(indices: list[int]) -> Loss:
@@ -35,8 +37,9 @@ class DistillTrainer(DistillationTrainer, TrlTrainer):
         return self.accumulate_gradient([[tokens] for tokens in sequences], loss_of)
 
     def held_out_scores(self, examples: list[Episode]) -> list[float]:
-        """In nats a token, and at a temperature of 1, since that of training can be steered."""
-        self.temperature, sequences = 1.0, list(map(_tokens, examples))
+        """Return divergences in nats a token, at a temperature of 1 since training's can be steered."""
+        self.temperature = 1.0
+        sequences = [turn_tokens(episode.final) for episode in examples]
 
         def compute(indices: list[int]) -> list[float]:
             return [self.trl_loss(self._inputs([sequences[index]]), 1, 1).value.item() for index in indices]
@@ -46,9 +49,7 @@ class DistillTrainer(DistillationTrainer, TrlTrainer):
     def _inputs(self, sequences: list[Tokens]) -> dict[str, Any]:
         """Padding on the left would shift positions, so prompts pass as completions without loss."""
         batch = collate(sequences, self.args.device)
-        ids, mask, is_trained = (
-            batch.pop(name) for name in ("input_ids", "attention_mask", "completion_mask")
-        )
+        ids, mask, is_trained = map(batch.pop, ("input_ids", "attention_mask", "completion_mask"))
         return batch | {
             "prompt_ids": ids[:, :1],
             "prompt_mask": mask[:, :1],
@@ -56,12 +57,6 @@ class DistillTrainer(DistillationTrainer, TrlTrainer):
             "completion_mask": mask[:, 1:],
             "tool_mask": is_trained[:, 1:],
         }
-
-
-def _tokens(episode: Episode) -> Tokens:
-    [turn] = episode.turns
-    prompt = Tokens(turn.prompt_ids, [False] * len(turn.prompt_ids), extras=turn.image_inputs)
-    return prompt.with_answer(turn.completion_ids)
 
 
 class DistillSource(EpisodeSource):

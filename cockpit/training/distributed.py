@@ -18,7 +18,7 @@ _receivers: list[object] = []
 
 
 def init(store: Path) -> None:
-    """Under torchrun. The ranks meet through a file, since a TCP store would listen on every interface."""
+    """Join the ranks through a file, since a TCP store would listen on every interface."""
     if torch.cuda.is_available():
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
         if not check_cuda_p2p_ib_support():  # consumer cards, as `accelerate launch` does
@@ -42,7 +42,7 @@ def world_size() -> int:
 
 
 def share_of(items: Sequence[Value], index: int) -> Sequence[Value]:
-    """That of one rank. Neighbours stay together, since they are likely to share a prefix."""
+    """Return the items that a rank computes. Neighbours stay together, as they may share a prefix."""
     return items[len(items) * index // world_size() : len(items) * (index + 1) // world_size()]
 
 
@@ -59,7 +59,7 @@ def from_rank_0(value: Any) -> Any:
 
 
 def receive() -> Any:
-    """On a worker: the next value from rank 0."""
+    """On any other rank, return the next value that rank 0 sends."""
     while True:
         name, value = _broadcast(None)
         if name is None:
@@ -80,7 +80,7 @@ def on_all_ranks(method: Method) -> Method:
 
 
 def serve(*receivers: object) -> None:
-    """A worker's life, until rank 0 calls `dismiss_workers`."""
+    """Join in the calls of rank 0 on these receivers, until it calls `dismiss_workers`."""
     _receivers.extend(receivers)
     receive()
 

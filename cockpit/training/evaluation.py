@@ -42,15 +42,14 @@ _SHARE_OF_TIME, _SECONDS_ALWAYS_ALLOWED = 0.05, 20
 
 class Evaluator:
     def __init__(
-        self,
-        logger: RunLogger,
-        job: Job,
-        trainer: BaseTrainer,
-        source: BatchSource,
-        inputs_version: str | None,
+        self, logger: RunLogger, job: Job, trainer: BaseTrainer, source: BatchSource, version: str | None
     ) -> None:
-        self._source, self._inputs_version = source, inputs_version
-        self._logger, self._run, self._job, self._trainer = logger, logger.run, job, trainer
+        self._logger = logger
+        self._run = logger.run
+        self._job = job
+        self._trainer = trainer
+        self._source = source
+        self._inputs_version = version
         self._score = source.score
         self._latest: tuple[tuple[int, bool] | None, list[Episode]] = None, []
         self._seconds_spent = self._seconds_last = 0.0
@@ -61,7 +60,7 @@ class Evaluator:
         self._selects_on_held_out = bool(self._every) and (source.has_selection or not job.eval.source)
 
     def score_start(self) -> None:
-        """Again on resuming, if the scoring may have changed: your code and servers can read anything.
+        """Score the starting model. A resumed run does so again if its scoring may have changed.
 
         No checkpoint has been loaded yet, so the model is still the one that the run started from.
         """
@@ -91,24 +90,22 @@ class Evaluator:
             record_episodes(self._run, step, self._source.samples(self._trainer))
 
     def best_metric(self, window: MetricWindow) -> tuple[str, float] | None:
-        """Of the latest step, for choosing the best checkpoint: a measure, and a value to maximise."""
+        """Return the name of the measure that picks the best checkpoint, and its value to maximise."""
         if chosen_collapse(window):
             return None
         if self._selects_on_held_out and read_json(self._run.evaluation_file("before")):
             return self._held_out_metric(window.latest)
         name, sign = ("reward", 1) if self._job.entry.learns_from_rewards else ("loss", -1)
         values = window.recent(name, 5)
-        return (
-            (f"{name} {self._metric_digest()} {window.latest.get('stage')}", sign * fmean(values))
-            if values
-            else None
-        )
+        if not values:
+            return None
+        return f"{name} {self._metric_digest()} {window.latest.get('stage')}", sign * fmean(values)
 
     def is_best(self, window: MetricWindow) -> bool:
-        best_metric, best = self.best_metric(window), self._run.checkpoints.best_by_measure()
-        return best_metric is not None and (
-            best_metric[0] not in best or best_metric[1] > best[best_metric[0]][0]
-        )
+        if not (best_metric := self.best_metric(window)):
+            return False
+        (measure, value), best = best_metric, self._run.checkpoints.best_by_measure()
+        return measure not in best or value > best[measure][0]
 
     def score_end(self) -> None:
         self._store(self._end_scores(read_json(self._run.evaluation_file("general-before"))))
@@ -165,7 +162,7 @@ class Evaluator:
         return False
 
     def _store(self, scores: dict[str, Any]) -> None:
-        """By moment. Any earlier scores of the end go."""
+        """Write each moment's scores and the result, after deleting earlier scores of the end."""
         with self._logger.lock:  # a request to pause must not end the process half-way through
             for moment in ("after", "trivial", "general-after"):
                 self._run.evaluation_file(moment).unlink(missing_ok=True)
@@ -174,7 +171,7 @@ class Evaluator:
             self._write_result()
 
     def _at(self, step: int, progress: OnProgress | None = None, selecting: bool = False) -> list[Episode]:
-        """The last step may have been scored in passing."""
+        """Return the held-out episodes of a step, without playing them twice."""
         selecting = selecting and self._source.has_selection
         if self._latest[0] != (step, selecting):
             set_seed(derived_seed(self._job.seed, "evaluation"))
@@ -184,9 +181,9 @@ class Evaluator:
 
     def _selection_metrics(self, step: int, progress: OnProgress | None = None) -> dict[str, float]:
         mean = _mean(self._at(step, progress, selecting=True))
-        return (
-            {} if mean is None else {f"eval_{self._score}": mean} | self._source.other_metrics(self._trainer)
-        )
+        if mean is None:
+            return {}
+        return {f"eval_{self._score}": mean} | self._source.other_metrics(self._trainer)
 
     def _held_out_metric(self, metrics: dict[str, float]) -> tuple[str, float] | None:
         """Of two equal accuracies, that with the lower loss is better."""
@@ -220,7 +217,7 @@ class Evaluator:
         write_json(self._run.result_file, result)
 
     def _metric_digest(self) -> str:
-        """Scores can be compared only while this stays the same."""
+        """Return a digest of the scoring. Scores can be compared only while it stays the same."""
         job = self._job.as_values()
         resumable = keys_with(Env, Trait.RESUMABLE)
         env = {key: value for key, value in job.get("env", {}).items() if key not in resumable}
@@ -230,6 +227,7 @@ class Evaluator:
 
     @property
     def _may_score_otherwise(self) -> bool:
+        """Whether the scoring can change unseen, as the user's code, a server or another model can."""
         job = self._job
         has_models = job.teacher or not all(
             isinstance(check_reward(one), Rule) for one in job.all_rewards if not split_function(one.use)
@@ -261,6 +259,7 @@ def _scored_otherwise(earlier: list[StoredEpisode], now: list[StoredEpisode]) ->
 
 def _records(episodes: list[Episode], with_prompts: bool = True) -> list[StoredEpisode]:
     records = [episode.as_record(with_messages=with_prompts) for episode in episodes]
-    for record in () if with_prompts else records[1:]:  # one shows the examples that all of them repeat
-        record["turns"][0]["prompt"] = ""
+    if not with_prompts:
+        for record in records[1:]:  # The first prompt shows the examples that all of them repeat.
+            record["turns"][0]["prompt"] = ""
     return jsonable(records)

@@ -12,7 +12,9 @@ from cockpit.training.run_logger import RunLogger
 
 class ExternalLoggers:
     def __init__(self, job: Job, logger: RunLogger, first_step: int) -> None:
-        self._hub, self._logger, self._board = job.hub, logger, None
+        self._hub = job.hub
+        self._logger = logger
+        self._board = None
         if job.train.tensorboard:
             from tensorboardX import SummaryWriter
 
@@ -28,7 +30,7 @@ class ExternalLoggers:
             self._board.close()
 
     def push(self, folder: Path, is_final: bool) -> None:
-        """A failure is noted, and costs nothing else."""
+        """Push a model to the Hub if the job asks for it. A failure is noted, and the run goes on."""
         hub, step = self._hub, self._logger.state.step
         if hub is None or not (is_final or hub.when == "save"):
             return

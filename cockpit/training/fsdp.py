@@ -44,7 +44,7 @@ def reshard(model: Any) -> None:
 
 
 def whole_state(model: Any, optimizer: Any, with_frozen: bool) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Only rank 0 gets anything."""
+    """Gather the weights and the optimizer's state on rank 0. The other ranks get nothing."""
     options = states.StateDictOptions(
         full_state_dict=True, cpu_offload=True, ignore_frozen_params=not with_frozen
     )
@@ -60,7 +60,7 @@ def load_optimizer(model: Any, optimizer: Any, state: dict[str, Any]) -> None:
 
 
 def _slice_whole_tensors(model: Any, weights: dict[str, Any], *_: Any) -> None:
-    """So that PEFT can load an adapter, which every rank reads."""
+    """Give each rank its slice of the whole tensors that PEFT reads from an adapter's file."""
     for name, own in model.state_dict().items():
         if isinstance(own, DTensor) and name in weights and not isinstance(weights[name], DTensor):
             weights[name] = distribute_tensor(

@@ -20,12 +20,15 @@ _SCORED_BY = ("model", "images", "code")
 
 
 class InputTracker:
-    """Made before anything is loaded."""
+    """Track the digests of a run's code, data, model and images. Make it before any of them is loaded."""
 
     def __init__(self, logger: RunLogger, job: Job, only_scores: bool) -> None:
-        self._logger, self._job, self._only_scores = logger, job, only_scores
+        self._logger = logger
+        self._job = job
+        self._only_scores = only_scores
         self._run = run = logger.run
-        self._seen_imports, self._began = -1, time.time()
+        self._seen_imports = -1
+        self._began = time.time()
         self.imported = {str(file) for file in inputs.code_reach(job).imported}
         last, has_learned = inputs.inputs_of(run), run.checkpoints.last_step() > 0
         known = last if only_scores else inputs.inputs_of(run, inputs.last_checkpoint(run))
@@ -40,7 +43,7 @@ class InputTracker:
         if has_learned:
             inputs.require_comparable(run, self._changes)
         if not known.sampled and "code" not in self._changes:
-            now.code = known.code  # with what was imported late
+            now.code = known.code  # It also has the files that were imported late.
         self._old_version = known.version
         state = json.dumps([now.model, now.images, now.code, inputs.code_digests(known.code)], sort_keys=True)
         now.version = self.version = combined([state]) if self._changes else known.version
@@ -66,7 +69,8 @@ class InputTracker:
     def record(self) -> None:
         run, step = self._run, self._run.checkpoints.last_step()
         write_json(run.inputs_file, self.current().as_json())
-        changes, self._changes = self._changes if step else Changes(), Changes()
+        changes = self._changes if step else Changes()
+        self._changes = Changes()
         trains_on = not self._only_scores and step < (self._logger.state.total_steps or step + 1)
         at = step + 1 if trains_on else max([step, *(event["step"] for event in run.events.read(step))])
         for kind, files in changes.items():
@@ -99,10 +103,6 @@ class InputTracker:
         adapter = start_of(self._run).adapter
         trained_on = inputs.saved_inputs(adapter).model if adapter else None
         now = self._inputs.model or {}
-        if any(
-            now.get(name) != digest for name, digest in (trained_on or {}).items() if Path(name).name == name
-        ):
-            self._logger.note(
-                "base",
-                f"The base model has changed since the adapter of {self._job.model} was trained on it.",
-            )
+        if any(now.get(name) != digest for name, digest in (trained_on or {}).items() if "/" not in name):
+            told = f"The base model has changed since the adapter of {self._job.model} was trained on it."
+            self._logger.note("base", told)

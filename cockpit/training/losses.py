@@ -19,11 +19,11 @@ class PolicyLossInputs:
     entropies: Tensor
     mask: Tensor
     advantages: Tensor
-    """One column."""
+    """The advantages have a single column."""
     old_logprobs: Tensor
-    """Of the policy before this step's first update."""
+    """These come from the policy before this step's first update."""
     sampler_logprobs: Tensor
-    """NaN for a token that has none."""
+    """These are NaN where the sampler gave none."""
     ref_logprobs: Tensor | None = None
     entropy_mask: Tensor | None = None
     """The tokens in the step's `top_entropy_quantile`."""
@@ -45,7 +45,7 @@ class StepTotals:
 def grpo_loss(
     inputs: PolicyLossInputs, totals: StepTotals, config: Any, beta: float
 ) -> tuple[Tensor, dict[str, Tensor]]:
-    """`config` is a GRPOConfig. Also returns metrics, by token or by sequence."""
+    """Return the loss, and metrics by token or by sequence. `config` is a GRPOConfig."""
     mask, metrics = inputs.mask, {"entropy": inputs.entropies}
     lengths = mask.sum(1, keepdim=True).clamp(min=1)
     log_ratio = inputs.logprobs - inputs.old_logprobs
@@ -59,7 +59,7 @@ def grpo_loss(
         losses = losses * ((inputs.advantages >= 0) | (drift <= threshold))
     if inputs.entropy_mask is not None:
         losses = losses * inputs.entropy_mask
-    if config.loss_type != "vespo":  # which has them within its own weights
+    if config.loss_type != "vespo":  # VESPO's own weights include these.
         losses = losses * _sampler_weights(inputs, config)
     if inputs.ref_logprobs is not None:
         gap = inputs.ref_logprobs - inputs.logprobs
@@ -76,9 +76,8 @@ def grpo_loss(
     loss = (losses * mask / divisors[config.loss_type]).sum()
     if config.entropy_coef:
         rewarded = mask if inputs.entropy_mask is None else mask * inputs.entropy_mask
-        loss = loss - config.entropy_coef * (inputs.entropies * rewarded).sum() / max(
-            totals.high_entropy_tokens, 1
-        )
+        bonus = config.entropy_coef * (inputs.entropies * rewarded).sum()
+        loss = loss - bonus / max(totals.high_entropy_tokens, 1)
     return loss, metrics
 
 
@@ -87,25 +86,22 @@ def rloo_loss(inputs: PolicyLossInputs, totals: StepTotals, config: Any) -> tupl
     ratio = ((inputs.logprobs.detach() - inputs.old_logprobs) * inputs.mask).sum(1, keepdim=True).exp()
     logprobs = (inputs.logprobs * inputs.mask * _sampler_weights(inputs, config)).sum(1, keepdim=True)
     clipping = _clipping(ratio, inputs.advantages, config)
-    weights, metrics = (
-        ratio.masked_fill(clipping["clip_ratio/region_mean"], 0),
-        {"entropy": inputs.entropies} | clipping,
-    )
+    weights = ratio.masked_fill(clipping["clip_ratio/region_mean"], 0)
+    metrics = {"entropy": inputs.entropies} | clipping
     return -(weights * inputs.advantages * logprobs).sum() / totals.episodes, metrics
 
 
 def kto_losses(log_ratios: Tensor, labels: Tensor, kl: float, config: Any, beta: float) -> Tensor:
-    """One for each sequence. `config` is a KTOConfig, and `kl` is the whole step's."""
+    """Return each sequence's loss. `config` is a KTOConfig, and `kl` is the whole step's."""
     leads = (log_ratios - kl).where(labels, kl - log_ratios)
-    return torch.where(labels, config.desirable_weight, config.undesirable_weight) * (
-        1 - (beta * leads).sigmoid()
-    )
+    weights = torch.where(labels, config.desirable_weight, config.undesirable_weight)
+    return weights * (1 - (beta * leads).sigmoid())
 
 
 def _surrogate(
     inputs: PolicyLossInputs, ratio: Tensor, log_ratio: Tensor, config: Any
 ) -> tuple[Tensor, dict[str, Tensor]]:
-    """Each token's loss, and metrics."""
+    """Return each token's loss, and the metrics of the loss type."""
     advantages = inputs.advantages
     match config.loss_type:
         case "cispo":
@@ -113,10 +109,8 @@ def _surrogate(
             losses = -ratio.clamp(max=cap).detach() * advantages * inputs.logprobs
             return losses, {"cispo_clip_ratio": (ratio > cap) & (advantages > 0)}
         case "sapo":
-            temperatures = torch.where(
-                advantages > 0, config.sapo_temperature_pos, config.sapo_temperature_neg
-            )
-            return -(temperatures * (ratio - 1)).sigmoid() * 4 / temperatures * advantages, {}
+            tau = torch.where(advantages > 0, config.sapo_temperature_pos, config.sapo_temperature_neg)
+            return -(tau * (ratio - 1)).sigmoid() * 4 / tau * advantages, {}
         case "vespo":
             weights = _gamma_weights(inputs, log_ratio.detach(), config)
             return -weights * advantages * inputs.logprobs, {"vespo/phi_seq_mean": weights}
@@ -126,12 +120,11 @@ def _surrogate(
 
 
 def _sampler_weights(inputs: PolicyLossInputs, config: Any) -> Tensor:
-    """Truncated importance weights, which TRL calls token_truncate. RLOO's config has no such keys."""
+    """Return truncated importance weights, which TRL calls token_truncate. RLOO has no keys for them."""
     if not getattr(config, "vllm_importance_sampling_correction", True):
         return torch.ones_like(inputs.old_logprobs)
-    return inputs.sampler_gap.exp().clamp(
-        max=getattr(config, "vllm_importance_sampling_clip_max", 3.0) or torch.inf
-    )
+    cap = getattr(config, "vllm_importance_sampling_clip_max", 3.0) or torch.inf
+    return inputs.sampler_gap.exp().clamp(max=cap)
 
 
 def _clipping(ratio: Tensor, advantages: Tensor, config: Any) -> dict[str, Tensor]:
@@ -145,7 +138,7 @@ def _epsilon_high(config: Any) -> float:
 
 
 def _gamma_weights(inputs: PolicyLossInputs, log_ratio: Tensor, config: Any) -> Tensor:
-    """VESPO's weight of a sequence with the ratio w: w^k exp(λ (1 - w))."""
+    """Return VESPO's weight of a sequence with the ratio w: w^k exp(λ (1 - w))."""
     least = math.log(1e-8)
     terms = log_ratio.clamp(-20, 20) + _sampler_weights(inputs, config).log().clamp(least, 20)
     log_w = (terms * inputs.mask).sum(1, keepdim=True).clamp(least, 20)

@@ -9,7 +9,7 @@ from cockpit.models.prefix_sharing import LARGEST_TREE, is_worth_packing, pass_c
 from cockpit.models.prefix_tree import shared_length, tree_size
 
 _COST_OF_A_PASS = 64
-"""In tokens, whatever its size. Without it, many small micro-batches would always look best."""
+"""A pass costs this many tokens besides its own. Otherwise many small passes would always look best."""
 
 Item = Sequence[Tokens]
 """Sequences that stay together, such as the two sides of a pair."""
@@ -28,7 +28,7 @@ class MicroBatcher:
     padded_share: float
     """How much of a token's memory is still needed where it is shared, or is padding."""
     answer_share: float = 0.0
-    """And how much more where it is part of an answer."""
+    """The further share of a token's memory that is needed where it is part of an answer."""
     prefers_small: bool = False
     """On a CPU, half the budget is as fast or faster, unless it cuts through what is shared."""
 
@@ -49,7 +49,7 @@ class MicroBatcher:
         return plan + alone
 
     def shrink(self, failed: Sequence[Item]) -> bool:
-        """After a micro-batch ran out of memory. Returns whether it can be made smaller."""
+        """Halve the limit after a micro-batch ran out of memory, and return whether that was possible."""
         if len(failed) < 2:
             return False
         if self.sequences:
@@ -65,15 +65,9 @@ class MicroBatcher:
             # Beyond a few times the model's width, attention within a tree outweighs what it saves.
             nodes = min(limit, LARGEST_TREE, max(2 * longest, 4 * self.width))
             trees = _evenly(lambda most: self._trees(items, texts, most, limit), nodes)
-            plans.append(
-                [
-                    batch
-                    for tree in trees
-                    for batch in (
-                        [tree] if self._is_packed(items, tree) else self._padded(items, tree, limit)
-                    )
-                ]
-            )
+            plans.append([])
+            for tree in trees:
+                plans[-1] += [tree] if self._is_packed(items, tree) else self._padded(items, tree, limit)
         costs = [sum(_COST_OF_A_PASS + self._cost(items, batch) for batch in plan) for plan in plans]
         return min(costs), plans[costs.index(min(costs))]
 
@@ -100,9 +94,8 @@ class MicroBatcher:
             nodes += own - (shared_length(items[plan[-1][-1]][0].ids, item[0].ids) if plan else 0)
             rows, length = rows + len(item), max(length, _length(item))
             answer = max(answer, _answer_length(item))
-            unshared = self.padded_share * (rows * length - nodes) + self.answer_share * (
-                rows * answer - nodes
-            )
+            unshared = self.padded_share * (rows * length - nodes)
+            unshared += self.answer_share * (rows * answer - nodes)
             if nodes > most_nodes or nodes + unshared > limit or not plan:
                 plan.append([])
                 nodes, rows, length, answer = own, len(item), _length(item), _answer_length(item)
@@ -119,7 +112,7 @@ class MicroBatcher:
 
 
 def _evenly(fill: Callable[[int], Plan], limit: int) -> Plan:
-    """Under the lowest limit, in sixteenths, that takes no more micro-batches."""
+    """Return the plan under the lowest limit, tried in sixteenths, that needs no more micro-batches."""
     plan, limits = fill(limit), [limit * part // 16 for part in range(8, 17)]
     if len(plan) == 1:
         return plan
@@ -135,6 +128,6 @@ def _answer_length(item: Item) -> int:
 
 
 def _sizes(items: Sequence[Item], batch: list[int]) -> tuple[int, int, int]:
-    """The nodes of its tree, its rows and their length."""
+    """Return the size of a micro-batch's prefix tree, its number of rows, and their greatest length."""
     rows = [tokens.ids for index in batch for tokens in items[index]]
     return tree_size(rows), len(rows), max(map(len, rows))

@@ -26,6 +26,7 @@ from cockpit.training.other_models import other_parameters
 from cockpit.training.unsloth_backend import unsloth_model
 
 _LINEAR = (torch.nn.Linear, Conv1D)
+_LAYOUT = ("target_modules", "target_parameters", "rank_pattern", "alpha_pattern", "trainable_token_indices")
 # PEFT takes a feed-forward layer's name to mean every expert too.
 _FEED_FORWARD = {"mlp", "feed_forward", "block_sparse_moe", "experts", "router", "gate"}
 
@@ -33,7 +34,7 @@ _FEED_FORWARD = {"mlp", "feed_forward", "block_sparse_moe", "experts", "router",
 def starting_model(
     job: Job, start: Weights, base: Path, chat: ChatFormat, checkpoint: Path | None = None
 ) -> Any:
-    """The policy before this run has changed it, laid out so that the run's `checkpoint` can be loaded."""
+    """Load the model that the run starts from, with the layers that its `checkpoint` needs."""
     if job.backend == "unsloth":
         model = unsloth_model(job, base, start.adapter, DTYPES[job.train.precision], language_layers)
         without_adapter(model).generation_config = chat.generation_config()
@@ -51,25 +52,22 @@ def starting_model(
             vars(head)["bias"] = head.original_module.bias  # TRL reads it, and PEFT passes on only the weight
         # Saved adapters name their base as others would load it, not by its place in this machine's cache.
         config = model.peft_config["default"]
-        config.base_model_name_or_path, config.revision = start.base, start.revision
+        config.base_model_name_or_path = start.base
+        config.revision = start.revision
     return model
 
 
 def language_layers(model: Any) -> str:
-    """The language model's linear layers. In a mixture of experts, only those of attention."""
+    """Return a pattern for the language model's linear layers, or only attention's if it has experts."""
     has_experts = any(name.rpartition(".")[2] == "experts" for name, _ in model.named_modules())
     if getattr(model.config, "vision_config", None) is None and not has_experts:
         return "all-linear"
     decoder = model.get_decoder()
     prefix = next(name for name, module in model.named_modules() if module is decoder)
-    paths = (
-        name.split(".") for name, module in decoder.named_modules() if isinstance(module, torch.nn.Linear)
-    )
-    ends = {
-        r"\.".join(path[-2:])
-        for path in paths
-        if len(path) > 2 and not (has_experts and _FEED_FORWARD & set(path))
-    }
+    paths = [name.split(".") for name, one in decoder.named_modules() if isinstance(one, torch.nn.Linear)]
+    if has_experts:
+        paths = [path for path in paths if not _FEED_FORWARD & set(path)]
+    ends = {r"\.".join(path[-2:]) for path in paths if len(path) > 2}
     return rf"{re.escape(prefix)}\..*\.({'|'.join(sorted(ends))})"
 
 
@@ -95,13 +93,7 @@ def _with_transformers(
     config, used = lora_config(job, model), {*chat.template_tokens(), *chat.tokens_in_data}
     if checkpoint:
         saved = read_json(checkpoint / "adapter_config.json")
-        for key in (
-            "target_modules",
-            "target_parameters",
-            "rank_pattern",
-            "alpha_pattern",
-            "trainable_token_indices",
-        ):
+        for key in _LAYOUT:
             setattr(config, key, saved.get(key, getattr(config, key)))
     elif not job.rl.vllm:
         tokens = distributed.from_rank_0(None if distributed.rank() else untrained_tokens(model, used))
@@ -135,9 +127,7 @@ def shape_of(job: Job, chat: ChatFormat, base: Path, longest: int) -> Shape:
         adapted = get_peft_model(model, lora_config(job, model))
     text = chat.config.get_text_config()
     layers = text.per_layer_config if text.is_heterogeneous else [text]
-    inner_width, key_value_width = (
-        round(fmean(widths)) for widths in zip(*map(_widths, layers), strict=True)
-    )
+    inner_width, key_value_width = (round(fmean(some)) for some in zip(*map(_widths, layers), strict=True))
     return Shape(
         parameters=parameters,
         unquantized_parameters=parameters - linear,
@@ -155,7 +145,7 @@ def shape_of(job: Job, chat: ChatFormat, base: Path, longest: int) -> Shape:
 
 
 def _widths(layer: Any) -> tuple[int, int]:
-    """Of a layer's feed-forward part, and of its keys."""
+    """Return the widths of a layer's feed-forward part and of its keys."""
     head = getattr(layer, "head_dim", None) or layer.hidden_size // layer.num_attention_heads
     inner = getattr(layer, "moe_intermediate_size", None) or getattr(layer, "intermediate_size", None)
     return (

@@ -22,7 +22,7 @@ from cockpit.runs.weights import Weights, find_weights
 
 
 def check_other_models(job: Job, chat: ChatFormat) -> None:
-    """Without their weights."""
+    """Check that the teacher and the reward models suit the job, without loading their weights."""
     if job.teacher:
         _teacher_chat(job, chat)
     for reward in job.all_rewards:
@@ -31,7 +31,7 @@ def check_other_models(job: Job, chat: ChatFormat) -> None:
 
 
 def other_parameters(job: Job) -> int:
-    """A quantized model counts by its memory."""
+    """Count the parameters of the other models. A quantized one counts a third, as its memory does."""
     total = 0
     for weights, folder in (_files(job, name) for name in _names(job)):
         with torch.device("meta"):
@@ -43,15 +43,13 @@ def other_parameters(job: Job) -> int:
 
 
 def load_teacher(job: Job, student: ChatFormat) -> Any:
-    chat, weights = _teacher_chat(job, student), _files(job, job.teacher or "")[0]
+    chat = _teacher_chat(job, student)
+    weights, folder = _files(job, job.teacher or "")
     model = load(weights, fetch(weights, lambda _: None), chat, dtype=DTYPES[job.train.precision])
     if weights.adapter:
         # TRL reads the output layer's weights. Merging into 4 bits would round the adapter away.
-        model = (
-            model.get_base_model()
-            if weights.in_4_bits or is_quantized(_files(job, job.teacher or "")[1])
-            else model.merge_and_unload()
-        )
+        in_4_bits = weights.in_4_bits or is_quantized(folder)
+        model = model.get_base_model() if in_4_bits else model.merge_and_unload()
     if chat.vocabulary > student.vocabulary:
         model.resize_token_embeddings(student.vocabulary)  # the rest is padding
     return model.requires_grad_(False).eval()
@@ -65,8 +63,7 @@ def _teacher_chat(job: Job, student: ChatFormat) -> ChatFormat:
         sizes = (len(own), len(theirs)) if own != theirs else (student.vocabulary, chat.vocabulary)
         raise InputError(
             "The teacher's vocabulary is not the model's: {1:,} tokens against {0:,}".format(*sizes)
-            + ", but other ones." * (sizes[0] == sizes[1])
-            + "." * (sizes[0] != sizes[1]),
+            + (", but other ones." if sizes[0] == sizes[1] else "."),
             "Choose one of the same family. Any model can teach through cockpit collect and sft.",
             key="teacher",
         )
@@ -89,6 +86,5 @@ def _files(job: Job, name: str) -> tuple[Weights, Path]:
         weights = replace(weights, trusts_code=job.trust_remote_code) if name == job.teacher else weights
         return weights, fetch(weights, lambda _: None, with_weights=False)
     except CockpitError as error:
-        raise InputError(
-            error.cause, error.remedy, key="teacher" if name == job.teacher else "rewards"
-        ) from error
+        key = "teacher" if name == job.teacher else "rewards"
+        raise InputError(error.cause, error.remedy, key=key) from error

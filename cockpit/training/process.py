@@ -69,8 +69,8 @@ def train(logger: RunLogger, alerts: AlertMonitor, only_scores: Status | None) -
         return session.score_again(only_scores) if only_scores else session.run()
 
 
-def conduct(logger: RunLogger, only_scores: Status | None = None) -> None:
-    """With `only_scores` nothing is trained, and the run ends with that status."""
+def train_and_report(logger: RunLogger, only_scores: Status | None = None) -> None:
+    """Train, and record how the run ended. With `only_scores` it is only scored, and gets that status."""
     run = logger.run
     if not only_scores:
         run.events.drop_after(run.checkpoints.last_step())  # those steps are about to be repeated
@@ -110,7 +110,7 @@ def run_to_its_end(run: Run, arguments: Sequence[str], pid: int | None) -> NoRet
     os.environ.setdefault("TENSORBOARD_LOGGING_DIR", str(run.folder / "tensorboard"))
     watch_requests(logger)
     try:
-        conduct(logger, *map(Status, arguments))
+        train_and_report(logger, *map(Status, arguments))
     except Exception:  # such as the run's folder having gone
         logger.log(traceback.format_exc())
     exit_process(exit_status(logger.state.status))

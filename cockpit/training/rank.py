@@ -35,7 +35,7 @@ def serve_rank_0(run: Run, job: Job) -> None:
 
 
 def _end_with_run(run: Run) -> None:
-    """Rank 0 may end without a word, as when it is paused while it loads."""
+    """Exit when the run ends, since rank 0 may not say so, as when it is paused while it loads."""
     while run.written_state().status.is_live:
         time.sleep(0.5)
     os._exit(0)

@@ -20,26 +20,30 @@ from cockpit.training.losses import PolicyLossInputs, StepTotals, grpo_loss, rlo
 from cockpit.training.trainer import BaseTrainer, Loss, Setup
 
 
+def turn_tokens(turn: Turn) -> Tokens:
+    """Return a turn's prompt and completion, of which only the completion is trained."""
+    prompt = Tokens(turn.prompt_ids, [False] * len(turn.prompt_ids), extras=turn.image_inputs)
+    return prompt.with_answer(turn.completion_ids)
+
+
 @dataclass
 class Sample:
-    """Its tensors have a value for each completion token, and are kept on the CPU."""
+    """One turn to train on. Its tensors have a value for each completion token, and stay on the CPU."""
 
     tokens: Tokens
     episode: Episode
     is_masked: bool
     sampler_logprobs: Tensor
-    """NaN where there is none."""
+    """These are NaN where the sampler gave none."""
     ref_logprobs: Tensor | None = None
     old_logprobs: Tensor | None = None
     entropy_mask: Tensor | None = None
 
     @classmethod
     def of(cls, turn: Turn, episode: Episode, masks_truncated: bool) -> "Sample":
-        prompt = Tokens(turn.prompt_ids, [False] * len(turn.prompt_ids), extras=turn.image_inputs)
-        tokens = prompt.with_answer(turn.completion_ids)
         sampled = torch.tensor(turn.sampled_logprobs or [math.nan] * len(turn.completion_ids))
         is_unscored = bool(episode.error) and not episode.is_failure
-        return cls(tokens, episode, (masks_truncated and turn.clipped) or is_unscored, sampled)
+        return cls(turn_tokens(turn), episode, (masks_truncated and turn.clipped) or is_unscored, sampled)
 
     @property
     def mask(self) -> Tensor:
@@ -47,11 +51,11 @@ class Sample:
 
 
 class RlTrainer(BaseTrainer):
-    """Takes TRL's config, but none of its loop: episodes arrive played and scored."""
+    """This takes TRL's config but none of its loop, since episodes arrive played and scored."""
 
     def __init__(self, setup: Setup, args: Any) -> None:
         model = setup.policy.model
-        if setup.continues_adapter:  # whatever the KL weight is now, since it may be raised
+        if setup.continues_adapter:  # The copy is made even without a KL weight, as one may be steered in.
             _copy_adapter(model, "ref")
         super().__init__(model, args, processing_class=setup.policy.chat.tokenizer)
         if setup.job.rl.beta > 0 and not isinstance(model, PeftModel):
@@ -76,19 +80,17 @@ class RlTrainer(BaseTrainer):
         tokens = sum(int(sample.mask.sum()) for sample in samples)
         high_entropy_tokens = self.mark_high_entropy_tokens(samples, tokens)
         totals = StepTotals(len(batch), len(samples), tokens, high_entropy_tokens)
-        loss = 0.0
+        items, loss = [[sample.tokens] for sample in samples], 0.0
         for iteration in range(self.job.rl.iterations):
-            if iteration:  # that of the iteration before; Trainer applies the last one
+            if iteration:  # This applies the previous iteration's gradient. Trainer applies the last.
                 self._apply_gradient()
-            loss = self.accumulate_gradient(
-                [[s.tokens] for s in samples], partial(self._loss, samples, totals)
-            )
+            loss = self.accumulate_gradient(items, partial(self._loss, samples, totals))
         return loss
 
     def token_logprobs(
         self, samples: list[Sample], of_reference: bool = False
     ) -> list[tuple[Tensor, Tensor]]:
-        """With entropies, and without a gradient."""
+        """Return each sample's log-probabilities and entropies, without a gradient."""
 
         def compute(indices: list[int]) -> list[tuple[Tensor, Tensor]]:
             some = [samples[index] for index in indices]
@@ -99,13 +101,11 @@ class RlTrainer(BaseTrainer):
             return self.infer([[sample.tokens] for sample in samples], compute)
 
     def mark_high_entropy_tokens(self, samples: list[Sample], tokens: int) -> int:
-        """Returns how many of the step's `tokens` are trained on. Without a quantile, all are."""
+        """Mark the tokens in `top_entropy_quantile`, and return how many there are."""
         if (quantile := getattr(self.args, "top_entropy_quantile", 1.0)) >= 1 or not tokens:
             return tokens
         entropies = [found for _, found in self.token_logprobs(samples)]
-        counted = torch.cat(
-            [own for own, sample in zip(entropies, samples, strict=True) if not sample.is_masked]
-        )
+        counted = torch.cat([own for own, one in zip(entropies, samples, strict=True) if not one.is_masked])
         # Equal prefixes give entropies that differ only by rounding, and those stay on one side.
         least = counted.quantile(1 - quantile) * (1 - 1e-5)
         for sample, own in zip(samples, entropies, strict=True):
@@ -126,7 +126,7 @@ class RlTrainer(BaseTrainer):
             sample.old_logprobs = logprobs if sample.old_logprobs is None else sample.old_logprobs
 
         def padded(rows: Iterable[Any]) -> Any:
-            """None where the step has no such values."""
+            """Return the rows as one tensor, or None where the step has no such values."""
             rows = list(rows)
             return None if rows[0] is None else pad_sequence(rows, True).to(device)
 
@@ -187,7 +187,7 @@ class RlooTrainer(RlTrainer):
 
 
 def router_aux_loss_weight(model: Any, args: Any) -> float:
-    """As in TRL: the job's, or else the architecture's own."""
+    """Return the job's weight of the router's loss, or else the architecture's own, as TRL does."""
     text, asked = model.config.get_text_config(), args.router_aux_loss_coef
     if hasattr(text, "output_router_logits"):
         return getattr(text, "router_aux_loss_coef", 0.0) if asked is None else asked
@@ -210,6 +210,6 @@ def _unpadded(rows: Tensor, samples: list[Sample]) -> list[Tensor]:
 
 
 def _mean(values: Tensor, mask: Tensor) -> tuple[float, float]:
-    """And its weight. A value for a whole sequence counts for each of its tokens."""
+    """Return the masked mean, and the number of tokens that it covers."""
     total = float(mask.sum())
     return float((values.detach() * mask).sum()) / max(total, 1), total

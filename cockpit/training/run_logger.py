@@ -15,7 +15,8 @@ _RESERVE_BYTES = 2**16  # given back at the end, so that a full disk can still b
 
 class RunLogger:
     def __init__(self, run: Run, log: TextIO | None = None, pid: int | None = None) -> None:
-        self.run, self._log = run, log
+        self.run = run
+        self._log = log
         self._reserve = run.folder / ".reserve"
         self._reserve.write_bytes(os.urandom(_RESERVE_BYTES))
         self.state = run.written_state()

@@ -39,7 +39,7 @@ def policy_settings(job: Job, chat: ChatFormat) -> PolicySettings:
 
 
 def engine_options(job: Job, model: Any, shape: Shape) -> EngineOptions:
-    """By total memory and not by what is free, so that a resumed run rounds as it did."""
+    """Size the engine by total memory and not by what is free, so that a resumed run rounds as it did."""
     on_gpu = device().type == "cuda"
     room = sampler_memory(job, shape, on_gpu, total_memory())
     # A sharded model cannot be copied, and Unsloth has its own way to sample.
@@ -65,7 +65,9 @@ class Sampler:
     def __init__(
         self, model: Any, job: Job, options: EngineOptions, note: Callable[[str, str], None]
     ) -> None:
-        self.engine, self._model, self._job = Engine(model, options, note), model, job
+        self.engine = Engine(model, options, note)
+        self._model = model
+        self._job = job
         self._dealt = 0
         self._has_run = False
 
@@ -76,21 +78,19 @@ class Sampler:
     @on_all_ranks
     def advance(self, joining: Mapping[int, Request]) -> dict[int, Completion]:
         # Neighbours stay together, and the odd ones go to each rank in turn.
-        own = distributed.share_of(
-            list(joining), (distributed.rank() + self._dealt) % distributed.world_size()
-        )
+        turn = (distributed.rank() + self._dealt) % distributed.world_size()
+        own = distributed.share_of(list(joining), turn)
         self._dealt += len(joining)
         with self._in_step() if self._job.fsdp else nullcontext():
             ended = self.engine.advance({key: joining[key] for key in own})
         self._has_run = True
-        return {
-            key: completion for share in distributed.all_gather(ended) for key, completion in share.items()
-        }
+        return {key: done for share in distributed.all_gather(ended) for key, done in share.items()}
 
     @on_all_ranks
     def release_engines(self) -> None:
         self.engine.release()
-        self._dealt, self._has_run = 0, False
+        self._dealt = 0
+        self._has_run = False
         if self._job.fsdp:
             fsdp.reshard(self._model)
         if self._job.backend == "unsloth":

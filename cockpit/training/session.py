@@ -50,12 +50,16 @@ class RunSession:
         env_pool: EnvPool | None,
         stack: ExitStack,
     ) -> None:
-        """`stack` ends whatever it starts."""
-        self._alerts, self._tracker = alerts, tracker
-        self._logger, self._run, self._job = logger, logger.run, job
+        """Load the data and the model. `stack` closes the processes and servers that this starts."""
+        self._alerts = alerts
+        self._tracker = tracker
+        self._logger = logger
+        self._run = logger.run
+        self._job = job
         logger.enter(Phase.LOADING, "the data", 0.4)
-        self._chat = load_chat(job, start_of(self._run), base)
-        self._source = source = batch_source(job, logger, self._chat, env_pool, stack)
+        start = start_of(self._run)
+        chat = load_chat(job, start, base)
+        self._source = source = batch_source(job, logger, chat, env_pool, stack)
         logger.update(total_steps=source.total_steps)
         for topic, message in source.notes.items():
             logger.note(topic, message)
@@ -63,18 +67,10 @@ class RunSession:
             logger.enter(Phase.LOADING, "(waiting for the other nodes)", 0.6)
         if job.world_size > 1:
             distributed.init(rendezvous_folder(self._run) / "store")
-        chat = self._chat
         distributed.from_rank_0((source.total_steps, chat.tokenizer.chat_template, chat.tokens_in_data))
         logger.enter(Phase.LOADING, "the model", 0.7)
         self._trainer = trainer = build_trainer(
-            job,
-            start_of(self._run),
-            base,
-            self._run.checkpoints,
-            chat,
-            source.total_steps,
-            logger.note,
-            source,
+            job, start, base, self._run.checkpoints, chat, source.total_steps, logger.note, source
         )
         if job.rl.vllm:
             logger.enter(Phase.LOADING, "vLLM", 0.8)
@@ -97,7 +93,7 @@ class RunSession:
         if step < self._source.total_steps:
             keep_final_checkpoint(run)
             status = self._train(step)
-            processes.ending.forget()  # Scoring the model is waited for.
+            processes.ending.forget()  # A request to end must not interrupt the final scoring.
         else:
             self._restore()
             status = Status.FINISHED
@@ -132,17 +128,10 @@ class RunSession:
             self._evaluator.sample(0)
         steering = Steering(logger, job, self._trainer)
         callback = RunCallback(
-            job,
-            logger,
-            self._alerts,
-            self._source,
-            self._evaluator,
-            steering,
-            self._external,
-            self._checkpoint,
+            job, logger, self._alerts, self._source, self._evaluator, steering, self._external, self._save
         )
         self._alerts.recall()
-        # First, so that the loggers of trl.report_to get the held-out scores that it adds.
+        # It comes first, so that the loggers of trl.report_to get the held-out scores that it adds.
         self._trainer.callback_handler.callbacks.insert(0, callback)
         logger.enter(Phase.TRAINING, progress=step / self._source.total_steps)
         try:
@@ -162,7 +151,7 @@ class RunSession:
             self._external.close()
         return callback.ending
 
-    def _checkpoint(self, **details: Any) -> None:
+    def _save(self, **details: Any) -> None:
         step, checkpoints = self._trainer.state.global_step, self._run.checkpoints
         self._logger.enter(Phase.SAVING, f"checkpoint {step}")
         self._tracker.record()
@@ -175,7 +164,7 @@ class RunSession:
             details["micro_batch_tokens"] = self._trainer.batcher.tokens
             checkpoints.publish(step, self._job.train.keep_checkpoints, inputs=inputs, **details)
         except Exception as error:
-            if shutil.disk_usage(self._run.folder).free < 2**20:  # torch does not say so
+            if shutil.disk_usage(self._run.folder).free < 2**20:  # torch's error does not name a full disk.
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from error
             raise
         finally:
@@ -184,7 +173,7 @@ class RunSession:
             self._external.push(checkpoints.complete()[step], is_final=False)
 
     def _record_versions(self) -> None:
-        """An entry for each time that the run was started."""
+        """Add an entry for this start of the run to versions.json."""
         file, job = self._run.folder / "versions.json", self._job
         uses_unsloth = job.backend == "unsloth"
         entry = {
@@ -201,5 +190,5 @@ class RunSession:
             "python": platform.python_version(),
         }
         self._logger.log(f"Backend {entry['backend']}: {entry['backend_reason']}.")
-        libraries = {name: version(name) for name in (*_LIBRARIES, *["unsloth"] * uses_unsloth)}
-        write_json(file, [*(read_json(file) or []), entry | libraries])
+        names = (*_LIBRARIES, "unsloth") if uses_unsloth else _LIBRARIES
+        write_json(file, [*(read_json(file) or []), entry | {name: version(name) for name in names}])

@@ -42,7 +42,7 @@ from cockpit.training.run_logger import RunLogger
 def batch_source(
     job: Job, logger: RunLogger, chat: ChatFormat, env_pool: EnvPool | None, stack: ExitStack
 ) -> BatchSource:
-    """`stack` ends whatever it starts."""
+    """Build the job's source. `stack` closes the processes that this starts."""
     run = logger.run
     last = run.checkpoints.last_step()
     checkpoint = run.checkpoints.complete().get(last)
@@ -50,9 +50,8 @@ def batch_source(
         chat.system = env_pool.system
         past_steps = takewhile(lambda record: record["step"] <= last, run.metrics.read())
         env_task = EnvironmentTask(job, env_pool, past_steps, partial(wait_unless_ended, logger))
-        held_out = HeldOutProblems(
-            env_task.held_out(), None, partial(trivial_in_environment, env_pool, job.seed)
-        )
+        trivial = partial(trivial_in_environment, env_pool, job.seed)
+        held_out = HeldOutProblems(env_task.held_out(), None, trivial)
         return EpisodeSource(job, env_task, held_out, checkpoint, logger.note)
 
     told = 0.0
@@ -64,13 +63,11 @@ def batch_source(
             logger.update(activity=f"the data ({count:,} rows)")
 
     hooks = Hooks(partial(wait_unless_ended, logger), partial(_count_usage, logger), _reuse_of(run))
-    player = stack.enter_context(
-        closing(open_player(job.agent, job.tools, job.rl, bool(job.rewards), hooks.wait))
-    )
-    scorer = stack.enter_context(closing(Scorer(job.rewards, job.rl, hooks)))
-    eval_scorer = (
-        stack.enter_context(closing(Scorer(job.eval.rewards, job.rl, hooks))) if job.eval.rewards else None
-    )
+    player = open_player(job.agent, job.tools, job.rl, bool(job.rewards), hooks.wait)
+    stack.callback(player.close)
+    scorer, eval_scorer = stack.enter_context(closing(Scorer(job.rewards, job.rl, hooks))), None
+    if job.eval.rewards:
+        eval_scorer = stack.enter_context(closing(Scorer(job.eval.rewards, job.rl, hooks)))
     encoder, folder = Encoder.of(job, chat, player.tools), run.folder / "data"
     if not folder.exists():
         snapshot = Snapshot(run.snapshot_folder)
@@ -94,9 +91,10 @@ def batch_source(
 
 
 def follow_data(job: Job, chat: ChatFormat, rows: RowSet, tools: list[Row] | None) -> None:
-    """Chat then asks as training did."""
+    """Give the chat format the data's system prompt and tools, so that chat asks as training did."""
     common = rows.account["common"]
-    chat.system, chat.tools = common["system"], tools or common["tools"]
+    chat.system = common["system"]
+    chat.tools = tools or common["tools"]
     chat.template_options |= common.get("template_options") or {}
     chat.tokens_in_data = rows.account.get("added_tokens", [])
     if rows.account["uses_tools"] or tools or job.agent:
@@ -121,7 +119,7 @@ def _reuse_of(run: Run) -> Reuse:
 
 
 def _count_usage(logger: RunLogger, name: str, calls: int, tokens: int) -> None:
-    """Over all of a run's starts, with its held-out scores and the steps that it has repeated."""
+    """Add to a judge's totals, which cover all starts of the run and its held-out scoring."""
     with logger.lock:
         usage = read_json(file := logger.run.folder / "usage.json") or {}
         own = usage.setdefault(name, {"calls": 0, "tokens": 0})
@@ -132,16 +130,15 @@ def _count_usage(logger: RunLogger, name: str, calls: int, tokens: int) -> None:
 
 
 def _require_as_queued(job: Job, run: Run, snapshot: Snapshot) -> None:
-    """What a snapshot does not hold can at least be seen to have changed."""
+    """Pause the run if data that the snapshot does not hold has changed since it was queued."""
     sources = changes_since(run, inputs_of(run), ["data"]).get("data", [])
     changed = [
         data.source
         for data in job.all_data
         if data.source and not snapshot.holds(data) and data.source.startswith(tuple(sources))
     ]
-    if changed := changed + [
-        image for image in image_files(run) or () if snapshot.is_older_than(Path(image))
-    ]:
+    changed += [image for image in image_files(run) or () if snapshot.is_older_than(Path(image))]
+    if changed:
         raise Paused(
             f"{listed(changed)} changed after {run.name} was queued.",
             "To train on them as they are, resume it.",
@@ -152,20 +149,19 @@ def _checking_as_drawn(encoder: Encoder, logger: RunLogger) -> Callable[[Row, in
     account, since = Account(), logger.run.checkpoints.last_step() + 1
 
     def fits(row: Row, step: int) -> bool:
+        example = None
         try:
             example = encoder.encode(row)
         except Unfit as reason:
-            example = None
             account.drop(str(reason), f"step {step}")
-        for part in (
-            [*example.lost, *["the end, to fit train.max_length"] * example.is_cut] if example else ()
-        ):
-            account.lose(part, f"step {step}")
+        if example:
+            for part in example.lost:
+                account.lose(part, f"step {step}")
+            if example.is_cut:
+                account.lose("the end, to fit train.max_length", f"step {step}")
         if account.dropped or account.lost:
-            # Not logged, as the counts change at every step.
-            lines = {
-                f"drawn {topic}": f"Since step {since}: {line}" for topic, line in account.lines().items()
-            }
+            # These notes are not logged, as their counts change at every step.
+            lines = {f"drawn {key}": f"Since step {since}: {line}" for key, line in account.lines().items()}
             logger.state.notes = logger.state.notes | lines
         return example is not None
 

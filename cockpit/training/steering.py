@@ -10,20 +10,24 @@ from cockpit.training.trainer import BaseTrainer
 
 class Steering:
     def __init__(self, logger: RunLogger, job: Job, trainer: BaseTrainer) -> None:
-        self._logger, self._run, self._trainer = logger, logger.run, trainer
+        self._logger = logger
+        self._run = logger.run
+        self._trainer = trainer
         self._wanted = steered_values(job.as_values()) | {"train.steps": trainer.args.max_steps}
+        self._applied = self._wanted
         checkpoints = self._run.checkpoints
         self.in_effect = checkpoints.marker(checkpoints.last_step()).get("settings", self._wanted)
-        """As at the last step. A resumed run records its changes since the checkpoint anew."""
-        self._applied, self._text = self._wanted, b""
+        """The settings of the last step. A resumed run records anew the changes since its checkpoint."""
+        self._text = b""
 
     def wanted(self) -> dict[str, float]:
         if (text := self._run.job_file.read_bytes()) != self._text:
-            self._text, self._wanted = text, self._wanted | steered_values(self._run.job_values())
+            self._wanted = self._wanted | steered_values(self._run.job_values())
+            self._text = text
         return self._wanted
 
     def apply(self, step: int) -> list[str]:
-        """Just before `step`. Returns the keys that have changed."""
+        """Apply the wanted settings just before `step`, and return the keys that have changed."""
         wanted = self.wanted()
         if wanted.get("rl.beta") and not self._applied["rl.beta"] and not self._trainer.make_reference():
             self._logger.note("beta", "The KL weight stays 0: a copy of the starting model does not fit.")

@@ -10,17 +10,8 @@ from cockpit.text import number
 from cockpit.training.alert_monitor import AlertMonitor
 from cockpit.training.run_logger import RunLogger
 
-_LOGGED = (
-    "reward",
-    "loss",
-    "kl",
-    "grad_norm",
-    "learning_rate",
-    "eval_reward",
-    "eval_accuracy",
-    "eval_loss",
-    "eval_divergence",
-)
+_HELD_OUT = ("eval_reward", "eval_accuracy", "eval_loss", "eval_divergence")
+_LOGGED = ("reward", "loss", "kl", "grad_norm", "learning_rate", *_HELD_OUT)
 
 
 def record_episodes(run: Run, step: int, episodes: Sequence[Episode]) -> None:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from operator import sub
 from typing import Any
 
 import torch
@@ -23,13 +24,13 @@ from cockpit.training.trainer import BaseTrainer, Loss, Setup
 
 _IGNORED = -100
 _LEAST_LEAD = 0.1
-"""In log-odds: an answer has to become about a tenth likelier, or less likely, to have moved."""
+"""An answer has moved only if its log-odds change by this much, which is about a tenth."""
 
 
 class TrlTrainer(BaseTrainer):
     @contextmanager
     def constructing(self, setup: Setup, args: Any, columns: dict[str, Any]) -> Iterator[dict[str, Any]]:
-        """Yields the arguments of TRL's constructor. It wants a data set, but reads only its columns."""
+        """Yield the arguments of TRL's constructor. It wants a data set, but reads only its columns."""
         model = setup.policy.model
         trained = {parameter: parameter.data for parameter in model.parameters() if parameter.requires_grad}
         dataset = Dataset.from_list([columns] * 2)
@@ -46,16 +47,15 @@ class TrlTrainer(BaseTrainer):
         self.attach(setup)
 
     def trl_loss(self, inputs: dict[str, Any], share: float, weight: float) -> Loss:
-        """`share` is the micro-batch's in the step's loss, and `weight` in its metrics."""
+        """Return TRL's loss of a micro-batch, which has this `share` of the step and `weight` in metrics."""
         loss, metrics = self.compute_loss(self.model_wrapped, inputs), dict[str, float]()
         self.log(metrics)  # TRL adds its own
-        return Loss(
-            loss * share, {name: (value, weight) for name, value in metrics.items() if name != "num_tokens"}
-        )
+        metrics.pop("num_tokens", None)
+        return Loss(loss * share, {name: (value, weight) for name, value in metrics.items()})
 
 
 class SftTrainer(SFTTrainer, TrlTrainer):
-    """The mean loss over all trained tokens of a step."""
+    """The loss is the mean over all trained tokens of a step."""
 
     def __init__(self, setup: Setup, args: Any) -> None:
         with self.constructing(setup, args, _labelled(SHORTEST)) as arguments:
@@ -80,16 +80,15 @@ class SftTrainer(SFTTrainer, TrlTrainer):
     def _inputs(self, sequences: list[Tokens]) -> dict[str, Any]:
         if sequences[0].extras:
             inputs = collate(sequences, self.args.device)
-            return inputs | {
-                "labels": inputs["input_ids"].where(inputs.pop("completion_mask").bool(), _IGNORED)
-            }
+            is_trained = inputs.pop("completion_mask").bool()
+            return inputs | {"labels": inputs["input_ids"].where(is_trained, _IGNORED)}
         inputs = self.data_collator(list(map(_labelled, sequences)))
         return {name: tensor.to(self.args.device) for name, tensor in inputs.items()}
 
 
 class _PreferenceTrainer(TrlTrainer):
     def reference_for(self, setup: Setup, args: Any) -> Any:
-        """None where the adapter is switched off instead, or the policy itself is scored in advance."""
+        """Load a reference, unless the adapter can be switched off or the start is scored in advance."""
         needs_copy = not (isinstance(setup.policy.model, PeftModel) or args.precompute_ref_log_probs)
         return setup.load_reference() if needs_copy else None
 
@@ -108,7 +107,8 @@ class DpoTrainer(DPOTrainer, _PreferenceTrainer):
         self._weights = list(self.loss_weights)
 
     def update(self, batch: list[Example]) -> float:
-        self.beta, chosen_tokens = self.job.preference.beta, _trained([pair.sequences[0] for pair in batch])
+        self.beta = self.job.preference.beta
+        chosen_tokens = _trained([pair.sequences[0] for pair in batch])
         # These losses sort the pairs of a batch, so it cannot be cut.
         groups = [batch] if {"aot", "aot_unpaired"} & set(self.loss_types) else [[pair] for pair in batch]
 
@@ -125,24 +125,20 @@ class DpoTrainer(DPOTrainer, _PreferenceTrainer):
                     inputs["ref_chosen_logps"], inputs["ref_rejected_logps"] = known[:, :2].T
                 return self.trl_loss(inputs, share, len(pairs))
 
-        return self.accumulate_gradient(
-            [[s for pair in group for s in pair.sequences] for group in groups], loss_of
-        )
+        items = [[tokens for pair in group for tokens in pair.sequences] for group in groups]
+        return self.accumulate_gradient(items, loss_of)
 
     @on_all_ranks
     def precompute(self, pairs: list[Example]) -> None:
-        """While the policy is still the starting model. With `ld_alpha`, the loss and the score differ."""
+        """Keep the start's log-probabilities for the loss and the score, which differ under `ld_alpha`."""
 
         def for_loss(indices: list[int]) -> list[list[float]]:
             with self._batch([pairs[index] for index in indices]) as inputs:
                 return torch.stack(self.compute_ref_log_probs(self.model, inputs), 1).tolist()
 
         found = self.infer([pair.sequences for pair in pairs], for_loss)
-        plain = iter(
-            self.sequence_logprobs([s for p in pairs for s in p.sequences])
-            if self.ld_alpha is not None
-            else []
-        )
+        sequences = [tokens for pair in pairs for tokens in pair.sequences]
+        plain = iter([] if self.ld_alpha is None else self.sequence_logprobs(sequences))
         for pair, own in zip(pairs, found, strict=True):
             self._precomputed[_key(pair)] = [*own, *(next(plain, value) for value in own)]
 
@@ -150,14 +146,10 @@ class DpoTrainer(DPOTrainer, _PreferenceTrainer):
         sequences = [tokens for pair in examples for tokens in pair.sequences]
         if self.precompute_ref_logps:
             known = (value for pair in examples for value in self._precomputed[_key(pair)][2:])
-            ratios = [
-                own - start for own, start in zip(self.sequence_logprobs(sequences), known, strict=True)
-            ]
+            ratios = list(map(sub, self.sequence_logprobs(sequences), known))
         else:
             ratios = self.log_ratios(sequences)
-        return [
-            _agreement(chosen - rejected) for chosen, rejected in zip(ratios[::2], ratios[1::2], strict=True)
-        ]
+        return [_agreement(won - lost) for won, lost in zip(ratios[::2], ratios[1::2], strict=True)]
 
     def _batch(self, pairs: list[Example]) -> AbstractContextManager[dict[str, Any]]:
         """TRL takes the logits of every token in it, unless Liger computes the loss."""
@@ -170,7 +162,7 @@ class DpoTrainer(DPOTrainer, _PreferenceTrainer):
 
 
 class KtoTrainer(KTOTrainer, _PreferenceTrainer):
-    """With a loss of our own, since TRL estimates the KL term within each micro-batch."""
+    """This has a loss of our own, since TRL estimates the KL term within each micro-batch."""
 
     def __init__(self, setup: Setup, args: Any) -> None:
         with self.constructing(setup, args, {"prompt": "a", "completion": "b", "label": True}) as arguments:
@@ -198,30 +190,22 @@ class KtoTrainer(KTOTrainer, _PreferenceTrainer):
                 metrics["aux_loss"] = found.aux_loss.item(), len(some)
             return Loss(loss * share, metrics)
 
-        loss, metrics = (
-            self.accumulate_gradient([[tokens] for tokens in sequences], loss_of),
-            self.step_metrics,
-        )
+        loss = self.accumulate_gradient([[tokens] for tokens in sequences], loss_of)
+        metrics = self.step_metrics
         if {"rewards/chosen", "rewards/rejected"} <= metrics.keys():
             metrics["rewards/margins"] = metrics["rewards/chosen"] - metrics["rewards/rejected"]
         return loss
 
     def held_out_scores(self, examples: list[Example]) -> list[float]:
-        """Their mean is a balanced accuracy, which pushing every answer one way does not raise."""
-        counts, ratios = (
-            Counter(e.label for e in examples),
-            self.log_ratios([e.sequences[0] for e in examples]),
-        )
-        return [
-            0.5
-            + (_agreement(ratio if e.label else -ratio) - 0.5)
-            * len(examples)
-            / (len(counts) * counts[e.label])
-            for e, ratio in zip(examples, ratios, strict=True)
-        ]
+        """Return scores whose mean is a balanced accuracy, which favouring every answer cannot raise."""
+        counts, scores = Counter(example.label for example in examples), []
+        for example, ratio in zip(examples, self.log_ratios([e.sequences[0] for e in examples]), strict=True):
+            above_chance = _agreement(ratio if example.label else -ratio) - 0.5
+            scores.append(0.5 + above_chance * len(examples) / (len(counts) * counts[example.label]))
+        return scores
 
     def _estimate_kl(self, sequences: list[Tokens]) -> float:
-        """On each prompt with the answer of the row before it."""
+        """Estimate the KL term on each prompt joined to the answer of the row before it."""
         crossed = []
         for own, other in zip(sequences, [sequences[-1], *sequences[:-1]], strict=True):
             answer = next(run for is_trained, run in other.runs() if is_trained)
@@ -230,10 +214,8 @@ class KtoTrainer(KTOTrainer, _PreferenceTrainer):
 
 
 def _labelled(tokens: Tokens) -> dict[str, list[int]]:
-    labels = [
-        token if is_trained else _IGNORED
-        for token, is_trained in zip(tokens.ids, tokens.trained, strict=True)
-    ]
+    pairs = zip(tokens.ids, tokens.trained, strict=True)
+    labels = [token if is_trained else _IGNORED for token, is_trained in pairs]
     return {"input_ids": tokens.ids, "labels": labels}
 
 
@@ -242,11 +224,11 @@ def _trained(sequences: Sequence[Tokens]) -> int:
 
 
 def _key(pair: Example) -> int:
-    """Rows with the same text may have other images."""
+    """Return a digest of a pair's tokens and images, since rows with one text may have other images."""
     pixels = [float(tensor.sum()) for tensor in pair.sequences[0].extras.values()]
     return digest([tokens.ids for tokens in pair.sequences], pixels)
 
 
 def _agreement(lead: float) -> float:
-    """Whether training has moved the model the right way. Not having moved counts a half."""
+    """Return 1 if training has moved the model the right way, 0 for the wrong way, and else a half."""
     return 0.5 if abs(lead) < _LEAST_LEAD else float(lead > 0)

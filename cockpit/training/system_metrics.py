@@ -19,10 +19,11 @@ _GPU_READINGS: dict[str, Callable[[object], float]] = {
 
 
 class SystemMetrics:
-    """Read by the clock, since a GPU is idle at the moment that a step ends."""
+    """The machine is read by the clock, since a GPU is idle at the moment that a step ends."""
 
     def __init__(self, gpus: Sequence[str]) -> None:
-        self._gpus, self._readings = [], deque[dict[str, float]](maxlen=1000)
+        self._gpus = []
+        self._readings = deque[dict[str, float]](maxlen=1000)
         self._means: dict[str, float] = {}
         if gpus:
             with suppress(pynvml.NVMLError):
@@ -41,7 +42,7 @@ class SystemMetrics:
         self._readings.append(reading or {"cpu_percent": psutil.cpu_percent(), "ram_gib": used})
 
     def take(self) -> dict[str, float]:
-        """The means since the last call, or the same again if that was a moment ago."""
+        """Return the means since the last call, or the same again if there is no newer reading."""
         values = defaultdict[str, list[float]](list)
         while self._readings:
             for name, value in self._readings.popleft().items():

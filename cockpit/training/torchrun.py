@@ -26,18 +26,18 @@ _SECONDS_OF_SILENCE = 30
 
 
 def rendezvous_folder(run: Run) -> Path:
-    """One for each start of the run, so that nothing stale is found in it."""
+    """Each start of a run has its own folder, so that nothing stale is found in it."""
     return run.folder / f".ranks-{run.written_state().pid}"
 
 
 def worker_failure(run: Run) -> str | None:
-    """The first, since the others follow from it."""
+    """Return the first failure of a rank, since the others follow from it."""
     files = sorted(rendezvous_folder(run).glob("*.error"), key=lambda file: file.stat().st_mtime_ns)
     return files[0].read_text() if files else None
 
 
 def supervise(run: Run, job: Job, arguments: Sequence[str]) -> str | None:
-    """On the first node, until its ranks have ended. Returns why, if rank 0 had no chance to say."""
+    """Run the first node's ranks to their end. Return any failure that rank 0 could not record."""
     for stale in run.folder.glob(".ranks-*"):
         shutil.rmtree(stale, ignore_errors=True)
     (folder := rendezvous_folder(run)).mkdir()
@@ -56,7 +56,7 @@ def supervise(run: Run, job: Job, arguments: Sequence[str]) -> str | None:
 
 
 def join(run: Run, node: int, started: Callable[[Closable], None]) -> None:
-    """On another node, until the run pauses or ends."""
+    """Run another node's ranks until the run pauses or ends."""
     job = validate(Job, run.job_values())
     if node >= job.nodes:
         raise InputError(f"{run.name} has {job.nodes} nodes, counted from 0, which is where it was started.")
@@ -85,7 +85,7 @@ def join(run: Run, node: int, started: Callable[[Closable], None]) -> None:
 def _torchrun(
     run: Run, job: Job, node: int, gpus: Sequence[str], arguments: Sequence[str] = ()
 ) -> Iterator["subprocess.Popen[bytes]"]:
-    """Its ranks end with this process, which holds their standard input."""
+    """Start torchrun. Its ranks end with this process, which holds their standard input."""
     folder, python = rendezvous_folder(run), [sys.executable, "-P", "-u", "-m"]
     shutil.rmtree(own := folder / f"node-{node}", ignore_errors=True)
     own.mkdir()
@@ -108,7 +108,7 @@ def _torchrun(
         "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",
         NODE_VARIABLE: str(node),
     }
-    # With the signals blocked, since torchrun would kill the ranks before they have saved a checkpoint.
+    # The signals are blocked, or torchrun would kill the ranks before they have saved a checkpoint.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, [])
     defer_signals()
     with subprocess.Popen(command, env=environment, stdin=subprocess.PIPE) as torchrun:
@@ -120,7 +120,7 @@ def _torchrun(
 
 
 def _silent_nodes(folder: Path, heard: dict[str, tuple[str, float]]) -> Iterator[str]:
-    """By this machine's clock alone. `heard` has what each node last wrote, and when that was first seen."""
+    """Yield the nodes that have gone silent. `heard` has what each last wrote, and when we first saw it."""
     for file in folder.glob("*.alive"):
         with suppress(FileNotFoundError):
             if (said := file.read_text()) != heard.get(file.stem, ("",))[0] or file.stem not in heard:

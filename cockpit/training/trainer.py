@@ -48,24 +48,24 @@ class StepSource(Protocol):
 class Setup:
     job: Job
     source: StepSource | None
-    """Only rank 0 has one."""
+    """Only rank 0 has a source."""
     policy: ModelPolicy
     sampler: Sampler
     batcher: MicroBatcher
     load_reference: Callable[[], Any]
-    """A second copy of the starting model, which full tuning needs."""
+    """A function that loads a second copy of the starting model, which full tuning needs."""
     continues_adapter: bool
     note: Callable[[str, str], None]
     load_teacher: Callable[[], Any]
 
 
 class Loss(NamedTuple):
-    """Of one micro-batch."""
+    """The loss of one micro-batch."""
 
     value: torch.Tensor
-    """Scaled so that the micro-batches of all ranks add up to the step's loss."""
+    """It is scaled so that the micro-batches of all ranks add up to the step's loss."""
     metrics: dict[str, tuple[float, float]]
-    """Each with its weight in the step's mean."""
+    """Each metric has a value, and a weight in the step's mean."""
 
 
 class BaseTrainer(Trainer):
@@ -77,8 +77,11 @@ class BaseTrainer(Trainer):
     _logprobs: LogprobModel
 
     def attach(self, setup: Setup) -> None:
-        """The rest of the constructor, after those of Trainer and TRL."""
-        self.job, self.policy, self.batcher, self._setup = setup.job, setup.policy, setup.batcher, setup
+        """Finish constructing the trainer, after the constructors of Trainer and TRL have run."""
+        self._setup = setup
+        self.job = setup.job
+        self.policy = setup.policy
+        self.batcher = setup.batcher
         self.sampler = setup.sampler
         self.step_metrics: Metrics = {}
         self.on_progress: OnProgress = lambda _: None
@@ -97,11 +100,11 @@ class BaseTrainer(Trainer):
         self._reshard()
 
     def update(self, batch: list[Any]) -> float:
-        """Returns the step's loss, and leaves its gradient in the model for Trainer to apply."""
+        """Return the step's loss, and leave its gradient in the model for Trainer to apply."""
         raise NotImplementedError
 
     def held_out_scores(self, examples: list[Any]) -> list[float]:
-        """For algorithms without rewards."""
+        """Return a score for each example. Only algorithms without rewards need this."""
         raise NotImplementedError
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> torch.Tensor:
@@ -109,14 +112,14 @@ class BaseTrainer(Trainer):
         set_seed(derived_seed(self.args.seed, "step", step))
         source = self._setup.source
         batch, self.step_metrics = distributed.from_rank_0(source.draw(self, step) if source else None)
-        if distributed.rank():  # for dropout
+        if distributed.rank():  # Each rank needs its own dropout.
             set_seed(derived_seed(self.args.seed, "step", step, distributed.rank()))
         loss = self.update(batch)
         self.step_metrics |= {"loss": loss, "step_time": time.perf_counter() - started}
         return torch.tensor(loss, device=self.args.device)
 
     def accumulate_gradient(self, items: Sequence[Item], loss_of: Callable[[list[int]], Loss]) -> float:
-        """Returns the step's loss. `loss_of` gets one micro-batch, as indices into the step's `items`."""
+        """Return the step's loss. `loss_of` gets one micro-batch, as indices into the step's `items`."""
 
         def accumulate() -> list[tuple[float, dict[str, tuple[float, float]]]]:
             self.model.zero_grad()
@@ -147,7 +150,7 @@ class BaseTrainer(Trainer):
 
     @torch.no_grad()
     def infer(self, items: Sequence[Item], compute: Callable[[list[int]], Sequence[Result]]) -> list[Result]:
-        """A result for each item, on every rank. `compute` gives those of one micro-batch, on the CPU."""
+        """Return each item's result on every rank. `compute` gives those of one micro-batch, on the CPU."""
 
         def own_share() -> dict[int, Result]:
             self.model.eval()
@@ -164,7 +167,7 @@ class BaseTrainer(Trainer):
         return [found[index] for index in range(len(items))]
 
     def sequence_logprobs(self, sequences: Sequence[Tokens], of_reference: bool = False) -> list[float]:
-        """The sum over each sequence's trained tokens."""
+        """Return the sum of the log-probabilities of each sequence's trained tokens."""
         with self.logprob_model(of_reference) as model:
             return self.infer(
                 [[tokens] for tokens in sequences],
@@ -194,7 +197,7 @@ class BaseTrainer(Trainer):
         self.control.should_training_stop = distributed.from_rank_0(self.control.should_training_stop)
 
     def get_train_dataloader(self) -> Any:
-        """Only counts steps. Their batches are drawn in `training_step`, once steering has been applied."""
+        """Return a loader that only counts steps. `training_step` draws each batch, after steering."""
         steps: Any = range(_ENDLESS)
         return torch.utils.data.DataLoader(steps, batch_size=None, collate_fn=lambda _: {})
 
@@ -207,11 +210,11 @@ class BaseTrainer(Trainer):
 
     @on_all_ranks
     def restore(self, checkpoint: Path) -> None:
-        """Only its weights, to score them."""
+        """Load only a checkpoint's weights, in order to score them."""
         checkpointing.load_weights(self.model, self.policy.chat, checkpoint)
 
     def save_checkpoint(self, folder: Path) -> None:
-        """Without FSDP it needs no other rank, so it still works when one has died."""
+        """Without FSDP a save needs no other rank, so it still works when one has died."""
         whole = self.gather_state() if self.job.fsdp else None
         checkpointing.save(self, self.policy.chat, folder, whole)
 
@@ -237,7 +240,7 @@ class BaseTrainer(Trainer):
 
     @on_all_ranks
     def make_reference(self) -> bool:
-        """For a KL weight that is raised from 0. Returns whether every rank has one."""
+        """Load a reference when the KL weight is raised from 0, and return whether every rank has one."""
         if isinstance(self.model, PeftModel) or self.ref_model is not None:
             return True
         try:
@@ -253,7 +256,7 @@ class BaseTrainer(Trainer):
         return self.ref_model is not None
 
     def _micro_batches(self, items: Sequence[Item]) -> Iterator[tuple[list[int], bool]]:
-        """This rank's, and whether each is real. Under FSDP all ranks run as many, so some are fillers."""
+        """Yield this rank's micro-batches, and whether each is real or a filler that FSDP needs."""
         own = distributed.share_of(range(len(items)), distributed.rank())
         plan = [[own[i] for i in batch] for batch in self.batcher.split([items[index] for index in own])]
         idle = max(distributed.all_gather(len(plan))) - len(plan) if self.job.fsdp else 0
@@ -262,7 +265,7 @@ class BaseTrainer(Trainer):
             yield indices, number < len(plan)
 
     def _within_memory(self, work: Callable[[], Result]) -> Result:
-        """Out of memory, repeat the work in smaller micro-batches. The work changes no weight."""
+        """Repeat the work in smaller micro-batches if memory runs out. It must change no weight."""
         while True:
             try:
                 return work()
@@ -277,12 +280,12 @@ class BaseTrainer(Trainer):
             torch.cuda.empty_cache()
 
     def _resume(self, checkpoint: Path) -> None:
-        """The optimizer's moments and the schedule's position. The job's settings win over the saved ones."""
+        """Load the optimizer's moments and the schedule's position, but keep the job's settings."""
         self.state.global_step, position = checkpointing.load_optimizer(self, checkpoint)
         self._reschedule(position)
 
     def _reschedule(self, position: int) -> None:
-        """The schedule as if the peak rate and the number of steps had always been what they are now."""
+        """Rebuild the schedule as if the peak rate and the total steps had always been as they are now."""
         self.lr_scheduler = None
         for group in self.optimizer.param_groups:
             group["lr"] = group["initial_lr"] = self.args.learning_rate
@@ -300,13 +303,14 @@ class BaseTrainer(Trainer):
             return LogprobModel(self.ref_model, self.args.device)
 
     def _reshard(self) -> None:
-        for model in filter(None, (self.model, self.ref_model)) if self.job.fsdp else ():
-            fsdp.reshard(model)
+        if self.job.fsdp:
+            for model in filter(None, (self.model, self.ref_model)):
+                fsdp.reshard(model)
 
 
 @dataclass(eq=False)
 class _Resume(TrainerCallback):
-    """Trainer has made its optimizer by then."""
+    """Resume when training begins, since Trainer has made its optimizer by then."""
 
     resume: Callable[[], None]
 

@@ -27,39 +27,26 @@ class TrlCompletions:
         return cls(trainer) if has_logs else None
 
     def take(self) -> list[Episode]:
-        """Those of the latest batch, once: it may serve several steps."""
+        """Return the episodes of the latest batch only once, since it may serve several steps."""
         trainer = self._trainer
         logs, args = trainer._logs, trainer.args
-        # By identity, since a later batch may have the same text.
+        # Batches are told apart by identity, since a later one may have the same text.
         if not logs["advantages"] or logs["advantages"][-1] is self._last:
             return []
-        self._last, episodes = logs["advantages"][-1], []
+        self._last = logs["advantages"][-1]
+        episodes = []
         weights = args.reward_weights or [1.0] * len(logs["rewards"])
         tokenizer = getattr(trainer.processing_class, "tokenizer", trainer.processing_class)
         for index, (prompt, completion) in enumerate(zip(logs["prompt"], logs["completion"], strict=True)):
             ids = tokenizer.encode(str(completion), add_special_tokens=False)
-            turn = Turn(
-                str(prompt), str(completion), [], ids, len(ids) >= (args.max_completion_length or math.inf)
-            )
-            parts = {
-                name: None if math.isnan(some[index]) else some[index]
-                for name, some in logs["rewards"].items()
-            }
-            scores = [
-                weight * part
-                for weight, part in zip(weights, parts.values(), strict=False)
-                if part is not None
-            ]
+            is_clipped = len(ids) >= (args.max_completion_length or math.inf)
+            turn = Turn(str(prompt), str(completion), [], ids, is_clipped)
+            values = {name: some[index] for name, some in logs["rewards"].items()}
+            parts = {name: None if math.isnan(value) else value for name, value in values.items()}
+            weighted = zip(weights, parts.values(), strict=False)
+            scores = [weight * part for weight, part in weighted if part is not None]
             extra = {name: some[index] for name, some in logs.get("extra", {}).items() if index < len(some)}
-            episodes.append(
-                Episode(
-                    index // args.num_generations,
-                    one_line(str(prompt)[-200:]),
-                    [turn],
-                    sum(scores) if scores else None,
-                    parts,
-                    logs["advantages"][index],
-                    jsonable(extra),
-                )
-            )
+            group, subject = index // args.num_generations, one_line(str(prompt)[-200:])
+            reward, advantage = sum(scores) if scores else None, logs["advantages"][index]
+            episodes.append(Episode(group, subject, [turn], reward, parts, advantage, jsonable(extra)))
         return episodes

@@ -11,11 +11,9 @@ from cockpit.config.job import Job
 
 
 def import_unsloth(job: Job, run_folder: Path) -> None:
-    """Before transformers, which it patches. It swaps TRL's trainers for rewritten ones, which is undone."""
-    if job.algorithm != "sft":
-        os.environ["UNSLOTH_RETURN_LOGITS"] = (
-            "1"  # these losses need them; in SFT it would stop the fused loss
-        )
+    """Import Unsloth before transformers, which it patches, and undo its rewriting of TRL's trainers."""
+    if job.algorithm != "sft":  # The other losses need logits. In SFT they would stop the fused loss.
+        os.environ["UNSLOTH_RETURN_LOGITS"] = "1"
     os.environ["UNSLOTH_DISABLE_STATISTICS"] = "1"
     os.environ.setdefault("UNSLOTH_COMPILE_LOCATION", str(run_folder / ".unsloth"))
     import_module("unsloth")

@@ -31,11 +31,11 @@ from cockpit.training.model import shape_of
 
 _RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 _LARGEST_GAP = 0.25
-"""In log-probability for each token. Meant to allow for rounding in bf16."""
+"""The largest mean gap in a token's log-probability, which allows for rounding in bf16."""
 
 
 def vllm_generator(job: Job, policy: ModelPolicy, base: Path, run: Run, gpus: list[str]) -> VllmGenerator:
-    """`gpus` are the run's. One for vLLM alone is the last."""
+    """Start vLLM or connect to it. `gpus` are the run's, and one that is vLLM's alone comes last."""
     require_sendable(job, policy.model, policy.chat.has_own_embeddings)
     folder, regex = run.folder / ".vllm", job.trl.get("vllm_structured_outputs_regex")
     on_gpu, is_ours = device().type == "cuda", job.rl.vllm == "colocate"
@@ -88,9 +88,7 @@ def _options(job: Job, policy: ModelPolicy) -> dict[str, object]:
         "no-enable-chunked-prefill": on_cpu,  # there it crashes on a request that has a seed
     }
     if isinstance(policy.model, PeftModel):
-        rank = max(
-            layer.r.get("default", 0) for layer in policy.model.modules() if isinstance(layer, LoraLayer)
-        )
+        rank = max(one.r.get("default", 0) for one in policy.model.modules() if isinstance(one, LoraLayer))
         options |= {
             "enable-lora": True,
             "max-lora-rank": next((size for size in _RANKS if size >= rank), rank),
@@ -132,12 +130,10 @@ def _require_usable(client: VllmClient, job: Job) -> None:
 
 class _TrainedWeights:
     def __init__(self, policy: ModelPolicy, precision: str, verifies: bool) -> None:
-        self._model, self._chat, self._precision, self._verifies = (
-            policy.model,
-            policy.chat,
-            precision,
-            verifies,
-        )
+        self._model = policy.model
+        self._chat = policy.chat
+        self._precision = precision
+        self._verifies = verifies
         self.has_adapter = isinstance(policy.model, PeftModel)
 
     def save_adapter(self, folder: Path) -> None:

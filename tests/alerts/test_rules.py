@@ -18,6 +18,7 @@ from cockpit.alerts.window import MetricWindow
 from cockpit.generation.generator import Sampling
 from cockpit.runs.steering import steer
 from cockpit.runs.summary import summarize
+from cockpit.training import alert_monitor
 
 RECORDED = Path(__file__).parent.parent / "recorded"
 
@@ -220,3 +221,8 @@ def test_a_raised_weight_does_not_pass_for_a_gain_in_reward(tiny):
         run = rewarded_by(tiny, "[1] * len(completions)", "train.steps=9", "train.batch_size=8")
     assert "has been 5 for every completion" in alerts(run)["equal_rewards"].message
     assert "at step 4" in run.state().notes["weights"]
+
+
+def test_every_place_that_a_stall_can_name_is_a_file_of_the_source():
+    source = Path(alert_monitor.__file__).parent.parent
+    assert [file for file in alert_monitor._PLACES if not (source / file).exists()] == []

@@ -11,7 +11,7 @@ from cockpit import api
 from cockpit.cli.commands import app
 from cockpit.launch import starting
 from cockpit.preflight import handlers
-from cockpit.training.process import conduct
+from cockpit.training.process import train_and_report
 from cockpit.training.run_logger import RunLogger
 from cockpit.workers.protocol import Listener
 
@@ -53,7 +53,7 @@ def command_here(*arguments):
     def train(run, state, ticket, lock, foreground, *only_scores):
         run.write_state(state)
         forget_user_code()
-        conduct(RunLogger(run), *only_scores)
+        train_and_report(RunLogger(run), *only_scores)
 
     with patch.object(starting, "_spawn", train):
         done, _ = here(CliRunner().invoke, app, arguments, catch_exceptions=False)

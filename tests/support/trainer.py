@@ -19,7 +19,7 @@ from cockpit.runs.folder import Run
 from cockpit.runs.weights import start_of
 from cockpit.training.assembly import build_trainer, load_chat
 from cockpit.training.model import starting_model
-from cockpit.training.process import conduct
+from cockpit.training.process import train_and_report
 from cockpit.training.run_logger import RunLogger
 from cockpit.training.trainer import BaseTrainer
 from cockpit.usercode import imports
@@ -62,7 +62,7 @@ def forget_user_code():
 
 def conducted(run, status, only_scores=None):
     forget_user_code()
-    conduct(RunLogger(run), only_scores)
+    train_and_report(RunLogger(run), only_scores)
     assert run.state().status == status, run.state().error
     return run
 
