@@ -24,10 +24,10 @@ _loaded: list[Any] = []
 @dataclass
 class ChatReply:
     side: str
-    """tuned; base, for the model that its run started from; or other, for any second model."""
+    """The side is tuned, base (the model that its run started from) or other (any second model)."""
     text: str = ""
     cut: str | None = None
-    """stopped or length, where the model did not end it."""
+    """If the model did not end the reply, the cause is stopped or length."""
 
 
 @dataclass
@@ -45,39 +45,42 @@ class Exchange:
 @dataclass
 class Conversation:
     earlier: list[Message] = field(default_factory=list)
-    """Messages that open it on every side."""
+    """These messages open the conversation on every side."""
     exchanges: list[Exchange] = field(default_factory=list)
 
     def prompt(self, side: str, system: str | None) -> list[Message]:
-        """That of the last exchange."""
+        """Return the messages that ask a side for its reply in the last exchange."""
         messages = ([{"role": "system", "content": system}] if system else []) + self.earlier
         for exchange in self.exchanges:
             answer = exchange.replies.get(side) or exchange.replies.get(TUNED) or ChatReply(side)
-            messages += [
-                {"role": "user", "content": exchange.content},
-                {"role": "assistant", "content": answer.text},
-            ]
+            messages.append({"role": "user", "content": exchange.content})
+            messages.append({"role": "assistant", "content": answer.text})
         return messages[:-1]
 
 
 class Chat:
+    system: str | None = None
+    tools: list[Row] | None = None
+    has_base = False
+    reasons = False
+
     def __init__(self, model: str) -> None:
-        self.name, self.weights = model, find_weights(model)
+        self.name = model
+        self.weights = find_weights(model)
         self._worker = SideWorker("chat")
         self.gpu = self._worker.gpu
         self.device = self._worker.device
-        self.system: str | None = None
-        self.tools: list[Row] | None = None
-        self.has_base = self.reasons = False
         self.notes: list[str] = []
         self._conversation = Conversation()
 
     def wait_until_ready(self, status: Callable[[str], Any], agreed: bool = False) -> None:
-        """Raises InputsChanged where an adapter's base has changed. It may then be called again."""
+        """Load the model. If an adapter's base has changed, raise InputsChanged; it may be called again."""
         changes = check_weights(self.weights, agreed)
         self.notes = change_notes(changes)
         loaded = self._worker.call(Listener(lambda doing, share: status(doing)), _load, self.weights)
-        self.system, self.tools, self.reasons = loaded.system, loaded.tools, loaded.reasons
+        self.system = loaded.system
+        self.tools = loaded.tools
+        self.reasons = loaded.reasons
         # Beside whole tuned weights, another base would pass for what training did.
         self.has_base = loaded.has_base and bool(self.weights.adapter or "model" not in changes)
 
@@ -90,7 +93,7 @@ class Chat:
         with_base: bool = False,
         images: Sequence[str] = (),
     ) -> Iterator[ChatReply]:
-        """Yields a reply each time that it grows."""
+        """Add a message to the conversation, and yield a reply each time that it grows."""
         self._conversation.exchanges.append(exchange := Exchange(text, images))
         sides = [TUNED, BASE] if with_base and self.has_base else [TUNED]
         prompts = {side: self._conversation.prompt(side, self.system) for side in sides}
@@ -105,7 +108,7 @@ class Chat:
     def replies(
         self, prompts: dict[str, list[Message]], temperature: float, length: int, top_p: float = 1
     ) -> Iterator[ChatReply]:
-        """To a conversation for each side, which it does not remember."""
+        """Yield the growing replies to each side's prompt, without remembering the exchange."""
         reply: ChatReply
         for reply in self._worker.parts(Listener(), _answer, prompts, self.tools, temperature, length, top_p):
             yield replace(reply, text=plain(reply.text))

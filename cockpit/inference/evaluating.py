@@ -23,7 +23,7 @@ from cockpit.evaluation.comparison import with_failures_scored
 from cockpit.evaluation.evaluate import Examiner, evaluate
 from cockpit.evaluation.leaderboard import leaderboard
 from cockpit.generation.answer_cache import CachedPolicy
-from cockpit.generation.named_model import NamedModel, Status
+from cockpit.generation.named_model import NamedModel
 from cockpit.imports import importing
 from cockpit.inference.questions import (
     contamination,
@@ -47,19 +47,18 @@ from cockpit.runs.examples import answer_of
 from cockpit.runs.kept_answers import Reuse, command_scope
 from cockpit.runs.records import Record, jsonable
 from cockpit.runs.stored_episode import StoredEpisode
-from cockpit.runs.stored_result import (
-    ModelScore,
-)
+from cockpit.runs.stored_result import ModelScore
 from cockpit.text import counted
 from cockpit.workers.protocol import Listener
 
-Note = Callable[[str], None]
+Samples = list[list[StoredEpisode]]
+"""One model's episodes, with a list for each pass over the examples."""
 
 
 @dataclass
 class Exam:
     problems: Callable[[NamedModel], ProblemSet]
-    """A function that gives the same examples for every model, each as that model is to be asked."""
+    """This function gives the same examples for every model, each as that model is to be asked."""
     score: str
     length: int
     grader: Grader | None = None
@@ -67,34 +66,31 @@ class Exam:
 
 
 def compare_models(listener: Listener, request: EvalRequest) -> list[ModelScore]:
-    status, note = listener.status, listener.note
     if request.tasks:
         with importing():
             from cockpit.inference.standard_tasks import run_tasks
-        return run_tasks(request, status)
-    run = request.first_run
-    job = job_of(run)
-    with ExitStack() as stack:
-        scope = stack.enter_context(
-            command_scope(request.model_dump(include={"models", "data"}), request.fresh)
-        )
+        return run_tasks(request, listener.status)
+    job = job_of(request.first_run)
+    command = request.model_dump(include={"models", "data"})
+    with command_scope(command, request.fresh) as scope, ExitStack() as stack:
         reuse = Reuse(scope, request.fresh, request.reuse)
         if request.env or (job and job.env and not request.data):
-            exam = _environment(request, None if request.env else job, stack, status, note)
+            exam = _environment(request, None if request.env else job, stack, listener)
         else:
-            exam = _questions(request, job, reuse, stack, note)
+            exam = _questions(request, job, reuse, stack, listener)
         models = [
-            NamedModel(name, status, request.key_variable(name), request.patience) for name in request.models
+            NamedModel(name, listener.status, request.key_variable(name), request.patience)
+            for name in request.models
         ]
-        for model in models:  # one that we did not train would lose unfairly without the instructions
+        for model in models:  # One that we did not train would lose unfairly without the instructions.
             model.settings.setdefault("system", job.system if job else None)
         systems = {model.settings["system"] for model in models}
         if request.data and request.system is None and len(systems) > 1:
-            note(
+            listener.note(
                 "Each model is asked with the system prompt of its own training. --system gives all the same."
             )
-        samples = [list(_samples(request, exam, model, reuse, note)) for model in models]
-    _report_errors(request.models, samples, note)
+        samples = [list(_samples(request, exam, model, reuse, listener)) for model in models]
+    _report_errors(request.models, samples, listener)
     scored = iter(with_failures_scored([records for own in samples for records in own]))
     samples = [list(islice(scored, len(own))) for own in samples]
     if request.to:
@@ -104,10 +100,10 @@ def compare_models(listener: Listener, request: EvalRequest) -> list[ModelScore]
         if exam.grader:
             graded = [record for some in records for record in some if record["reward"] is not None]
             item["answers"] = breakdown(exam.grader.kind, graded, exam.grader.classes)
-        if 10 * item["clipped"] > (item["examples"] or 0) * len(records):
-            note(f"{item['model']} was cut at --length {exam.length} in {item['clipped']:,} answers.")
+        if 10 * (clipped := item["clipped"]) > (item["examples"] or 0) * len(records):
+            listener.note(f"{item['model']} was cut at --length {exam.length} in {clipped:,} answers.")
     if unscored := items[0]["unscored"]:
-        note(f"Left out {counted(unscored, 'example')} that no model has a score for.")
+        listener.note(f"Left out {counted(unscored, 'example')} that no model has a score for.")
     return jsonable(items)
 
 
@@ -121,8 +117,8 @@ def evaluate_named(
     return evaluate(policy, problems, partial(model.status, f"playing with {model.name}"), seed)
 
 
-def _report_errors(models: list[str], samples: list[list[list[StoredEpisode]]], note: Note) -> None:
-    """Where every episode of every model has an error, the fault is not likely to be the models'."""
+def _report_errors(models: list[str], samples: list[Samples], listener: Listener) -> None:
+    """Note each model's errors. Raise if every episode has one, as the models are then hardly at fault."""
     told, has_finished = [], False
     for model, own in zip(models, samples, strict=True):
         records = [record for some in own for record in some]
@@ -133,11 +129,11 @@ def _report_errors(models: list[str], samples: list[list[list[StoredEpisode]]], 
     if told and not has_finished:
         raise CockpitError(told[0])
     for line in told:
-        note(line)
+        listener.note(line)
 
 
 def _samples(
-    request: EvalRequest, exam: Exam, model: NamedModel, reuse: Reuse, note: Note
+    request: EvalRequest, exam: Exam, model: NamedModel, reuse: Reuse, listener: Listener
 ) -> Iterator[list[StoredEpisode]]:
     seeds = [digest(request.seed, n) if request.samples else None for n in range(request.samples or 1)]
     with model.policy(exam.length, request.temperature if request.samples else 0, reuse) as policy:
@@ -148,19 +144,19 @@ def _samples(
                 raise CockpitError(f"{model.name} did not take a prompt: {reason}.") from reason
             yield [episode.as_record(with_messages=False) for episode in episodes]
         if policy.reused and model.endpoint:
-            note(f"Reused {counted(policy.reused, 'answer')} of {model.name}. --fresh asks again.")
+            listener.note(f"Reused {counted(policy.reused, 'answer')} of {model.name}. --fresh asks again.")
 
 
-def _questions(request: EvalRequest, job: Job | None, reuse: Reuse, stack: ExitStack, note: Note) -> Exam:
+def _questions(
+    request: EvalRequest, job: Job | None, reuse: Reuse, stack: ExitStack, listener: Listener
+) -> Exam:
     run, system, rewards, length = request.first_run, request.system, request.rewards, DEFAULT_LENGTH
     agent = job.agent if job and request.agent is None and not request.tools else request.agent
     tools = (job.tools if job and not agent else []) if request.tools is None else request.tools
     if request.data:
         length = max(length, job.longest_reply if job else 0)
         is_whole = bool(agent) or any(map(defines_class, tools))
-        questions = [
-            question for data in request.data for question in questions_in(data, job, note, is_whole)
-        ]
+        questions = [one for data in request.data for one in questions_in(data, job, listener.note, is_whole)]
     else:
         assert run and job
         questions, system = held_out_questions(run, job), job.system if system is None else system
@@ -187,7 +183,7 @@ def _questions(request: EvalRequest, job: Job | None, reuse: Reuse, stack: ExitS
     questions = list(filter(examiner.can_score, questions))
     for other in dict.fromkeys(request.runs):
         if request.data and (warning := contamination(other, questions)):
-            note(warning)
+            listener.note(warning)
 
     problems = examiner.problems(questions, system)
     return Exam(
@@ -208,8 +204,8 @@ def _require_answers(rewards: list[Reward], questions: list[Question]) -> None:
             raise InputError(f"Example {number}: {error}") from error
 
 
-def _environment(request: EvalRequest, job: Job | None, stack: ExitStack, status: Status, note: Note) -> Exam:
-    """Without a `job` of a run's, on the episodes that a new run with this seed would hold out."""
+def _environment(request: EvalRequest, job: Job | None, stack: ExitStack, listener: Listener) -> Exam:
+    """Open an environment's exam. With no `job`, it has what a new run with this seed would hold out."""
     scratch, run = Path(stack.enter_context(tempfile.TemporaryDirectory())), request.first_run
     length = (job.eval.max_new_tokens or job.rl.max_new_tokens) if job else DEFAULT_LENGTH
     if job and run and run.environment_file.exists():
@@ -219,17 +215,19 @@ def _environment(request: EvalRequest, job: Job | None, stack: ExitStack, status
     assert job.env
     job.eval.examples = job.eval.examples if keeps_split else request.examples
     job.env.system = job.env.system if request.system is None else request.system
-    status("opening the environment", None)
+    listener.status("opening the environment", None)
     files = scratch / "server.log", scratch / "environment.json"
     env_pool = stack.enter_context(open_pool(job.env, *files, request.limits(job)))
     task = EnvironmentTask(job, env_pool)
     has_rows = any(one.size and one.role == "both" for one in env_pool.tasks.values())
     if has_rows and not keeps_split and any(other.environment_file.exists() for other in request.runs):
-        note("These rows are not chosen from those that a run held out, so it may have trained on some.")
+        listener.note(
+            "These rows are not chosen from those that a run held out, so it may have trained on some."
+        )
     return Exam(lambda model: task.held_out(request.examples), "reward", request.length or length)
 
 
-def _answer_rows(models: list[str], samples: list[list[list[StoredEpisode]]]) -> list[Record]:
+def _answer_rows(models: list[str], samples: list[Samples]) -> list[Record]:
     return [
         {"model": model, "example": number, "sample": sample, "prompt": record["subject"]}
         | {"expected": record.get("expected"), "answer": answer_of(record), "score": record["reward"]}

@@ -1,6 +1,5 @@
 """Adding a model's answer to every row of a file."""
 
-from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,21 +40,19 @@ class PredictRequest:
 
 
 def predict(listener: Listener, request: PredictRequest) -> Record:
-    status, note = listener.status, listener.note
     job, data = job_of(weights_of(request.model).run), request.data
-    found, columns = _read(data, job, note)
+    found, columns = _read(data, job, listener)
     column = _free_column(request.column, [_as_row(place, raw) for place, raw, _ in found])
     answers: dict[int, str] = {}
     asked, unanswered = dict[int, Question](), dict[int, str]()
     is_whole = bool(job and job.takes_whole_rows)
-    model, clipped = NamedModel(request.model, status), 0
+    model, clipped = NamedModel(request.model, listener.status), 0
     unseen = set() if model.sees_images or is_whole else {"image", "images"} - mapped_columns(columns)
     for name in sorted(unseen & {name.lower() for name in _as_row(*found[0][:2])}):
-        note(f"The model takes no images, so it is not shown the column {name}.")
-    for index, (_, whole, folder) in enumerate(found):
-        raw = (
-            {k: v for k, v in whole.items() if k.lower() not in unseen} if isinstance(whole, dict) else whole
-        )
+        listener.note(f"The model takes no images, so it is not shown the column {name}.")
+    for index, (_, raw, folder) in enumerate(found):
+        if isinstance(raw, dict):
+            raw = {name: value for name, value in raw.items() if name.lower() not in unseen}
         try:
             asked[index] = question_in(raw, folder, columns, bool(job and job.is_rl), is_whole)
         except BadRow as error:
@@ -63,9 +60,8 @@ def predict(listener: Listener, request: PredictRequest) -> Record:
     if not asked:
         raise InputError(f"{found[0][0]}: {unanswered[0]}")
     length = request.length or max(DEFAULT_LENGTH, job.longest_reply if job else 0)
-    for index, episode in zip(
-        asked, _played(model, job, [*asked.values()], request.system, length), strict=True
-    ):
+    episodes = _played(model, job, [*asked.values()], request.system, length)
+    for index, episode in zip(asked, episodes, strict=True):
         if episode.error:
             unanswered[index] = episode.error
         else:
@@ -75,9 +71,9 @@ def predict(listener: Listener, request: PredictRequest) -> Record:
     if unanswered:
         first = min(unanswered)
         example = one_line(f"{found[first][0]}: {unanswered[first]}").rstrip(".")
-        note(f"Left {counted(len(unanswered), 'row')} without an answer (first: {example}).")
+        listener.note(f"Left {counted(len(unanswered), 'row')} without an answer (first: {example}).")
     if clipped:
-        note(f"Cut {counted(clipped, 'answer')} short, at {length:,} tokens. See --length.")
+        listener.note(f"Cut {counted(clipped, 'answer')} short, at {length:,} tokens. See --length.")
     return {"rows": len(found), "answered": len(answers), "column": column}
 
 
@@ -91,8 +87,8 @@ def _played(
         return evaluate_named(model, policy, model.asked_as_trained(problems, isinstance(player, SingleTurn)))
 
 
-def _read(data: Data, job: Job | None, note: Callable[[str], None]) -> tuple[list[Found], dict[str, str]]:
-    """With the columns of training, unless others are given or the file has none of those."""
+def _read(data: Data, job: Job | None, listener: Listener) -> tuple[list[Found], dict[str, str]]:
+    """Read the rows with the columns of training, unless others are given or the file has none of those."""
     mappings = [data.columns] if data.columns or not job else trained_columns(job)
     for columns in [*mappings, {}]:
         data.columns, account = columns, Account()
@@ -103,9 +99,9 @@ def _read(data: Data, job: Job | None, note: Callable[[str], None]) -> tuple[lis
             break
     if mappings and mappings[0] and not columns:
         wanted = ", ".join(f'{ours} = "{theirs}"' for ours, theirs in mappings[0].items())
-        note(f"The file lacks the columns of {wanted}, so its rows are read as they are.")
+        listener.note(f"The file lacks the columns of {wanted}, so its rows are read as they are.")
     for line in account.lines().values():
-        note(line)
+        listener.note(line)
     return found, columns
 
 

@@ -33,8 +33,8 @@ def held_out_questions(run: Run, job: Job) -> list[Question]:
 
 
 def questions_in(data: Data, job: Job | None, note: Callable[[str], None], is_whole: bool) -> list[Question]:
-    """Of a source's validation or test split, if it has one. Its columns default to those of `job`."""
-    held_out, account = HeldOutData(**data.model_dump()), Account()
+    """Read a source's validation or test split, if it has one. Its columns default to those of `job`."""
+    held_out = HeldOutData(**data.model_dump())
     for columns in [data.columns] if data.columns or not job else [*trained_columns(job), {}]:
         held_out.columns, account = columns, Account()
         rows = chain.from_iterable(open_source(held_out, account, as_prompts=True).parts.values())
@@ -57,7 +57,7 @@ def questions_in(data: Data, job: Job | None, note: Callable[[str], None], is_wh
 
 
 def grader_for(questions: list[Question], run: Run | None, is_held_out: bool) -> Grader | None:
-    """Too few rows do not show their kind, so the run's is kept where it applies."""
+    """Return a grader. Too few rows do not show their kind of answer, so the run's kind is preferred."""
     survey, account = AnswerSurvey(questions), split_account(run.folder / "data") if run else None
     sets, codes = survey.sets(), survey.codes()
     if account:
@@ -78,7 +78,7 @@ def trained_columns(job: Job) -> list[dict[str, str]]:
 
 
 def has_columns(raw: object, columns: dict[str, str]) -> bool:
-    """Those that make the prompt. A file that is to be answered has none for the answer."""
+    """Return whether a row has the prompt's columns. A file that is to be answered has no answers."""
     names = (
         name for ours, theirs in columns.items() if ours not in ANSWER_COLUMNS for name in names_in(theirs)
     )

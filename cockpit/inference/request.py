@@ -30,7 +30,7 @@ class EvalRequest(Table):
     env: Env | None = None
     agent: str | None = None
     tools: list[str] | None = None
-    """Both default to the first run's."""
+    """The agent and the tools default to the first run's."""
     tasks: list[str] = []
     task_folder: str | None = None
     examples: int | None = Field(default=None, ge=2)
@@ -40,12 +40,12 @@ class EvalRequest(Table):
     system: str | None = None
     seed: int = Field(default=42, ge=0, lt=2**32)
     keys: dict[str, str] = {}
-    """By URL, the variable that holds its key."""
+    """This maps each URL to the variable that holds its key."""
     patience: float = Field(default=60, ge=0)
     fresh: bool = False
     reuse: bool = False
     rl: Values = {}
-    """Limits on the user's code, in place of the first run's."""
+    """These limits on the user's code replace the first run's."""
     to: str | None = None
 
     @property
@@ -57,22 +57,26 @@ class EvalRequest(Table):
         return next(iter(self.runs), None)
 
     def limits(self, job: Job | None) -> Rl:
-        for key in self.rl.keys() - set(_LIMITS):
+        if unknown := self.rl.keys() - set(_LIMITS):
+            key = min(unknown)
             raise InputError(f"rl.{key} has no meaning for eval.", f"These have: rl.{', rl.'.join(_LIMITS)}.")
         return validate(Rl, (job.rl.model_dump() if job else {}) | self.rl)
 
     def key_variable(self, model: str) -> str | None:
-        named = (
-            name for url, name in self.keys.items() if is_url(model) and base_url(url) == base_url(model)
-        )
-        return next(named, None)
+        if not is_url(model):
+            return None
+        return next((name for url, name in self.keys.items() if base_url(url) == base_url(model)), None)
 
     def check(self, agreed: bool) -> None:
         urls = [base_url(name) for name in self.models if is_url(name)]
         for name in self.models:
-            key_in(self.key_variable(name)) if is_url(name) else check_weights(weights_of(name), agreed)
-        for url in (url for url in self.keys if base_url(url) not in urls):
-            raise InputError(f"A key is named for {url}, which is not among the models.")
+            if is_url(name):
+                key_in(self.key_variable(name))
+            else:
+                check_weights(weights_of(name), agreed)
+        for url in self.keys:
+            if base_url(url) not in urls:
+                raise InputError(f"A key is named for {url}, which is not among the models.")
         for reward in self.rewards:
             check_reward(reward)
         self.limits(None)
@@ -109,7 +113,7 @@ class EvalRequest(Table):
 class CollectRequest(Table):
     job: Values | None = None
     run: str | None = None
-    """Its folder, in place of a job and a teacher."""
+    """A run's folder stands in place of a job and a teacher."""
     to: str
     teacher: str | None = None
     key_env: str | None = None
@@ -133,7 +137,8 @@ class CollectRequest(Table):
             raise InputError("--pairs takes two --samples or more, and no --min-reward.")
         if function := split_function(self.teacher or ""):
             check_defined(*function)
+        elif self.teacher and is_url(self.teacher):
+            base_url(self.teacher)
+            key_in(self.key_env)
         elif self.teacher:
-            (base_url(self.teacher), key_in(self.key_env)) if is_url(self.teacher) else weights_of(
-                self.teacher
-            )
+            weights_of(self.teacher)

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from contextlib import closing
 from itertools import combinations, groupby
 from statistics import fmean
@@ -31,21 +31,22 @@ from cockpit.workers.protocol import Listener
 
 _TIE = 1e-9
 
-Group = list[tuple[StoredEpisode, Episode]]
-"""Each as it was stored, and as it is scored now."""
+Rescored = tuple[StoredEpisode, Episode]
+"""An episode as it was stored, and as it is scored now."""
+Group = list[Rescored]
 
 
 def rescore(listener: Listener, run: Run, job: Job, steps: int | None, reuse: bool) -> Record:
     """Apply the job's rewards to the run's last `steps`, or to all. `reuse` trusts a judge's kept answers."""
-    status, note = listener.status, listener.note
     first = run.state().step - steps + 1 if steps else 0
     stored = list(stored_groups(run.rollouts.read(first)))
     trained_with = chart_names(Job.model_validate(run.job_values()).rewards)
     if not stored:
         raise InputError(f"{run.name} has no rollouts yet.")
-    rows, ids_of = _rows(run, job, stored), _tokenizer(run, job, note)
+    rows, ids_of = _rows(run, job, stored), _tokenizer(run, job, listener)
     if lost := sum(_key(group) not in rows for group in stored):
-        note(f"Left out {counted(lost, 'group')} whose row cannot be told from others with its prompt.")
+        left_out = counted(lost, "group")
+        listener.note(f"Left out {left_out} whose row cannot be told from others with its prompt.")
     columns, groups = RowSet(run.folder / "data", job.seed).columns, list[Group]()
     with (
         command_scope(str(run.folder)) as scope,
@@ -57,11 +58,11 @@ def rescore(listener: Listener, run: Run, job: Job, steps: int | None, reuse: bo
         except InputError as error:
             raise InputError("A reward reads environments, which are not stored with rollouts.") from error
         for step, some in groupby((g for g in stored if _key(g) in rows), lambda group: group[0][0]["step"]):
-            status("scoring", len(groups) / len(stored))
-            played = [
-                [(record, _unscored(one, trained_with, ids_of)) for record, one in group] for group in some
-            ]
+            listener.status("scoring", len(groups) / len(stored))
+            played = list(some)
             episodes = [episode for group in played for _, episode in group]
+            for episode in episodes:
+                _unscore(episode, trained_with, ids_of)
             own = [rows[_key(group)] for group in played for _ in group]
             state = SimpleNamespace(global_step=step - 1, max_steps=run.state().total_steps, epoch=0.0)
             scorer.score(episodes, own, columns, state, digest(job.seed, "rollouts", step))
@@ -71,7 +72,7 @@ def rescore(listener: Listener, run: Run, job: Job, steps: int | None, reuse: bo
 
 
 def _key(group: Group) -> object:
-    """Earlier runs name no row, and are known by their messages."""
+    """Return what identifies a group's row. Earlier runs name no row, so their messages stand for it."""
     return group[0][0].get("row") or digest(group[0][0].get("messages"))
 
 
@@ -84,31 +85,28 @@ def _rows(run: Run, job: Job, stored: list[Group]) -> dict[object, Row]:
     return {key: next(iter(alike.values())) for key, alike in found.items() if len(alike) == 1}
 
 
-def _tokenizer(run: Run, job: Job, note: Callable[[str], None]) -> Callable[[str], list[int]]:
-    """Token ids are not stored, so a reward that reads them gets those of the text."""
+def _tokenizer(run: Run, job: Job, listener: Listener) -> Callable[[str], list[int]]:
+    """Return a function that encodes text, since a reward may read token ids and those are not stored."""
     if not any(b"completion_ids" in file.read_bytes() for file in code_files(job)):
         return lambda _: []
     from tokenizers import Tokenizer
 
     if not (checkpoint := last_checkpoint(run)):
         raise InputError(f"A reward reads completion_ids, and {run.name} has not saved its tokenizer yet.")
-    note("completion_ids come from the stored text, and may differ from those that were sampled.")
+    listener.note("completion_ids come from the stored text, and may differ from those that were sampled.")
     tokenizer = Tokenizer.from_file(str(checkpoint / "tokenizer.json"))
     return lambda text: tokenizer.encode(text, add_special_tokens=False).ids
 
 
-def _unscored(episode: Episode, job_rewards: Collection[str], ids_of: Callable[[str], list[int]]) -> Episode:
-    """What an agent or a class of tools has scored itself stays."""
-    final = episode.final
+def _unscore(episode: Episode, job_rewards: Collection[str], ids_of: Callable[[str], list[int]]) -> None:
+    """Take the job's rewards off an episode. What an agent or a class of tools has scored itself stays."""
+    final, last = episode.final, episode.turns[-1]
     final.completion_ids = (ids_of(final.completion) + final.completion_ids)[: len(final.completion_ids)]
-    if episode.reply and episode.turns[-1].settings.get("tools"):
-        final.transcript = [
-            *episode.turns[-1].messages[len(episode.turns[0].messages) :],
-            episode.turns[-1].as_message(),
-        ]
+    if episode.reply and last.settings.get("tools"):
+        final.transcript = [*last.messages[len(episode.turns[0].messages) :], last.as_message()]
     own = {name: part for name, part in episode.rewards.items() if episode.reply and name not in job_rewards}
-    episode.rewards, episode.reward = own, sum(part or 0 for part in own.values()) if own else None
-    return episode
+    episode.rewards = own
+    episode.reward = sum(part or 0 for part in own.values()) if own else None
 
 
 def _findings(groups: list[Group]) -> Record:
@@ -121,7 +119,7 @@ def _findings(groups: list[Group]) -> Record:
         for name in dict.fromkeys(name for old, new in pairs for name in (*old["rewards"], *new.rewards))
     }
     signs = [[(_sign(a, b, 0), _sign(a, b, 1)) for a, b in combinations(group, 2)] for group in groups]
-    flips = sorted((flip for group in groups for flip in _flip(group)), key=lambda flip: -flip["margin"])
+    flips = sorted(filter(None, map(_flip, groups)), key=lambda flip: -flip["margin"])
     return {
         "episodes": len(pairs),
         "changed": sum(_differs(record["reward"], episode.reward) for record, episode in pairs),
@@ -136,33 +134,28 @@ def _findings(groups: list[Group]) -> Record:
     }
 
 
-def _flip(group: Group) -> Iterator[Record]:
-    """The clearest pair that has changed places, if there is one."""
+def _flip(group: Group) -> Record | None:
+    """Return the clearest pair of episodes that has changed places, if there is one."""
     flipped = [(a, b) for a in group for b in group if _sign(a, b, 0) > 0 > _sign(a, b, 1)]
-    if flipped:
-        (old, fallen), (other, risen) = max(
-            flipped, key=lambda pair: _reward(pair[1], 1) - _reward(pair[0], 1)
-        )
-        yield {key: old[key] for key in ("step", "group", "subject")} | {
-            "margin": (risen.reward or 0) - (fallen.reward or 0),
-            "now_better": {
-                "completion": risen.final.completion,
-                "before": other["reward"],
-                "after": risen.reward,
-            },
-            "now_worse": {
-                "completion": fallen.final.completion,
-                "before": old["reward"],
-                "after": fallen.reward,
-            },
-        }
+    if not flipped:
+        return None
+    worse, better = max(flipped, key=lambda pair: _reward(pair[1], 1) - _reward(pair[0], 1))
+    return {key: worse[0][key] for key in ("step", "group", "subject")} | {
+        "margin": _reward(better, 1) - _reward(worse, 1),
+        "now_better": _shown(*better),
+        "now_worse": _shown(*worse),
+    }
 
 
-def _reward(scored: tuple[StoredEpisode, Episode], end: int) -> Any:
+def _shown(record: StoredEpisode, episode: Episode) -> Record:
+    return {"completion": episode.final.completion, "before": record["reward"], "after": episode.reward}
+
+
+def _reward(scored: Rescored, end: int) -> Any:
     return scored[1].reward if end else scored[0]["reward"]
 
 
-def _sign(first: tuple[StoredEpisode, Episode], second: tuple[StoredEpisode, Episode], end: int) -> int:
+def _sign(first: Rescored, second: Rescored, end: int) -> int:
     one, other = _reward(first, end), _reward(second, end)
     return 0 if None in (one, other) or abs(one - other) <= _TIE else 1 if one > other else -1
 

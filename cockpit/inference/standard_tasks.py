@@ -1,7 +1,6 @@
 """Benchmarks such as GSM8K, which lm-eval runs on the model that we have loaded."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean
@@ -21,16 +20,16 @@ from cockpit.models import templates
 from cockpit.models.precision import device
 from cockpit.runs.records import jsonable
 from cockpit.runs.stored_episode import StoredEpisode
-from cockpit.runs.stored_result import (
-    ModelScore,
-)
+from cockpit.runs.stored_result import ModelScore
 from cockpit.runs.weights import START
 
 _CPU_BATCH = 8
 
+LmEvalOutput = dict[str, Any]
+
 
 def run_tasks(request: EvalRequest, status: Status) -> list[ModelScore]:
-    """A run that is given alone is compared with its start."""
+    """Score the models on lm-eval's tasks. A run that is given alone is compared with its start."""
     status("finding the tasks", None)
     is_own = all(task.endswith((".yaml", ".yml")) for task in request.tasks)
     manager = TaskManager(include_path=request.task_folder, include_defaults=not is_own)
@@ -47,12 +46,13 @@ def run_tasks(request: EvalRequest, status: Status) -> list[ModelScore]:
     return jsonable([item for task in outputs[0]["results"] for item in _items(names, outputs, task)])
 
 
-def _output(request: EvalRequest, named: NamedModel, manager: Any, status: Status) -> dict[str, Any]:
+def _output(request: EvalRequest, named: NamedModel, manager: Any, status: Status) -> LmEvalOutput:
     chat_model, cache = named.load(), home() / "answers" / f"{named.identity}-lm-eval"
     chat = chat_model.chat
     cache.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    for file in cache.parent.glob(f"{cache.name}*") if request.fresh else ():
-        file.unlink()
+    if request.fresh:
+        for file in cache.parent.glob(f"{cache.name}*"):
+            file.unlink()
     status(f"running the tasks on {named.name}", None)
     with chat_model.model(named.side) as model:
         wrapped = HFLM(
@@ -76,8 +76,8 @@ def _output(request: EvalRequest, named: NamedModel, manager: Any, status: Statu
         )
 
 
-def _items(names: list[str], outputs: list[dict[str, Any]], task: str) -> Iterator[ModelScore]:
-    """Paired where a metric is a mean over examples. Otherwise with lm-eval's standard error."""
+def _items(names: list[str], outputs: list[LmEvalOutput], task: str) -> Iterator[ModelScore]:
+    """Yield a task's scores. Means over examples are paired, and others have lm-eval's standard error."""
     for key in (key for key in outputs[0]["results"][task] if "," in key and "_stderr," not in key):
         metric, _, chosen = key.partition(",")
         score = metric if chosen == "none" else f"{metric}, {chosen}"
@@ -106,9 +106,7 @@ def _items(names: list[str], outputs: list[dict[str, Any]], task: str) -> Iterat
             }
 
 
-def _scores(output: dict[str, Any], task: str, metric: str, chosen: str) -> list[float]:
-    by_filter = defaultdict[str, list[Any]](list)
-    for sample in sorted(output["samples"].get(task, []), key=lambda sample: sample["doc_id"]):
-        by_filter[sample["filter"]].append(jsonable(sample.get(metric)))
-    are_numbers = all(isinstance(value, int | float) for value in by_filter[chosen])
-    return list(map(float, by_filter[chosen])) if are_numbers else []
+def _scores(output: LmEvalOutput, task: str, metric: str, chosen: str) -> list[float]:
+    samples = sorted(output["samples"].get(task, []), key=lambda sample: sample["doc_id"])
+    values = [jsonable(sample.get(metric)) for sample in samples if sample["filter"] == chosen]
+    return list(map(float, values)) if all(isinstance(value, int | float) for value in values) else []

@@ -28,7 +28,7 @@ from cockpit.usercode.functions import accepted, describe, load_function
 
 @dataclass
 class Teacher:
-    """It is shown what the student will be: a long episode is cut to the student's room."""
+    """A policy that is shown what the student will be: a long episode is cut to the student's room."""
 
     policy: Policy
     student_overflow: Callable[[list[Message]], int]
@@ -52,10 +52,11 @@ def teacher_policy(request: CollectRequest, length: int, reuse: Reuse, status: S
     if function := split_function(request.teacher):
         yield ScriptedPolicy(_scripted(*function))
         return
-    temperature = 0.7 * (request.tries > 1) if request.temperature is None else request.temperature
+    usual = 0.7 if request.tries > 1 else 0.0
+    temperature = usual if request.temperature is None else request.temperature
     model = NamedModel(request.teacher, status, request.key_env)
     with model.policy(length, temperature, reuse) as policy:
-        policy.loaded()  # on this thread, which then does the sampling
+        policy.loaded()  # The thread that loads a model does its sampling.
         yield policy
 
 
@@ -88,6 +89,5 @@ def _as_turn(said: Any, asked: list[Message]) -> Turn:
     if not (isinstance(said, dict) and (said.get("role") == "assistant" or "tool_calls" in said)):
         return Turn.written(text_of(asked[-1]), as_json_text(said))
     [message] = read_messages([said | {"role": "assistant"}])
-    return Turn.of_parts(
-        asked, message.get("reasoning_content", ""), text_of(message), message.get("tool_calls", [])
-    )
+    reasoning = message.get("reasoning_content", "")
+    return Turn.of_parts(asked, reasoning, text_of(message), message.get("tool_calls", []))
