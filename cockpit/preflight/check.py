@@ -41,26 +41,26 @@ _SURVEYED_ROWS = 20_000  # the trainer reads the rest, before any weights
 
 @dataclass
 class Plan:
-    """What would run, or why it cannot."""
+    """A plan holds the job that would run, or the reasons why it cannot."""
 
     job: Job
     gpus: list[Gpu] = field(default_factory=list)
     waits: bool = False
     """Whether another run has its device, or has yet to give it its weights."""
     rows: int | None = 0
-    """None where it would take code, the network or too long to count them."""
+    """The number of rows is None where it would take code, the network or too long to count them."""
     code: list[str] = field(default_factory=list)
     """The user's files and commands that the job will run."""
     problems: list[InputError] = field(default_factory=list)
 
     @property
     def offer(self) -> Values:
-        """Keys that the self-test found faster on this device."""
+        """Return the keys that the self-test found faster on this device."""
         return offer_for(self.job, self.gpus[0].name if self.gpus else "CPU")
 
     @property
     def versions(self) -> list[object]:
-        """They change when a data file does."""
+        """Return values that change whenever a data file does."""
         return list(map(_version, self.job.all_data))
 
     @contextmanager
@@ -75,7 +75,7 @@ class Plan:
 
 
 def plan_job(job: Job, may_download: bool = False) -> Plan:
-    """With `may_download`, a few small files of the model's may be fetched, for its defaults."""
+    """Check a job. With `may_download`, a few of the model's small files may be fetched for its defaults."""
     plan = Plan(job)
     with plan.checking(""):
         plan.gpus = place(job, store.gpus_in_use())
@@ -90,7 +90,8 @@ def plan_job(job: Job, may_download: bool = False) -> Plan:
     if job.rl.vllm == "colocate":
         with plan.checking(""):
             program = vllm_program(job)
-            plan.code += [str(program)] * bool(job.rl.vllm_program)
+            if job.rl.vllm_program:
+                plan.code.append(str(program))
     with plan.checking("model"):
         weights_to_check(job.model)
         plan.waits |= live_parent(job.model) is not None
@@ -101,7 +102,7 @@ def plan_job(job: Job, may_download: bool = False) -> Plan:
 
 
 def checked(job: Job) -> Job:
-    """With every default filled in."""
+    """Return the job with every default filled in, or raise its problems."""
     plan = plan_job(job, may_download=True)
     if len(plan.problems) > 1:
         raise InputError("\n".join(map(str, plan.problems)), key=plan.problems[0].key)
@@ -111,7 +112,7 @@ def checked(job: Job) -> Job:
 
 
 def resolved(job: Job) -> Job:
-    """With every default filled in, but unchecked: a run that goes on needs none of the job's files."""
+    """Fill in the job's defaults without checks, since a run that goes on needs none of the job's files."""
     return resolve(job, next(iter(place(job, store.gpus_in_use())), None))
 
 
@@ -127,9 +128,8 @@ def check_and_fork(
     job, step = forked_job(parent, step, assignments)
     _check_fork_fits(job, parent, step)
     plan = Plan(job, place(job, ()))
-    job.trl = acting_options(job) | {
-        key: value for key, value in job.trl.items() if key not in parent.job_values().get("trl", {})
-    }
+    inherited = parent.job_values().get("trl", {})
+    job.trl = acting_options(job) | {key: value for key, value in job.trl.items() if key not in inherited}
     _check_rewards(plan, None)  # a fork has its parent's rows and model
     _check_settings(plan)
     if plan.problems:
@@ -166,10 +166,8 @@ def _check_settings(plan: Plan) -> None:
         with plan.checking(""):
             plan.code += check_env_settings(plan.job.env)
     if plan.job.trl.get("use_liger_kernel") and not (plan.gpus and find_spec("liger_kernel")):
-        remedy = "With a GPU, run: pip install liger-kernel"
-        plan.problems.append(
-            InputError("Liger needs a GPU and its package.", remedy, key="trl.use_liger_kernel")
-        )
+        cause, remedy = "Liger needs a GPU and its package.", "With a GPU, run: pip install liger-kernel"
+        plan.problems.append(InputError(cause, remedy, key="trl.use_liger_kernel"))
     for name in plan.job.trl:
         with plan.checking(""):
             check_trl_key(plan.job, name)
@@ -193,28 +191,23 @@ def _check_unsloth(plan: Plan) -> None:
 
 
 def _check_data(plan: Plan) -> set[str] | None:
-    """The columns that rewards will get, or None where that is not known yet."""
-    sources = [(f"data.{index}", data) for index, data in enumerate(plan.job.data)]
-    if plan.job.eval.source:
-        sources.append(("eval.source", plan.job.eval_data))
+    """Check the sources, and return the columns that rewards will get, or None if they are not known yet."""
+    job = plan.job
+    sources = [(f"data.{index}", data) for index, data in enumerate(job.data)]
+    if job.eval.source:
+        sources.append(("eval.source", job.eval_data))
     columns: list[frozenset[str]] = []
     for key, data in sources:
         with plan.checking(key):
             if function := split_function(data.source or ""):
                 check_defined(*function)
                 plan.code.append(str(data.source))
+            if function or has_card(data):
                 plan.rows = None
                 continue
-            if has_card(data):
-                plan.rows = None
-                continue
+            rewards = _builtins(job)
             count, found = _survey(
-                type(data),
-                data.model_dump_json(),
-                plan.job.kind,
-                _builtins(plan.job),
-                plan.job.takes_whole_rows,
-                _version(data),
+                type(data), data.model_dump_json(), job.kind, rewards, job.takes_whole_rows, _version(data)
             )
             if count == _SURVEYED_ROWS:
                 plan.rows = None
@@ -239,11 +232,12 @@ def _check_rewards(plan: Plan, columns: set[str] | None) -> None:
 
 
 def _builtins(job: Job) -> tuple[str, ...]:
-    """The built-in rewards, as JSON. One whose options are wrong is reported with the rewards."""
+    """Return the built-in rewards as JSON. One with wrong options is left for `_check_rewards` to report."""
     found = []
     for reward in job.all_rewards:
         with suppress(InputError):
-            found += [reward.model_dump_json()] * bool(check_reward(reward))
+            if check_reward(reward):
+                found.append(reward.model_dump_json())
     return tuple(found)
 
 
@@ -268,7 +262,7 @@ def _version(data: Data) -> object:
 
 
 def check_env_settings(env: Env) -> list[str]:
-    """Returns the file or command that the environment will run."""
+    """Check an environment's settings, and return the file or command that it will run."""
     # Imported here, as these take a while and most jobs have no environment.
     from jsonschema import Draft202012Validator, SchemaError
 

@@ -25,7 +25,7 @@ from cockpit.text import counted, one_line
 
 _TOO_LITTLE, _LITTLE = GIB, 10 * GIB
 _PATIENCE = 180
-# A sum, because a build without kernels for a GPU still lists it.
+# The probe computes a sum, because a build without kernels for a GPU still lists it.
 _PROBE = """
 import json, sys, torch
 assert (torch.ones(2, 2, device=sys.argv[1]) @ torch.ones(2, 2, device=sys.argv[1])).sum().item() == 8
@@ -77,22 +77,19 @@ def devices() -> Iterator[Finding]:
 
 
 def driver() -> Finding:
-    """A driver runs any build of torch for its own major version of CUDA, or an earlier one."""
+    """Check the driver, which runs any build of torch for its major version of CUDA or an earlier one."""
     major, minor = driver_cuda_version()
     version_file = metadata.distribution("torch").locate_file("torch/version.py")
     built_for, found = runpy.run_path(str(version_file))["cuda"], f"runs CUDA up to {major}.{minor}"
     if built_for and int(built_for.partition(".")[0]) <= major:
         return Finding("GPU driver", Level.OK, found)
-    return Finding(
-        "GPU driver",
-        Level.PROBLEM,
-        f"{found}, but this torch is built for {f'CUDA {built_for}' if built_for else 'the CPU'}",
-        f"Install a build of torch for CUDA {major}{', or update the driver' if built_for else ''}.",
-    )
+    target = f"CUDA {built_for}" if built_for else "the CPU"
+    remedy = f"Install a build of torch for CUDA {major}{', or update the driver' if built_for else ''}."
+    return Finding("GPU driver", Level.PROBLEM, f"{found}, but this torch is built for {target}", remedy)
 
 
 def compiler() -> Finding:
-    """Triton, which torch and TRL use on a GPU, compiles a launcher for each kernel."""
+    """Look for a C compiler. Triton, which torch and TRL use on a GPU, compiles a launcher per kernel."""
     found = next(filter(None, map(shutil.which, filter(None, [os.environ.get("CC"), "gcc", "clang"]))), None)
     has_headers = Path(sysconfig.get_path("include"), "Python.h").is_file()
     if found and has_headers:
@@ -115,9 +112,8 @@ def libraries() -> Iterator[Finding]:
         if needed.specifier.contains(version, prereleases=True):
             yield Finding(needed.name, Level.OK, version)
         else:
-            yield Finding(
-                needed.name, Level.PROBLEM, f"{version}, but cockpit needs {needed.specifier}", remedy
-            )
+            found = f"{version}, but cockpit needs {needed.specifier}"
+            yield Finding(needed.name, Level.PROBLEM, found, remedy)
 
 
 def disk(subject: str, folder: Path, variable: str) -> Finding:
@@ -140,7 +136,7 @@ def hub_login() -> Finding:
 
 
 def _tried(subject: str, about: str, gpu: Gpu | None) -> Finding:
-    """Asks torch in a child process, with the environment that a trainer would get."""
+    """Try a device with torch in a child process, which has the environment that a trainer would get."""
     command = [sys.executable, "-P", "-c", _PROBE, "cuda" if gpu else "cpu"]
     remedy = "Install a build of torch that suits the driver and the GPU." if gpu else "Install torch again."
     try:

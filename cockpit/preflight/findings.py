@@ -45,7 +45,7 @@ class JudgeProbe(TypedDict):
 
 
 class SignalFindings(TypedDict, total=False):
-    """It has either `skipped`, which gives the reason, or all the other keys."""
+    """What sampling the starting model found: either `skipped`, with the reason, or all the other keys."""
 
     skipped: str
     groups: int

@@ -12,10 +12,7 @@ from cockpit.config.values import parse_assignment
 from cockpit.errors import CockpitError, Fix, InputError, as_input_error
 from cockpit.home import home
 from cockpit.preflight.check import Plan
-from cockpit.preflight.findings import (
-    CheckFindings,
-    Space,
-)
+from cockpit.preflight.findings import CheckFindings, Space
 from cockpit.preflight.handlers import check_worker, preview_job
 from cockpit.workers.protocol import Listener
 
@@ -38,7 +35,7 @@ def preflight(plan: Plan, listener: Listener) -> CheckFindings:
 
 
 def resources(plan: Plan, found: CheckFindings, problems: list[InputError]) -> CheckFindings:
-    """Adds to `problems` where there is too little."""
+    """Return the memory and disk that the job needs, and add to `problems` where there is too little."""
     shape = Shape(**found["shape"])
     return {"memory": _memory(plan, shape, problems), "disk": _disk(plan, shape, found, problems)}
 
@@ -59,23 +56,17 @@ def _memory(plan: Plan, shape: Shape, problems: list[InputError]) -> Space:
     )
     total = min((gpu.memory for gpu in plan.gpus), default=psutil.virtual_memory().total)
     needed = memory_needed(job, shape, on_gpu, total)
-    change = change_that_fits(job, shape, on_gpu, total, free) if needed > free else None
+    change = None
     if needed > free:
         cause = f"The job needs about {needed / GIB:.1f} GiB of memory, and {free / GIB:.1f} GiB is free."
-        if change:
-            advice, fix = (
-                f"It would fit with: {' '.join(change)}",
-                Fix("use that", dict(map(parse_assignment, change))),
-            )
+        if change := change_that_fits(job, shape, on_gpu, total, free):
+            advice = f"It would fit with: {' '.join(change)}"
+            fix = Fix("use that", dict(map(parse_assignment, change)))
             problems.append(InputError(cause, advice, key=change[-1].partition("=")[0], fix=fix))
         else:
             problems.append(InputError(cause, "Use a smaller model or train.max_length.", key="model"))
-    return {
-        "device": plan.gpus[0].name if on_gpu else "CPU",
-        "needed": needed,
-        "free": free,
-        "change": change,
-    }
+    device = plan.gpus[0].name if on_gpu else "CPU"
+    return {"device": device, "needed": needed, "free": free, "change": change}
 
 
 def _disk(plan: Plan, shape: Shape, found: CheckFindings, problems: list[InputError]) -> Space:
@@ -83,7 +74,6 @@ def _disk(plan: Plan, shape: Shape, found: CheckFindings, problems: list[InputEr
     free = shutil.disk_usage(next(folder for folder in (home(), *home().parents) if folder.exists())).free
     if needed > free:
         cause = f"The job needs about {needed / GIB:.1f} GiB of disk, and {free / GIB:.1f} GiB is free."
-        problems.append(
-            InputError(cause, "Keep fewer checkpoints, or use LoRA.", key="train.keep_checkpoints")
-        )
+        remedy = "Keep fewer checkpoints, or use LoRA."
+        problems.append(InputError(cause, remedy, key="train.keep_checkpoints"))
     return {"needed": needed, "free": free}

@@ -14,10 +14,7 @@ from cockpit.data.reading import read_rows
 from cockpit.data.rows import Message, Row, Unfit
 from cockpit.imports import importing
 from cockpit.models.download import fetch
-from cockpit.preflight.findings import (
-    CheckFindings,
-    SignalFindings,
-)
+from cockpit.preflight.findings import CheckFindings, SignalFindings
 from cockpit.runs.parent import weights_to_check
 from cockpit.runs.weights import find_weights
 from cockpit.workers.protocol import Listener
@@ -28,7 +25,7 @@ from cockpit.workers.worker import Worker
 class ShownRow:
     row: Row
     pieces: list[Any] = field(default_factory=list)
-    """With a model: each sequence's pieces of text, and whether each is trained."""
+    """With a model, this holds each sequence's pieces of text, and whether each is trained."""
 
 
 def check_worker(environment: dict[str, str] | None = None) -> Worker:

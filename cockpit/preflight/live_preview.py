@@ -14,9 +14,7 @@ from cockpit.config.values import set_value
 from cockpit.errors import CockpitError
 from cockpit.home import SHIPPED
 from cockpit.preflight.check import Plan
-from cockpit.preflight.findings import (
-    CheckFindings,
-)
+from cockpit.preflight.findings import CheckFindings
 from cockpit.preflight.handlers import check_worker, preview_form
 from cockpit.runs.store import all_runs
 from cockpit.runs.summary import summarize
@@ -34,7 +32,7 @@ class LivePreview:
         self._last: tuple[str, CheckFindings] = "", {}
 
     def of(self, plan: Plan) -> CheckFindings:
-        """Raises CockpitError for a job that cannot work. One thread is answered at a time."""
+        """Preview a plan, or raise CockpitError if its job cannot work. Threads are answered in turn."""
         request = _request(plan)
         with self._lock:
             if self._last[0] != (key := json.dumps([request, plan.versions])):
@@ -42,7 +40,7 @@ class LivePreview:
             return self._last[1]
 
     def close(self) -> None:
-        """From any thread. The next request starts another."""
+        """End the worker, from any thread. The next request starts another."""
         worker, self._worker = self._worker, None
         if worker:
             worker.close()
@@ -56,14 +54,14 @@ class LivePreview:
 
 
 def shows_rows(job: Job) -> bool:
-    """Not where the user's own code makes the rows or the prompts."""
+    """Return whether rows can be shown. They cannot where the user's code makes them or the prompts."""
     functions = filter(None, (split_function(data.source or "") for data in job.all_data))
     is_ours = all(file.is_relative_to(SHIPPED / "jobs") for file, _ in functions)
     return is_ours and not (job.env or job.agent or job.tools)
 
 
 def known_pace(job: Job) -> float | None:
-    """Seconds a step, of the latest run like it."""
+    """Return the seconds that a step took in the latest run of a similar job."""
 
     def likeness(values: Mapping[str, Any]) -> object:
         sizes = values["train"]["batch_size"], values.get("rl", {}).get("max_new_tokens")
@@ -82,7 +80,7 @@ def _request(plan: Plan) -> tuple[Values, bool]:
     values["trust_remote_code"] = False
     for key in keys_with(Job, Trait.SCHEDULING):
         set_value(values, key, None)
-    is_sampled = plan.rows is None or plan.rows > MOST_ROWS
-    for data in values["data"] if is_sampled else ():
-        data |= {"rows": min(data.get("rows", MOST_ROWS), MOST_ROWS), "stream": True}
+    if plan.rows is None or plan.rows > MOST_ROWS:
+        for data in values["data"]:
+            data |= {"rows": min(data.get("rows", MOST_ROWS), MOST_ROWS), "stream": True}
     return values, shows_rows(plan.job)

@@ -11,12 +11,7 @@ from cockpit.config.job import Job
 from cockpit.errors import InputError
 from cockpit.models.chat_format import ChatFormat
 from cockpit.models.download import has_weights
-from cockpit.models.loading import (
-    is_quantized,
-    load,
-    require_loadable,
-    require_quantization_package,
-)
+from cockpit.models.loading import is_quantized, load, require_loadable, require_quantization_package
 from cockpit.runs.weights import Weights
 from cockpit.text import one_line
 from cockpit.training.arguments import trl_config
@@ -45,9 +40,10 @@ def check_loading(job: Job, start: Weights, base: Path, chat: ChatFormat, scratc
 
 def _require_packages(config: Any) -> None:
     available = get_available_reporting_integrations()
-    for name in (name for name in config.report_to if name not in available):
+    if missing := [name for name in config.report_to if name not in available]:
+        cause = f"trl.report_to names {missing[0]}, which is not installed."
         remedy = f"Install it, or choose from: {', '.join(available) or 'none'}."
-        raise InputError(f"trl.report_to names {name}, which is not installed.", remedy, key="trl.report_to")
+        raise InputError(cause, remedy, key="trl.report_to")
     try:
         Trainer.get_optimizer_cls_and_kwargs(config, torch.nn.Linear(1, 1))
     except (ImportError, ValueError) as error:

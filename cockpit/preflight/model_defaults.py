@@ -16,7 +16,7 @@ _ROOM_TO_REASON = 2048
 
 
 def follow_model(job: Job, may_download: bool) -> None:
-    """In place. A model that reasons before it answers would never reach its answer in 64 tokens."""
+    """Raise the job's lengths for a model that reasons, which would never reach its answer in 64 tokens."""
     is_off = job.trl.get("chat_template_kwargs", {}).get("enable_thinking") is False
     if not job.is_rl or "max_new_tokens" in job.rl.model_fields_set or is_off:
         return
@@ -35,19 +35,15 @@ def follow_model(job: Job, may_download: bool) -> None:
 
 
 def _text(weights: Weights, name: str, may_download: bool) -> str:
-    """Empty where there is no such file. The trainer reports a model that cannot be had."""
+    """Return the text of a model's file, or "" without one. The trainer reports a missing model."""
     with suppress(OSError, ValueError, httpx.HTTPError, CockpitError):
         if Path(weights.base).is_absolute():
             return Path(weights.base, name).read_text()
         from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-        is_cached = try_to_load_from_cache(weights.base, "tokenizer_config.json", revision=weights.revision)
-        is_local = not may_download or (bool(is_cached) and name == "chat_template.jinja")
         if isinstance(file := try_to_load_from_cache(weights.base, name, revision=weights.revision), str):
             return Path(file).read_text()
-        return (
-            ""
-            if is_local
-            else Path(hf_hub_download(weights.base, name, revision=weights.revision)).read_text()
-        )
+        is_cached = try_to_load_from_cache(weights.base, "tokenizer_config.json", revision=weights.revision)
+        if may_download and not (is_cached and name == "chat_template.jinja"):
+            return Path(hf_hub_download(weights.base, name, revision=weights.revision)).read_text()
     return ""

@@ -23,7 +23,7 @@ _VOCABULARY, _LENGTH, _MOST_RUNS = 150_000, 1024, 100
 
 
 def model_choices() -> list[tuple[str, str]]:
-    """Runs, then the cache, then suggestions, then earlier checkpoints."""
+    """List names with descriptions: runs, then the cache, then suggestions, then earlier checkpoints."""
     cached, suggested = _cached(), read_toml(SHIPPED / "jobs/models/suggested.toml")
     sizes = {name: int(billions * 1e9) for name, billions in suggested.items()} | cached
     memory, on_gpu = psutil.virtual_memory().total, False
@@ -33,9 +33,7 @@ def model_choices() -> list[tuple[str, str]]:
     def about(size: int | None, origin: str) -> str:
         if not size:
             return origin
-        fits = [
-            tuning for tuning in ("full", "lora", "qlora") if _needed(size, tuning, on_gpu, memory) <= memory
-        ]
+        fits = [tuning for tuning in ("full", "lora", "qlora") if _fits(size, tuning, on_gpu, memory)]
         shown = f"{size / 1e9:.1f}B" if size >= 1e9 else f"{size / 1e6:.0f}M"
         return f"{shown:>5}  {'fits ' + ' '.join(fits) if fits else 'too large':<20}  {origin}".rstrip()
 
@@ -48,30 +46,22 @@ def model_choices() -> list[tuple[str, str]]:
     ]
 
 
-def _needed(size: int, tuning: str, on_gpu: bool, memory: int) -> int:
-    """For SFT on short rows, with the usual proportions of a model of that size."""
+def _fits(size: int, tuning: str, on_gpu: bool, memory: int) -> bool:
+    """Return whether SFT on short rows would fit, for a model of that size with the usual proportions."""
     layers = round(24 * (size / 1e9) ** 0.25)
     width = round(math.sqrt(size / (13 * layers or 1))) or 1
     embeddings = min(2 * _VOCABULARY * width, size // 3)
+    adapter = 300 * width * layers
     shape = Shape(
-        size,
-        embeddings,
-        300 * width * layers,
-        layers or 1,
-        width,
-        3 * width,
-        width // 4,
-        _VOCABULARY,
-        False,
-        _LENGTH,
+        size, embeddings, adapter, layers or 1, width, 3 * width, width // 4, _VOCABULARY, False, _LENGTH
     )
     train = Train(micro_batch=1, gradient_checkpointing=True)
     job = Job(model="-", algorithm="sft", tuning=tuning, data=[Data(source="-")], train=train)  # type: ignore[arg-type]
-    return memory_needed(job, shape, on_gpu, memory)
+    return memory_needed(job, shape, on_gpu, memory) <= memory
 
 
 def _cached() -> dict[str, int]:
-    """Those that can write text and whose weights are there."""
+    """Return the size of each cached model that can write text and whose weights are there."""
     try:
         repositories = sorted(scan_cache_dir().repos, key=lambda repository: repository.repo_id)
     except CacheNotFound:
@@ -88,18 +78,15 @@ def _size_of_run(run: Run, sizes: dict[str, int]) -> int | None:
 
 
 def _size_in(folder: Path) -> int:
-    """From the headers of its safetensors files. Bytes hold two quantized parameters."""
+    """Count a model's parameters from its safetensors headers. A byte holds two quantized parameters."""
     total = 0
     with suppress(OSError, ValueError, LookupError, TypeError, AttributeError, CockpitError):
         kinds = " ".join(read_json(folder / "config.json")["architectures"])
-        for file in (
-            folder.glob("model*.safetensors")
-            if "Causal" in kinds or "Generation" in kinds or "LMHead" in kinds
-            else ()
-        ):
+        if not any(word in kinds for word in ("Causal", "Generation", "LMHead")):
+            return 0
+        for file in folder.glob("model*.safetensors"):
             with file.open("rb") as opened:
                 tensors = json.loads(opened.read(min(int.from_bytes(opened.read(8), "little"), 2**26)))
-            total += sum(
-                math.prod(t["shape"]) * (1 + (t["dtype"] == "U8")) for t in tensors.values() if "shape" in t
-            )
+            shaped = (tensor for tensor in tensors.values() if "shape" in tensor)
+            total += sum(math.prod(t["shape"]) * (2 if t["dtype"] == "U8" else 1) for t in shaped)
     return total

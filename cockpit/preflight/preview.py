@@ -1,4 +1,4 @@
-"""A job as its trainer would see it, without loading any weights. Runs as a child of the app or a command."""
+"""A job as its trainer would see it, found in a worker without loading any weights."""
 
 import math
 import tempfile
@@ -16,9 +16,7 @@ from cockpit.evaluation.intervals import detectable_gains
 from cockpit.models.chat_format import ChatFormat
 from cockpit.models.download import fetch, has_weights
 from cockpit.models.examples import Encoder
-from cockpit.preflight.findings import (
-    CheckFindings,
-)
+from cockpit.preflight.findings import CheckFindings
 from cockpit.preflight.judge_check import judge_costs
 from cockpit.preflight.load_check import check_loading
 from cockpit.rewards.needs import needs_of_job
@@ -32,7 +30,7 @@ from cockpit.training.other_models import check_other_models
 from cockpit.training.sources import follow_data
 
 _SHOWN_ROWS = 3
-_ROWS_FROM_THE_HUB = 200
+_HUB_ROWS = 200
 
 
 def preview(job: Job, first_prompt: list[Message] | None) -> CheckFindings:
@@ -41,22 +39,20 @@ def preview(job: Job, first_prompt: list[Message] | None) -> CheckFindings:
     chat = load_chat(job, weights, base)
     with tempfile.TemporaryDirectory() as scratch:
         check_loading(job, weights, base, chat, Path(scratch))
-        data: CheckFindings = (
-            _data(job, chat, Path(scratch, "data")) if job.data else {"steps": job.train.steps}
-        )
+        data = _data(job, chat, Path(scratch, "data")) if job.data else CheckFindings(steps=job.train.steps)
     if job.env:
         longest = _longest_turn(job, chat, first_prompt or [])
     elif job.agent or job.tools:
         longest = chat.max_tokens(job.train.max_length)
     else:
-        longest = data["lengths"][-1][0] + job.longest_reply * job.is_rl
+        longest = data["lengths"][-1][0] + (job.longest_reply if job.is_rl else 0)
     if job.takes_whole_rows:  # the user's code writes the prompts
         del data["lengths"], data["rows"]
     return data | {"shape": asdict(shape_of(job, chat, base, longest)), "is_downloaded": has_weights(base)}
 
 
 def live_preview(job: Job, with_rows: bool) -> CheckFindings:
-    """For the form, so with none of the user's code, and without a look at the weights."""
+    """Preview a job for the Launch form, which runs none of the user's code and looks at no weights."""
     weights = replace(weights_to_check(job.model), trusts_code=False)
     base = fetch(weights, lambda _: None, with_weights=False)
     chat, data = load_chat(job, weights, base), CheckFindings()
@@ -65,39 +61,35 @@ def live_preview(job: Job, with_rows: bool) -> CheckFindings:
     if with_rows:
         with tempfile.TemporaryDirectory() as scratch:
             data = _data(job, chat, Path(scratch, "data"), runs_rewards=False)
-        longest = data["lengths"][-1][0] + job.longest_reply * job.is_rl
+        longest = data["lengths"][-1][0] + (job.longest_reply if job.is_rl else 0)
     return data | {"shape": asdict(shape_of(job, chat, base, longest)), "is_downloaded": has_weights(base)}
 
 
 def with_sampled_hub_data(job: Job) -> tuple[Job, bool]:
-    """A copy that reads only a few rows from the Hub, and whether it reads any."""
+    """Return a copy of the job that reads only a few rows from the Hub, and whether it reads any."""
     sampled = job.model_copy(deep=True)
     remote = [data for data in sampled.data if has_card(data) and not Path(data.source or "").is_dir()]
     for data in remote:
-        data.rows, data.stream = min(data.rows or _ROWS_FROM_THE_HUB, _ROWS_FROM_THE_HUB), True
+        data.rows = min(data.rows or _HUB_ROWS, _HUB_ROWS)
+        data.stream = True
     return sampled, bool(remote)
 
 
 def _longest_turn(job: Job, chat: ChatFormat, first_prompt: list[Message]) -> int:
-    """Supposing that no observation is more than half as long again as the first."""
+    """Estimate the longest turn, supposing that no observation is over 1.5 times as long as the first."""
     assert job.env
-    first, observation = (
-        len(chat.encode(chat.render(first_prompt))),
-        len(chat.encode(first_prompt[-1]["content"])),
-    )
+    first = len(chat.encode(chat.render(first_prompt)))
+    observation = len(chat.encode(first_prompt[-1]["content"]))
     later_turns = job.env.max_turns - 1 if job.env.keeps_transcript else 0
-    longest = (
-        first
-        + observation // 2
-        + later_turns * (observation * 3 // 2 + job.longest_reply)
-        + job.longest_reply
-    )
+    later = later_turns * (observation * 3 // 2 + job.longest_reply)
+    longest = first + observation // 2 + later + job.longest_reply
     return min(longest, chat.max_tokens(job.train.max_length))
 
 
 def _data(job: Job, chat: ChatFormat, folder: Path, runs_rewards: bool = True) -> CheckFindings:
     with closing(open_player(job.agent, job.tools, job.rl, bool(job.rewards))) as player:
-        encoder, (sampled, remote) = Encoder.of(job, chat, player.tools), with_sampled_hub_data(job)
+        encoder = Encoder.of(job, chat, player.tools)
+    sampled, remote = with_sampled_hub_data(job)
     write_split(sampled, folder, encoder.measure, rewards=needs_of_job(job))
     rows = RowSet(folder, job.seed)
     rows.fits = lambda row, _: _fits(encoder, row)
@@ -106,13 +98,10 @@ def _data(job: Job, chat: ChatFormat, folder: Path, runs_rewards: bool = True) -
             scorer.require_columns([*rows.columns, *player.columns])
     follow_data(job, chat, rows, player.tools)
     examples = [encoder.encode(row) for row in rows.for_step(1, min(_SHOWN_ROWS, len(rows)))]
-    notes = {
-        topic: note for topic, note in rows.notes.items() if not (remote and topic.startswith("repeats"))
-    }
+    notes = rows.notes
     if remote:
-        notes["sample"] = (
-            f"Only {_ROWS_FROM_THE_HUB} rows of each source on the Hub were read for this check."
-        )
+        notes = {topic: note for topic, note in notes.items() if not topic.startswith("repeats")}
+        notes["sample"] = f"Only {_HUB_ROWS} rows of each source on the Hub were read for this check."
     is_size_known = not remote or job.train.steps or job.train.examples
     size = len(rows)
     if job.trl.get("packing"):  # packs are nearly full
@@ -141,17 +130,13 @@ def _data(job: Job, chat: ChatFormat, folder: Path, runs_rewards: bool = True) -
 
 
 def _scoring(job: Job, rows: RowSet, encoder: Encoder) -> CheckFindings:
-    """The gains are those of a score that is 0 or 1."""
+    """Return the held-out score's name, and the gains that could be detected if each score is 0 or 1."""
     answers = None if job.all_rewards or job.is_rl else answering(job, rows, encoder, None)
     score = "reward" if job.all_rewards else "accuracy" if answers else ALGORITHMS[job.algorithm].score
     count = len(answers.held_out.problems if answers else rows.account["held_out"])
-    gains = detectable_gains(count) if count and (answers or score == "reward") else (None, None)
-    return {
-        "score": score,
-        "answers": answers.kind if answers else None,
-        "smallest_gain": gains[0],
-        "likely_gain": gains[1],
-    }
+    smallest, likely = detectable_gains(count) if count and (answers or score == "reward") else (None, None)
+    kind = answers.kind if answers else None
+    return {"score": score, "answers": kind, "smallest_gain": smallest, "likely_gain": likely}
 
 
 def _fits(encoder: Encoder, row: Row) -> bool:

@@ -6,10 +6,7 @@ from cockpit.config.devices import environment_for
 from cockpit.config.job import Job
 from cockpit.errors import CockpitError, as_input_error
 from cockpit.preflight.check import Plan
-from cockpit.preflight.findings import (
-    CheckFindings,
-    SignalFindings,
-)
+from cockpit.preflight.findings import CheckFindings, SignalFindings
 from cockpit.preflight.handlers import check_worker, sample_start
 from cockpit.text import number, one_line
 from cockpit.workers.protocol import Listener
@@ -20,7 +17,7 @@ def can_sample(plan: Plan, found: CheckFindings) -> bool:
 
 
 def with_signal(plan: Plan, found: CheckFindings, listener: Listener) -> CheckFindings:
-    """The preflight's findings, with `signal` added. It loads the weights, and runs the job's rewards."""
+    """Return the findings with `signal` added. This loads the weights, and runs the job's rewards."""
     if plan.gpus and plan.job.fsdp:
         return found | {"signal": {"skipped": "the model is split among several GPUs"}}
     if plan.gpus and plan.waits:
@@ -39,12 +36,14 @@ def with_signal(plan: Plan, found: CheckFindings, listener: Listener) -> CheckFi
 
 
 def _no_signal(job: Job, signal: SignalFindings) -> dict[str, str | None]:
-    advice = [
-        *[f"raise rl.temperature from {job.rl.temperature:g}, as the completions are all alike"]
-        * (signal["identical"] > 0.5),
-        *[f"raise rl.max_new_tokens from {job.rl.max_new_tokens}, as most are cut short"]
-        * (signal["clipped"] > 0.5),
-        *["show the form of an action in the system prompt, as most are refused"] * (signal["refused"] > 0.5),
+    advice = []
+    if signal["identical"] > 0.5:
+        advice.append(f"raise rl.temperature from {job.rl.temperature:g}, as the completions are all alike")
+    if signal["clipped"] > 0.5:
+        advice.append(f"raise rl.max_new_tokens from {job.rl.max_new_tokens}, as most are cut short")
+    if signal["refused"] > 0.5:
+        advice.append("show the form of an action in the system prompt, as most are refused")
+    advice += [
         "give partial credit, or use easier tasks",
         "warm the model up with sft on a teacher's episodes: cockpit collect JOB --teacher MODEL --to FILE",
     ]

@@ -41,7 +41,7 @@ def start_sweep(job: str, assignments: Sequence[str], name: str | None) -> list[
 
 
 def _choices(assignment: str) -> list[str]:
-    """Commas within quotes or brackets belong to the value."""
+    """Split KEY=A,B into an assignment for each value. Commas in quotes or brackets belong to a value."""
     key, _, text = assignment.partition("=")
     values = (re.sub(r'^"(.*)"$', r"\1", value.strip()) for value in _VALUE.findall(text))
     return [f"{key}={value}" for value in dict.fromkeys(values)] or [assignment]

@@ -11,9 +11,7 @@ from transformers import set_seed
 from cockpit.config.job import Job
 from cockpit.data.rows import Row
 from cockpit.envs.pool import EnvPool
-from cockpit.preflight.findings import (
-    SignalFindings,
-)
+from cockpit.preflight.findings import SignalFindings
 from cockpit.preflight.judge_check import probe_judges
 from cockpit.preflight.preview import with_sampled_hub_data
 from cockpit.rollouts.episode import Episode, Turn
@@ -26,7 +24,7 @@ from cockpit.training.run_logger import RunLogger
 from cockpit.training.sources import batch_source
 
 _GROUPS, _SECONDS = 12, 45
-_PATIENCE = 3  # times as many of both before saying that there is no signal
+_PATIENCE = 3  # Both limits are multiplied by this before the trial says that there is no signal.
 
 
 def trial(
@@ -34,8 +32,12 @@ def trial(
 ) -> SignalFindings:
     job, _ = with_sampled_hub_data(job)
     iterations, job.rl.iterations = job.rl.iterations, 1
-    job.backend, job.rl.vllm, job.fsdp = "transformers", None, False
-    job.rl.lag, job.rl.resample, job.rl.compile = 0, False, False
+    job.backend = "transformers"
+    job.fsdp = False
+    job.rl.vllm = None
+    job.rl.lag = 0
+    job.rl.resample = False
+    job.rl.compile = False
     chat = load_chat(job, start, base)
     source = batch_source(job, RunLogger(Run(scratch)), chat, env_pool, stack)
     trainer = build_trainer(job, start, base, Checkpoints(scratch), chat, source.total_steps, lambda *_: None)

@@ -1,17 +1,12 @@
 """A preflight's findings as styled text, the same in the shell and in the app."""
 
+import math
 from collections.abc import Iterable
 
 from rich.text import Text
 
 from cockpit.config.devices import GIB
-from cockpit.preflight.findings import (
-    CheckFindings,
-    Earnings,
-    EnvFindings,
-    JudgeProbe,
-    SignalFindings,
-)
+from cockpit.preflight.findings import CheckFindings, Earnings, EnvFindings, JudgeProbe, SignalFindings
 from cockpit.text import counted, duration, number, one_line, plain
 
 _BINS, _BAR, _LONGEST_PIECE = 6, 30, 600
@@ -25,25 +20,15 @@ _ANSWERS = {
 
 
 def findings_text(found: CheckFindings) -> Text:
-    blocks = [
-        _lines(
-            Text(
-                plain(f"✗ {p['key']}: {p['message']}".replace(f"{p['key']}: {p['key']}", f"{p['key']}")),
-                "bold red",
-            )
-            for p in found["problems"]
-        )
-    ]
+    blocks = [_lines(map(_problem_line, found["problems"]))]
     facts = environment_table(found["environment"]) if "environment" in found else []
     if "kept" in found:
         counts = "{kept:,} kept, of which {cut:,} cut and {held_out:,} held out; {dropped:,} dropped"
         facts += [["rows", counts.format(**found)], *(["note", note] for note in found["notes"])]
         facts += _scoring_facts(found) if found["held_out"] else []
-        facts += [["tools", ", ".join(found["tools"])]] * bool(found["tools"])
-        for cost in found["judges"]:
-            facts.append(
-                [cost["name"], "up to {calls:,} calls, of about {tokens:,} tokens in all".format(**cost)]
-            )
+        facts += [["tools", ", ".join(found["tools"])]] if found["tools"] else []
+        price = "up to {calls:,} calls, of about {tokens:,} tokens in all"
+        facts += [[cost["name"], price.format(**cost)] for cost in found["judges"]]
     if "memory" in found:
         facts.append(["steps", f"{found['steps']:,}" if found["steps"] else "known once the data is read"])
         facts.append(["device", found["memory"]["device"]])
@@ -57,23 +42,26 @@ def findings_text(found: CheckFindings) -> Text:
     if "lengths" in found:
         blocks.append(_lines([Text("Tokens per row", "bold"), *_histogram(found["lengths"])]))
         is_marked = any(is_trained for row in found["rows"] for is_trained, _ in row)
-        blocks += [
-            Text("Rows as the model sees them." + " ⟦Marked⟧ text is trained on." * is_marked, "bold"),
-            *map(row_text, found["rows"]),
-        ]
+        legend = " ⟦Marked⟧ text is trained on." if is_marked else ""
+        blocks += [Text(f"Rows as the model sees them.{legend}", "bold"), *map(row_text, found["rows"])]
     for message in found.get("environment", {}).get("prompt", []):
         blocks.append(Text.assemble((f"{message['role']}\n", "bold"), plain(message["content"])))
     return Text("\n\n").join(block for block in blocks if block)
 
 
+def _problem_line(problem: dict[str, str | None]) -> Text:
+    key = problem["key"]
+    return Text(plain(f"✗ {key}: {problem['message']}".replace(f"{key}: {key}", f"{key}")), "bold red")
+
+
 def _scoring_facts(found: CheckFindings) -> list[list[str]]:
     score = found["score"] + _ANSWERS.get(found["answers"] or "", "")
-    more = f"; {found['selection']:,} more rows choose the best checkpoint" * bool(found["selection"])
+    more = f"; {found['selection']:,} more rows choose the best checkpoint" if found["selection"] else ""
     facts = [["score", score + more]]
     if (smallest := found["smallest_gain"]) is not None:
         gains = f"the smallest detectable is {smallest:.1%}; {found['likely_gain']:.0%} would likely be seen"
         gains = gains if smallest <= 1 else "none can show, with so few held out"
-        facts.append(["gain", gains + ", if each score is 0 or 1" * (found["score"] == "reward")])
+        facts.append(["gain", f"{gains}, if each score is 0 or 1" if found["score"] == "reward" else gains])
     return facts
 
 
@@ -92,14 +80,12 @@ def _signal_facts(signal: SignalFindings) -> list[list[str]]:
         return [["signal", f"not sampled: {signal['skipped']}"]]
     idle, groups = signal["idle_groups"], signal["groups"]
     whole = f"about {duration(signal['seconds'])}, at " if signal["seconds"] else ""
+    share = f"{idle} of {groups} sampled groups ({idle / groups:.0%})"
+    errors = f"{signal['errors']:.0%} of episodes end in an error. {signal['error']}"
     return [
-        [
-            "signal",
-            f"{idle} of {groups} sampled groups ({idle / groups:.0%}) would teach nothing: equal rewards",
-        ],
+        ["signal", f"{share} would teach nothing: equal rewards"],
         ["clipped", f"{signal['clipped']:.0%} of completions"],
-        *[["errors", f"{signal['errors']:.0%} of episodes end in an error. {signal['error']}"]]
-        * bool(signal["error"]),
+        *([["errors", errors]] if signal["error"] else []),
         *([probe["name"], _probe_line(probe)] for probe in signal["judges"]),
         ["duration", f"{whole}{signal['seconds_per_step']:.1f} s a step, without loading and scoring"],
     ]
@@ -114,7 +100,7 @@ def _probe_line(probe: JudgeProbe) -> str:
 
 
 def row_text(pieces: list[tuple[bool, str]]) -> Text:
-    """Brackets as well as colour, for a terminal or a pipe that shows none."""
+    """Mark a row's trained text by brackets as well as colour, which a terminal or a pipe may not show."""
     text = Text()
     for is_trained, piece in pieces:
         half = _LONGEST_PIECE // 2
@@ -128,11 +114,9 @@ def _histogram(lengths: list[tuple[int, int]]) -> list[Text]:
     width = (high - low) // _BINS + 1
     starts = range(low, high + 1, width)
     counts = [sum(n for length, n in lengths if start <= length < start + width) for start in starts]
-    labels = [f"{start}" + f"-{min(start + width - 1, high)}" * (width > 1) for start in starts]
-    bars = ["█" * -(-_BAR * count // max(counts)) for count in counts]
-    return [
-        Text(f"{label:>11} {bar} {count:,}") for label, bar, count in zip(labels, bars, counts, strict=True)
-    ]
+    labels = [f"{start}-{min(start + width - 1, high)}" if width > 1 else f"{start}" for start in starts]
+    bars = [f"{'█' * math.ceil(_BAR * count / max(counts))} {count:,}" for count in counts]
+    return [Text(f"{label:>11} {bar}") for label, bar in zip(labels, bars, strict=True)]
 
 
 def _lines(lines: Iterable[Text]) -> Text:
@@ -148,13 +132,11 @@ def environment_table(found: EnvFindings) -> list[list[str]]:
 
     def task(name: str) -> str:
         rows = f" ({counted(found['rows'][name], 'row')})" if name in found["rows"] else ""
-        return name + rows + " for evaluation" * (name == found["held_out_split"])
+        return name + rows + (" for evaluation" if name == found["held_out_split"] else "")
 
     starts = "repeat for one seed" if found["starts_repeat"] else "do not repeat"
-    if found["starts_matched"]:
-        starts = (
-            f"ignore the seed; each group is reset until it has the same one of {found['starts_matched']:,}"
-        )
+    if matched := found["starts_matched"]:
+        starts = f"ignore the seed; each group is reset until it has the same one of {matched:,}"
     reset, step = (f"{found[key] * 1000:.0f} ms" for key in ("reset_seconds", "step_seconds"))
     return [
         ["form", found["form"]],
