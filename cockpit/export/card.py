@@ -22,6 +22,7 @@ from cockpit.runs.result_tables import aligned, counts_line, result_tables
 from cockpit.runs.weights import start_of
 from cockpit.text import number, one_line, plain
 
+_LIBRARIES = {ExportForm.ADAPTER: "peft", ExportForm.MERGED: "transformers", ExportForm.GGUF: "gguf"}
 _SETTINGS = {
     "train": ("batch_size", "learning_rate", "schedule", "max_length"),
     "lora": ("rank", "alpha"),
@@ -37,24 +38,13 @@ def write_card(folder: Path, source: ExportSource, form: ExportForm, outcome: Ex
         f"{_code(base_name(source.run))}, post-trained with cockpit and exported as {form}.",
         "## Use",
         _usage(source, form),
-        *(
-            ["It was trained with this system prompt:", _block(source.chat.system)]
-            if source.chat.system
-            else []
-        ),
         *_how_to_ask(source),
-        f"A reply ends at {' or '.join(map(_code, source.stop_tokens))}.",
-        *(
-            ["Its code is its base model's: pass `trust_remote_code=True`."]
-            if source.chat.trusts_code
-            else []
-        ),
         *_scores(source),
         "## Training",
         "\n".join(f"- {name}: {_code(str(value))}" for name, value in _facts(source).items()),
         "`metrics.jsonl` holds the metrics of every step.",
         "## Checks",
-        # Without the answers themselves, which may repeat the training data.
+        # The answers themselves are left out, since they may repeat the training data.
         "\n".join(f"- {line}" for line in (*outcome.notes, *outcome.comparisons)),
     ]
     (folder / "README.md").write_text("\n\n".join(sections) + "\n", encoding="utf-8")
@@ -62,11 +52,7 @@ def write_card(folder: Path, source: ExportSource, form: ExportForm, outcome: Ex
 
 def _metadata(source: ExportSource, form: ExportForm) -> str:
     fields: dict[str, object] = {
-        "library_name": {
-            ExportForm.ADAPTER: "peft",
-            ExportForm.MERGED: "transformers",
-            ExportForm.GGUF: "gguf",
-        }[form],
+        "library_name": _LIBRARIES[form],
         "pipeline_tag": "image-text-to-text" if source.sees_images else "text-generation",
         "tags": ["cockpit", source.run.job_values()["algorithm"]],
     }
@@ -89,36 +75,38 @@ def _usage(source: ExportSource, form: ExportForm) -> str:
         if source.weights.revision:
             arguments.append(f'revision="{source.weights.revision}"')
         loading = []
-        if source.in_4_bits:
+        if source.weights.in_4_bits:
             imports += ", BitsAndBytesConfig"
             options = 'load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True'
             loading.append(f"nf4 = BitsAndBytesConfig({options})")
             arguments.append("quantization_config=nf4")
-        loading += [
-            f"base = {loader}.from_pretrained({', '.join(arguments)})",
-            *[f"base.resize_token_embeddings({source.chat.vocabulary})"] * source.chat.is_resized,
-            'base.generation_config = GenerationConfig.from_pretrained(".")',
-            'model = PeftModel.from_pretrained(base, ".")',
-        ]
+        loading.append(f"base = {loader}.from_pretrained({', '.join(arguments)})")
+        if source.chat.is_resized:
+            loading.append(f"base.resize_token_embeddings({source.chat.vocabulary})")
+        loading.append('base.generation_config = GenerationConfig.from_pretrained(".")')
+        loading.append('model = PeftModel.from_pretrained(base, ".")')
     name = reader.removeprefix("Auto").lower()
     return _block("\n".join([imports, "", *loading, f'{name} = {reader}.from_pretrained(".")']), "python")
 
 
 def _how_to_ask(source: ExportSource) -> list[str]:
-    """With no row of the data, but with the names of its columns and classes."""
+    """Explain how to prompt the model. This names the data's columns and classes, but quotes no row."""
     job, chat = source.run.job_values(), source.chat
     mappings = (data.get("columns", {}).items() for data in job.get("data", []))
     layouts = [theirs for mapping in mappings for ours, theirs in mapping if ours in (*QUESTIONS, "text")]
     layouts = [layout if "{" in layout else f"{{{layout}}}" for layout in dict.fromkeys(layouts)]
-    prompt = chat.render(
-        conversation(layouts[0] if layouts else "{your message}", chat.system), tools=chat.tools
-    )
-    blocks = [f"A user's message is laid out as {' or '.join(map(_code, layouts))}."] * bool(layouts)
+    messages = conversation(layouts[0] if layouts else "{your message}", chat.system)
+    prompt = chat.render(messages, tools=chat.tools)
+    blocks = ["It was trained with this system prompt:", _block(chat.system)] if chat.system else []
+    if layouts:
+        blocks.append(f"A user's message is laid out as {' or '.join(map(_code, layouts))}.")
     blocks += ["The chat template turns a message into this prompt:", _block(prompt)]
     if (account := split_account(source.run.folder / "data")) and (classes := account.get("classes")):
-        blocks.append(
-            f"It answers with one of these labels: {', '.join(map(_code, classes))}. Decode greedily."
-        )
+        labels = ", ".join(map(_code, classes))
+        blocks.append(f"It answers with one of these labels: {labels}. Decode greedily.")
+    blocks.append(f"A reply ends at {' or '.join(map(_code, source.stop_tokens))}.")
+    if chat.trusts_code:
+        blocks.append("Its code is its base model's: pass `trust_remote_code=True`.")
     return blocks
 
 
@@ -163,5 +151,5 @@ def _block(text: str, language: str = "text") -> str:
 
 
 def _ticks(text: str, least: int) -> str:
-    """More backticks than `text` has in a row, so that it cannot become Markdown."""
+    """Return more backticks than `text` has in a row, so that it cannot become Markdown."""
     return "`" * max([least, *(len(row) + 1 for row in re.findall("`+", text))])

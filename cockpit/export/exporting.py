@@ -31,13 +31,16 @@ def write_adapter(source: ExportSource, folder: Path, status: Status) -> ExportO
     outcome = ExportOutcome([compare_adapter(folder, source)])
     if Path(weights.base).is_absolute():
         outcome.notes.append(f"The adapter needs its base, {name}, which is a local model and not included.")
-    if source.in_4_bits:
+    if source.weights.in_4_bits:
         outcome.notes.append("It was trained on a base in 4 bits (NF4, double quantization): load it so.")
     return outcome
 
 
+_WRITERS = {ExportForm.ADAPTER: write_adapter, ExportForm.MERGED: write_merged, ExportForm.GGUF: write_gguf}
+
+
 def export(request: ExportRequest, scratch: Path, listener: Listener) -> None:
-    """Each line of the outcome is a note."""
+    """Export a run, and send each line of the outcome as a note."""
 
     def status(text: str) -> None:
         listener.status(text, None)
@@ -47,12 +50,7 @@ def export(request: ExportRequest, scratch: Path, listener: Listener) -> None:
     source = ExportSource.load(weights, "model" in changes, status)
     draft = scratch / "draft"
     draft.mkdir()
-    writers = {
-        ExportForm.ADAPTER: write_adapter,
-        ExportForm.MERGED: write_merged,
-        ExportForm.GGUF: write_gguf,
-    }
-    outcome = writers[request.form](source, draft, status)
+    outcome = _WRITERS[request.form](source, draft, status)
     write_card(draft, source, request.form, outcome)
     drop_local_paths(draft)
     _move(draft, request.target)
@@ -70,14 +68,13 @@ def export(request: ExportRequest, scratch: Path, listener: Listener) -> None:
         try:
             url = push_folder(request.target, request.repo, private=not request.public, message=message)
         except CockpitError as error:
-            raise CockpitError(
-                error.cause, f"{error.remedy} The export is kept in {request.target}."
-            ) from error
+            remedy = f"{error.remedy} The export is kept in {request.target}."
+            raise CockpitError(error.cause, remedy) from error
         listener.note(f"Pushed {'' if request.public else 'privately '}to {url}")
 
 
 def _kept(weights: Weights, scratch: Path) -> Weights:
-    """A live run prunes its checkpoints, so the files are linked aside."""
+    """Link a live run's weights aside, since it prunes its checkpoints."""
     if not (weights.run and weights.run.is_alive()):
         return weights
     kept = scratch / "checkpoint"

@@ -29,7 +29,7 @@ class TrainedChange:
 
     @classmethod
     def of(cls, source: ExportSource) -> Self | None:
-        """None where the model that the run started from is no longer there to ask."""
+        """Measure the change, or return None if the model that the run started from is no longer there."""
 
         def under(base: Path, adapter: Path | None) -> torch.Tensor:
             free_memory()
@@ -45,14 +45,14 @@ class TrainedChange:
         return cls(source, under(base, start.adapter), under(source.base, source.weights.adapter))
 
     def kept_by(self, model: Any) -> float:
-        """1, less the export's error as a share of the change. So noise counts as much as what is lost."""
+        """Return 1 minus the export's error as a share of the change, so noise counts as much as loss."""
         change = float((self.tuned - self.start).norm())
         error = float((_logprobs(model, self.source) - self.tuned).norm())
         return 0.0 if not math.isfinite(error) else max(1 - error / change, 0.0) if change else 1.0
 
 
 class _InFloat32(TorchFunctionMode):
-    """Widens each weight as it is used. Rounding in 16-bit arithmetic would drown a small change."""
+    """This mode widens each weight as it is used, since 16-bit arithmetic would drown a small change."""
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None

@@ -17,7 +17,7 @@ GET_RUNNER = "Install llama.cpp, for example from conda-forge, and put its progr
 
 
 def find(name: str) -> Path | None:
-    """In the folder that the user has named, as a checkout or an installation, and then on PATH."""
+    """Look for a program in the checkout or installation that the user has named, and then on PATH."""
     named = os.environ.get(FOLDER_VARIABLE)
     own = [Path(named, inner).expanduser() for inner in ("", "bin", "build/bin")] if named else []
     folders = [*own, *(Path(entry) for entry in os.get_exec_path() if entry)]
@@ -39,7 +39,7 @@ def convert(model: Path, file: Path, *options: str) -> None:
 
 
 def complete(runner: Path, model: Path, prompt: Path, length: int, context: int) -> str:
-    """The greedy continuation of the text in the file `prompt`."""
+    """Return the greedy continuation of the text in the file `prompt`."""
     # --file would drop the line break with which most prompts end.
     command: list[Path | str] = [runner, "--model", model, "--binary-file", prompt, "--no-escape"]
     command += ["--n-predict", str(length), "--ctx-size", str(context), "--temp", "0"]
@@ -58,8 +58,6 @@ def _run(program: str, command: list[Path | str]) -> str:
     print(done.stderr, file=sys.stderr)
     last = done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}"
     if module := re.match(r"ModuleNotFoundError: No module named '(\w+)", last):
-        raise CockpitError(
-            f"llama.cpp's {program} needs the Python module {module[1]}.",
-            "Install it in cockpit's environment.",
-        )
+        cause = f"llama.cpp's {program} needs the Python module {module[1]}."
+        raise CockpitError(cause, "Install it in cockpit's environment.")
     raise CockpitError(f"llama.cpp's {program} failed: {one_line(last).rstrip('.')}.", is_logged=True)

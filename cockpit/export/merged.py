@@ -15,10 +15,14 @@ _LEAST_KEPT = 0.95
 
 
 def write_merged(source: ExportSource, folder: Path, status: Status) -> ExportOutcome:
-    """fp16 rounds eight times more finely than bf16, but some models overflow it, as their answers show."""
+    """Try fp16 first. It is eight times finer than bf16, but some models overflow it, as answers show."""
     status("measuring what training changed")
-    change, tried = TrainedChange.of(source), list[ExportOutcome]()
-    for precision in ("fp16", "bf16") if change else ():
+    if (change := TrainedChange.of(source)) is None:
+        only = _attempt(source, folder, "fp32", None, status)
+        only.notes.append("The starting model has changed or is gone, so no smaller format could be checked.")
+        return only
+    tried: list[ExportOutcome] = []
+    for precision in ("fp16", "bf16"):
         tried.append(_attempt(source, folder.with_name(precision), precision, change, status))
         if tried[-1].kept < _LEAST_KEPT:
             shutil.rmtree(folder.with_name(precision))
@@ -34,8 +38,6 @@ def write_merged(source: ExportSource, folder: Path, status: Status) -> ExportOu
         shutil.rmtree(folder.with_name(str(other.precision)), ignore_errors=True)
         answers = f"{other.comparisons[0].same} of {other.comparisons[0].total} answers were the run's"
         best.notes.append(f"In {other.precision}, {answers}, and {_share(other.kept)} was kept.")
-    if change is None:
-        best.notes.append("The starting model has changed or is gone, so no smaller format could be checked.")
     return best
 
 
@@ -61,6 +63,6 @@ def _attempt(
         notes[0] += f" They keep {_share(kept)} that training made."
     if rounding:
         notes[0] += f" Their rounding error is {number(100 * rounding)}% of the adapter's update."
-    if source.in_4_bits:
+    if source.weights.in_4_bits:
         notes.append("The adapter is merged into the dequantized 4-bit base, against which it was trained.")
     return ExportOutcome([compare_answers("transformers", model, folder, source)], notes, precision, kept)

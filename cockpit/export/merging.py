@@ -19,17 +19,17 @@ _CPU = torch.device("cpu")
 
 
 def unmerged_model(source: ExportSource, folder: Path, adapter: Path | None) -> Any:
-    """In main memory, with the values that the run's trainer had."""
+    """Load the model into main memory, with the values that the run's trainer had."""
     dtype = DTYPES[choose_precision(source.chat.config)] if source.weights.adapter else torch.float32
-    base = load_base(folder, source.chat, dtype, _CPU, source.in_4_bits)
-    if source.in_4_bits or is_quantized(folder):
+    base = load_base(folder, source.chat, dtype, _CPU, source.weights.in_4_bits)
+    if source.weights.in_4_bits or is_quantized(folder):
         # The adapter has learned against the quantized values, so these are kept, as ordinary floats.
         base = base.dequantize()
     return PeftModel.from_pretrained(base, adapter, torch_device="cpu") if adapter else base
 
 
 def merged_model(source: ExportSource, dtype: torch.dtype) -> tuple[Any, float | None]:
-    """The whole model in `dtype`, and the size of the rounding error beside that of the adapter's update."""
+    """Return the whole model in `dtype`, and its rounding error as a share of the adapter's update."""
     if source.weights.adapter is None:
         return load_base(source.base, source.chat, dtype, _CPU), None
     model = unmerged_model(source, source.base, source.weights.adapter)
@@ -46,7 +46,7 @@ def merged_model(source: ExportSource, dtype: torch.dtype) -> tuple[Any, float |
 
 @torch.no_grad()
 def _merge(layer: Any, dtype: torch.dtype) -> tuple[float, float]:
-    """In fp32, a layer at a time, with one rounding at the end. Returns the update's norm and the error's."""
+    """Merge one layer in fp32, round it once, and return the norms of the update and of the error."""
     inner = layer.float().get_base_layer()
     # Not only `weight`: a mixture of experts keeps its weights under other names.
     before = parameters_to_vector(inner.parameters())
@@ -57,7 +57,7 @@ def _merge(layer: Any, dtype: torch.dtype) -> tuple[float, float]:
 
 
 def _untie_if_adapted(model: Any) -> None:
-    """An update to the embedding or the output layer must not reach the other through shared weights."""
+    """Untie the embedding and the output layer, so that an update to one does not reach the other."""
     embedding, head = model.get_input_embeddings(), model.get_output_embeddings()
     adapted = isinstance(embedding, LoraLayer) or isinstance(head, LoraLayer)
     if adapted and embedding.weight is head.weight:

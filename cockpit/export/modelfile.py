@@ -38,7 +38,7 @@ class Turns:
         return cls(before, after, *dialogue)
 
     def render(self, system: str | None, said: Sequence[str]) -> str:
-        """What Ollama makes of `said`: questions and answers in turn, ending with a question."""
+        """Render `said` as Ollama would. It holds questions and answers in turn, and ends in a question."""
         joints = cycle((self.after_question, self.after_answer))
         earlier = "".join(text + joint for text, joint in zip(said[:-1], joints, strict=False))
         return self.opening(system) + earlier + said[-1] + self.generation_prompt
@@ -80,7 +80,7 @@ def modelfile(files: Sequence[str], turns: Turns, system: str | None, stops: Seq
 
 
 def without_start_token(prompt: str, chat: ChatFormat) -> str:
-    """llama.cpp and Ollama add the start token wherever the tokenizer would, so it must not come twice."""
+    """Drop a prompt's start token, since llama.cpp and Ollama add one wherever the tokenizer would."""
     tokenizer = chat.tokenizer
     adds_it = tokenizer("")["input_ids"][:1] == [tokenizer.bos_token_id]
     return prompt.removeprefix(tokenizer.bos_token) if adds_it else prompt
@@ -94,7 +94,7 @@ def _render(chat: ChatFormat, system: str | None, said: Sequence[str]) -> str:
 
 
 def _literal(text: str) -> str:
-    """As a Go string wherever the template or the Modelfile would read more into it than text."""
+    """Quote text as a Go string wherever the template or the Modelfile would read more into it."""
     if not re.search(r'[{"\r]', text):
         return text
     escaped = "\\x22".join(json.dumps(part, ensure_ascii=False)[1:-1] for part in text.split('"'))

@@ -9,7 +9,7 @@ from cockpit.runs.weights import start_of
 
 
 def public_name(source: str) -> str:
-    """A Hub id as it is, and of a path only the last part. Nothing of a URL, which may hold a secret."""
+    """Return a Hub id as it is, a path's last part, and nothing of a URL, which may hold a secret."""
     if "://" in source:
         return "a URL"
     return Path(source).name if Path(source).is_absolute() else source
@@ -22,7 +22,7 @@ def base_name(run: Run) -> str:
 
 
 def drop_local_paths(folder: Path) -> None:
-    """The libraries note in their configs where each was loaded from."""
+    """Remove the paths with which the libraries note in their configs where each was loaded from."""
     for file in folder.glob("*config.json"):
         config = read_json(file)
         if (cleaned := _without_paths(config)) != config:

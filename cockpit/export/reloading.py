@@ -18,7 +18,7 @@ class Comparison:
     loader: str
     total: int
     differences: list[tuple[str, str]]
-    """The run's answer and the export's, wherever they are not the same."""
+    """Each pair is the run's answer and the export's, where they are not the same."""
 
     @property
     def same(self) -> int:
@@ -34,13 +34,13 @@ class ExportOutcome:
     comparisons: list[Comparison]
     notes: list[str] = field(default_factory=list)
     precision: str | None = None
-    """fp16, bf16 or fp32, for whole models."""
+    """A whole model's precision is fp16, bf16 or fp32."""
     kept: float = 1.0
-    """The share of what training changed."""
+    """This is the share of training's change that the export keeps."""
 
     @property
     def failed(self) -> bool:
-        """Rounding tips a close choice of token now and then, but not in every answer."""
+        """Whether no answer is the run's. Rounding tips a close choice now and then, but not always."""
         return any(comparison.same == 0 for comparison in self.comparisons)
 
     def lines(self) -> list[str]:
@@ -68,7 +68,7 @@ def compare_adapter(folder: Path, source: ExportSource) -> Comparison:
 
 
 def compare_answers(loader: str, model: Any, folder: Path, source: ExportSource) -> Comparison:
-    """The tokenizer and the stop tokens are the export's own."""
+    """Compare a model's answers with the run's, using the export's own tokenizer and stop tokens."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=source.chat.trusts_code)
     differences = []
     for example in source.examples:

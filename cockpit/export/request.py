@@ -19,7 +19,7 @@ class ExportForm(StrEnum):
 @dataclass(frozen=True)
 class ExportRequest:
     model: str
-    """RUN or RUN@STEP."""
+    """The model is named as RUN or RUN@STEP."""
     form: ExportForm
     target: Path
     repo: str | None = None
@@ -36,12 +36,10 @@ class ExportRequest:
             check_push(self.repo)
         elif self.public:
             raise InputError("--public applies only to a push.", "Add --push REPO, or leave it out.")
-        self.check_inputs()
-
-    def check_inputs(self) -> None:
-        from cockpit.runs.inputs import check_weights  # with the job schema, which listing runs does not need
-
         if not self.agreed:
+            # This import loads the job schema, which listing runs does not need.
+            from cockpit.runs.inputs import check_weights
+
             check_weights(trained_weights(self.model), agreed=False)
 
 

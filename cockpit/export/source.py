@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -17,9 +18,9 @@ from cockpit.runs.folder import Run
 from cockpit.runs.stored_episode import StoredEpisode
 from cockpit.runs.weights import Weights
 
-LENGTH = 48
-
 Status = Callable[[str], None]
+
+LENGTH = 48
 COUNT = 8
 QUESTIONS = (
     "What is the capital of France?",
@@ -54,20 +55,14 @@ class ExportSource:
         step = step_of(weights.adapter or base)
         assert weights.run and step is not None
         status("asking the run for its answers")
-        chat_model = _Examinee(weights, base)
-        chat, examples = (
-            chat_model.chat,
-            chat_model.examples(sample_prompts(weights.run, chat_model.as_prompt)),
-        )
+        chat_model = ChatModel(weights, base)
+        chat = chat_model.chat
+        examples = _answers(chat_model, sample_prompts(weights.run, partial(_as_prompt, chat)))
         if not examples:
             raise CockpitError("No prompt leaves room for an answer, so an export cannot be compared.")
         del chat_model
         free_memory()
         return cls(weights.run, step, weights, base, chat, examples, base_has_changed)
-
-    @property
-    def in_4_bits(self) -> bool:
-        return self.weights.in_4_bits
 
     @property
     def sees_images(self) -> bool:
@@ -78,32 +73,30 @@ class ExportSource:
         return [self.chat.tokenizer.decode([token]) for token in self.chat.stop_ids]
 
 
-class _Examinee(ChatModel):
-    """Chat's own model, given prompts that are already rendered."""
+def _as_prompt(chat: ChatFormat, question: str) -> str:
+    system = [{"role": "system", "content": chat.system}] if chat.system else []
+    return chat.render([*system, {"role": "user", "content": question}], tools=chat.tools)
 
-    def as_prompt(self, question: str) -> str:
-        system = [{"role": "system", "content": self.chat.system}] if self.chat.system else []
-        return self.chat.render([*system, {"role": "user", "content": question}], tools=self.chat.tools)
 
-    def examples(self, prompts: list[str]) -> list[SampleAnswer]:
-        examples = []
-        for prompt in prompts:
-            ids = self.chat.encode(prompt)
-            length = self.chat.max_tokens(len(ids) + LENGTH) - len(ids)
-            if length > 0:
-                with self.policy("tuned", length, 0) as policy:
-                    [turn] = policy.continue_greedily([ids], 0, length)
-                examples.append(SampleAnswer(prompt, length, turn.completion_ids))
-        return examples
+def _answers(model: ChatModel, prompts: list[str]) -> list[SampleAnswer]:
+    """Have chat's own model continue prompts that are already rendered."""
+    examples = []
+    for prompt in prompts:
+        ids = model.chat.encode(prompt)
+        length = model.chat.max_tokens(len(ids) + LENGTH) - len(ids)
+        if length > 0:
+            with model.policy("tuned", length, 0) as policy:
+                [turn] = policy.continue_greedily([ids], 0, length)
+            examples.append(SampleAnswer(prompt, length, turn.completion_ids))
+    return examples
 
 
 def sample_prompts(run: Run, render: Callable[[str], str]) -> list[str]:
-    """Rendered text, spread over the run's own prompts where it has kept any."""
+    """Return rendered prompts, spread over the run's own where it has kept any."""
     # A held-out row of plain text has no prompt, but its samples begin with its first words.
-    held_out, last = _prompts(read_json(run.evaluation_file("after")) or []), run.rollouts.last()
-    played = held_out or _prompts(
-        [*run.rollouts.sample(4 * COUNT), *run.rollouts.at(last["step"])] if last else []
-    )
+    played = _prompts(read_json(run.evaluation_file("after")) or [])
+    if not played and (last := run.rollouts.last()):
+        played = _prompts([*run.rollouts.sample(4 * COUNT), *run.rollouts.at(last["step"])])
     # Other programs are given the text alone, and would take a spelled-out turn marker for the token.
     played = [prompt for prompt in played if BREAK not in prompt]
     prompts = list(dict.fromkeys(played or map(render, QUESTIONS)))
