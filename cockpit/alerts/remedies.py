@@ -17,7 +17,7 @@ class RemedyAction(Enum):
 
 
 def action_of(alert: Alert, summary: Summary) -> RemedyAction | None:
-    """None where there is no remedy, it has been applied, or it comes too late."""
+    """Return how to apply an alert's remedy, or None if it has none, was applied or comes too late."""
     status = summary.state.status
     if not (alert.active and alert.remedy):
         return None
@@ -47,12 +47,12 @@ def remedy_words(alert: Alert, way: RemedyAction) -> str:
 
 
 def fork_step(summary: Summary) -> int:
-    """A finished run has no steps left, so its fork starts over."""
+    """Return the step to fork from. A finished run has no steps left, so its fork starts over."""
     return 0 if summary.state.status is Status.FINISHED else summary.run.checkpoints.last_step()
 
 
 def alert_line(alert: Alert, summary: Summary) -> str:
-    """With its remedy as a command."""
+    """Word an alert, with its remedy as a command."""
     way, name = action_of(alert, summary), summary.run.name
     line = f"Step {alert.step}{'' if alert.active else ', since over'}: {alert.message}"
     if way is RemedyAction.REQUEST:

@@ -11,7 +11,7 @@ from cockpit.runs.records import Record
 from cockpit.text import counted, number
 
 _ALWAYS_TOO_FAR = 10
-_LEAST_COLLAPSE = 3  # In nats. That of a near-certain label can double without harm.
+_LEAST_COLLAPSE = 3  # This is in nats, since a near-certain label's loss can double without harm.
 _LARGEST_MISMATCH = 0.1  # several times what rounding to bf16 gives
 
 
@@ -67,11 +67,8 @@ def loss_spike(window: MetricWindow) -> Alert | None:
     *earlier, loss = values
     usual = median(earlier)
     spread = median(abs(value - usual) for value in earlier)
-    if (
-        loss != window.latest.get("loss")
-        or loss < max(earlier[-WINDOW:])
-        or loss - usual < max(10 * spread, usual / 2, 3 if window.is_rl else 1)
-    ):
+    least_jump = max(10 * spread, usual / 2, 3 if window.is_rl else 1)
+    if loss != window.latest.get("loss") or loss < max(earlier[-WINDOW:]) or loss - usual < least_jump:
         return None
     return Alert(
         "loss_spike",
@@ -129,10 +126,8 @@ def equal_rewards(window: MetricWindow) -> Alert | None:
 
 def clipped(window: MetricWindow) -> Alert | None:
     room = (window.setting("train.max_length") or 0) // 2
-    remedy, is_masked = (
-        window.scaled("rl.max_new_tokens", 2, most=room),
-        window.setting("trl.mask_truncated_completions"),
-    )
+    remedy = window.scaled("rl.max_new_tokens", 2, most=room)
+    is_masked = window.setting("trl.mask_truncated_completions")
     latest = window.recent("completions/clipped_ratio", 5)
     if is_masked and latest and min(latest) == 1:
         return Alert(
@@ -186,9 +181,8 @@ def runaway_kl(window: MetricWindow) -> Alert | None:
 
 def sampler_mismatch(window: MetricWindow) -> Alert | None:
     lags = "policy_lag" in window.latest  # an older policy is meant to differ, while learning is fast
-    if not (gaps := window.recent("sampler_mismatch")) or median(gaps) < _LARGEST_MISMATCH * (
-        5 if lags else 1
-    ):
+    limit = 5 * _LARGEST_MISMATCH if lags else _LARGEST_MISMATCH
+    if not (gaps := window.recent("sampler_mismatch")) or median(gaps) < limit:
         return None
     advice = "Resume with a lower rl.lag." if lags else "Run cockpit selftest."
     return Alert(

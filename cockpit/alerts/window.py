@@ -16,14 +16,15 @@ _FEWEST = 5
 
 class MetricWindow:
     def __init__(self, run: Run, job: StoredJob) -> None:
-        self.run, self.job = run, job
+        self.run = run
+        self.job = job
         self.latest: Record = {}
         self.held_out_losses: list[tuple[int, float]] = []
         self._first: list[Record] = []
         self._recent = deque[Record](maxlen=4 * WINDOW)
 
     def add(self, record: Record) -> None:
-        if record.get("stage") != self.latest.get("stage"):  # other tasks, so another scale
+        if record.get("stage") != self.latest.get("stage"):  # A new stage has other tasks, so another scale.
             self.start_anew()
         self.latest = record
         self._recent.append(record)
@@ -36,26 +37,26 @@ class MetricWindow:
         return "reward" in self.latest
 
     def recent(self, name: str, count: int = WINDOW) -> list[float]:
-        """Nothing, until there are enough steps to judge by."""
+        """Return a metric's latest values, or none until there are enough steps to judge by."""
         values = _values(self._recent, name)
         return values[-count:] if len(values) >= min(_FEWEST, self.setting("train.steps") or _FEWEST) else []
 
     def then_and_now(self, name: str) -> tuple[list[float], list[float]]:
-        """As many first steps as latest ones, without overlap."""
+        """Return a metric's first values and as many of its latest, without overlap."""
         recent = _values(self._recent, name)
         count = min(len(recent) // 2, WINDOW)
         return (_values(self._first, name)[:count], recent[-count:]) if count >= 2 else ([], [])
 
     @property
     def reward_has_risen(self) -> bool:
-        """By more than twice its noise. What then looks like a collapse is convergence."""
+        """Whether the reward rose by over twice its noise. An apparent collapse is then convergence."""
         then, now = self.then_and_now("reward")
         if len(then) < 2:
             return False
         return fmean(now) - fmean(then) > 2 * math.sqrt((variance(then) + variance(now)) / len(now))
 
     def persists(self, name: str, level: float) -> list[float]:
-        """The recent values of a share, if it is above `level` and the run is not growing out of it."""
+        """Return a share's recent values, if it is above `level` and the run is not growing out of it."""
         values = self.recent(name)
         is_high = bool(values) and (min(values) >= 0.9 or (len(values) == WINDOW and fmean(values) >= level))
         return values if is_high and not self.reward_has_risen else []
@@ -64,7 +65,7 @@ class MetricWindow:
         return get_value(self.job, key)
 
     def scaled(self, key: str, factor: float, least: float = 0, most: float = math.inf) -> list[str]:
-        """A remedy. There is none where the run lacks the setting, or it is at its limit."""
+        """Return a remedy that scales a setting, or none if the run lacks it or it is at its limit."""
         old = self.setting(key)
         if old is None or old >= most:
             return []

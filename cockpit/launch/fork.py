@@ -23,7 +23,7 @@ _CHOOSE_TASKS = tuple(keys_with(Job, Trait.CHOOSES_TASKS))
 
 
 def forked_job(parent: Run, step: int | None, assignments: Sequence[str]) -> tuple[Job, int]:
-    """The job as it stood at `step`, with the assignments. Step 0 is the parent's start."""
+    """Return the job as it stood at `step`, with the assignments, and that step. Step 0 is the start."""
 
     def require_free(key: str) -> None:
         if any(f"{key}.".startswith(f"{fixed}.") or fixed.startswith(f"{key}.") for fixed in _FIXED):
@@ -46,9 +46,8 @@ def forked_job(parent: Run, step: int | None, assignments: Sequence[str]) -> tup
 
 def start_fork(parent: Run, step: int, job: Job, name: str | None, now: bool, agreed: bool) -> Run:
     if step or not agreed:
-        require_same_inputs(
-            parent, parent.checkpoints.complete().get(step) or last_checkpoint(parent), agreed
-        )
+        checkpoint = parent.checkpoints.complete().get(step) or last_checkpoint(parent)
+        require_same_inputs(parent, checkpoint, agreed)
     old, new = flattened(_values_at(parent, step)), flattened(job.as_values())
     changed = [key for key in old | new if old.get(key) != new.get(key) and not key.startswith("hub.")]
 
@@ -81,8 +80,10 @@ def _values_at(parent: Run, step: int) -> Values:
 
 def _inherit(run: Run, parent: Run, step: int) -> None:
     shutil.copyfile(parent.folder / "start.json", run.folder / "start.json")
-    reads_anew = not parent.checkpoints.last_step()  # as resuming it would
-    for name in ("start-model", "start-adapter", *["data"] * (not reads_anew)):
+    folders = ["start-model", "start-adapter"]
+    if parent.checkpoints.last_step():  # Otherwise the rows are read anew, as resuming the parent would.
+        folders.append("data")
+    for name in folders:
         if (parent.folder / name).is_dir():
             link_folder(parent.folder / name, run.folder / name)
     if not step:

@@ -21,7 +21,7 @@ CPU = f"cpu of {socket.gethostname()}"
 class Ticket:
     name: str
     choices: list[str]
-    """The devices that would do, the best first."""
+    """These are the devices that would do, the best first."""
     count: int
     held: list[str] | None = None
 
@@ -31,13 +31,13 @@ class Ticket:
 
 
 def join(ticket: Ticket) -> None:
-    """The caller holds the run's lock."""
+    """Put a ticket at the end of the queue. The caller holds the run's lock."""
     with _editing() as tickets:
         tickets[:] = [*(other for other in tickets if other.name != ticket.name), ticket]
 
 
 def granted(run: Run) -> list[str] | None:
-    """The run's devices, once it is its turn."""
+    """Return the run's devices once it is its turn, and None until then."""
     with _editing() as tickets:
         for ticket in tickets:
             if ticket.name == run.name:
@@ -61,7 +61,7 @@ def waiting() -> list[str]:
 
 
 def move(run: Run, place: int) -> None:
-    """`place` counts the waiting runs from 1."""
+    """Move a waiting run to `place`, which counts the waiting runs from 1."""
     with _editing() as tickets:
         line = [ticket for ticket in tickets if ticket.held is None and ticket.run.is_alive()]
         names = [ticket.name for ticket in line]
@@ -76,7 +76,7 @@ def _advance(tickets: list[Ticket]) -> None:
     for ticket in sorted(tickets, key=lambda ticket: ticket.held is None):
         free = [device for device in ticket.choices if device not in taken]
         if ticket.held is None and not free:
-            continue  # without a look at its lock, which keeps a long queue cheap
+            continue  # Its lock is not looked at, which keeps a long queue cheap.
         if not ticket.run.is_alive():
             tickets.remove(ticket)
             continue
@@ -84,11 +84,11 @@ def _advance(tickets: list[Ticket]) -> None:
             continue  # it keeps its place, and lets later runs pass meanwhile
         if ticket.held is None and len(empty := _without_filled(free)) >= ticket.count:
             ticket.held = empty[: ticket.count]
-        taken.update(ticket.held or free)  # what a run is waiting for, no later run gets
+        taken.update(ticket.held or free)  # No later run gets what this one is waiting for.
 
 
 def _without_filled(devices: list[str]) -> list[str]:
-    """A GPU that another program has filled is waited for too."""
+    """Leave out the GPUs that other programs have filled, since those are waited for too."""
     filled = set() if devices == [CPU] else filled_gpus()
     return [device for device in devices if device not in filled]
 
@@ -105,7 +105,7 @@ def _editing() -> Iterator[list[Ticket]]:
 
 
 def _read() -> list[Ticket]:
-    with suppress(ValueError, TypeError):  # cut short by a power cut, which no run has outlived
+    with suppress(ValueError, TypeError):  # A power cut may truncate the file, but it ends every run too.
         return [Ticket(**ticket) for ticket in read_json(_file()) or []]
     return []
 

@@ -17,7 +17,7 @@ _MAY_DIFFER = ("preset", "description", "train.epochs")
 
 
 def changes_to_resume_with(run: Run, job: Job) -> list[str]:
-    """As assignments. What has been steered stays so, but a higher `train.steps` extends the run."""
+    """Return assignments for resuming. Steered keys stay so, but a higher `train.steps` extends the run."""
     stored, asked = validate(Job, run.job_values()).as_values(), job.as_values()
     old, new = flattened(stored), flattened(asked)
     keys = [key for key in old | new if old.get(key) != new.get(key) and key not in _MAY_DIFFER]
@@ -27,13 +27,14 @@ def changes_to_resume_with(run: Run, job: Job) -> list[str]:
             f"{run.name} was started with another {listed(fixed)}.",
             f"Choose another name, or go on as it was with: cockpit resume {run.name}",
         )
-    keys += ["train.steps"] * ((job.train.steps or 0) > (run.state().total_steps or 10**9))
+    if (job.train.steps or 0) > (run.state().total_steps or 10**9):
+        keys.append("train.steps")
     values = {key: get_value(asked, key) for key in keys}
     return [f"{key}={'' if value is None else json.dumps(value)}" for key, value in values.items()]
 
 
 def outwait_other_host(run: Run) -> None:
-    """A run that was killed on another host looks alive until its heartbeat is stale."""
+    """Wait for the heartbeat to go stale, since until then a run killed on another host looks alive."""
     deadline = time.monotonic() + heartbeat.SECONDS_TO_STALE + 5
     while run.is_alive() and not lock.is_held(run.folder) and time.monotonic() < deadline:
         time.sleep(1)

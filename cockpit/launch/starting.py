@@ -93,7 +93,7 @@ def resume(
     agreed: bool = False,
     foreground: bool = False,
 ) -> None:
-    """`agreed` says that the user knows of any change to the run's files."""
+    """Queue a run to go on. `agreed` says that the user knows of any change to the run's files."""
 
     def require_resumable(key: str) -> None:
         if without_positions(key) not in RESUME_KEYS:
@@ -145,24 +145,22 @@ def score_again(run: Run, now: bool = False) -> None:
 
 def _ticket(run: Run, job: Job, gpus: list[Gpu], now: bool) -> queue.Ticket:
     chosen = [gpu.uuid for gpu in gpus + vllm_gpus(job)] or [queue.CPU]
-    # The preset was chosen for this kind of card, so any other of its kind will do.
-    alike = (
-        [gpu.uuid for gpu in visible_gpus() if gpu.name == gpus[0].name]
-        if len(gpus) == len(chosen) and not job.devices
-        else []
-    )
+    alike = []
+    if len(gpus) == len(chosen) and not job.devices:
+        # The preset was chosen for this kind of card, so any other of its kind will do.
+        alike = [gpu.uuid for gpu in visible_gpus() if gpu.name == gpus[0].name]
     return queue.Ticket(run.name, list(dict.fromkeys(chosen + alike)), len(chosen), chosen if now else None)
 
 
 def _keep_data(run: Run, job: Job, ticket: queue.Ticket) -> None:
-    """The trainer may read the rows hours from now, when the user's files hold others."""
+    """Take a snapshot of the data. The trainer may read it hours later, when the files have changed."""
     if job.data and not (run.folder / "data").exists():
         Snapshot(run.snapshot_folder).take(job, _directory(run), calls_functions=queue.would_wait(ticket))
         write_json(run.inputs_file, Inputs(data=data_digests(job), sampled=False).as_json())
 
 
 def _directory(run: Run) -> Path:
-    """The user's code may open files by relative path, so a resumed run works where it first did."""
+    """Return the folder in which the run first worked, since the user's code may use relative paths."""
     directory = Path(run.header()["directory"])
     return directory if directory.is_dir() else run.folder
 
@@ -174,15 +172,8 @@ def _spawn(
     heartbeat.beat(run.folder)
     queue.join(ticket)
     run.write_state(replace(state, status=Status.STARTING if queue.granted(run) else Status.QUEUED))
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "cockpit.launch.waiting",
-        str(run.folder),
-        str(lock_descriptor),
-        *more,
-    ]
+    arguments = [str(run.folder), str(lock_descriptor), *more]
+    command = [sys.executable, "-P", "-m", "cockpit.launch.waiting", *arguments]
     if foreground:
         _become(command, run, lock_descriptor)
     with Log(run.log_file, appends=True) as log:
@@ -200,7 +191,7 @@ def _spawn(
 
 
 def _become(command: list[str], run: Run, lock_descriptor: int) -> NoReturn:
-    """Its output goes to the log and to the terminal."""
+    """Replace this process with the run's, whose output goes to the log and to the terminal."""
     defer_signals()
     with Log(run.log_file, appends=True, echoes=True) as log:
         for stream in (sys.stdout, sys.stderr):
