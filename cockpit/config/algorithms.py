@@ -30,9 +30,9 @@ class Algorithm:
     label: str
     """Launch shows this in its list of algorithms."""
     trainer: str
-    """MODULE:CLASS of a `BaseTrainer`. It is imported only when a run needs it."""
+    """This names a `BaseTrainer` as MODULE:CLASS. It is imported only when a run needs it."""
     config: str
-    """MODULE:CLASS of its `TrainingArguments`."""
+    """This names the algorithm's `TrainingArguments` as MODULE:CLASS."""
     kind: Kind
     adapter_rate: float
     full_rate: float
@@ -41,11 +41,11 @@ class Algorithm:
     score: str
     """The held-out score, unless answers are scored. During training it is the metric eval_SCORE."""
     needs_teacher: bool = False
-    """Whether a teacher corrects its completions. It then has neither rewards nor groups."""
+    """Whether a teacher corrects the completions. The algorithm then has neither rewards nor groups."""
     options: str = ""
-    """The keys of its config that [trl] may set besides those of every algorithm, with spaces between."""
+    """[trl] may set these keys of the config, besides those of every algorithm. Spaces separate them."""
     choices: Mapping[str, tuple[object, ...]] = field(default_factory=dict)
-    """The values that an option may have, where its config does not check that."""
+    """These are the values that an option may have, where the config does not check that."""
 
     @property
     def learns_from_rewards(self) -> bool:

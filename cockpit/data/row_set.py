@@ -44,7 +44,7 @@ def split_account(folder: Path) -> SplitAccount | None:
 
 
 def slots_of(items: Sequence[int], seed: int) -> Callable[[int, int], list[int]]:
-    """Gives the items of a step, counted from 1. Epochs run into each other, so a short list cycles."""
+    """Return a function that gives a step's items, from step 1. Epochs run on, so a short list cycles."""
 
     @lru_cache(maxsize=2)
     def shuffled(epoch: int) -> "array[int]":
@@ -68,7 +68,7 @@ class RowSet:
         self.notes = self.account["notes"]
         self.has_selection = bool(self.account.get("selection"))
         self.fits: Callable[[Row, int], bool] = lambda row, step: True
-        """Asked of each row that is drawn, where only a sample was checked beforehand."""
+        """This test is put to each row that is drawn, where only a sample was checked beforehand."""
         overlap = read_json(folder / "overlap.json")
         self._held_out_keys = (Matching(*overlap["matching"]), set(overlap["keys"])) if overlap else None
 
@@ -90,18 +90,18 @@ class RowSet:
         return self._rows(self.account["held_out"])
 
     def selection(self) -> list[Row]:
-        """Those on which the best checkpoint is chosen: other held-out rows, where there are enough."""
+        """Return the rows that choose the best checkpoint: other held-out rows, if there are enough."""
         return self._rows(self.account.get("selection") or self.account["held_out"])
 
     def sample(self, count: int) -> list[Row]:
-        """Of the training rows."""
+        """Return a seeded sample of the training rows."""
         offsets = random.Random(digest(self._seed, "sample")).sample(self._train, min(count, len(self)))
         return [row for row in self._rows(offsets) if not self._overlaps_held_out(row)]
 
     def _is_usable(self, row: Row, step: int) -> bool:
-        return not self.account.get("unchecked") or (
-            not self._overlaps_held_out(row) and self.fits(row, step)
-        )
+        if not self.account.get("unchecked"):
+            return True
+        return not self._overlaps_held_out(row) and self.fits(row, step)
 
     def _overlaps_held_out(self, row: Row) -> bool:
         if self._held_out_keys is None:

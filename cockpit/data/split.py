@@ -88,14 +88,11 @@ def write_split(
 
 
 def _wanted(job: Job, data: Data) -> int | None:
-    """How many rows to read: its share of the size asked, and enough more to make up for those held out."""
+    """Return how many rows to read: the source's share of the size asked, and of those to be held out."""
     if job.train.examples is None:
         return data.rows
-    share = (
-        (data.weight or 1.0) / sum(d.weight or 1.0 for d in job.data)
-        if any(d.weight for d in job.data)
-        else 1
-    )
+    is_weighted = any(source.weight for source in job.data)
+    share = (data.weight or 1.0) / sum(source.weight or 1.0 for source in job.data) if is_weighted else 1
     extra = most_held_out(job, job.train.examples * 5 // 4)
     wanted = math.ceil(job.train.examples * share) + math.ceil(extra * share)
     return min(wanted, data.rows or wanted)
@@ -106,9 +103,8 @@ def _notes_on_fit(copier: Copier) -> Notes:
     if copier.cut:
         notes["cut"] = f"Cut {counted(copier.cut, 'row')} short to fit train.max_length."
     if copier.long_texts:
-        notes["long"] = (
-            f"Split {counted(copier.long_texts, 'long text')} into rows that fit train.max_length."
-        )
+        texts = counted(copier.long_texts, "long text")
+        notes["long"] = f"Split {texts} into rows that fit train.max_length."
     if copier.unchecked:
         notes["unchecked"] = (
             f"What is cut, lost or left out was counted in a sample of {copier.lengths.total():,} rows. "
@@ -118,7 +114,7 @@ def _notes_on_fit(copier: Copier) -> Notes:
 
 
 def _free_positions(source: Copied, is_barred: Mask) -> "array[int]":
-    """Unchecked rows are among them, unless their whole sample is barred."""
+    """Return the positions to train on. Unchecked rows count, unless their whole sample is barred."""
     numbers = np.asarray(source.numbers)
     is_free = (numbers != UNCHECKED) & ~is_barred[numbers]
     return array("q", np.flatnonzero(is_free | ((numbers == UNCHECKED) & is_free.any())).tobytes())
@@ -127,16 +123,14 @@ def _free_positions(source: Copied, is_barred: Mask) -> "array[int]":
 def _mixed(
     job: Job, sources: list[Copied], is_barred: Mask, held_out: set[int], notes: Notes
 ) -> tuple["array[int]", dict[str, int]]:
-    """One epoch's offsets, and how many of them each source and config gives."""
+    """Return one epoch's offsets, and how many of them each source and config gives."""
     free = [_free_positions(source, is_barred) for source in sources]
     for source, positions in zip(sources, free, strict=True):
         if not positions and (source.data.weight or not any(free)):
             cause = f"Every prompt in {source.data.label} is held out, so none is left to train on."
             raise InputError(cause, "Lower eval.examples, or change eval.source.", key="eval.examples")
-    left_out = sum(len(s.offsets) - len(held_out.intersection(s.offsets)) for s in sources) - sum(
-        map(len, free)
-    )
-    if left_out:
+    not_held_out = sum(len(s.offsets) - len(held_out.intersection(s.offsets)) for s in sources)
+    if left_out := not_held_out - sum(map(len, free)):
         notes["overlap"] = f"Left {counted(left_out, 'row')} out of training for overlapping held-out ones."
     counts = quotas(list(map(len, free)), [source.data.weight for source in sources], job.train.examples)
     train, shares = array("q"), Counter[str]()
@@ -145,17 +139,15 @@ def _mixed(
         # Rows drawn to a size are already in random order, with the configs taking turns.
         is_drawn = _wanted(job, source.data) is not None
         extra = positions[:rest] if is_drawn else array("q", random.Random(job.seed).sample(positions, rest))
-        names = [f"{source.data.label} {part}".rstrip() for part in source.parts]
+        label = source.data.label
+        names = [f"{label} {part}".rstrip() for part in source.parts]
         for position in positions * repeats + extra:
             train.append(source.offsets[position])
             shares[names[source.part_numbers[position]]] += 1
         if count > len(positions):
             have = counted(len(positions), "row")
-            notes[f"repeats {source.data.label}"] = (
-                f"{source.data.label} repeats its {have} to give {count:,}."
-            )
+            notes[f"repeats {label}"] = f"{label} repeats its {have} to give {count:,}."
     if len(shares) > 1:
-        notes["mix"] = (
-            "The mix: " + ", ".join(f"{name} {n / len(train):.0%}" for name, n in shares.items()) + "."
-        )
+        mix = ", ".join(f"{name} {count / len(train):.0%}" for name, count in shares.items())
+        notes["mix"] = f"The mix: {mix}."
     return train, dict(shares)

@@ -13,6 +13,7 @@ from cockpit.data.questions import final_text
 from cockpit.data.reasoning import THINK, split_reasoning
 from cockpit.data.rows import Message, Row, ToolCall, text_of
 from cockpit.endpoints.protocol import Reply
+from cockpit.envs.interface import Action
 from cockpit.envs.stalling import StepRewards
 from cockpit.runs.stored_episode import Asked, StoredEpisode, StoredTurn
 
@@ -21,7 +22,7 @@ from cockpit.runs.stored_episode import Asked, StoredEpisode, StoredTurn
 class Outcome:
     """What an environment made of a turn."""
 
-    action: dict[str, Any] | str | None
+    action: Action | None
     reward: float
     refusal: str | None
 
@@ -32,27 +33,27 @@ class Turn:
     completion: str
     prompt_ids: list[int]
     completion_ids: list[int]
-    """As sampled, with the stop token: these, and only these, get a gradient."""
+    """The completion's ids are as sampled, with the stop token. Only these get a gradient."""
     clipped: bool
     outcome: Outcome | None = None
     sampled_logprobs: list[float] = field(default_factory=list)
-    """The sampler's own, unless training has dropout."""
+    """The log-probabilities are the sampler's own, unless training has dropout."""
     messages: list[Message] = field(default_factory=list)
-    """What `prompt` was rendered from."""
+    """`prompt` was rendered from these messages."""
     image_inputs: dict[str, Any] = field(default_factory=dict)
     """The tensors of the prompt's images."""
     version: int | None = None
-    """Of the policy that wrote it: the number of steps that it had been trained for."""
+    """The version is the number of steps that the policy had been trained for when it wrote the turn."""
     reasoning: str = field(init=False)
     answer: str = field(init=False)
-    """The completion without its reasoning. Empty if the reasoning never ended."""
+    """The answer is the completion without its reasoning, and empty if the reasoning never ended."""
     content: str = field(init=False)
-    """The answer without its tool calls."""
+    """The content is the answer without its tool calls."""
     tool_calls: list[ToolCall] = field(default_factory=list)
     settings: Row = field(default_factory=dict)
-    """What else `prompt` was rendered from: tools, images and the template's options."""
+    """`prompt` was also rendered from these tools, images and options of the template."""
     transcript: list[Message] = field(default_factory=list)
-    """Where it stands for an episode with tools: every reply, and every result."""
+    """A turn that stands for an episode with tools has every reply and every result here."""
 
     def __post_init__(self) -> None:
         self.reasoning, self.answer = (part or "" for part in split_reasoning(self.completion))
@@ -60,27 +61,28 @@ class Turn:
 
     @property
     def given(self) -> str:
-        """To be compared with an expected answer."""
+        """Return the text that is compared with an expected answer."""
         return final_text({"tool_calls": self.tool_calls}) if self.tool_calls else self.answer.strip()
 
     @classmethod
     def written(cls, prompt: str, completion: str) -> Self:
-        """By a script or a person, so without tokens."""
+        """Make a turn that a script or a person wrote, and that therefore has no tokens."""
         return cls(prompt, completion, [], [], clipped=False)
 
     @classmethod
     def of_parts(
-        cls, messages: list[Message], reasoning: str, content: str, calls: list[Any], clipped: bool = False
+        cls,
+        messages: list[Message],
+        reasoning: str,
+        content: str,
+        calls: list[ToolCall],
+        clipped: bool = False,
     ) -> Self:
-        """From a server, which has taken the reply apart."""
-        answer = "\n".join(
-            [
-                *filter(None, [content]),
-                *(f"<tool_call>{as_json_text(c['function'])}</tool_call>" for c in calls),
-            ]
-        )
-        turn = cls.written(text_of(messages[-1]), THINK.write(reasoning) * bool(reasoning) + answer)
-        turn.messages, turn.tool_calls, turn.clipped = messages, calls, clipped
+        """Make a turn from a server's reply, which the server has already taken apart."""
+        parts = [content] if content else []
+        parts += [f"<tool_call>{as_json_text(call['function'])}</tool_call>" for call in calls]
+        completion = (THINK.write(reasoning) if reasoning else "") + "\n".join(parts)
+        turn = cls(text_of(messages[-1]), completion, [], [], clipped, messages=messages, tool_calls=calls)
         turn.content = content if calls else turn.answer
         return turn
 
@@ -90,7 +92,7 @@ class Turn:
         return self
 
     def saying(self, answer: str) -> "Turn":
-        """For rewards to score in its place."""
+        """Return a turn with the given answer, for rewards to score in place of this one."""
         if answer == self.answer:
             return copy(self)
         return Turn(self.prompt, answer, self.prompt_ids, self.completion_ids, self.clipped)
@@ -101,7 +103,7 @@ class Turn:
         return message | {key: value for key, value in more.items() if value}
 
     def as_reply(self, with_calls: bool) -> Reply:
-        """Where there is nothing to take apart, it has all that the model wrote, as chat does."""
+        """Return the turn as an API reply. Without reasoning or calls it is the whole text, as in chat."""
         is_plain = not self.reasoning and split_reasoning(self.completion) == (None, self.completion)
         calls = self.tool_calls if with_calls else []
         content = self.content if calls else self.completion if is_plain else self.answer
@@ -128,34 +130,34 @@ class Turn:
 class Episode:
     group: int
     subject: str
-    """What it is about, for lists: the last thing that the user said, or the first observation."""
+    """Lists show this subject: the last thing that the user said, or the first observation."""
     turns: list[Turn]
     reward: float | None = None
-    """None where no reward applies; such an episode is left out of its group's baseline."""
+    """The reward is None where none applies. Such an episode is left out of its group's baseline."""
     rewards: dict[str, float | None] = field(default_factory=dict)
     advantage: float = 0.0
     extra: dict[str, Any] = field(default_factory=dict)
     task: str | None = None
     start: str | None = None
-    """In an environment: a digest of the first observation."""
+    """In an environment, this is a digest of the first observation."""
     likeness: str | None = None
-    """In an environment: a digest that is equal for episodes of one task that began alike."""
+    """In an environment, this digest is equal for episodes of one task that began alike."""
     steps: StepRewards | None = None
-    """In an environment: the rewards of its accepted steps, and whether it came to an end."""
+    """In an environment, this holds the rewards of the accepted steps, and whether the episode ended."""
     row: str | None = None
-    """From prompts: a digest of the row."""
+    """For an episode that began with a prompt, this is a digest of its row."""
     expected: str | None = None
-    """Of a held-out row: the data's answer."""
+    """For a held-out row, this is the data's answer."""
     grade: Grade | None = None
 
     reply: Turn | None = None
-    """What rewards score, where that is not simply its one turn."""
+    """Rewards score this turn, where that is not simply the episode's only one."""
     error: str | None = None
-    """Why its rewards cannot be computed."""
+    """The error says why the episode's rewards cannot be computed."""
     is_failure: bool = False
     """Whether the error is the model's. The episode then gets the lowest score, and otherwise none."""
     columns: Row = field(default_factory=dict)
-    """For rewards, beside those of its row."""
+    """Rewards get these columns beside those of the episode's row."""
     metrics: dict[str, float] = field(default_factory=dict)
 
     @property
@@ -163,7 +165,7 @@ class Episode:
         return self.reply or self.turns[-1]
 
     def as_record(self, with_messages: bool = True, first: "Episode | None" = None) -> StoredEpisode:
-        """Messages are stored as they differ from the turn before, or from the `first` of its group."""
+        """Return the record. Its messages are changes from the turn before, or from its group's `first`."""
         turns, opening = [turn.as_record() for turn in self.turns], self.turns[0]
         is_first = first is None or first is self
         before = Turn.written("", "").asked(opening.messages, {}) if is_first or not first else first.turns[0]
@@ -191,12 +193,13 @@ class Episode:
 
 
 def _changes(earlier: Turn, turn: Turn) -> Asked | None:
-    """An image that is no file would be stored again and again, so its turn's messages are left out."""
+    """Return how a turn's prompt differs, or None for an inline image, which every turn would store."""
     if any(image.startswith("data:") for image in turn.settings.get("images", ())):
         return None
-    kept = len(list(takewhile(bool, map(eq, earlier.messages, turn.messages))))
-    changes: Asked = (
-        {} if turn.messages == earlier.messages else {"kept": kept, "added": turn.messages[kept:]}
-    )
-    changes |= {} if turn.settings == earlier.settings else {"settings": turn.settings}
+    changes: Asked = {}
+    if turn.messages != earlier.messages:
+        kept = len(list(takewhile(bool, map(eq, earlier.messages, turn.messages))))
+        changes = {"kept": kept, "added": turn.messages[kept:]}
+    if turn.settings != earlier.settings:
+        changes["settings"] = turn.settings
     return changes
