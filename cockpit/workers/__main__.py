@@ -13,12 +13,11 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
 
-from cockpit.errors import explain
+from cockpit.errors import CockpitError, explain
 from cockpit.text import without_secrets
 from cockpit.workers.protocol import (
     INTERRUPT,
     Call,
-    Failure,
     Listener,
     Note,
     Part,
@@ -51,8 +50,9 @@ class _Server:
             except Exception as error:
                 traceback.print_exc()
                 failure = explain(error, self._setup.situation)
-                failure.cause, failure.advice = map(without_secrets, (failure.cause, failure.advice))
-                self._send(Failure(failure))
+                failure.cause = without_secrets(failure.cause)
+                failure.advice = without_secrets(failure.advice)
+                self._send(failure)
 
     def _listen(self) -> None:
         """Take messages until the owner has gone. Calls stay pickled, as opening one imports its handler."""
@@ -76,7 +76,7 @@ class _Server:
     def _send_note(self, text: str) -> None:
         self._send(Note(without_secrets(text)))
 
-    def _send(self, record: Progress | Note | Part | Result | Failure) -> None:
+    def _send(self, record: Progress | Note | Part | Result | CockpitError) -> None:
         with self._sending, suppress(ConnectionError):  # The listening thread then ends this process.
             self._owner.send(record)
 

@@ -1,7 +1,7 @@
 """The records that pass between a worker process and its owner. They travel pickled.
 
 The owner sends a `WorkerSetup`, and then calls. The worker answers each `Call` with any number of
-`Progress`, `Note` and `Part` records, and then with one `Result` or `Failure`.
+`Progress`, `Note` and `Part` records, and then with one `Result` or a `CockpitError`.
 """
 
 import threading
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from cockpit.errors import CockpitError, Situation
+from cockpit.errors import Situation
 
 INTERRUPT = b"interrupt"
 """The owner sends these bytes to cut the present call short."""
@@ -39,15 +39,15 @@ class Listener:
 class WorkerSetup:
     situation: Situation
     scratch: Path
-    """The folder for temporary files."""
+    """The worker keeps its temporary files in this folder."""
     leftovers: list[Path]
-    """The folders to remove if the owner has gone."""
+    """The worker removes these folders if its owner has gone."""
 
 
 @dataclass(frozen=True)
 class Call:
     handler: Callable[..., Any]
-    """A module's function, which gets a `Listener` and then the arguments.
+    """The handler is a module's function, which gets a `Listener` and then the arguments.
 
     The owner has to import it, so no layer can start a higher one. It imports torch only once it is called.
     """
@@ -73,8 +73,3 @@ class Part:
 @dataclass(frozen=True)
 class Result:
     value: Any
-
-
-@dataclass(frozen=True)
-class Failure:
-    error: CockpitError

@@ -17,17 +17,7 @@ from cockpit.errors import CockpitError, Situation
 from cockpit.home import home
 from cockpit.logs import Log
 from cockpit.text import one_line
-from cockpit.workers.protocol import (
-    INTERRUPT,
-    Call,
-    Failure,
-    Listener,
-    Note,
-    Part,
-    Progress,
-    Result,
-    WorkerSetup,
-)
+from cockpit.workers.protocol import INTERRUPT, Call, Listener, Note, Part, Progress, Result, WorkerSetup
 
 Arguments = ParamSpec("Arguments")
 Value = TypeVar("Value")
@@ -111,7 +101,7 @@ class Worker:
                     yield value
                 case Result(value):
                     return value
-                case Failure(error):
+                case CockpitError() as error:
                     raise error
 
     def interrupt(self) -> None:
@@ -136,5 +126,6 @@ class Worker:
         if not self._keeps_log:
             advice = ""
             with suppress(FileNotFoundError):  # Closing the worker removes the log.
-                advice = one_line("".join(f"It said: {line}" for line in self._log.lines()[-1:]))
+                if lines := self._log.lines():
+                    advice = one_line(f"It said: {lines[-1]}")
         raise WorkerEnded(f"The {self._name} process ended, perhaps for lack of memory.", advice, status)
