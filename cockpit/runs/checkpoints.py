@@ -13,7 +13,7 @@ MARKER = "checkpoint.json"
 
 
 def step_of(weights: Path) -> int | None:
-    """The step at which a checkpoint or final model was saved; None if it is not complete."""
+    """Return the step at which a checkpoint or final model was saved, or None if it is not complete."""
     try:
         return (read_json(weights / MARKER) or {}).get("step")
     except (ValueError, NotADirectoryError):
@@ -29,7 +29,7 @@ class Checkpoints:
         return self.folder / ".drafts"
 
     def complete(self) -> dict[int, Path]:
-        """By step, oldest first."""
+        """Return the folders of the complete checkpoints by step, oldest first."""
         found = [(step_of(path), path) for path in self.folder.glob("checkpoint-*")]
         return dict(sorted((step, path) for step, path in found if step is not None))
 
@@ -43,7 +43,10 @@ class Checkpoints:
         write_json(self.folder / f"checkpoint-{step}" / MARKER, self.marker(step) | details)
 
     def best_by_measure(self) -> dict[str, tuple[float, int]]:
-        """The best value and its step. Reward weights and stages change the measure; the newest is last."""
+        """Return the best value and its step for each measure, with the newest measure last.
+
+        A new stage, or a change of the rewards' weights, starts a new measure.
+        """
         best: dict[str, tuple[float, int]] = {}
         for step in self.complete():
             if best_metric := self.marker(step).get("merit"):
@@ -64,9 +67,8 @@ class Checkpoints:
         shutil.rmtree(target, ignore_errors=True)
         draft.rename(target)
         best = {step for _, step in self.best_by_measure().values()}
-        automatic = [
-            (old, path) for old, path in self.complete().items() if not self.marker(old)["requested"]
-        ]
-        for old, path in automatic[:-keep]:
-            if old not in best:
-                shutil.rmtree(path.rename(self.drafts / "pruned"))  # a kill leaves no half of it in sight
+        complete = self.complete()
+        automatic = [old for old in complete if not self.marker(old)["requested"]]
+        for old in automatic[:-keep]:
+            if old not in best:  # It is moved first, so that a kill leaves no half of it in sight.
+                shutil.rmtree(complete[old].rename(self.drafts / "pruned"))

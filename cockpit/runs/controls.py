@@ -31,9 +31,9 @@ def pending(run: Run) -> set[Control]:
 
 
 def requested_end(requests: set[Control]) -> Status | None:
-    return (
-        Status.STOPPED if Control.STOP in requests else Status.PAUSED if Control.PAUSE in requests else None
-    )
+    if Control.STOP in requests:
+        return Status.STOPPED
+    return Status.PAUSED if Control.PAUSE in requests else None
 
 
 def clear(run: Run, *requests: Control) -> None:
@@ -51,7 +51,10 @@ def kill(run: Run) -> None:
             f"{run.name} is not trained by a process of yours on this machine, so nothing was killed.",
             "Give this command where it runs. Without --force it can be stopped from anywhere.",
         )
-    (os.kill if run.is_script() or os.getpgid(pid) != pid else os.killpg)(pid, signal.SIGKILL)
+    if run.is_script() or os.getpgid(pid) != pid:
+        os.kill(pid, signal.SIGKILL)
+    else:
+        os.killpg(pid, signal.SIGKILL)
 
 
 def _require_live(run: Run, request: Control) -> None:

@@ -16,12 +16,18 @@ _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 
 class Culprit(NamedTuple):
     name: str
-    """As a sentence begins with it."""
+    """The name is capitalised, to begin a sentence."""
     place: str
 
 
+class _Frame(NamedTuple):
+    file: Path
+    line: str
+    function: str
+
+
 def crash_in_log(log: Path, job: Mapping[str, Any]) -> CockpitError | None:
-    """Only after the trainer's last line of its own: an earlier crash was an earlier trainer's."""
+    """Return the crash that follows the trainer's own last line. One before that was another trainer's."""
     with log.open("rb") as file:
         file.seek(max(log.stat().st_size - _LOG_BYTES, 0))
         return crash_in(_OWN_LINE.split(file.read().decode(errors="replace"))[-1], job)
@@ -37,7 +43,8 @@ def crash_in(output: str, job: Mapping[str, Any]) -> CockpitError | None:
     if culprit := culprit_in(stack, job):
         cause = f"{culprit.name} crashed at {culprit.place}: {reason}."
         return CockpitError(cause, "Fix it", is_logged=True, then_retry=True)
-    place = "".join(f" at {file.name}, line {line}" for file, line, _ in _frames(stack)[:1])
+    frames = _frames(stack)
+    place = f" at {frames[0].file.name}, line {frames[0].line}" if frames else ""
     return CockpitError(f"The process crashed{place}: {reason}.", is_logged=True)
 
 
@@ -45,9 +52,10 @@ def culprit_in(stack: str, job: Mapping[str, Any]) -> Culprit | None:
     """Return the piece of the job's code that a stack passes through, if there is one."""
     suspects = _suspects(job)
     folders = {file.parent for file, _ in suspects}
-    own = [f for f in _frames(stack) if folders & set(f[0].parents) and "site-packages" not in f[0].parts]
-    called = {(file, name) for file, _, name in own}
-    # By its file and name; else by its name, as it may come from a neighbour; else by its file or folder.
+    own = [frame for frame in _frames(stack) if folders & set(frame.file.parents)]
+    own = [frame for frame in own if "site-packages" not in frame.file.parts]
+    called = {(frame.file, frame.function) for frame in own}
+    # The best match has file and name. Next is the name, as it may be imported, and then file or folder.
     ranks = {
         (
             (file, name) in called,
@@ -59,24 +67,23 @@ def culprit_in(stack: str, job: Mapping[str, Any]) -> Culprit | None:
     }
     if not own or not any(max(ranks)[:3]):
         return None
-    return Culprit(ranks[max(ranks)], f"{own[0][0].name}, line {own[0][1]}")
+    return Culprit(ranks[max(ranks)], f"{own[0].file.name}, line {own[0].line}")
 
 
-def _frames(stack: str) -> list[tuple[Path, str, str]]:
-    return [(Path(_unescaped(file)), line, _unescaped(name)) for file, line, name in _FRAME.findall(stack)]
+def _frames(stack: str) -> list[_Frame]:
+    found = _FRAME.findall(stack)
+    return [_Frame(Path(_unescaped(file)), line, _unescaped(name)) for file, line, name in found]
 
 
 def _suspects(job: Mapping[str, Any]) -> dict[tuple[Path, str], str]:
-    """The file and function of each piece of the user's code, and what to call it."""
+    """Return what to call each piece of the user's code, by its file and function."""
+    references = [("reward", reward.get("use", "")) for reward in job.get("rewards", [])]
+    references += [("data source", data.get("source", "")) for data in job.get("data", [])]
+    references += [("agent", job.get("agent") or ""), *(("tool", tool) for tool in job.get("tools", []))]
     suspects = {}
-    for table, key, noun in (("rewards", "use", "reward"), ("data", "source", "data source")):
-        for entry in job.get(table, []):
-            file, _, function = entry.get(key, "").rpartition(":")
-            if file.endswith(".py"):
-                suspects[Path(file), function] = f"The {noun} {Path(file).name}:{function}"
-    for noun, reference in (("agent", job.get("agent")), *(("tool", tool) for tool in job.get("tools", []))):
-        if reference:
-            file, _, function = reference.rpartition(":")
+    for noun, reference in references:
+        file, _, function = reference.rpartition(":")
+        if file.endswith(".py"):
             suspects[Path(file), function] = f"The {noun} {Path(file).name}:{function}"
     if folder := job.get("env", {}).get("use"):
         suspects[Path(folder, "env.py"), ""] = f"The environment {Path(folder).name}"
@@ -84,5 +91,5 @@ def _suspects(job: Mapping[str, Any]) -> dict[tuple[Path, str], str]:
 
 
 def _unescaped(text: str) -> str:
-    """Faulthandler writes only ASCII."""
+    """Undo the escapes of faulthandler, which writes only ASCII."""
     return re.sub(r"\\(x\w{2}|u\w{4}|U\w{8})", lambda found: codecs.decode(found[0], "unicode_escape"), text)

@@ -7,22 +7,24 @@ import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any
 
 import xxhash
 
 from cockpit.files import read_json, write_json
 from cockpit.home import home
 
-_SETTLING_NS = 2 * 10**9  # the coarsest tick of a file system's clock
-_READERS, _LARGE = 8, 2**24
+_SETTLING_NS = 2 * 10**9  # This is the coarsest tick of a file system's clock.
+_READERS = 8
+_LARGE = 2**24
+
+Digests = dict[str, str]
+OnProgress = Callable[[float], None]
 
 
-def file_digests(
-    files: Iterable[str], place: str, progress: Callable[[float], None] = lambda _: None
-) -> dict[str, str]:
-    """Of those that exist. They are cached together under `place`, such as their folder."""
-    cache_file, cache = home() / "digests" / f"{combined([place])}.json", dict[str, Any]()
+def file_digests(files: Iterable[str], place: str, progress: OnProgress = lambda _: None) -> Digests:
+    """Return the digests of the files that exist. They are cached under `place`, such as their folder."""
+    cache_file = home() / "digests" / f"{combined([place])}.json"
+    cache: dict[str, list[str]] = {}  # Each file has its stamp and its digest.
     with suppress(ValueError):
         cache = read_json(cache_file) or {}
     began, statuses = time.time_ns(), dict[str, os.stat_result]()
@@ -42,7 +44,7 @@ def file_digests(
     # A second write within the same tick would leave the stamp as it is.
     settled = [file for file in unread if statuses[file].st_ctime_ns < began - _SETTLING_NS]
     if settled:
-        with suppress(OSError):  # a home that is read-only
+        with suppress(OSError):  # The home may be read-only.
             cache_file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             write_json(cache_file, cache | {file: [stamps[file], digests[file]] for file in settled})
     return digests

@@ -4,14 +4,11 @@ from cockpit.files import read_json
 from cockpit.runs.checkpoints import step_of
 from cockpit.runs.folder import Run
 from cockpit.runs.records import Record
-from cockpit.runs.stored_result import (
-    FinalResult,
-    RunResult,
-)
+from cockpit.runs.stored_result import FinalResult, RunResult
 
 
 def keep_result(run: Run) -> None:
-    """Before it is replaced. A result with both ends is always that of the last checkpoint."""
+    """Keep a result that is about to be replaced. One with both ends is always the last checkpoint's."""
     result, step = read_json(run.result_file), run.checkpoints.last_step()
     if result and result["after"] is not None:
         record = {"step": step, "time": run.result_file.stat().st_mtime, "eval": result}
@@ -20,19 +17,17 @@ def keep_result(run: Run) -> None:
 
 
 def keep_final_checkpoint(run: Run) -> None:
-    """Before a run that has ended trains further, so that its model is never pruned."""
+    """Protect the final model's checkpoint from pruning, before a run that has ended trains further."""
     if (step := step_of(run.model_folder)) in run.checkpoints.complete():
         run.checkpoints.amend(step, requested=True)
 
 
 def earlier_results(run: Run, current: RunResult | None) -> list[Record]:
-    """Oldest first, each with its `step`, `time` and `eval`."""
+    """Return the replaced results, oldest first. Each has its `step`, `time` and `eval`."""
     records = list(run.results.read())
-    is_current = records and (records[-1]["eval"], records[-1]["step"]) == (
-        current,
-        run.checkpoints.last_step(),
-    )
-    return records[:-1] if is_current else records
+    if records and records[-1]["eval"] == current and records[-1]["step"] == run.checkpoints.last_step():
+        records.pop()
+    return records
 
 
 def result_at(run: Run, step: int) -> FinalResult | None:

@@ -19,7 +19,7 @@ IN_THE_DATA = "in the data"
 
 
 def is_whole(episode: Mapping[str, Any]) -> bool:
-    """Whether it has the shape that the app shows. A damaged line may still be JSON."""
+    """Return whether an episode has the shape that the app shows. A damaged line may still be JSON."""
 
     def is_score(value: object) -> bool:
         return isinstance(value, int | float) or value in (None, "nan", "inf", "-inf")
@@ -33,9 +33,8 @@ def is_whole(episode: Mapping[str, Any]) -> bool:
     match episode:
         case {"group": int(), "subject": str(), "rewards": dict(parts), "turns": [_, *_] as turns}:
             scores = [episode.get("reward", ""), episode.get("advantage", ""), *parts.values()]
-            return (
-                all(map(is_score, scores)) and episode["advantage"] is not None and all(map(is_turn, turns))
-            )
+            has_scores = all(map(is_score, scores)) and episode["advantage"] is not None
+            return has_scores and all(map(is_turn, turns))
     return False
 
 
@@ -44,12 +43,12 @@ def episodes_at(run: Run, step: int) -> Episodes:
 
 
 def reward_of(episode: StoredEpisode) -> float:
-    """For sorting: one without a reward comes lowest."""
+    """Return an episode's reward for sorting, so that one without a reward comes lowest."""
     return episode["reward"] if isinstance(episode["reward"], int | float) else -float("inf")
 
 
 def rank_of(episode: StoredEpisode) -> float:
-    """Higher is better, also where the score is a loss."""
+    """Return an episode's score such that higher is better, also where the score is a loss."""
     score = reward_of(episode)
     return -score if episode.get("score") in LOSSES and math.isfinite(score) else score
 
@@ -79,20 +78,15 @@ def mentions(episode: StoredEpisode, text: str) -> bool:
     return not text or text.casefold() in "\n".join(said).casefold()
 
 
-def _of_each_group(
-    pick: Callable[..., StoredEpisode],
-) -> Callable[[Iterable[StoredEpisode]], Iterator[StoredEpisode]]:
-    def picked(episodes: Iterable[StoredEpisode]) -> Iterator[StoredEpisode]:
-        scored = (episode for episode in episodes if episode["reward"] is not None)
-        return (pick(group, key=rank_of) for _, group in groupby(scored, group_of))
-
-    return picked
+def _one_per_group(episodes: Iterable[StoredEpisode], pick: Callable[..., Any]) -> Iterator[StoredEpisode]:
+    scored = (episode for episode in episodes if episode["reward"] is not None)
+    return (pick(group, key=rank_of) for _, group in groupby(scored, group_of))
 
 
 FILTERS: dict[str, Callable[[Iterable[StoredEpisode]], Iterator[StoredEpisode]]] = {
     "all": iter,
-    "best": _of_each_group(max),
-    "worst": _of_each_group(min),
+    "best": lambda episodes: _one_per_group(episodes, max),
+    "worst": lambda episodes: _one_per_group(episodes, min),
     "invalid": lambda episodes: filter(is_invalid, episodes),
     "clipped": lambda episodes: filter(is_clipped, episodes),
 }
@@ -106,8 +100,12 @@ ORDERS: dict[str, Callable[[StoredEpisode], tuple[float, ...]]] = {
 
 
 def held_out(run: Run, moment: str) -> Episodes:
-    """Outside RL, `score` names what the reward is, and `is_answered` says whether the model was asked."""
-    step, job = run.state().step if moment == "after" else 0, run.job_values()
+    """Return the held-out episodes from "before" or "after" training.
+
+    Outside RL, `score` names what the reward is, and `is_answered` says whether the model was asked.
+    """
+    step = run.state().step if moment == "after" else 0
+    job = run.job_values()
     stored: Episodes = read_json(run.evaluation_file(moment)) or []
     episodes = [e | {"step": step, "held_out": moment} for e in stored]
     if learns_from_rewards(job) or not episodes:
@@ -136,15 +134,17 @@ def held_out(run: Run, moment: str) -> Episodes:
 
 
 def every_episode(run: Run) -> Iterator[StoredEpisode]:
-    """In order of time. Outside RL, held-out rows are scores and not episodes."""
+    """Yield a run's episodes in order of time. Outside RL, held-out rows are only scores, and left out."""
     is_rl = learns_from_rewards(run.job_values())
-    yield from held_out(run, "before") if is_rl else ()
+    if is_rl:
+        yield from held_out(run, "before")
     yield from filter(is_whole, run.rollouts.read())
-    yield from held_out(run, "after") if is_rl else ()
+    if is_rl:
+        yield from held_out(run, "after")
 
 
 def comparable_episodes(run: Run) -> Iterator[StoredEpisode]:
-    """Without steps that an earlier version of the reward scored. Held-out episodes have the latest."""
+    """Return the episodes that the latest version of the reward scored, as it did all held-out ones."""
     first = last_rescaling(run.events.read(), run.state().step)
     return (episode for episode in every_episode(run) if "held_out" in episode or episode["step"] >= first)
 
@@ -154,13 +154,13 @@ class PromptHistory:
     subject: str
     prompt: str
     verdict: str
-    """never solved, newly solved, regressed or always solved."""
+    """The verdict is never solved, newly solved, regressed or always solved."""
     visits: list[tuple[int, float]]
-    """Each time that it was asked: the step, and the best reward."""
+    """A visit is a step at which the prompt was asked, and the best reward there."""
 
 
 def prompt_progress(episodes: Iterable[StoredEpisode]) -> tuple[list[PromptHistory], float | None]:
-    """Every prompt, and the reward that counts as solving: the top tenth of the run's range."""
+    """Return each prompt's history, and the reward that counts as solving: the top tenth of the range."""
     visits, lowest = defaultdict[tuple[str, str], list[tuple[int, float]]](list), float("inf")
     for (step, *_), some in groupby((e for e in episodes if reward_of(e) > -float("inf")), group_of):
         group = list(some)
@@ -171,7 +171,10 @@ def prompt_progress(episodes: Iterable[StoredEpisode]) -> tuple[list[PromptHisto
     found = []
     for (subject, prompt), seen in visits.items():
         solved = [bar is not None and best >= bar for _, best in seen]
-        verdict = "regressed" if not solved[-1] else "always solved" if all(solved) else "newly solved"
-        found.append(PromptHistory(subject, prompt, verdict if any(solved) else "never solved", seen))
+        if solved[-1]:
+            verdict = "always solved" if all(solved) else "newly solved"
+        else:
+            verdict = "regressed" if any(solved) else "never solved"
+        found.append(PromptHistory(subject, prompt, verdict, seen))
     order = ["regressed", "never solved", "newly solved", "always solved"]
     return sorted(found, key=lambda progress: (order.index(progress.verdict), -len(progress.visits))), bar

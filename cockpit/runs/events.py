@@ -20,9 +20,9 @@ _SHORT_NAMES = {"train.learning_rate": "lr", "rl.beta": "KL weight", "preference
 class Alert:
     kind: str
     message: str
-    """The evidence, and advice where there is no remedy to apply."""
+    """The message gives the evidence, and advice where there is no remedy to apply."""
     remedy: list[str] = field(default_factory=list)
-    """Assignments such as rl.temperature=1.1, or one request: pause or stop."""
+    """The remedy is assignments such as rl.temperature=1.1, or one request: pause or stop."""
     step: int = 0
     time: float = 0.0
     active: bool = True
@@ -44,18 +44,18 @@ def alerts_in(events: list[Record]) -> list[Alert]:
 
 
 def rescaling_steps(events: Iterable[Record]) -> set[int]:
-    """The steps from which rewards or losses mean something else, so that nothing is averaged across them."""
+    """Return the steps at which rewards or losses change meaning. Nothing is averaged across them."""
     steps = set()
     for event in (e for e in events if e["event"] == "change" and not e.get("rescored")):
         if "files" in event or event["key"].endswith(".weight"):
             steps.add(event["step"])
         elif event["key"].startswith(("rewards", "env.score", "env.penalty")):
-            steps.add(event["step"] + 1)  # a fork's own settings are recorded at its checkpoint
+            steps.add(event["step"] + 1)  # A fork's own settings are recorded at its checkpoint.
     return steps
 
 
 def last_rescaling(events: Iterable[Record], step: int) -> int:
-    """Up to `step`; 0 where there was none."""
+    """Return the last of the rescaling steps up to `step`, or 0 if there is none."""
     return max((start for start in rescaling_steps(events) if start <= step), default=0)
 
 
@@ -64,17 +64,18 @@ def short_name(key: str) -> str:
 
 
 def caption(event: Record) -> str:
-    """Of a change or a fork."""
+    """Describe a change or a fork in a few words."""
     if event["event"] == "fork":
         return f"forked from {event['parent']}"
     if "files" in event:
-        names = ", ".join(file.rpartition("/")[2] for file in event["files"][:2]) + ", …" * (
-            len(event["files"]) > 2
-        )
-        what = {"model": "the base model", "images": "the images"}.get(event["key"], names)
-        return f"{what} changed" + "; scored again" * event["rescored"]
-    old, new = (
-        number(v) if isinstance(v, float) else "default" if v is None else v
-        for v in (event["old"], event["new"])
-    )
-    return f"{short_name(event['key'])} {old} → {new}"
+        names = [file.rpartition("/")[2] for file in event["files"][:2]]
+        shown = ", ".join([*names, "…"] if len(event["files"]) > 2 else names)
+        what = {"model": "the base model", "images": "the images"}.get(event["key"], shown)
+        return f"{what} changed; scored again" if event["rescored"] else f"{what} changed"
+    return f"{short_name(event['key'])} {_setting(event['old'])} → {_setting(event['new'])}"
+
+
+def _setting(value: object) -> str:
+    if value is None:
+        return "default"
+    return number(value) if isinstance(value, float) else str(value)

@@ -7,9 +7,7 @@ from cockpit.files import read_json
 from cockpit.runs.folder import Run
 from cockpit.runs.records import Record
 from cockpit.runs.stored_episode import StoredEpisode, score_of
-from cockpit.runs.stored_result import (
-    RunResult,
-)
+from cockpit.runs.stored_result import RunResult
 
 GENERAL = "general"
 
@@ -30,7 +28,7 @@ class ScoredExample(NamedTuple):
 
 
 def answer_of(episode: StoredEpisode) -> str:
-    """Where reasoning never ended there is no answer, and the reasoning is all there is to read."""
+    """Return an episode's answer, or all that it wrote if its reasoning never came to an answer."""
     said = episode.get("given") or episode.get("reply")
     return said or " → ".join(turn["completion"] for turn in episode["turns"])
 
@@ -38,7 +36,7 @@ def answer_of(episode: StoredEpisode) -> str:
 def examples_of(
     before: Sequence[StoredEpisode], after: Sequence[StoredEpisode]
 ) -> dict[str, list[ScoredExample]]:
-    """Wrong is short of full marks: 1, or the best that any example earned, if that is more."""
+    """Return the wrong, fixed and broken examples. Wrong is under 1, or under the best score if higher."""
     scored = [
         ScoredExample(old, new)
         for old, new in zip(before, after, strict=False)
@@ -54,15 +52,15 @@ def examples_of(
 
 
 def example_lists(run: Run) -> dict[str, list[ScoredExample]]:
-    """Those that the run has. Of the general prompts, the broken ones come first."""
+    """Return the lists of examples that a run has. Among the general prompts, broken ones come first."""
 
     def ends(prefix: str) -> list[list[StoredEpisode]]:
         return [read_json(run.evaluation_file(prefix + end)) or [] for end in ("before", "after")]
 
     result: RunResult | None = read_json(run.result_file)
-    has_answers = (
-        result and result["after"] is not None and (result["score"] == "reward" or "answers" in result)
-    )
-    lists = examples_of(*ends("")) if has_answers else {}
-    general = sorted(map(ScoredExample, *ends(f"{GENERAL}-")), key=lambda e: e.gain)
-    return lists | ({GENERAL: general} if general else {})
+    lists = {}
+    if result and result["after"] is not None and (result["score"] == "reward" or "answers" in result):
+        lists = examples_of(*ends(""))
+    if general := sorted(map(ScoredExample, *ends(f"{GENERAL}-")), key=lambda e: e.gain):
+        lists[GENERAL] = general
+    return lists

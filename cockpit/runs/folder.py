@@ -2,11 +2,11 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import cast
+from typing import Generic, TypeVar, cast
 
 from cockpit.config.algorithms import StoredJob
 from cockpit.errors import CockpitError, InputError
@@ -18,86 +18,48 @@ from cockpit.runs.records import Record, Records
 from cockpit.runs.state import State, Status
 from cockpit.runs.stored_episode import StoredEpisode
 
+Entry = TypeVar("Entry")
 FORMAT = 1
 UNFINISHED_EVAL = "unfinished eval"
-"""The topic of a note."""
+"""This is the topic of the note which says that scoring a run again did not finish."""
+
+
+@dataclass(frozen=True)
+class _InFolder(Generic[Entry]):
+    """An attribute of a `Run` that gives the file or folder of this name, as a `kind` of object."""
+
+    name: str
+    kind: Callable[[Path], Entry]
+
+    def __get__(self, run: "Run", owner: type) -> Entry:
+        return self.kind(run.folder / self.name)
 
 
 @dataclass(frozen=True)
 class Run:
     folder: Path
 
+    header_file = _InFolder("run.json", Path)
+    job_file = _InFolder("job.toml", Path)
+    log_file = _InFolder("train.log", Path)
+    state_file = _InFolder("state.json", Path)
+    state_before_eval_file = _InFolder("state-before-eval.json", Path)
+    result_file = _InFolder("result.json", Path)
+    inputs_file = _InFolder("inputs.json", Path)
+    parent_file = _InFolder("parent.json", Path)
+    environment_file = _InFolder("environment.json", Path)
+    snapshot_folder = _InFolder("queued-data", Path)
+    model_folder = _InFolder("model", Path)
+    checkpoints = _InFolder("checkpoints", Checkpoints)
+    metrics = _InFolder("metrics.jsonl", Records[Record])
+    rollouts = _InFolder("rollouts.jsonl", Records[StoredEpisode])
+    extremes = _InFolder("extremes.jsonl", Records[Record])
+    events = _InFolder("events.jsonl", Records[Record])
+    results = _InFolder("results.jsonl", Records[Record])
+
     @property
     def name(self) -> str:
         return self.folder.name
-
-    @property
-    def header_file(self) -> Path:
-        return self.folder / "run.json"
-
-    @property
-    def job_file(self) -> Path:
-        return self.folder / "job.toml"
-
-    @property
-    def log_file(self) -> Path:
-        return self.folder / "train.log"
-
-    @property
-    def result_file(self) -> Path:
-        return self.folder / "result.json"
-
-    @property
-    def inputs_file(self) -> Path:
-        return self.folder / "inputs.json"
-
-    @property
-    def parent_file(self) -> Path:
-        return self.folder / "parent.json"
-
-    @property
-    def state_before_eval_file(self) -> Path:
-        return self.folder / "state-before-eval.json"
-
-    @property
-    def environment_file(self) -> Path:
-        return self.folder / "environment.json"
-
-    @property
-    def snapshot_folder(self) -> Path:
-        return self.folder / "queued-data"
-
-    @property
-    def model_folder(self) -> Path:
-        return self.folder / "model"
-
-    @property
-    def metrics(self) -> Records[Record]:
-        return Records(self.folder / "metrics.jsonl")
-
-    @property
-    def rollouts(self) -> Records[StoredEpisode]:
-        return Records(self.folder / "rollouts.jsonl")
-
-    @property
-    def extremes(self) -> Records[Record]:
-        return Records(self.folder / "extremes.jsonl")
-
-    @property
-    def events(self) -> Records[Record]:
-        return Records(self.folder / "events.jsonl")
-
-    @property
-    def results(self) -> Records[Record]:
-        return Records(self.folder / "results.jsonl")
-
-    @property
-    def state_file(self) -> Path:
-        return self.folder / "state.json"
-
-    @property
-    def checkpoints(self) -> Checkpoints:
-        return Checkpoints(self.folder / "checkpoints")
 
     def evaluation_file(self, moment: str) -> Path:
         return self.folder / f"eval-{moment}.json"
@@ -110,14 +72,13 @@ class Run:
             return header | {"created": float(header["created"]), "directory": str(header["directory"])}
 
     def is_script(self) -> bool:
-        """Whether the user's own script trains it, through the public callback."""
+        """Return whether the user's own script trains the run, through the public callback."""
         return self.header().get("script", False)
 
     def require_own_trainer(self) -> None:
         if self.is_script():
-            raise InputError(
-                f"{self.name} is trained by a script of yours, which keeps its settings and weights."
-            )
+            cause = f"{self.name} is trained by a script of yours, which keeps its settings and weights."
+            raise InputError(cause)
 
     def job_values(self) -> StoredJob:
         return cast(StoredJob, read_toml(self.job_file))
@@ -134,7 +95,7 @@ class Run:
 
     @contextmanager
     def held(self, remedy: str) -> Iterator[int]:
-        """As `lock.hold`, unless the run is alive on any host."""
+        """Hold the run's lock as `lock.hold` does, but refuse if the run is alive on any host."""
         if self._is_alive_elsewhere(trusts_lock=lock.is_held(self.folder) is not None):
             raise InputError(f"{self.name} is running.", remedy)
         with lock.hold(self.folder, remedy) as descriptor:
@@ -153,18 +114,19 @@ class Run:
         write_json(self.state_file, asdict(state))
 
     def state(self) -> State:
-        """The written state, corrected by the lock: a killed trainer had no chance to say so."""
+        """Return the written state, corrected by the lock, since a killed trainer cannot record its end."""
         was_alive = self.is_alive()
         state = self.written_state()
         if was_alive or self.is_alive():
             if not state.status.is_live:
-                state.status = Status.RUNNING  # it holds its device until it has exited
+                state.status = Status.RUNNING  # The trainer holds its device until it has exited.
             return state
         if state.status is Status.QUEUED:
-            state.status, state.cause = Status.INTERRUPTED, "It was killed while it waited in the queue."
+            state.status = Status.INTERRUPTED
+            state.cause = "It was killed while it waited in the queue."
             state.remedy = "Resume the run to queue it again."
         elif state.status.is_live and (crash := self.crash()):
-            state.status, state.cause, state.remedy = Status.FAILED, crash.cause, crash.remedy
+            state = replace(state, status=Status.FAILED, cause=crash.cause, remedy=crash.remedy)
         elif state.status.is_live:
             state.status = Status.INTERRUPTED
             state.cause = "The trainer was killed, by a signal, a restart or a lack of memory."

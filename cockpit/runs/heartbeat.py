@@ -11,17 +11,16 @@ from cockpit.files import read_json, write_json
 
 SECONDS_TO_STALE = 60
 _SECONDS_BETWEEN_BEATS = 5
+_FILE = "heartbeat.json"
 
 
 def beat(folder: Path) -> None:
-    with suppress(OSError):  # the trainer itself reports a full or missing folder
-        write_json(
-            folder / "heartbeat.json", {"host": socket.gethostname(), "pid": os.getpid(), "time": time.time()}
-        )
+    with suppress(OSError):  # The trainer itself reports a full or missing folder.
+        write_json(folder / _FILE, {"host": socket.gethostname(), "pid": os.getpid(), "time": time.time()})
 
 
 def keep_beating(folder: Path) -> threading.Event:
-    """Until the event is set, or this process ends."""
+    """Write heartbeats until the returned event is set, or this process ends."""
     over = threading.Event()
 
     def again_and_again() -> None:
@@ -34,9 +33,9 @@ def keep_beating(folder: Path) -> threading.Event:
 
 
 def is_fresh(folder: Path, trusts_lock: bool) -> bool:
-    """On this host the lock is surer, where there is one."""
+    """Return whether the heartbeat shows a live run. On this host a working lock is surer, and decides."""
     try:
-        last = read_json(folder / "heartbeat.json")
+        last = read_json(folder / _FILE)
         if not last or abs(time.time() - last["time"]) > SECONDS_TO_STALE:
             return False
         if last["host"] != socket.gethostname():

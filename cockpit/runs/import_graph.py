@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from importlib.machinery import EXTENSION_SUFFIXES
+from itertools import product
 from pathlib import Path
 
 _LIBRARY_FOLDERS: tuple[str | Path, ...] = (
@@ -18,22 +19,20 @@ _LIBRARY_FOLDERS: tuple[str | Path, ...] = (
 
 
 def is_users(file: Path) -> bool:
-    return file.is_file() and not (
-        {"site-packages", "dist-packages"} & set(file.parts)
-        or any(map(file.is_relative_to, _LIBRARY_FOLDERS))
-    )
+    is_installed = "site-packages" in file.parts or "dist-packages" in file.parts
+    return file.is_file() and not is_installed and not any(map(file.is_relative_to, _LIBRARY_FOLDERS))
 
 
 @dataclass
 class Reach:
     imported: set[Path] = field(default_factory=set)
-    """By import statements."""
+    """These files are reached by import statements."""
     named: set[Path] = field(default_factory=set)
-    """In strings, such as a script that is started, or one that the code itself writes."""
+    """These files are named in strings, such as a script that is started, or that the code writes."""
 
 
 def reach_of(files: Iterable[Path], folders: Sequence[Path]) -> Reach:
-    """`files` and all that they import from `folders`, directly or not, and also inside functions."""
+    """Return `files` and all that they import from `folders`, directly or not, also inside functions."""
     reach, waiting = Reach(), list(files)
     while waiting:
         if (file := waiting.pop()) not in reach.imported and file.is_file():
@@ -41,12 +40,13 @@ def reach_of(files: Iterable[Path], folders: Sequence[Path]) -> Reach:
             for found, is_named in _imports_of(file, folders):
                 if is_users(found):
                     waiting.append(found)
-                    reach.named.update([found] * is_named)
+                    if is_named:
+                        reach.named.add(found)
     return Reach(reach.imported - reach.named, reach.named)
 
 
 def files_named(name: str, folder: Path) -> Iterator[Path]:
-    """Those that a script's path or a module's name may stand for. They need not exist."""
+    """Yield the files that a script's path or a module's name may stand for. They need not exist."""
     if name.endswith(".py") and name.isprintable() and len(name) < 200:
         yield folder / name
     elif len(name) < 200 and all(map(str.isidentifier, name.split("."))):
@@ -59,7 +59,7 @@ def _imports_of(file: Path, folders: Sequence[Path]) -> Iterator[tuple[Path, boo
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(file.read_bytes() if file.suffix == ".py" else "")
-    except (SyntaxError, ValueError, RecursionError):  # loading it will say so
+    except (SyntaxError, ValueError, RecursionError):  # Loading the file will report that.
         return
     for node in ast.walk(tree):
         match node:
@@ -79,6 +79,5 @@ def _imports_of(file: Path, folders: Sequence[Path]) -> Iterator[tuple[Path, boo
             case _:
                 continue
         is_named = isinstance(node, ast.Call | ast.Constant)
-        yield from (
-            (found, is_named) for name in names for place in places for found in files_named(name, place)
-        )
+        for name, place in product(names, places):
+            yield from ((found, is_named) for found in files_named(name, place))

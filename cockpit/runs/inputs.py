@@ -16,18 +16,18 @@ from cockpit.config.table import validate
 from cockpit.errors import InputError
 from cockpit.files import read_json
 from cockpit.runs.checkpoints import MARKER
-from cockpit.runs.digests import combined, file_digests
+from cockpit.runs.digests import Digests, OnProgress, combined, file_digests
 from cockpit.runs.folder import Run
 from cockpit.runs.import_graph import Reach, files_named, is_users, reach_of
 from cockpit.runs.records import Record
 from cockpit.runs.weights import Weights, start_of
 from cockpit.text import listed
 
-Digests = dict[str, str]
 Changes = dict[str, list[str]]
-"""The paths that have changed, by kind of input."""
+"""These are the paths that have changed, by kind of input."""
 
 _SAMPLED_BYTES = 2**24
+_SAMPLED_LENGTH = 2 * hashlib.sha256().digest_size
 _ADAPTER = "start-adapter"
 _MODEL_FILES = (
     *("config.json", "generation_config.json", "adapter_config.json", "adapter_model.*"),
@@ -44,7 +44,7 @@ _CONSEQUENCES = {
 
 
 class InputsChanged(InputError):
-    """To be put to the user, who may go on all the same."""
+    """A run's inputs have changed. The user is asked, and may go on all the same."""
 
     def __init__(self, cause: str) -> None:
         super().__init__(cause, "To go on all the same, add --yes.")
@@ -52,23 +52,23 @@ class InputsChanged(InputError):
 
 @dataclass
 class Inputs:
-    """Digests, by kind. None where a run did not record that kind."""
+    """The digests of a run's inputs, by kind. A kind that the run did not record is None."""
 
     code: Digests = field(default_factory=dict)
     data: Digests = field(default_factory=dict)
     model: Digests | None = None
     images: Digests | None = None
     sampled: bool = True
-    """As 0.2.0 took them: of the code that the job names, and of each file's beginning."""
+    """Sampled digests are those of 0.2.0, which cover only the named code and each file's beginning."""
     version: str | None = None
-    """Changes whenever the model, the images or the code do. Scores compare only within one version."""
+    """The version changes with the model, the images or the code. Scores compare only within one."""
 
     def as_json(self) -> Record:
         return asdict(self)
 
 
 def inputs_of(run: Run, checkpoint: Path | None = None) -> Inputs:
-    """As they were at a checkpoint, or else when the run's trainer last started."""
+    """Return the inputs as they were at a checkpoint, or else when the run's trainer last started."""
     saved = saved_inputs(checkpoint) if checkpoint else Inputs()
     return saved if saved != Inputs() else Inputs(**read_json(run.inputs_file) or {})
 
@@ -84,7 +84,7 @@ def last_checkpoint(run: Run) -> Path | None:
 def changes_since(
     run: Run, known: Inputs, kinds: Iterable[str] = _CONSEQUENCES, job: Job | None = None
 ) -> Changes:
-    """With the `job`, a file that its code has only now come to import counts too."""
+    """Return the inputs that differ from `known`. With a `job`, files that it newly imports count too."""
     checks: dict[str, Callable[[], list[str]]] = {
         "model": lambda: _changed_model(run, known),
         "images": lambda: _changed_images(run, known),
@@ -95,10 +95,11 @@ def changes_since(
 
 
 def require_same_inputs(run: Run, checkpoint: Path | None, agreed: bool = False) -> None:
-    """Before training goes on from `checkpoint`. Without one, nothing has been learned from the old ones."""
+    """Raise if the inputs have changed since `checkpoint`. Without one, nothing was learned from them."""
     if checkpoint is None:
         return
-    kinds, job = ["model"] if agreed else _CONSEQUENCES, validate(Job, run.job_values())
+    job = validate(Job, run.job_values())
+    kinds = ["model"] if agreed else _CONSEQUENCES
     changes = changes_since(run, inputs_of(run, checkpoint), kinds, job)
     require_comparable(run, changes)
     if changes and not agreed:
@@ -107,7 +108,7 @@ def require_same_inputs(run: Run, checkpoint: Path | None, agreed: bool = False)
 
 
 def require_comparable(run: Run, changes: Changes) -> None:
-    """Tuned whole weights descend from the old base, so a new one cannot stand for their start."""
+    """Refuse a changed base after full tuning, as only the old base can stand for the weights' start."""
     if "model" in changes and run.job_values().get("tuning") == "full":
         raise InputError(
             f"{_changed(run, changes['model'])} It tuned the old weights, so no score would compare.",
@@ -116,7 +117,7 @@ def require_comparable(run: Run, changes: Changes) -> None:
 
 
 def check_weights(weights: Weights, agreed: bool) -> Changes:
-    """Before chat or export. Only an adapter's base changes what they give, so only that is refused."""
+    """Return what changed since training. Only an adapter's changed base is refused: it alters answers."""
     if weights.run is None:
         return {}
     known = inputs_of(weights.run, weights.adapter or Path(weights.base))
@@ -132,14 +133,14 @@ def change_notes(changes: Changes) -> list[str]:
 
 
 def code_files(job: Job) -> list[Path]:
-    """Those that the job names to play and score episodes."""
+    """Return the files that the job names to play and score episodes."""
     references = [*(reward.use for reward in job.all_rewards), job.agent or "", *job.tools]
     named = [found[0] for found in map(split_function, references) if found]
     return [file for file in [*named, job.env and code_of(job.env)] if file]
 
 
 def code_reach(job: Job, seen: Iterable[str] | None = None, search_path: Iterable[str] = ()) -> Reach:
-    """The job's code and its neighbours. A trainer also gives the files it has `seen` imported, and where."""
+    """Return the files that the job's code reaches. A trainer adds those it has `seen`, and its path."""
     entries = {file: file.parent for file in code_files(job)}
     if job.env and job.env.command:
         folder = Path(job.env.directory or ".").absolute()
@@ -150,9 +151,8 @@ def code_reach(job: Job, seen: Iterable[str] | None = None, search_path: Iterabl
     others = {file for part in parts for file in part.named}
     if seen is not None and entries:
         path = [Path(entry).absolute() for entry in search_path if Path(entry) not in entries.values()]
-        wider = reach_of(
-            [*imported, *others, *filter(is_users, (Path(file).absolute() for file in seen))], path
-        )
+        loaded = filter(is_users, (Path(file).absolute() for file in seen))
+        wider = reach_of([*imported, *others, *loaded], path)
         others |= (wider.imported - imported) | wider.named
     return Reach(imported - others, others)
 
@@ -162,19 +162,19 @@ def code_digests(files: Iterable[Path | str]) -> Digests:
 
 
 def data_digests(job: Job) -> Digests:
-    """A streamed source may be far larger than what is read of it, so it is only sampled."""
+    """Return each local source's digest. A stream is only sampled, as it may far exceed what is read."""
     streamed = {data.source for data in job.data if data.stream}
     sources = filter(None, [*(data.source for data in job.data), job.eval.source])
     places = (str((split_function(source) or [source])[0]) for source in sources)
-    found = {
-        place: _sampled_digest(place) if place in streamed else _digest_of_all(_files_in(place), place)
-        for place in filter(os.path.isabs, places)
-    }
+    found = {place: _source_digest(place, place in streamed) for place in filter(os.path.isabs, places)}
     return {place: digest for place, digest in found.items() if digest}
 
 
-def model_digests(run: Run, progress: Callable[[float], None] = lambda _: None) -> Digests:
-    """By file name. A Hub model is pinned by its revision, and an earlier run's is linked into the run."""
+def model_digests(run: Run, progress: OnProgress = lambda _: None) -> Digests:
+    """Return the digests of the starting model's files, by name.
+
+    A Hub model needs none as its revision is pinned, nor does an earlier run's as it is linked into this run.
+    """
     start, digests = start_of(run), Digests()
     is_local = Path(start.base).is_absolute() and not Path(start.base).is_relative_to(run.folder)
     for prefix, folder in (("", Path(start.base) if is_local else None), (f"{_ADAPTER}/", start.adapter)):
@@ -185,19 +185,18 @@ def model_digests(run: Run, progress: Callable[[float], None] = lambda _: None) 
 
 
 def image_files(run: Run) -> list[str] | None:
-    """Those that the run's rows name. None before the rows are copied."""
+    """Return the image files that the run's rows name, or None before the rows are copied."""
     try:
         with (run.folder / "data" / "rows.jsonl").open("rb") as rows:
             cells = (json.loads(row).get("images") for row in rows if b'"images"' in row)
-            return sorted(
-                {name for cell in cells if isinstance(cell, list) for name in cell if _is_path(name)}
-            )
+            images = (image for cell in cells if isinstance(cell, list) for image in cell)
+            return sorted({image for image in images if isinstance(image, str) and image.startswith("/")})
     except FileNotFoundError:
         return None
 
 
-def image_digests(run: Run, progress: Callable[[float], None] = lambda _: None) -> Digests | None:
-    """One for all of `image_files`, by their folder."""
+def image_digests(run: Run, progress: OnProgress = lambda _: None) -> Digests | None:
+    """Return one digest for all of the run's images, under the name of their folder."""
     if not (images := image_files(run)):
         return None if images is None else {}
     folder = os.path.commonpath(images)
@@ -210,7 +209,7 @@ def _changed(run: Run, paths: list[str]) -> str:
 
 def _changed_model(run: Run, known: Inputs) -> list[str]:
     if not known.model or ((base := Path(start_of(run).base)).is_absolute() and not base.exists()):
-        return []  # whoever needs a base that is gone says so
+        return []  # A base that is gone is reported by whatever needs it.
     names = _differing(known.model, model_digests(run))
     return [str((run.folder if name.startswith(_ADAPTER) else base) / name) for name in names]
 
@@ -223,32 +222,23 @@ def _changed_images(run: Run, known: Inputs) -> list[str]:
 def _changed_code(known: Inputs, job: Job | None) -> list[str]:
     if known.sampled or not known.code:
         return _changed_sources(known.code)
-    return _differing(
-        known.code, code_digests({*known.code, *(map(str, code_reach(job).imported) if job else ())})
-    )
+    imported = code_reach(job).imported if job else set()
+    return _differing(known.code, code_digests({*known.code, *map(str, imported)}))
 
 
 def _changed_sources(known: Digests) -> list[str]:
-    """The run has its own copy of its rows, so a source that is gone is no change."""
-
-    def now(place: str, old: str) -> str | None:
-        is_sampled = len(old) == 2 * hashlib.sha256().digest_size
-        return _sampled_digest(place) if is_sampled else _digest_of_all(_files_in(place), place)
-
-    return [place for place, old in known.items() if now(place, old) not in (old, None)]
+    """Return the sources that differ. One that is gone does not count, as the run has a copy of its rows."""
+    now = {place: _source_digest(place, len(old) == _SAMPLED_LENGTH) for place, old in known.items()}
+    return [place for place, old in known.items() if now[place] not in (old, None)]
 
 
 def _differing(old: Digests, new: Digests) -> list[str]:
     return sorted(name for name in old | new if old.get(name) != new.get(name))
 
 
-def _is_path(image: object) -> bool:
-    return isinstance(image, str) and image.startswith("/")
-
-
 def model_files(folder: Path, trusts_code: bool) -> list[str]:
-    """Those that loading reads. A README or an optimizer's state beside them is no part of the model."""
-    patterns = (*_MODEL_FILES, *["*.py"] * trusts_code)
+    """Return the files that loading reads. A README or an optimizer's state is no part of the model."""
+    patterns = (*_MODEL_FILES, "*.py") if trusts_code else _MODEL_FILES
     names = {file.name for file in folder.iterdir() if any(fnmatch(file.name, p) for p in patterns)}
     for index in [name for name in names if name.endswith(".index.json")]:
         names.update(read_json(folder / index).get("weight_map", {}).values())
@@ -258,21 +248,24 @@ def model_files(folder: Path, trusts_code: bool) -> list[str]:
 
 
 def _files_in(place: str) -> list[str]:
-    """Of a file, folder or glob."""
-    pattern = glob.escape(place) + "/**" * os.path.isdir(place) if os.path.exists(place) else place
+    """Return the files that a file's name, a folder or a glob stands for."""
+    pattern = glob.escape(place) if os.path.exists(place) else place
+    if os.path.isdir(place):
+        pattern += "/**"
     return sorted(filter(os.path.isfile, glob.glob(pattern, recursive=True)))  # noqa: PTH207
 
 
-def _digest_of_all(
-    files: list[str], place: str, progress: Callable[[float], None] = lambda _: None
-) -> str | None:
+def _digest_of_all(files: list[str], place: str, progress: OnProgress = lambda _: None) -> str | None:
     digests = file_digests(files, place, progress)
     return combined(digests.get(file, "") for file in files) if digests else None
 
 
-def _sampled_digest(place: str) -> str | None:
-    """By each file's size and beginning. None where nothing is there."""
-    files, digest = _files_in(place), hashlib.sha256()
+def _source_digest(place: str, is_sampled: bool) -> str | None:
+    """Return a source's digest, or None if it has no files. A sample is each file's size and beginning."""
+    files = _files_in(place)
+    if not is_sampled:
+        return _digest_of_all(files, place)
+    digest = hashlib.sha256()
     for file in map(Path, files):
         with file.open("rb") as opened:
             digest.update(b"%d " % file.stat().st_size + opened.read(_SAMPLED_BYTES // len(files)))

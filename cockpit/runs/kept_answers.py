@@ -28,9 +28,9 @@ class Reuse:
 
     scope: str = field(default_factory=token_hex)
     is_fresh: bool = False
-    """None may."""
+    """With this, no answer from another scope is used."""
     trusts_servers: bool = False
-    """All may, even where the weights are not known."""
+    """With this, every kept answer is used, even where the weights are not known."""
 
 
 @contextmanager
@@ -51,7 +51,7 @@ def command_scope(subject: object, is_fresh: bool = False) -> Iterator[str]:
 
 
 class KeptAnswers:
-    """Of one model, for any thread or process. Questions are stored as digests."""
+    """One model's kept answers, which any thread or process may use. Questions are stored as digests."""
 
     def __init__(self, identity: object, are_weights_known: bool, reuse: Reuse) -> None:
         self._scope = reuse.scope
@@ -64,11 +64,10 @@ class KeptAnswers:
 
     def get(self, question: object) -> Any:
         query = "SELECT answer FROM answers WHERE key = ? AND (scope = ? OR ?)"
+        values = [_key(question), self._scope, self._takes_any_scope]
         with self._lock:
-            found = self._database.execute(
-                query, [_key(question), self._scope, self._takes_any_scope]
-            ).fetchone()
-        return found and json.loads(found[0])
+            found = self._database.execute(query, values).fetchone()
+        return json.loads(found[0]) if found else None
 
     def put(self, question: object, answer: object) -> None:
         values = [_key(question), self._scope, json.dumps(answer)]
@@ -81,7 +80,8 @@ class KeptAnswers:
 
 
 def _folder() -> Path:
-    (folder := home() / "answers").mkdir(mode=0o700, exist_ok=True)
+    folder = home() / "answers"
+    folder.mkdir(mode=0o700, exist_ok=True)
     return folder
 
 

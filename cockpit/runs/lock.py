@@ -14,7 +14,7 @@ _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 
 def is_held(folder: Path) -> bool | None:
-    """None on a file system without locks."""
+    """Return whether a run's lock is held, or None on a file system without locks."""
     try:
         with (folder / "lock").open("rb") as file:
             return False if _lock(file, fcntl.LOCK_SH | fcntl.LOCK_NB) else None
@@ -25,8 +25,11 @@ def is_held(folder: Path) -> bool | None:
 
 
 def is_open_in(folder: Path, pid: int) -> bool:
-    """A pid from another host or container, which shares the folder, means some other process here."""
-    import psutil  # not for the commands that only list runs
+    """Return whether the process `pid` has the run's lock open.
+
+    A pid from another host or container, which shares the folder, means some other process here.
+    """
+    import psutil  # The commands that only list runs are spared this import.
 
     try:
         return str((folder / "lock").resolve()) in {file.path for file in psutil.Process(pid).open_files()}
@@ -36,9 +39,9 @@ def is_open_in(folder: Path, pid: int) -> bool:
 
 @contextmanager
 def hold(folder: Path, remedy: str = "") -> Iterator[int]:
-    """Yields the lock's descriptor. A child that inherits it keeps the lock after this block."""
+    """Hold a run's lock, and yield its descriptor. A child that inherits it keeps the lock afterwards."""
     with (folder / "lock").open("ab") as file:
-        for _ in range(50):  # watchers hold it for an instant to see whether it is free
+        for _ in range(50):  # Watchers hold the lock for an instant, to see whether it is free.
             try:
                 _lock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 break
@@ -51,14 +54,14 @@ def hold(folder: Path, remedy: str = "") -> Iterator[int]:
 
 @contextmanager
 def in_turn(file: Path) -> Iterator[None]:
-    """Waits for whoever else is making a change under the same lock file."""
+    """Hold a lock file, after waiting for whoever else is making a change under it."""
     with file.open("ab") as opened:
         _lock(opened, fcntl.LOCK_EX)
         yield
 
 
 def _lock(file: IO[bytes], operation: int) -> bool:
-    """Returns whether the file system has locks."""
+    """Lock the file, and return whether the file system has locks."""
     try:
         fcntl.flock(file, operation)
     except OSError as error:

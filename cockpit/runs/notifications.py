@@ -19,12 +19,12 @@ def last_seen() -> float | None:
 
 
 def mark_seen() -> None:
-    with suppress(OSError):  # a home that is read-only, or not made yet
+    with suppress(OSError):  # The home may be read-only, or not made yet.
         (home() / ".seen").touch()
 
 
 def news_since(since: float) -> list[str]:
-    """A line for each run that has moved."""
+    """Return a line for each run whose state has changed since that time."""
     moved = [r for r in store.all_runs() if r.state_file.exists() and r.state_file.stat().st_mtime > since]
     lines = [line for run in moved[:_MOST_RUNS] if (line := _news(summarize(run), since))]
     return lines + ([f"And {counted(len(moved) - _MOST_RUNS, 'other run')}."] if moved[_MOST_RUNS:] else [])
@@ -39,7 +39,8 @@ def _news(summary: Summary, since: float) -> str:
     then, now = metrics.before(bisect_left(range(state.step + 1), True, key=is_new)), metrics.last()
     if now and now != then:
         told.append(f"went from step {then['step'] if then else 0} to {now['step']}")
-        then, name = then or next(metrics.read()), "reward" if "reward" in now else "loss"
+        then = then or next(metrics.read())
+        name = "reward" if "reward" in now else "loss"
         if name in then and name in now and last_rescaling(summary.events, now["step"]) <= then["step"]:
             told.append(f"{name} {number(float(then[name]))} → {number(float(now[name]))}")
     if not state.status.is_live:

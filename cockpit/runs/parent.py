@@ -12,7 +12,7 @@ from cockpit.runs.weights import Weights, find_weights, pin_start, start_of
 
 
 def live_parent(model: str) -> Run | None:
-    """The run that `model` names, if it is queued or training. A numbered checkpoint will not change."""
+    """Return the live run that `model` names. A numbered checkpoint will not change, so it gives None."""
     name, _, checkpoint = model.partition("@")
     run = store.run_named(name) or Run(Path(name))
     is_ours = run.folder.parent == store.runs_folder() and run.header_file.is_file()
@@ -20,7 +20,10 @@ def live_parent(model: str) -> Run | None:
 
 
 def weights_to_check(model: str) -> Weights:
-    """Until a parent has a checkpoint, its own start has the same shape and tokenizer."""
+    """Return the weights to check a job against.
+
+    Until a parent has a checkpoint, its own start stands in, as that has the same shape and tokenizer.
+    """
     parent = live_parent(model)
     if parent is None or parent.checkpoints.last_step():
         return find_weights(str(parent.folder) if parent else model)
@@ -34,13 +37,13 @@ def await_parent(run: Run, parent: Run, model: str) -> None:
 
 
 def awaited(run: Run) -> str | None:
-    """The name of the parent whose weights the run does not have yet."""
+    """Return the name of the parent whose weights the run does not have yet."""
     return (read_json(run.parent_file) or {}).get("name")
 
 
 def must_wait(run: Run) -> bool:
-    """A paused parent is waited for too, since it has not ended."""
-    with suppress(CockpitError):  # the run's own process reports a damaged parent
+    """Return whether the run's parent has yet to end. A paused parent is waited for too."""
+    with suppress(CockpitError):  # The run's own process reports a damaged parent.
         if awaited(run) and (parent := _parent_of(run)):
             status = parent.state().status
             return status.is_live or status is Status.PAUSED
@@ -48,7 +51,7 @@ def must_wait(run: Run) -> bool:
 
 
 def take_final_weights(run: Run) -> bool:
-    """Whether the run now has its start."""
+    """Take the parent's final weights if it has ended, and return whether the run now has its start."""
     if not (name := awaited(run)):
         return True
     if must_wait(run):
@@ -67,7 +70,7 @@ def take_final_weights(run: Run) -> bool:
 
 
 def _parent_of(run: Run) -> Run | None:
-    """While paused it may have been renamed."""
+    """Find the parent by when it was created, since it may have been renamed while paused."""
     wanted = read_json(run.parent_file) or {}
 
     def is_it(other: Run | None) -> bool:

@@ -17,8 +17,8 @@ _SMALL_FILE = 2**17
 
 
 def jsonable(value: Any) -> Any:
-    """JSON has no NaN, so non-finite numbers become "nan", "inf" and "-inf", which float() reads."""
-    if hasattr(value, "tolist"):  # NumPy's and torch's values
+    """Return a value that JSON can hold. Non-finite numbers become text such as "nan", for float()."""
+    if hasattr(value, "tolist"):  # NumPy's and torch's values have this.
         return jsonable(value.tolist())
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)
@@ -30,14 +30,14 @@ def jsonable(value: Any) -> Any:
 
 
 def parse_record(line: bytes) -> Any:
-    """None for a line that a crash cut short, or that is still being written."""
+    """Return a line's record, or None if a crash cut the line short or it is still being written."""
     record = _parse(line) if line.endswith(b"\n") else None
     return record if isinstance(record, dict) and isinstance(record.get("step"), int) else None
 
 
 def parse_lines(lines: Sequence[bytes]) -> list[Record]:
-    """The objects among many lines. All at once, which is several times as fast, unless one is damaged."""
-    from pydantic_core import from_json  # not for the commands that only list runs
+    """Return the objects among many lines. Unless one is damaged they are parsed at once, for speed."""
+    from pydantic_core import from_json  # The commands that only list runs are spared this import.
 
     try:
         values = from_json(b"[" + b",".join(lines) + b"]")
@@ -71,7 +71,7 @@ class Records(Generic[Stored]):
         return list(takewhile(lambda record: record["step"] == step, self.read(step)))
 
     def sample(self, count: int) -> list[Stored]:
-        """About `count` evenly spaced records, at a cost that does not grow with the file."""
+        """Return about `count` evenly spaced records, at a cost that does not grow with the file."""
         if not self.path.exists():
             return []
         with self.path.open("rb") as file:
@@ -89,7 +89,7 @@ class Records(Generic[Stored]):
         return self.before(None)
 
     def before(self, step: int | None) -> Stored | None:
-        """The last record of an earlier step."""
+        """Return the last record before `step`, or with None the last of all."""
         if not self.path.exists():
             return None
         with self.path.open("rb") as file:
@@ -115,7 +115,10 @@ class Records(Generic[Stored]):
 
 
 def _next_record(file: BinaryIO, offset: int) -> tuple[int, Any]:
-    """The first record that starts at or after `offset`, and where; or None and the end of the last line."""
+    """Return the position and the value of the first record that starts at or after `offset`.
+
+    If there is none, return the end of the last whole line, and None.
+    """
     file.seek(max(offset - 1, 0))
     if offset:
         file.readline()

@@ -15,7 +15,7 @@ from cockpit.text import listed, one_line
 CONSTANT, FEW_SHOT = "the commonest training answer", "the starting model, few-shot"
 _RIVALS = {CONSTANT: "a constant", FEW_SHOT: "a few-shot prompt"}
 _NO_LEAD = 0.1
-FEWEST_FOR_A_VERDICT = 6  # with fewer, even a gain on every one fails the sign test
+FEWEST_FOR_A_VERDICT = 6  # With fewer examples, even a gain on every one fails the sign test.
 _VERDICTS = {
     "better": "The model is better than before",
     "worse": "The model is worse than before",
@@ -24,7 +24,7 @@ _VERDICTS = {
 
 
 def result_lines(result: RunResult) -> list[str]:
-    """The verdict, once there is one, and then the figures."""
+    """Return the verdict, once there is one, and then a line of figures."""
     start = f"Held-out {result['score']} ({result['examples']}): {float(result['before']):.2f}"
     if result["after"] is None:
         return [f"{start} before training."]
@@ -42,7 +42,7 @@ def interval(result: Difference | Rival | Standing) -> str:
 
 
 def verdict(result: FinalResult) -> str:
-    """A sentence on the score and its rivals, and one for each further reason not to ship."""
+    """Return a sentence on the score and its rivals, and one for each further reason not to ship."""
     sentence, is_better = _VERDICTS[result["verdict"]], result["verdict"] == "better"
     low, high = map(float, result["interval"])
     if result["verdict"] == "cannot tell" and result["score"] in LOSSES and low * high > 0:
@@ -59,7 +59,7 @@ def verdict(result: FinalResult) -> str:
 
 
 def is_fit(result: FinalResult) -> bool:
-    """Whether the verdict has no reservation."""
+    """Return whether the verdict is "better", with no reservation."""
     return result["verdict"] == "better" and not (_unbeaten(result) or _flaws(result))
 
 
@@ -75,10 +75,11 @@ def forgetting(general: GeneralResult | None) -> str | None:
 
 
 def _unbeaten(result: FinalResult) -> list[str]:
-    """A clause for each rival that the model does not clearly beat. In RL, only for the best of them."""
+    """Return a clause for each rival that the model does not clearly beat, or in RL for the best one."""
     scores = {name: rival["score"] for name, rival in result["trivial"].items() if not rival["beaten"]}
+    names = list(scores) if CONSTANT in result["trivial"] else sorted(scores, key=scores.__getitem__)[-1:]
     clauses = []
-    for name in scores if CONSTANT in result["trivial"] else sorted(scores, key=scores.__getitem__)[-1:]:
+    for name in names:
         rival, score = _RIVALS.get(name, name), f"({scores[name]:.2f})"
         if float(result["after"]) - scores[name] > _NO_LEAD:
             clauses.append(f"its lead over {rival} {score} may be chance")
@@ -97,10 +98,12 @@ def _flaws(result: FinalResult) -> list[str]:
     if never := result.get("answers", {}).get("never_given"):
         flaws.append(f"It never answers {listed([one_line(name, 30) for name in never])}.")
     if errors := result.get("errors"):
-        flaws.append(
-            "{before} of {episodes} episodes had an error before and {after} after.".format(**errors)
-        )
-    flaws += filter(None, [not_compared(result.get("answers", {}))])
+        before, after = errors["before"], errors["after"]
+        flaws.append(f"{before} of {errors['episodes']} episodes had an error before and {after} after.")
+    if left_out := not_compared(result.get("answers", {})):
+        flaws.append(left_out)
     if CONSTANT in result["trivial"] and 2 * result["clipped"] > result["examples"]:
         flaws.append("Most of its answers were cut short, at eval.max_new_tokens.")
-    return [*flaws, *filter(None, [forgetting(result.get("general"))])]
+    if forgotten := forgetting(result.get("general")):
+        flaws.append(forgotten)
+    return flaws

@@ -9,30 +9,25 @@ _WIDEST_MATRIX, _MOST_ROWS = 12, 20
 _NARROW_SCREEN = 74
 
 Table = list[list[str]]
-"""The heading first."""
+"""A table is a list of rows, of which the first is the heading."""
 
 
 def result_tables(result: FinalResult) -> list[Table]:
-    """Those that a result with both ends has."""
+    """Return the tables that have any rows, for a result with both ends."""
     answers = result.get("answers", {})
-    tables = [rivals_table(result), *answer_tables(answers), general_table(result.get("general"))]
+    rivals = [["rival", result["score"], "the model's lead (95%)"]]
+    rivals += [[name, f"{rival['score']:.2f}", interval(rival)] for name, rival in result["trivial"].items()]
+    tables = [rivals, *answer_tables(answers), general_table(result.get("general"))]
     return [table for table in tables if table[1:]]
-
-
-def rivals_table(result: FinalResult) -> Table:
-    rows = [[name, f"{rival['score']:.2f}", interval(rival)] for name, rival in result["trivial"].items()]
-    return [["rival", result["score"], "the model's lead (95%)"], *rows]
 
 
 def counts_line(result: RunResult) -> str | None:
     if result["after"] is None or "after_interval" not in result:
         return None
     low, high = map(float, result["after_interval"])
-    score = (
-        f"{result['score'].capitalize()} {float(result['after']):.2f} (95% interval {low:.2f} to {high:.2f})"
-    )
+    score = f"{result['score'].capitalize()} {float(result['after']):.2f}"
     changes = f", {result['fixed']} fixed, {result['broken']} broken" if result["paired"] else ""
-    return f"{score}: {result['wrong']} wrong{changes}."
+    return f"{score} (95% interval {low:.2f} to {high:.2f}): {result['wrong']} wrong{changes}."
 
 
 def answer_tables(answers: Breakdown) -> list[Table]:
@@ -49,28 +44,21 @@ def answer_tables(answers: Breakdown) -> list[Table]:
         fits = len(aligned(named)[0]) <= _NARROW_SCREEN
         return [named if fits else _matrix(answers["matrix"], classes, is_named=False)]
     worst = sorted(classes.items(), key=lambda item: item[1]["f1"] or 0)[:_MOST_ROWS]
+    class_rows = [[one_line(name, 40), str(one["examples"]), *_figures(one)] for name, one in worst]
     confusions = [(n, a, b) for a, row in answers["matrix"].items() for b, n in row.items() if a != b]
+    commonest = sorted(confusions, reverse=True)[:_MOST_ROWS]
+    pair_rows = [[one_line(expected, 32), one_line(given, 32), str(n)] for n, expected, given in commonest]
     return [
-        [
-            ["the worst classes", "rows", "recall", "precision"],
-            *([one_line(name, 40), str(one["examples"]), *_figures(one)] for name, one in worst),
-        ],
-        [
-            ["expected", "given", "rows"],
-            *(
-                [one_line(a, 32), one_line(b, 32), str(n)]
-                for n, a, b in sorted(confusions)[::-1][:_MOST_ROWS]
-            ),
-        ],
+        [["the worst classes", "rows", "recall", "precision"], *class_rows],
+        [["expected", "given", "rows"], *pair_rows],
     ]
 
 
 def general_table(general: GeneralResult | None) -> Table:
     if not general:
         return []
-    counts = {f"{skill} right": ends for skill, ends in general["skills"].items()} | {
-        "ends its reply": general["stops"]
-    }
+    counts = {f"{skill} right": ends for skill, ends in general["skills"].items()}
+    counts["ends its reply"] = general["stops"]
     return [
         [f"{general['prompts']} general prompts", "before", "after"],
         *([name, *map(str, ends)] for name, ends in counts.items()),
@@ -81,7 +69,7 @@ def general_table(general: GeneralResult | None) -> Table:
 
 
 def aligned(table: Table) -> list[str]:
-    """The first column to the left and figures to the right."""
+    """Return a table's lines, with the first column aligned to the left and the figures to the right."""
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     return [
         "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in table
@@ -89,18 +77,14 @@ def aligned(table: Table) -> list[str]:
 
 
 def _matrix(matrix: dict[str, dict[str, int]], classes: dict[str, ClassFigures], is_named: bool) -> Table:
-    """Columns have the classes' names, or else numbers."""
+    """Return the confusion matrix. Its columns are headed by the classes' names, or else by numbers."""
     names = [one_line(name, 18) for name in classes]
     heads = names if is_named else [str(number) for number in range(1, len(names) + 1)]
-    strays = [NO_CLASS] * any(NO_CLASS in row for row in matrix.values())
-    rows = [
-        [
-            shown if is_named else f"{head} {shown}",
-            *(str(matrix[name].get(other, "·")) for other in (*classes, *strays)),
-            *_figures(classes[name]),
-        ]
-        for name, shown, head in zip(classes, names, heads, strict=True)
-    ]
+    strays = [NO_CLASS] if any(NO_CLASS in row for row in matrix.values()) else []
+    rows = []
+    for name, shown, head in zip(classes, names, heads, strict=True):
+        counts = [str(matrix[name].get(other, "·")) for other in (*classes, *strays)]
+        rows.append([shown if is_named else f"{head} {shown}", *counts, *_figures(classes[name])])
     return [["true↓ given→", *heads, *["none"] * len(strays), "recall", "prec."], *rows]
 
 

@@ -16,7 +16,8 @@ MOST_METRICS = 2000
 
 class Series:
     def __init__(self, steps: Sequence[float] = (), values: Sequence[float] = ()) -> None:
-        self._points, self._count = np.empty((2, 0)), 0
+        self._points = np.empty((2, 0))
+        self._count = 0
         self.extend(np.array([steps, values], dtype=float))
 
     def __len__(self) -> int:
@@ -35,7 +36,7 @@ class Series:
         return self._points[1, : self._count]
 
     def extend(self, points: Numbers) -> None:
-        """Steps and values. A step that comes again, as after a restart, replaces all from there on."""
+        """Add steps and values. A repeated step, as after a restart, replaces everything from there on."""
         if not points.size:
             return
         least_to_come = np.minimum.accumulate(points[0, ::-1])[::-1]
@@ -43,7 +44,8 @@ class Series:
         kept = int(self.steps.searchsorted(points[0, 0]))
         self._count = kept + points.shape[1]
         if self._count > self._points.shape[1]:
-            earlier, self._points = self._points[:, :kept], np.empty((2, self._count * 3 // 2))
+            earlier = self._points[:, :kept]
+            self._points = np.empty((2, self._count * 3 // 2))
             self._points[:, :kept] = earlier
         self._points[:, kept : self._count] = points
 
@@ -52,7 +54,7 @@ class Series:
         return self.steps[some], self.values[some]
 
     def at(self, step: float) -> tuple[int, float] | None:
-        """The last point up to `step`."""
+        """Return the last point up to `step`."""
         index = int(self.steps.searchsorted(step, "right")) - 1
         return (int(self.steps[index]), float(self.values[index])) if index >= 0 else None
 
@@ -85,7 +87,7 @@ class History(dict[str, Series]):
 
 
 def columns_of(records: Sequence[Record]) -> dict[str, Numbers]:
-    """The steps and values of each metric. Non-finite values stay; what is no number goes."""
+    """Return the steps and values of each metric. Non-finite values are kept, and non-numbers dropped."""
     columns, steps = {}, np.fromiter(map(itemgetter("step"), records), float)
     for name in dict.fromkeys(name for shape in dict.fromkeys(map(tuple, records)) for name in shape):
         try:

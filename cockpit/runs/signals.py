@@ -24,7 +24,7 @@ def on_pausing_signals(act: Callable[[], None]) -> None:
     def pause(*_: object) -> None:
         act()
 
-    # Blocked across a fork, or a terminate() that comes before the child has dropped the handler is lost.
+    # Signals are blocked across a fork, or a terminate() before the child drops the handler would be lost.
     forking = threading.local()
 
     def block() -> None:
@@ -36,9 +36,8 @@ def on_pausing_signals(act: Callable[[], None]) -> None:
     def drop_handlers() -> None:
         for number in PAUSING:
             if signal.getsignal(number) is pause:
-                signal.signal(
-                    number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL
-                )
+                default = signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL
+                signal.signal(number, default)
         unblock()
 
     for number in PAUSING:
@@ -48,13 +47,13 @@ def on_pausing_signals(act: Callable[[], None]) -> None:
 
 
 def defer_signals() -> None:
-    """Until `pause_on_signals`, in this process or in the program that replaces it."""
+    """Block the pausing signals until this process, or its replacement, calls `pause_on_signals`."""
     signal.pthread_sigmask(signal.SIG_BLOCK, PAUSING)
 
 
-def end_with_owner(last_act: Callable[[], None] = lambda: None) -> None:
+def end_with_owner(last_act: Callable[[], None]) -> None:
     def wait() -> None:
-        os.read(0, 1)  # returns when the owner has gone, however it went
+        os.read(0, 1)  # This returns when the owner has gone, however it went.
         last_act()
         os._exit(1)
 
@@ -62,11 +61,10 @@ def end_with_owner(last_act: Callable[[], None] = lambda: None) -> None:
 
 
 def exit_process(status: int) -> NoReturn:
-    """As a script ends, but without waiting for threads or workers that the user's code has left."""
-    timer = threading.Timer(_SECONDS_FOR_EXIT_HANDLERS, os._exit, [status])
-    timer.start()
+    """Exit as a script does, but without waiting for threads or workers that the user's code has left."""
+    threading.Timer(_SECONDS_FOR_EXIT_HANDLERS, os._exit, [status]).start()
     for worker in multiprocessing.active_children():
-        if not worker.daemon:  # multiprocessing's exit handler ends the others, but would wait for these
+        if not worker.daemon:  # multiprocessing's exit handler ends the others, but would wait for these.
             worker.kill()
-    atexit._run_exitfuncs()  # loggers such as wandb write their last records there
+    atexit._run_exitfuncs()  # Loggers such as wandb write their last records there.
     os._exit(status)

@@ -13,7 +13,10 @@ _USUAL_STEPS = 10
 
 
 def stall_of(run: Run, state: State, place: str = "") -> Alert | None:
-    """A trainer writes its state at every sign of progress. `place` is where it is stuck, if known."""
+    """Return an alert if the state file is old, since a trainer writes it at every sign of progress.
+
+    `place` is where the trainer is stuck, if that is known.
+    """
     if state.status not in (Status.STARTING, Status.RUNNING) or not run.state_file.exists():
         return None
     pace, limit = state.seconds_per_step, float(_SECONDS_WITHOUT_A_PACE)
@@ -23,10 +26,8 @@ def stall_of(run: Run, state: State, place: str = "") -> Alert | None:
     if time.time() < since:
         return None
     doing = " ".join(filter(None, [state.phase or state.status, state.activity]))
-    return Alert(
-        "stall",
-        f"No progress for over {duration(limit)} while {doing}{place and f', in {place}'}. "
-        f"If it does not move: cockpit stop {run.name} --force, then resume.",
-        step=state.step + (state.phase is Phase.TRAINING),
-        time=since,
-    )
+    where = f", in {place}" if place else ""
+    evidence = f"No progress for over {duration(limit)} while {doing}{where}."
+    advice = f"If it does not move: cockpit stop {run.name} --force, then resume."
+    step = state.step + 1 if state.phase is Phase.TRAINING else state.step
+    return Alert("stall", f"{evidence} {advice}", step=step, time=since)

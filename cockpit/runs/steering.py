@@ -18,23 +18,20 @@ _SECONDS_TO_WAIT = (3, 120)
 
 
 def steer(run: Run, assignments: Sequence[str]) -> dict[str, float]:
-    """Returns the settings that this changes."""
+    """Write the assignments into the run's job, and return the settings that they change."""
 
     def require_steered(key: str) -> None:
         if not is_steered(key):
-            raise InputError(
-                f"{key} cannot change while a run trains.",
-                f"These can: {', '.join(STEERED)}. For others: cockpit fork {run.name} KEY=VALUE",
-            )
+            advice = f"These can: {', '.join(STEERED)}. For others: cockpit fork {run.name} KEY=VALUE"
+            raise InputError(f"{key} cannot change while a run trains.", advice)
 
     run.require_own_trainer()
     with editing(run):
         job, state = changed_job(dict(run.job_values()), assignments, require_steered), run.state()
         if any(assignment.startswith("train.steps=") for assignment in assignments):
             if (job.train.steps or 0) <= state.step:
-                raise InputError(
-                    f"{run.name} is already at step {state.step}.", "Give more steps, or stop it."
-                )
+                cause = f"{run.name} is already at step {state.step}."
+                raise InputError(cause, "Give more steps, or stop it.")
             if state.status.is_live and state.step == state.total_steps:
                 raise InputError(f"{run.name} is finishing.", "Once it has, resume it with more steps.")
         if state.status is Status.FINISHED:
@@ -49,7 +46,7 @@ def steer(run: Run, assignments: Sequence[str]) -> dict[str, float]:
 def await_outcome(
     run: Run, changes: dict[str, float], since: float, is_wanted: Callable[[], bool] = lambda: True
 ) -> str:
-    """What the trainer did with `changes`, made at the time `since`. Waits for about three steps."""
+    """Wait about three steps, and say what the trainer did with `changes`, made at the time `since`."""
     asked, first = " ".join(f"{key}={value}" for key, value in changes.items()), run.state()
     if not changes:
         return f"{run.name} has those settings already."
@@ -71,10 +68,8 @@ def await_outcome(
             raise CockpitError(f"{run.name} did not take {', '.join(refused)}.{others}", why)
         if state.status is Status.FINISHED or state.step > first.step + 1:
             did = "finished" if state.status is Status.FINISHED else f"went on to step {state.step}"
-            raise CockpitError(
-                f"{run.name} {did} without taking {', '.join(missing)}.{others}",
-                "Resuming it would apply that.",
-            )
+            cause = f"{run.name} {did} without taking {', '.join(missing)}.{others}"
+            raise CockpitError(cause, "Resuming it would apply that.")
         if not state.status.is_live:
             return f"{run.name} takes {asked} from when you resume it: cockpit resume {run.name}"
         is_training = state.phase is Phase.TRAINING
@@ -86,11 +81,11 @@ def await_outcome(
 
 def changed_job(values: Values, assignments: Sequence[str], require_allowed: Callable[[str], None]) -> Job:
     for key, value in map(parse_assignment, assignments):
-        if key == "lr":  # as the charts call it
+        if key == "lr":  # The charts use this name.
             raise InputError("Unknown key lr.", "Did you mean train.learning_rate?")
         if key not in FIELDS and not key.startswith(("rewards.", "data.", "eval.rewards.")):
             set_value(values, key, value)
-            validate(Job, values)  # names the nearest key, if this one is misspelt
+            validate(Job, values)  # This names the nearest key, if this one is misspelt.
         require_allowed(key)
         if value is None and key != "devices":
             raise InputError(f"{key} needs a value.")
@@ -103,5 +98,5 @@ def write_job(run: Run, job: Job) -> None:
 
 
 def editing(run: Run) -> AbstractContextManager[None]:
-    """So that, of two changes made at once, neither is lost."""
+    """Lock the run's job file, so that neither of two changes made at once is lost."""
     return in_turn(run.folder / ".job.lock")

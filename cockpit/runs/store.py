@@ -22,13 +22,11 @@ def runs_folder() -> Path:
 
 
 def all_runs() -> list[Run]:
-    """Newest first."""
+    """Return every run, newest first."""
     created = {}
     for header in runs_folder().glob("[!.]*/run.json"):
-        try:
+        with suppress(FileNotFoundError):  # The run may have been deleted just now.
             created[Run(header.parent)] = header.stat().st_mtime
-        except FileNotFoundError:
-            continue  # deleted just now
     return sorted(created, key=created.__getitem__, reverse=True)
 
 
@@ -39,7 +37,7 @@ def live_runs() -> list[Run]:
 def gpus_in_use() -> set[str]:
     gpus: set[str] = set()
     for run in live_runs():
-        with suppress(CockpitError):  # a damaged run must not keep others from starting
+        with suppress(CockpitError):  # A damaged run must not keep others from starting.
             gpus.update(run.written_state().gpus)
     return gpus
 
@@ -58,15 +56,14 @@ def find_run(name: str) -> Run:
 
 def check_new_name(name: str) -> None:
     if not _NAME.fullmatch(name):
-        raise InputError(
-            f"{name!r} cannot name a run.", "Use up to 64 letters, digits, dots, - and _.", key="name"
-        )
+        advice = "Use up to 64 letters, digits, dots, - and _."
+        raise InputError(f"{name!r} cannot name a run.", advice, key="name")
     if (runs_folder() / name).exists():
         raise _taken(name)
 
 
 def create_run(name: str | None, stem: str) -> Run:
-    """A new private folder, called `name` or else `stem` with the next free number."""
+    """Create a run's private folder, called `name` or else `stem` with the next free number."""
     if name is not None:
         check_new_name(name)
     runs_folder().mkdir(parents=True, exist_ok=True)
@@ -74,11 +71,9 @@ def create_run(name: str | None, stem: str) -> Run:
     numbered = (re.fullmatch(rf"{re.escape(stem)}-(\d+)", run.name) for run in all_runs())
     first = 1 + max((int(match[1]) for match in numbered if match), default=0)
     for candidate in [name] if name else (f"{stem}-{number}" for number in count(first)):
-        try:
+        with suppress(FileExistsError):
             (runs_folder() / candidate).mkdir(mode=0o700)
-        except FileExistsError:
-            continue
-        return Run(runs_folder() / candidate)
+            return Run(runs_folder() / candidate)
     raise _taken(str(name))
 
 
@@ -94,20 +89,16 @@ def rename_run(run: Run, name: str) -> Run:
         return Run(run.folder.rename(runs_folder() / name))
 
 
-def heirs_of(run: Run) -> list[Run]:
-    """The runs that were forked or started from it. They know it by when it was created, not by name."""
+def require_no_heirs(run: Run) -> None:
+    """Raise if runs were forked or started from this one. They know it by its creation time, not by name."""
 
     def header(run: Run) -> Record:
-        with suppress(CockpitError, OSError):  # a damaged run has no kin
+        with suppress(CockpitError, OSError):  # A damaged run counts as neither parent nor heir.
             return run.header()
         return {}
 
     created = header(run).get("created")
-    return [other for other in all_runs() if created and header(other).get("parent") == created]
-
-
-def require_no_heirs(run: Run) -> None:
-    if names := [heir.name for heir in heirs_of(run)]:
+    if names := [other.name for other in all_runs() if created and header(other).get("parent") == created]:
         raise InputError(
             f"Other runs build on {run.name}: {', '.join(names)}.",
             f"Delete those first, or use: cockpit delete {run.name} --force",

@@ -88,7 +88,7 @@ class Standing(TypedDict):
 
 
 class ModelScore(TypedDict, total=False):
-    """An item of `cockpit eval`."""
+    """One model's score, as `cockpit eval` lists it."""
 
     task: str
     model: Required[str]

@@ -18,13 +18,11 @@ from cockpit.runs.records import Record
 from cockpit.runs.result import result_lines
 from cockpit.runs.stall import stall_of
 from cockpit.runs.state import State, Status
-from cockpit.runs.stored_result import (
-    FinalResult,
-    RunResult,
-)
+from cockpit.runs.stored_result import FinalResult, RunResult
 
 _BARS = "▁▂▃▄▅▆▇█"
 _UNDER_WAY = {Control.STOP: "stopping", Control.PAUSE: "pausing", Control.SAVE: "saving"}
+_DAMAGE = (OSError, ValueError, TypeError, LookupError, AttributeError, RecursionError)
 
 
 @dataclass(frozen=True)
@@ -37,8 +35,7 @@ class Summary:
     requests: frozenset[Control] = frozenset()
     events: list[Record] = field(default_factory=list)
     stall: Alert | None = None
-    """Seen from outside, so also when the trainer is frozen."""
-
+    """The stall is seen from outside, so it shows even when the trainer is frozen."""
     is_script: bool = False
     earlier_results: list[Record] = field(default_factory=list)
 
@@ -58,7 +55,7 @@ class Summary:
 
     @property
     def doing(self) -> str:
-        """The most telling word: a request under way, else the phase, else the status."""
+        """Return the most telling word: a request under way, else the phase, else the status."""
         under_way = [word for request, word in _UNDER_WAY.items() if request in self.requests]
         return under_way[0] if under_way else self.state.phase or self.state.status
 
@@ -79,6 +76,7 @@ class Summary:
 
     def as_json(self) -> Record:
         state = self.state
+        earlier = [{"step": r["step"], "time": r["time"]} | r["eval"] for r in self.earlier_results]
         return {
             "name": self.run.name,
             "status": state.status,
@@ -99,14 +97,12 @@ class Summary:
             "changes": [event for event in self.changes if event["event"] == "change"],
             "notes": list(state.notes.values()),
             "eval": self.result,
-            "earlier_evals": [
-                {"step": r["step"], "time": r["time"]} | r["eval"] for r in self.earlier_results
-            ],
+            "earlier_evals": earlier,
         }
 
 
 def summarize(run: Run) -> Summary:
-    """A folder that cannot be read shows as failed, so that it hides no other run."""
+    """Read a run's summary. A folder that cannot be read shows as failed, so that it hides no other."""
     if not run.folder.exists():
         return Summary(run, State(Status.FAILED, cause="The run has been deleted or renamed."))
     try:
@@ -121,13 +117,13 @@ def summarize(run: Run) -> Summary:
         return summary
     except CockpitError as error:
         return Summary(run, State(Status.FAILED, cause=error.cause, remedy=error.remedy))
-    except (OSError, ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+    except _DAMAGE as error:
         return Summary(run, State(Status.FAILED, cause=f"The run folder cannot be read: {error}."))
 
 
 def glance(run: Run) -> Summary:
-    """Only its state and its result, which is several times as fast."""
-    with suppress(CockpitError, OSError, ValueError, TypeError, LookupError, AttributeError, RecursionError):
+    """Read only a run's state and result, which is several times as fast as `summarize`."""
+    with suppress(CockpitError, *_DAMAGE):
         summary = Summary(run, run.state(), run.header()["created"], result=read_json(run.result_file))
         _require_showable(summary)
         return summary
@@ -135,36 +131,29 @@ def glance(run: Run) -> Summary:
 
 
 def _require_showable(summary: Summary) -> None:
-    """Raises here, for one run, whatever a damaged file would raise in a list of all."""
+    """Raise here, for one run, whatever a damaged file would raise in a list of all."""
     state = summary.state
     words = [state.activity, summary.job.get("model", ""), *state.notes.values(), *summary.earlier_lines]
     words += [*map(caption, summary.changes), *(result_lines(summary.result) if summary.result else [])]
     words += [word for alert in summary.alerts for word in (alert.kind, alert.message, *alert.remedy)]
-    "".join(words + [word for word in (state.cause, state.remedy) if word is not None])
-    sum(
-        [
-            state.step,
-            state.total_steps or 0,
-            state.progress or 0,
-            state.seconds_per_step or 0,
-            summary.created or 0,
-        ]
-    )
+    "".join(words + [word for word in (state.cause, state.remedy) if word is not None])  # All must be text.
+    figures = (state.total_steps, state.progress, state.seconds_per_step, summary.created)
+    sum([state.step, *filter(None, figures)])  # All must be numbers.
 
 
 def disk_use(run: Run) -> int:
-    """A file that is linked twice, as the final model is, counts once."""
+    """Return a run's size in bytes. A file that is linked twice, as the final model is, counts once."""
     sizes = {}
     for folder, _, names in os.walk(run.folder):
         for name in names:
-            with suppress(OSError):  # a checkpoint may be pruned meanwhile
+            with suppress(OSError):  # A checkpoint may be pruned meanwhile.
                 status = Path(folder, name).lstat()
                 sizes[status.st_ino] = status.st_size
     return sum(sizes.values())
 
 
 def sparkline(run: Run, width: int) -> str:
-    """Of the reward, or of the loss where there is none."""
+    """Draw the trend of the reward, or of the loss where there is no reward."""
     records = run.metrics.sample(2 * width)
     values = (record.get("reward", record.get("loss")) for record in records)
     rewards = [value for value in values if isinstance(value, int | float) and abs(value) < 1e300]

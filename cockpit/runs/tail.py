@@ -6,20 +6,20 @@ from pathlib import Path
 from cockpit.errors import InputError
 from cockpit.files import MAX_LINE
 
-_CHUNK = 250_000  # parsed in a few milliseconds, during which the screen waits
+_CHUNK = 250_000  # This much is parsed in a few milliseconds, during which the screen waits.
 
 
 class Tail:
     def __init__(self, path: Path, last_bytes: int | None = None) -> None:
-        """With `last_bytes`, earlier lines are skipped."""
+        """Start at the beginning of the file, or at the first line within its `last_bytes`."""
         self._path = path
         self._offset = 0
         self._last_line = b""
         self.unfinished = b""
-        """What follows the last whole line."""
+        """This holds what follows the last whole line."""
         if last_bytes is not None and path.exists() and path.stat().st_size > last_bytes:
             with path.open("rb") as file:
-                file.seek(-last_bytes, 2)
+                file.seek(-last_bytes, io.SEEK_END)
                 file.readline()
                 self._offset = file.tell()
 
@@ -28,13 +28,14 @@ class Tail:
         return self._offset / max(self._path.stat().st_size, 1) if self._path.exists() else 1.0
 
     def read(self) -> tuple[list[bytes], bool]:
-        """The next whole lines, and whether the file was rewritten so that they start it anew."""
+        """Return the next whole lines, and whether the file was rewritten so that they start it anew."""
         try:
             with self._path.open("rb") as file:
                 file.seek(self._offset - len(self._last_line))
                 rewritten = file.read(len(self._last_line)) != self._last_line
                 if rewritten:
-                    self._offset, self._last_line = file.seek(0), b""
+                    self._offset = file.seek(0)
+                    self._last_line = b""
                 chunk = file.read(_CHUNK) + file.readline(MAX_LINE)
         except FileNotFoundError:
             return [], False

@@ -26,17 +26,17 @@ START = "@0"
 @dataclass(frozen=True)
 class Weights:
     base: str
-    """A Hub id, or a folder with a whole model."""
+    """The base is a Hub id, or a folder with a whole model."""
     revision: str | None = None
     adapter: Path | None = None
     run: Run | None = None
-    """The run that trained them."""
+    """This is the run that trained the weights."""
     trusts_code: bool = False
-    """Only ever because a job of the user's said so."""
+    """The model's own code is trusted only if a job of the user's said so."""
 
     @property
     def in_4_bits(self) -> bool:
-        """Whether their run trained on a base in 4 bits."""
+        """Return whether the run trained these weights on a base in 4 bits."""
         return self.run is not None and self.run.job_values().get("tuning") == "qlora"
 
 
@@ -51,7 +51,7 @@ def find_weights(name: str) -> Weights:
         for parent in folder.parents[:2]:
             if Run(parent).header_file.is_file():
                 return _saved_by(Run(parent), folder)
-    if adapter := read_json(folder / "adapter_config.json") if folder.is_dir() else None:
+    if folder.is_dir() and (adapter := read_json(folder / "adapter_config.json")):
         return Weights(adapter["base_model_name_or_path"], adapter.get("revision"), folder)
     if (folder / "config.json").is_file():
         return Weights(str(folder))
@@ -65,9 +65,8 @@ def find_weights(name: str) -> Weights:
         return Weights(name)
     if folder.is_dir():
         raise InputError(f"{folder} holds no model: it has no config.json.", key="model")
-    raise InputError(
-        f"{name} is not a folder, a run or a Hub id.", "A Hub id looks like Qwen/Qwen3-0.6B.", key="model"
-    )
+    advice = "A Hub id looks like Qwen/Qwen3-0.6B."
+    raise InputError(f"{name} is not a folder, a run or a Hub id.", advice, key="model")
 
 
 def pin_start(run: Run, weights: Weights) -> None:
@@ -99,7 +98,7 @@ def _saved_by(run: Run, folder: Path) -> Weights:
 
 
 def _trusts_code(run: Run) -> bool:
-    """A run folder from elsewhere cannot vouch for itself."""
+    """Return whether the job trusts the model's code. A run from elsewhere cannot vouch for itself."""
     return run.folder.parent == runs_folder() and run.job_values().get("trust_remote_code") is True
 
 
@@ -120,12 +119,11 @@ def _checkpoint(run: Run, step: str) -> Path:
     if best := run.checkpoints.best():
         checkpoints["best"] = checkpoints[str(best)]
     if step not in checkpoints:
-        raise InputError(
-            f"{run.name} has no checkpoint at step {step}.", suggest("", checkpoints), key="model"
-        )
+        advice = suggest("", checkpoints)
+        raise InputError(f"{run.name} has no checkpoint at step {step}.", advice, key="model")
     return checkpoints[step]
 
 
 def weights_of(name: str) -> Weights:
-    """RUN@0 is a run's starting model, which is asked in the run's chat format."""
+    """Find a model's weights. RUN@0 gives the run's, as its start is asked in the run's chat format."""
     return find_weights(name.removesuffix(START))
