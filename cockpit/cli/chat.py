@@ -39,7 +39,8 @@ def chat(
     """Talk to a run, a checkpoint or any model."""
     from cockpit.inference.chat import Chat
 
-    images, offered = image or [], _read_tools(tools) if tools else None
+    images = image or []
+    offered = _read_tools(tools) if tools else None
     with closing(Chat(model)) as session:
         tell(f"Loading {model} on {session.device}…")
         asking_about_changes(lambda agreed: session.wait_until_ready(lambda _: None, agreed), yes)
@@ -83,7 +84,7 @@ def _answer(
             print(whole[printed:] + ("\n" if side else "") + label, end="")
             side, printed = reply.side, 0
         whole = reply.text
-        settled = whole.rstrip("\ufffd")  # a character may arrive over several tokens
+        settled = whole.rstrip("\ufffd")  # A character may arrive over several tokens.
         print(settled[printed:], end="", flush=True)
         printed = max(printed, len(settled))
     print(whole[printed:], flush=True)

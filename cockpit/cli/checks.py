@@ -30,7 +30,10 @@ def check(
     from cockpit.preflight.wording import findings_text
 
     found = api.check(job, assignments or [], quick=quick, listener=api.Listener(note=tell))
-    say_json(found, indent=2) if as_json else say_styled(findings_text(found))
+    if as_json:
+        say_json(found, indent=2)
+    else:
+        say_styled(findings_text(found))
     raise typer.Exit(1 if found["problems"] else 0)
 
 

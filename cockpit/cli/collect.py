@@ -1,6 +1,6 @@
 """The command that makes rows for a warm start."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -39,14 +39,8 @@ def collect(
     """Keep a teacher's good episodes, or a run's, as rows to learn from before RL."""
     from cockpit import api
 
-    options: dict[str, Any] = {"examples": examples, "samples": samples, "temperature": temperature}
-    options |= {
-        "length": length,
-        "min_reward": min_reward,
-        "pairs": pairs,
-        "key_env": key_env,
-        "reuse": reuse,
-    }
+    sampling = {"examples": examples, "samples": samples, "temperature": temperature, "length": length}
+    options = sampling | {"min_reward": min_reward, "pairs": pairs, "key_env": key_env, "reuse": reuse}
     with listening() as listener:
         found = api.collect(source, to, assignments or [], teacher=teacher, listener=listener, **options)
     if as_json:

@@ -27,14 +27,11 @@ PURPOSES = {
 class ByPurpose(TyperGroup):
     def format_commands(self, context: Any, formatter: Any) -> None:
         width = max(map(len, self.commands))
+        room = formatter.width - width - 4
         for purpose, names in PURPOSES.items():
+            rows = [(name.ljust(width), self.commands[name].get_short_help_str(room)) for name in names]
             with formatter.section(purpose):
-                helps = (
-                    self.commands[name].get_short_help_str(formatter.width - width - 4) for name in names
-                )
-                formatter.write_dl(
-                    [(name.ljust(width), text) for name, text in zip(names, helps, strict=True)]
-                )
+                formatter.write_dl(rows)
 
 
 app = typer.Typer(

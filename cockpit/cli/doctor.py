@@ -40,7 +40,8 @@ def selftest(
     from cockpit.config.presets import remember_fastest
     from cockpit.selftest.runner import fastest, free_gpus, machine, run_checks
 
-    gpus, results, show = free_gpus(), [], tell if as_json else say
+    gpus, results = free_gpus(), []
+    show = tell if as_json else say
     show(", ".join(f"{name} {value}" for name, value in machine(gpus).items()))
     for result in run_checks(gpus, only, line_listener()):
         results.append(result)
@@ -49,7 +50,8 @@ def selftest(
         raise InputError(f"No check has {only} in its name.")
     counts = Counter(result.status for result in results)
     show(", ".join(f"{counts[status]} {status}" for status in ("passed", "failed", "skipped")) + ".")
-    if best := {} if only else fastest(results):
+    best = {} if only else fastest(results)
+    if best:
         remember_fastest(gpus[0].name if gpus else "CPU", best)
         show(f"Right and fastest here: {', '.join(f'the {name} {kind}' for kind, name in best.items())}.")
     if as_json:

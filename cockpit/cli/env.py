@@ -54,9 +54,8 @@ def play(
     with trial_pool(env) as env_pool:
         if task is not None and task not in env_pool.tasks:
             raise InputError(f"There is no task {task}.", suggest(task, env_pool.tasks))
-        live = LiveEpisode(
-            env_pool, env_pool.sessions[0], Start(0, task or env_pool.first_start.task, seed), env.max_turns
-        )
+        start = Start(0, task or env_pool.first_start.task, seed)
+        live = LiveEpisode(env_pool, env_pool.sessions[0], start, env.max_turns)
         say(env_pool.system)
         while not live.is_over:
             say(f"\n--- turn {len(live.turns) + 1} of {env.max_turns} ---\n{live.view}")
@@ -66,10 +65,8 @@ def play(
                 break
             live.take(turn)
             assert turn.outcome
-            say(
-                f"reward {number(turn.outcome.reward)}"
-                + ("" if turn.outcome.refusal is None else ", refused")
-            )
+            refused = "" if turn.outcome.refusal is None else ", refused"
+            say(f"reward {number(turn.outcome.reward)}{refused}")
         if live.is_cut:
             tell("The episode was cut before its end. For more turns, set max_turns.")
         if live.turns:

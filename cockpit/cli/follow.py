@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 import typer
-from rich.progress import BarColumn, Progress, TextColumn
+from rich.progress import Progress, TextColumn
 
 from cockpit.alerts.remedies import alert_line
-from cockpit.cli.output import app_listener, progress_console, say, tell
+from cockpit.cli.output import app_listener, bar_columns, progress_console, say, tell
 from cockpit.errors import CockpitError
 from cockpit.runs.folder import UNFINISHED_EVAL, Run
 from cockpit.runs.result import result_lines
@@ -20,17 +20,16 @@ from cockpit.text import duration, number, one_line
 
 
 def follow_all(runs: Sequence[Run]) -> bool:
-    """Returns whether they have ended, or else the user has left."""
+    """Follow each run in turn. Return True once all have ended, or False if the user leaves first."""
     if not app_listener.get():
         signal.signal(signal.SIGHUP, signal.default_int_handler)
     try:
         for run in runs:
             _watch(run)
     except KeyboardInterrupt:
-        with suppress(OSError):  # after a hang-up there is no terminal to tell
-            tell(
-                f"Detached: {run.name} goes on. Watch it with: cockpit. Stop it with: cockpit stop {run.name}"
-            )
+        advice = f"Watch it with: cockpit. Stop it with: cockpit stop {run.name}"
+        with suppress(OSError):  # After a hang-up there is no terminal to write to.
+            tell(f"Detached: {run.name} goes on. {advice}")
         return False
     return True
 
@@ -41,9 +40,8 @@ def follow(run: Run) -> None:
     summary = summarize(run)
     state = summary.state
     if unfinished := state.notes.get(UNFINISHED_EVAL):
-        raise CockpitError(
-            unfinished, f"{run.name} is {state.status}, as before. See: cockpit logs {run.name}"
-        )
+        advice = f"{run.name} is {state.status}, as before. See: cockpit logs {run.name}"
+        raise CockpitError(unfinished, advice)
     say(f"{run.name} {state.status} at step {summary.steps}.")
     if summary.result:
         say("\n".join(result_lines(summary.result)))
@@ -51,8 +49,8 @@ def follow(run: Run) -> None:
             say(counts)
         if summary.result["after"] is not None:
             tell(f"The whole result: cockpit result {run.name}")
-    for line in summary.earlier_lines[-1:]:
-        tell(f"The earlier result is kept. {line}")
+    if summary.earlier_lines:
+        tell(f"The earlier result is kept. {summary.earlier_lines[-1]}")
     if state.error:
         tell(f"{state.error}\nThe log: cockpit logs {run.name}")
         raise typer.Exit(1)
@@ -64,19 +62,16 @@ def follow(run: Run) -> None:
 
 def _watch(run: Run) -> None:
     console = progress_console()
-    columns = (
-        TextColumn("{task.description}", markup=False),
-        BarColumn(20),
-        TextColumn("{task.fields[more]}"),
-    )
+    columns = (*bar_columns(), TextColumn("{task.fields[more]}"))
     told, rung = set[str](), set[tuple[str, int]]()
     with Progress(*columns, console=console, transient=True, auto_refresh=False) as bar:
         task = bar.add_task(run.name, total=1, more="", visible=console.is_terminal)
         while True:
             summary = summarize(run)
+            state = summary.state
             doing, figures = _describe(summary)
-            lines = [note for topic, note in summary.state.notes.items() if topic != UNFINISHED_EVAL]
-            if summary.state.status.is_live and not console.is_terminal:
+            lines = [note for topic, note in state.notes.items() if topic != UNFINISHED_EVAL]
+            if state.status.is_live and not console.is_terminal:
                 lines.append(f"{doing} {figures}".strip())
             for line in lines:
                 if line not in told:
@@ -87,11 +82,9 @@ def _watch(run: Run) -> None:
                     rung.add((alert.kind, alert.step))
                     tell(f"! {alert_line(alert, summary)}")
                     console.bell()
-            if not summary.state.status.is_live:
+            if not state.status.is_live:
                 return
-            bar.update(
-                task, description=doing, completed=summary.state.progress or 0, more=figures, refresh=True
-            )
+            bar.update(task, description=doing, completed=state.progress or 0, more=figures, refresh=True)
             time.sleep(0.25)
 
 
@@ -103,11 +96,8 @@ def _describe(summary: Summary) -> tuple[str, str]:
     if state.phase is not Phase.TRAINING:
         return doing, ""
     latest = next(iter(summary.run.metrics.at(state.step)), {})
-    figures = [
-        f"{name} {number(float(latest[name]))}"
-        for name in (("reward", "kl") if "reward" in latest else ("loss",))
-        if name in latest
-    ]
+    names = ("reward", "kl") if "reward" in latest else ("loss",)
+    figures = [f"{name} {number(float(latest[name]))}" for name in names if name in latest]
     if state.seconds_left:
         figures.append(f"{duration(state.seconds_left)} left")
     return doing, "  ".join([summary.steps, *figures])

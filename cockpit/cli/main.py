@@ -1,4 +1,4 @@
-"""The entry point. What must be quick and takes no options is spared the imports of the parser."""
+"""The entry point. Commands that must be quick and take no options run without importing the parser."""
 
 import os
 import sys
@@ -26,7 +26,7 @@ def main() -> None:
     except CockpitError as error:
         tell(str(error))
         sys.exit(error.exit_status)
-    except BrokenPipeError:  # as under head
+    except BrokenPipeError:  # The reader has gone, as `head` does.
         os._exit(1)
     except OSError as error:
         tell(f"{error.filename or 'cockpit'}: {error.strerror}.")

@@ -49,7 +49,7 @@ def sweep(
         say("\n".join(run.name for run in runs))
     elif follow_all(runs):
         _rank(runs, as_json=False)
-        raise typer.Exit(int(any(run.state().error for run in runs)))
+        raise typer.Exit(1 if any(run.state().error for run in runs) else 0)
 
 
 @commands.command()
@@ -64,11 +64,10 @@ def watch(
     as_json: Annotated[bool, typer.Option("--json", help="Print the latest values, and exit.")] = False,
 ) -> None:
     """Chart another tool's metrics, live."""
-    from cockpit.runs.external_logs import ForeignLog
-
     if has_terminal() and not as_json:
         open_watch(path)
         return
+    from cockpit.runs.external_logs import ForeignLog
     from cockpit.runs.series import History
 
     log, history = ForeignLog(path), History()
@@ -78,9 +77,8 @@ def watch(
         raise InputError(f"{path} holds no metrics.", log.why_empty)
     if log.skipped:
         tell(f"Lines that hold no step were skipped: {log.skipped:,}.")
-    say_json(
-        jsonable({"step": history.last_step} | {name: series.latest for name, series in history.items()})
-    )
+    latest = {name: series.latest for name, series in history.items()}
+    say_json(jsonable({"step": history.last_step} | latest))
 
 
 def _rank(runs: list[Run], as_json: bool) -> None:

@@ -8,14 +8,13 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, TextIO
 
 from cockpit.runs.result_tables import aligned, counts_line, result_tables
-from cockpit.runs.stored_result import (
-    RunResult,
-)
+from cockpit.runs.stored_result import RunResult
 from cockpit.text import one_line, plain
 from cockpit.workers.protocol import Listener
 
 if TYPE_CHECKING:
     from rich.console import Console
+    from rich.progress import ProgressColumn
     from rich.text import Text
 
 app_listener = ContextVar[Listener | None]("app_listener", default=None)
@@ -54,21 +53,22 @@ def progress_console() -> "Console":
     return Console(quiet=True, force_terminal=False) if app_listener.get() else Console(stderr=True)
 
 
+def bar_columns() -> list["ProgressColumn"]:
+    from rich.progress import BarColumn, TextColumn
+
+    return [TextColumn("{task.description}", markup=False), BarColumn(20)]
+
+
 @contextmanager
 def listening() -> Iterator[Listener]:
-    """Show the progress of work that is no run: a bar at a terminal, and elsewhere a line for each tenth."""
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+    """Show the progress of work other than a run: a bar at a terminal, and elsewhere a line each tenth."""
+    from rich.progress import Progress, TaskProgressColumn, TimeRemainingColumn
 
     if listener := app_listener.get():
         yield listener
         return
     console, told = progress_console(), set[tuple[str, int]]()
-    columns = (
-        TextColumn("{task.description}", markup=False),
-        BarColumn(20),
-        TaskProgressColumn(),
-        TimeRemainingColumn(),
-    )
+    columns = (*bar_columns(), TaskProgressColumn(), TimeRemainingColumn())
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("starting", total=None)
 
@@ -97,7 +97,7 @@ def line_listener() -> Listener:
 
 
 def say_figures(result: RunResult) -> None:
-    """Those that follow a verdict."""
+    """Print the counts and tables that follow a verdict."""
     if result["after"] is not None:
         blocks = [counts_line(result), *("\n".join(aligned(table)) for table in result_tables(result))]
         for block in filter(None, blocks):

@@ -18,9 +18,8 @@ def open_app(run: Run | None, run_command: "RunCommand") -> None:
 
     Cockpit(run, run_command).run()
     if live := [run.name for run in live_runs()]:
-        tell(
-            f"Still going: {', '.join(live)}. Come back with: cockpit. Stop one with: cockpit stop {live[-1]}"
-        )
+        advice = f"Come back with: cockpit. Stop one with: cockpit stop {live[-1]}"
+        tell(f"Still going: {', '.join(live)}. {advice}")
 
 
 def open_watch(path: Path) -> None:
@@ -32,13 +31,18 @@ def open_watch(path: Path) -> None:
 
 
 def list_runs() -> None:
-    """Each row as it is read, so that a long list starts at once."""
+    """Print each run's row as soon as it is read, so that a long list starts at once."""
     from cockpit.runs.summary import glance, sparkline
 
     if not (found := all_runs()):
         tell("There are no runs yet. Start one with: cockpit demo")
         return
-    row = f"{{:{max(4, *(len(run.name) for run in found))}}}  {{:11}}  {{:11}}  {{:12}}  {{}}".format
-    say(row("NAME", "STATUS", "STEP", "TREND", "HELD OUT"))
-    for s in map(glance, found):
-        say(row(s.run.name, s.state.status, s.steps, sparkline(s.run, 12), s.scores).rstrip())
+    width = max(len("NAME"), *(len(run.name) for run in found))
+
+    def say_row(name: str, status: str, steps: str, trend: str, scores: str) -> None:
+        say(f"{name:{width}}  {status:11}  {steps:11}  {trend:12}  {scores}".rstrip())
+
+    say_row("NAME", "STATUS", "STEP", "TREND", "HELD OUT")
+    for run in found:
+        summary = glance(run)
+        say_row(run.name, summary.state.status, summary.steps, sparkline(run, 12), summary.scores)

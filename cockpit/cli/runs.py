@@ -27,7 +27,10 @@ commands = typer.Typer()
 @commands.command()
 def runs(as_json: AsJson = False) -> None:
     """List the runs, newest first."""
-    say_json([summarize(run).as_json() for run in store.all_runs()], indent=2) if as_json else list_runs()
+    if as_json:
+        say_json([summarize(run).as_json() for run in store.all_runs()], indent=2)
+    else:
+        list_runs()
 
 
 @commands.command()
@@ -38,6 +41,7 @@ def show(run: RunName, as_json: AsJson = False) -> None:
         say_json(summary.as_json(), indent=2)
         return
     state, job, best = summary.state, summary.job, summary.run.checkpoints.best()
+    checkpoints = [f"{n} (best)" if n == best else str(n) for n in summary.run.checkpoints.complete()]
     rows = [
         ["name", run],
         ["status", f"{state.status}{f': {summary.doing}' if state.phase else ''} {state.activity}".strip()],
@@ -49,10 +53,7 @@ def show(run: RunName, as_json: AsJson = False) -> None:
         *(["earlier", line] for line in summary.earlier_lines),
         *(["alert", line] for line in _alert_lines(summary)),
         *(["change", f"step {change['step']}: {caption(change)}"] for change in summary.changes),
-        [
-            "checkpoints",
-            ", ".join(f"{n} (best)" if n == best else str(n) for n in summary.run.checkpoints.complete()),
-        ],
+        ["checkpoints", ", ".join(checkpoints)],
         ["folder", str(summary.run.folder)],
         *(["note", note] for note in state.notes.values()),
         ["note", LOSS_NEAR_ZERO if learns_from_rewards(job) and state.step else ""],
@@ -170,6 +171,6 @@ def delete(
 def _alert_lines(summary: Summary) -> list[str]:
     if not summary.alerts:
         return []
-    from cockpit.alerts.remedies import alert_line  # loads the job schema
+    from cockpit.alerts.remedies import alert_line  # This is slow, as it loads the job schema.
 
     return [alert_line(alert, summary) for alert in summary.alerts[-20:]]

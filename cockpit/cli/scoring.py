@@ -13,10 +13,7 @@ from cockpit.runs.records import Record
 from cockpit.runs.result import interval, not_compared
 from cockpit.runs.result_tables import aligned, answer_tables
 from cockpit.runs.store import find_run
-from cockpit.runs.stored_result import (
-    ModelScore,
-    Standing,
-)
+from cockpit.runs.stored_result import ModelScore, Standing
 from cockpit.text import counted, listed, number, one_line
 
 commands = typer.Typer()
@@ -62,14 +59,11 @@ def evaluate(
     models = [word for word in models if word not in assignments]
     options: dict[str, Any] = {"data": data, "rewards": reward, "env": env, "examples": examples, "to": to}
     options |= {"samples": samples, "temperature": temperature, "length": length, "system": system}
-    options |= {
-        "tasks": [task.strip() for task in tasks.split(",") if task.strip()],
-        "task_folder": task_folder,
-    }
+    options |= {"tasks": _split_at_commas(tasks), "task_folder": task_folder}
     options |= {"keys": _keys(key_env or [], models), "fresh": fresh, "reuse": reuse, "agent": agent}
     options = {name: value for name, value in options.items() if value not in (None, [], {}, False)}
     if tools is not None:
-        options["tools"] = [tool.strip() for tool in tools.split(",") if tool.strip() not in ("", "none")]
+        options["tools"] = [tool for tool in _split_at_commas(tools) if tool != "none"]
     if len(models) == 1 and not (options or assignments or "@" in models[0]):
         _score_again(models[0], now, detach, as_json)
         return
@@ -84,7 +78,10 @@ def evaluate(
             return api.evaluate(models, assignments, yes=agreed, listener=listener, **options)
 
     items = asking_about_changes(attempt, yes)
-    say_json(items, indent=2) if as_json else _say_scores(items)
+    if as_json:
+        say_json(items, indent=2)
+    else:
+        _say_scores(items)
 
 
 @commands.command()
@@ -128,12 +125,15 @@ def _score_again(name: str, now: bool, detach: bool, as_json: bool) -> None:
         follow_unless(detach, find_run(name))
 
 
+def _split_at_commas(text: str) -> list[str]:
+    return [word.strip() for word in text.split(",") if word.strip()]
+
+
 def _keys(given: list[str], models: list[str]) -> dict[str, str]:
     urls = {model.partition("#")[0] for model in models if "://" in model}
     if len(urls) != 1 and not all("://" in one for one in given):
         raise InputError("Say which URL a key is for.", "Write --key-env URL=VARIABLE.")
-    pairs = (one.rpartition("=")[::2] if "://" in one else (min(urls), one) for one in given)
-    return dict(pairs)
+    return dict(one.rpartition("=")[::2] if "://" in one else (min(urls), one) for one in given)
 
 
 def _ends(scores: Record) -> list[str]:
@@ -143,6 +143,7 @@ def _ends(scores: Record) -> list[str]:
 def _say_scores(items: list[ModelScore]) -> None:
     def cells(item: ModelScore) -> dict[str, str]:
         against = item["against_leader"] or Standing(standing="")
+        gap = f"{against['difference']:+.2f} ({interval(against)})" if "interval" in against else ""
         return {
             "task": f"{item['task']} ({item['score']})" if "task" in item else "",
             "model": item["model"],
@@ -152,9 +153,7 @@ def _say_scores(items: list[ModelScore]) -> None:
             "errors": f"{item['errors']:,}" if item.get("errors") else "",
             f"pass@{item.get('samples')}": f"{item['pass_at_k']:.3f}" if "pass_at_k" in item else "",
             "standing": against["standing"],
-            "from the leader": f"{against['difference']:+.2f} ({interval(against)})"
-            if "interval" in against
-            else "",
+            "from the leader": gap,
         }
 
     rows = list(map(cells, items))
@@ -163,7 +162,9 @@ def _say_scores(items: list[ModelScore]) -> None:
     tied = [row["model"] for row in rows if row["standing"] == "tie" and not row["task"]]
     if tied:
         say(f"\nA tie: the differences between {listed(tied, 10)} may be chance.")
-    if left_out := not_compared(items[0].get("answers", {})):
+    answers = items[0].get("answers", {})
+    if left_out := not_compared(answers):
         say(f"\n{left_out}")
-    for table in answer_tables(items[0].get("answers", {})) if len(items) == 1 else ():
-        say("\n" + "\n".join(aligned(table)))
+    if len(items) == 1:
+        for table in answer_tables(answers):
+            say("\n" + "\n".join(aligned(table)))

@@ -77,7 +77,9 @@ def resume(
 @commands.command()
 def pause(run: RunName) -> None:
     """Save a checkpoint after the current step and free the device."""
-    _end(find_run(run), Control.PAUSE)
+    found = find_run(run)
+    controls.send(found, Control.PAUSE)
+    _await_end(found)
 
 
 @commands.command()
@@ -88,7 +90,12 @@ def stop(
     ] = False,
 ) -> None:
     """End a run, or cancel a queued one. What it has learned is kept and scored."""
-    _end(find_run(run), None if force else Control.STOP)
+    found = find_run(run)
+    if force:
+        controls.kill(found)
+    else:
+        controls.send(found, Control.STOP)
+    _await_end(found)
 
 
 @commands.command()
@@ -124,13 +131,12 @@ def start_job(
     # Imported here, as elsewhere among the commands, so that those that only read start quickly.
     from cockpit import api
 
-    return find_run(
-        api.train(job, assignments or [], name=name, now=now, wait=False, foreground=foreground)["name"]
-    )
+    started = api.train(job, assignments or [], name=name, now=now, wait=False, foreground=foreground)
+    return find_run(started["name"])
 
 
 def asking_about_changes(attempt: Callable[[bool], Result], yes: bool) -> Result:
-    """`attempt` is told whether the user has agreed to go on with files that have changed."""
+    """Call `attempt`, telling it whether the user has agreed to go on with files that have changed."""
     from cockpit.runs.inputs import InputsChanged
 
     try:
@@ -151,11 +157,7 @@ def follow_unless(detach: bool, run: Run) -> None:
         follow(run)
 
 
-def _end(run: Run, request: Control | None) -> None:
-    if request:
-        controls.send(run, request)
-    else:
-        controls.kill(run)
+def _await_end(run: Run) -> None:
     _wait(run, lambda: False)
     state = run.state()
     if state.status is Status.FAILED:

@@ -34,7 +34,8 @@ def serve(
     from cockpit.endpoints.client import key_in
 
     def ready(url: str) -> None:
-        say(f"OPENAI_BASE_URL={url}" + f"\nOPENAI_API_KEY={key}" * (not key_env))
+        key_line = "" if key_env else f"\nOPENAI_API_KEY={key}"
+        say(f"OPENAI_BASE_URL={url}{key_line}")
         tell(f"Serving {model}. Ctrl-C stops it.")
         if not is_loopback(host):
             tell("It is open to the network, without encryption.")
