@@ -33,9 +33,7 @@ from cockpit.runs.folder import UNFINISHED_EVAL, Run
 from cockpit.runs.inputs import check_weights
 from cockpit.runs.records import Record
 from cockpit.runs.store import find_run, run_named
-from cockpit.runs.stored_result import (
-    ModelScore,
-)
+from cockpit.runs.stored_result import ModelScore
 from cockpit.runs.summary import summarize
 from cockpit.runs.weights import weights_of
 from cockpit.workers.protocol import Listener
@@ -128,7 +126,8 @@ def train(
 
 def score_again(run: str, *, now: bool = False, wait: bool = True) -> Record:
     """Score a run's start and its last checkpoint again, with the rewards as they are now."""
-    starting.score_again(found := find_run(run), now)
+    found = find_run(run)
+    starting.score_again(found, now)
     outcome = _outcome(found, wait)
     if wait and (unfinished := found.state().notes.get(UNFINISHED_EVAL)):
         raise CockpitError(unfinished, f"See: cockpit logs {run}")
@@ -152,12 +151,14 @@ def evaluate(
 
     values: Values = {name: value for name, value in options.items() if value is not None}
     values["models"] = list(map(str, [models] if isinstance(models, str | PathLike) else models))
-    values["rewards"] = [
-        _table("use", reward) for reward in ([rewards] if isinstance(rewards, str) else rewards)
-    ]
-    values |= {"data": [_table("source", data)]} if data else {}
-    values |= {"env": _table(env_key(env) if isinstance(env, str) else "", env)} if env else {}
-    values |= {"to": str(values["to"])} if "to" in values else {}
+    rewards = [rewards] if isinstance(rewards, str) else rewards
+    values["rewards"] = [_table("use", reward) for reward in rewards]
+    if data:
+        values["data"] = [_table("source", data)]
+    if env:
+        values["env"] = _table(env_key(env) if isinstance(env, str) else "", env)
+    if "to" in values:
+        values["to"] = str(values["to"])
     request = validate(EvalRequest, assigned(values, assignments))
     request.check(yes)
     return _work("eval", listener, compare_models, request)
@@ -217,12 +218,11 @@ def rescore(
 
     found = find_run(run)
     found.require_own_trainer()
-    for assignment in (assignment for assignment in assignments if not assignment.startswith("rewards.")):
-        raise InputError(f"{assignment} does not change the rewards.", "Try one like rewards.0.weight=2.")
+    if others := [assignment for assignment in assignments if not assignment.startswith("rewards.")]:
+        raise InputError(f"{others[0]} does not change the rewards.", "Try one like rewards.0.weight=2.")
     if not found.job_values().get("rewards"):
-        raise InputError(
-            f"{run} has no [[rewards]] to apply.", f"To score its model again: cockpit eval {run}"
-        )
+        advice = f"To score its model again: cockpit eval {run}"
+        raise InputError(f"{run} has no [[rewards]] to apply.", advice)
     job = validate(Job, assigned(dict(found.job_values()), assignments))
     for reward in job.rewards:
         check_reward(reward)
@@ -258,7 +258,8 @@ def collect(
         values["run"] = str(run.folder)
     else:
         raise InputError("A job needs a --teacher.", "Only a run's rollouts can be collected as they are.")
-    if not learns_from_rewards(settings := run.job_values() if run and not teacher else values["job"]):
+    settings = run.job_values() if run and not teacher else values["job"]
+    if not learns_from_rewards(settings):
         raise InputError("Only grpo and rloo have episodes with rewards to collect.")
     request = validate(CollectRequest, values)
     request.check()
@@ -281,7 +282,7 @@ def export(
     request = ExportRequest(run, ExportForm(form), Path(to), push, public, yes)
     request.check()
     target, lines = request.target.resolve(), list[str]()
-    # It is on the target's own file system, even where that is a mount point, so that moving is renaming.
+    # The scratch folder is on the target's file system, even at a mount point, so that moving is renaming.
     scratch = (target if target.exists() else target.parent) / f".export-{uuid.uuid4().hex[:8]}"
     scratch.mkdir(parents=True)
 

@@ -34,10 +34,11 @@ class CockpitCallback(TrainerCallback):
     def on_train_begin(self, args: Any, state: Any, control: Any, model: Any = None, **_: Any) -> None:
         if not state.is_world_process_zero:
             return
-        self._end(Status.INTERRUPTED)  # an earlier train() that raised
+        self._end(Status.INTERRUPTED)  # An earlier train() may have raised, and left its run open.
         is_free = self._name is not None and store.run_named(self._name) is None
         run = store.create_run(self._name if is_free else None, self._name or Path(sys.argv[0]).stem)
-        self._open, self._ending = ExitStack(), Status.FINISHED
+        self._open = ExitStack()
+        self._ending = Status.FINISHED
         self._open.enter_context(lock.hold(run.folder))
         self._open.callback(heartbeat.keep_beating(run.folder).set)
         write_atomically(run.job_file, as_toml(dict(_job_values(args, model))))
@@ -49,7 +50,8 @@ class CockpitCallback(TrainerCallback):
         self._logger.enter(Phase.TRAINING)
         self._alerts = AlertMonitor(self._logger)
         self._open.enter_context(self._alerts.watching())
-        self._began = time.monotonic(), state.global_step
+        self._start_time = time.monotonic()
+        self._first_step = state.global_step
         self._completions = TrlCompletions.of_caller()
         atexit.register(self._exiting)
 
@@ -61,24 +63,26 @@ class CockpitCallback(TrainerCallback):
             if self._completions:
                 record_episodes(self._logger.run, state.global_step, self._completions.take())
         if torch.distributed.is_available() and torch.distributed.is_initialized():
-            torch.distributed.broadcast_object_list(shared := [requests])  # all must stop, or none
+            shared = [requests]
+            torch.distributed.broadcast_object_list(shared)  # Every rank must stop, or none.
             requests = shared[0]
         control.should_save |= bool(requests)
         if ending := controls.requested_end(requests):
-            self._ending, control.should_training_stop = ending, True
+            self._ending = ending
+            control.should_training_stop = True
 
     def on_prediction_step(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self._open:
-            self._logger.update()  # a long evaluation is no stall
+            self._logger.update()  # A long evaluation must not look like a stall.
 
     def on_evaluate(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self._open and self._completions:
-            self._completions.take()  # they are no step's
+            self._completions.take()  # An evaluation's completions belong to no step, so they are dropped.
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
         if self._open and "train_runtime" not in logs:
             metrics = {name: value for name, value in logs.items() if isinstance(value, int | float)}
-            pace = (time.monotonic() - self._began[0]) / max(state.global_step - self._began[1], 1)
+            pace = (time.monotonic() - self._start_time) / max(state.global_step - self._first_step, 1)
             record_step(self._logger, self._alerts, state.global_step, metrics, pace)
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -98,20 +102,19 @@ class CockpitCallback(TrainerCallback):
 
 
 def _job_values(args: Any, model: Any) -> StoredJob:
-    """Only named settings, as the arguments may hold a token."""
+    """Return a job with only a few chosen settings, because the arguments may hold a token."""
     algorithm = type(args).__name__.removesuffix("Config").lower()
     has_rewards = algorithm in ALGORITHMS and ALGORITHMS[algorithm].learns_from_rewards
     train = {"steps": args.max_steps} if args.max_steps > 0 else {"epochs": args.num_train_epochs}
     train |= {"learning_rate": args.learning_rate, "precision": "fp16" if args.fp16 else "auto"}
+    masks_truncated = getattr(args, "mask_truncated_completions", False)
     return {
         "model": getattr(getattr(model, "config", None), "name_or_path", "") or type(model).__name__,
         "algorithm": algorithm if algorithm in ALGORITHMS else "script",
         "seed": args.seed,
         "train": train,
         "rl": {key: getattr(args, name) for key, name in _RL_SETTINGS.items()} if has_rewards else {},
-        "trl": {"mask_truncated_completions": True}
-        if getattr(args, "mask_truncated_completions", False)
-        else {},
+        "trl": {"mask_truncated_completions": True} if masks_truncated else {},
     }
 
 

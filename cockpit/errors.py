@@ -41,7 +41,7 @@ class CockpitError(Exception):
     def __init__(
         self, cause: str, advice: str = "", *, is_logged: bool = False, then_retry: bool = False
     ) -> None:
-        """Store the words. With `then_retry`, the advice begins a sentence that ends in how to try again."""
+        """With `then_retry`, the advice begins a sentence that ends in how to try again."""
         super().__init__(cause)
         self.cause = cause
         self.advice = advice
@@ -59,7 +59,7 @@ class CockpitError(Exception):
         return f"{self.cause} {self.remedy}".strip()
 
     def __reduce__(self) -> tuple[object, ...]:
-        """Cross to another process whole, whatever arguments a subclass's constructor takes."""
+        """Pickle the error by its attributes, whatever arguments a subclass's constructor takes."""
         return copyreg.__newobj__, (type(self),), vars(self)  # type: ignore[attr-defined]
 
 

@@ -40,13 +40,13 @@ def main() -> None:
         with suppress(ProcessLookupError):
             os.killpg(program.pid, how)
 
-    def outlive_nobody() -> None:
+    def end_when_input_closes() -> None:
         os.read(0, 1)
         end(signal.SIGTERM)
         time.sleep(_SECONDS_TO_END)
         end(signal.SIGKILL)
 
-    threading.Thread(target=outlive_nobody, daemon=True).start()
+    threading.Thread(target=end_when_input_closes, daemon=True).start()
     while (ended := os.wait())[0] != program.pid:
         pass
     end(signal.SIGKILL)

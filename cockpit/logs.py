@@ -16,7 +16,8 @@ from typing import IO
 from cockpit.text import secret_values
 
 MOST_BYTES = 16 * 2**20
-_FIRST_BYTES, _LAST_BYTES, _CHUNK = 2**20, 4 * 2**20, 2**16
+_FIRST_BYTES, _LAST_BYTES = 2**20, 4 * 2**20
+_CHUNK = 2**16
 _SECONDS_TO_FINISH = 2
 
 
