@@ -278,7 +278,8 @@ def test_a_run_of_0_2_raises_no_false_alarm_and_credits_no_unseen_change(tiny):
     del marker["inputs"]
     write_json(run.checkpoints.complete()[2] / "checkpoint.json", marker)
     files = {"code": str(Path("rewards.py").absolute()), "data": str(Path("prompts.jsonl").absolute())}
-    write_json(run.inputs_file, {kind: {file: inputs._sampled_digest(file)} for kind, file in files.items()})
+    sampled = {kind: {file: inputs._source_digest(file, is_sampled=True)} for kind, file in files.items()}
+    write_json(run.inputs_file, sampled)
     assert caveat([summarize(run), summarize(paused("job.toml"))]) is None
     Path("rewards.py").write_text(f"{REWARD} ")
     assert list(changes(run)) == ["code"]
