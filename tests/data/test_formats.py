@@ -477,6 +477,11 @@ def test_a_list_or_object_is_never_taken_for_text(raw):
         read(raw)
 
 
+def test_the_advice_on_an_object_names_the_column_as_the_file_has_it():
+    with pytest.raises(InputError, match=r'"slots.people", or write it as JSON with "\{slots\}"'):
+        read({"text": "q", "slots": {"people": 2}}, columns={"prompt": "text", "completion": "slots"})
+
+
 def test_an_object_is_trained_as_json_or_in_part_when_asked():
     raw = {"question": "q", "answer": {"text": ["a"]}}
     assert read(raw, columns={"completion": "answer.text.0"}) == [QA]

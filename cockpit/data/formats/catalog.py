@@ -12,7 +12,7 @@ from cockpit.data.formats.logs import unlogged
 from cockpit.data.formats.messages import content_of
 from cockpit.data.formats.preferences import require_label
 from cockpit.data.formats.tools import tools
-from cockpit.data.formats.values import parsed
+from cockpit.data.formats.values import NotText, parsed
 from cockpit.data.rows import MESSAGE_KEYS, NO_HEADER, BadRow, Message, MissingColumns, Row, text_of
 from cockpit.files import MAX_DEPTH, is_too_deep
 from cockpit.text import one_line
@@ -71,6 +71,8 @@ def recognise(row: Row, folder: Path | None, mapped: dict[str, str]) -> Row:
         if options := template_options(row):
             found["chat_template_kwargs"] = options
         return _checked(place_images(found, row.get("images") or row.get("image"), folder))
+    except NotText as error:  # Its advice has to name the file's own column.
+        raise NotText(error.value, mapped.get(error.column, error.column)) from None
     except (KeyError, TypeError, AttributeError, ValueError, IndexError, RecursionError) as error:
         raise BadRow(f"it is not laid out as its format asks ({type(error).__name__}: {error}).") from error
 

@@ -36,17 +36,20 @@ def listed(value: Any, what: str) -> list[Any]:
     return [found] if isinstance(found, dict) else found or []
 
 
+class NotText(BadRow):
+    def __init__(self, value: Any, column: str) -> None:
+        self.value = value
+        self.column = column
+        kind, part = ("a list", 0) if isinstance(value, list) else ("an object", next(iter(value)))
+        problem = f"{column or 'a message'} holds {kind}, not text: {one_line(as_json_text(value), 60)}."
+        advice = f' In columns, name a part as "{column}.{part}", or write it as JSON with "{{{column}}}".'
+        super().__init__(problem + advice if column else problem)
+
+
 def as_text(value: Any, column: str = "") -> str:
     """Return a value as text. A list or object is refused, being more often a layout than an answer."""
     if isinstance(value, list | dict) and value:
-        is_list, shown = isinstance(value, list), one_line(as_json_text(value), 60)
-        problem = f"{column or 'a message'} holds {'a list' if is_list else 'an object'}, not text: {shown}."
-        if not column:
-            raise BadRow(problem)
-        part = f"{column}.{0 if is_list else next(iter(value))}"
-        raise BadRow(
-            f'{problem} In columns, name a part as "{part}", or write it as JSON with "{{{column}}}".'
-        )
+        raise NotText(value, column)
     return as_json_text(value if value not in ([], {}) else None)
 
 
