@@ -32,13 +32,12 @@ class Cockpit(BaseApp):
         self._run_command = run_command
         runs = [] if run else all_runs()
         live = sorted((r for r in runs if r.is_alive()), key=lambda r: r.state().status is Status.QUEUED)
-        self._shown_run, self._first_pane = (
-            run or next(iter(live + runs), None),
-            "monitor" if run or live else "launch",
-        )
+        self._shown_run = run or next(iter(live + runs), None)
+        self._first_pane = "monitor" if run or live else "launch"
         self._panes: dict[str, Any] = {}
         self._commands: list[Command] = []
-        self._switcher, self._notifier = ContentSwitcher(), Notifier()
+        self._switcher = ContentSwitcher()
+        self._notifier = Notifier()
         self._notifier.shown_run = self._shown_run
 
     def compose(self) -> ComposeResult:
@@ -48,7 +47,7 @@ class Cockpit(BaseApp):
         yield from (self._switcher, self._notifier, Footer(compact=True, show_command_palette=False))
 
     async def on_ready(self) -> None:
-        """After the first frame."""
+        """Import and show the first pane, now that the first frame has been drawn."""
         await self.action_show(self._first_pane)
         self.release_keys()
         self.query_one(GpuBar).follow()
@@ -101,17 +100,12 @@ class Cockpit(BaseApp):
 
     def get_system_commands(self, screen: Screen[object]) -> Iterable[SystemCommand]:
         for binding in self.every_binding():
-            scope = str(binding.id).partition(".")[0]
-            if scope in ("panes", "everywhere"):
-                if binding.action not in ("leave_field", "command_palette"):
-                    yield SystemCommand(binding.tooltip, "", partial(self.run_action, binding.action))
-            else:
-                name = str(binding.id).partition(".")[2].replace("_", " ")
-                yield SystemCommand(
-                    f"{scope.capitalize()}: {name}",
-                    binding.tooltip,
-                    partial(self._act, scope, binding.action),
-                )
+            scope, _, name = str(binding.id).partition(".")
+            if scope not in ("panes", "everywhere"):
+                title = f"{scope.capitalize()}: {name.replace('_', ' ')}"
+                yield SystemCommand(title, binding.tooltip, partial(self._act, scope, binding.action))
+            elif binding.action not in ("leave_field", "command_palette"):
+                yield SystemCommand(binding.tooltip, "", partial(self.run_action, binding.action))
         run = self._shown_run.name if self._shown_run else "RUN"
         if self._run_command:
             for name, (_, about) in COMMANDS.items():

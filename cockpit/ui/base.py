@@ -16,12 +16,12 @@ from cockpit.config.settings import check_settings_known, config_file, remember,
 from cockpit.errors import CockpitError, InputError, suggest
 from cockpit.imports import importing
 from cockpit.ui.dialogs import Notice
-from cockpit.ui.keys import check_names, described, key_list, own_keys, scoped
-from cockpit.ui.pane import next_after, showing_errors
+from cockpit.ui.keys import check_names, described, key_list, own_keys, scope_of, scoped
+from cockpit.ui.pane import next_after, show_error, showing_errors
 from cockpit.ui.themes import DEFAULT_THEME, load_palettes
 from cockpit.ui.typeahead import keep_escape_apart, settled
 
-# By name, since each is imported only when it is first shown.
+# The panes are listed by name, since each is imported only when it is first shown.
 PANES = {
     "launch": "launch.pane.LaunchPane",
     "monitor": "monitor.pane.MonitorPane",
@@ -65,7 +65,8 @@ class BaseApp(App[None]):
             raise CockpitError(str(self._problems[0]))
         self.animation_level = "none"
         self._clashes: set[str] = set()
-        self._typed, self._holds_keys = deque[events.Event](), True  # until there is something to focus
+        self._typed = deque[events.Event]()
+        self._holds_keys = True  # until there is something to focus
         self._released: events.Event | None = None
         with suppress(CockpitError):  # it is reported once the app is open
             keep_escape_apart(own_keys().values())
@@ -82,8 +83,7 @@ class BaseApp(App[None]):
 
     async def on_mount(self) -> None:
         for problem in self._problems:
-            with showing_errors(self):
-                raise problem
+            show_error(self, problem)
         with showing_errors(self):
             if keys := own_keys():
                 self.set_keymap(keys)
@@ -133,15 +133,12 @@ class BaseApp(App[None]):
         for binding in clashed_bindings:
             if binding.key not in self._clashes and binding.id not in self._keymap:
                 self._clashes.add(binding.key)
-                self.notify(
-                    f"[keys] has taken {binding.key} from {binding.id}.", severity="warning", markup=False
-                )
+                warning = f"[keys] has taken {binding.key} from {binding.id}."
+                self.notify(warning, severity="warning", markup=False)
 
     def action_keys(self) -> None:
-        active = (str(active.binding.id).partition(".")[0] for active in self.active_bindings.values())
-        scopes = sorted(
-            dict.fromkeys(active), key=lambda scope: (scope in ("everywhere", "panes"), scope == "charts")
-        )
+        scopes = list(dict.fromkeys(scope_of(active.binding) for active in self.active_bindings.values()))
+        scopes.sort(key=lambda scope: (scope in ("everywhere", "panes"), scope == "charts"))
         self.push_screen(Notice("Keys", key_list(self, self.every_binding(), scopes)))
 
     def action_next_theme(self) -> None:

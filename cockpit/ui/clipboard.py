@@ -15,7 +15,6 @@ def copy(app: App[Any], text: str) -> None:
     app.copy_to_clipboard(text)
     if os.environ.get("TMUX"):  # by default tmux ignores a program's OSC 52, but sends its own
         with suppress(OSError, subprocess.TimeoutExpired):
-            subprocess.run(
-                ["tmux", "load-buffer", "-w", "-"], input=text.encode(), capture_output=True, timeout=2
-            )
+            command = ["tmux", "load-buffer", "-w", "-"]
+            subprocess.run(command, input=text.encode(), capture_output=True, timeout=2)
     app.notify(f"Copied {counted(len(text), 'character')}.", timeout=2)

@@ -16,6 +16,7 @@ from textual.widgets import Static
 
 from cockpit.errors import InputError, Situation, explain
 from cockpit.text import one_line
+from cockpit.ui.clipboard import copy
 from cockpit.ui.dialogs import Ask, Dialog
 from cockpit.ui.pane import MUTED, put, styled
 from cockpit.workers.protocol import Closable, Listener
@@ -33,7 +34,7 @@ COMMANDS = {
     "join": ("{run} --node 1", "Lend this machine to a run on several"),
     "watch": ("PATH", "Chart another tool's log"),
 }
-"""With the arguments to begin from."""
+"""Each command has the arguments that its dialog begins with, and a description."""
 _MOST_LINES = 500
 RunCommand = Callable[[list[str], Listener], int]
 """A function that parses a command's words, calls `api`, and returns the exit status."""
@@ -52,7 +53,7 @@ class Command:
         threading.Thread(target=self._run, args=[words, run], daemon=True).start()
 
     def stop(self) -> None:
-        """Stop it as Ctrl-C would. A run that it follows goes on."""
+        """Stop the command as Ctrl-C would. A run that it follows goes on."""
         self.is_stopped = self.status is None
         for work in list(self._work):
             work.close()
@@ -66,7 +67,8 @@ class Command:
         except Exception as error:
             if not self.is_stopped:
                 self.lines.append(str(explain(error, Situation(retry="try again"))))
-        self.progress, self.status = "", status
+        self.progress = ""
+        self.status = status
 
     def _show_progress(self, doing: str, share: float | None) -> None:
         self.progress = doing if share is None else f"{doing} {share:.0%}"
@@ -102,8 +104,6 @@ class Output(Dialog[None]):
         self._command.stop()
 
     def action_copy(self) -> None:
-        from cockpit.ui.clipboard import copy
-
         copy(self.app, "\n".join(list(self._command.lines)))
 
     def _show(self) -> None:

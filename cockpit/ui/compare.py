@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import cycle
 
 from textual import work
 from textual.app import ComposeResult
@@ -37,7 +38,8 @@ class Compare(Screen[None]):
 
     def __init__(self, runs: Sequence[Run]) -> None:
         super().__init__()
-        self._runs, self._grid = runs, ChartGrid()
+        self._runs = runs
+        self._grid = ChartGrid()
         self._histories = {run.name: History() for run in runs}
 
     def compose(self) -> ComposeResult:
@@ -46,7 +48,7 @@ class Compare(Screen[None]):
 
     @work(thread=True)
     def on_mount(self) -> None:
-        # Here, since scipy takes longer to import than the app takes to open.
+        # These are imported late, since scipy takes longer to import than the app takes to open.
         from cockpit.evaluation.ranking import against_leader, conclusion
         from cockpit.evaluation.run_table import caveat, comparison, ranked
 
@@ -66,11 +68,8 @@ class Compare(Screen[None]):
             self._histories[name] = update.applied_to(self._histories[name])
         self._grid.show(self._histories, news.kind, "No steps have been taken.")
         self.on_chart_grid_moved()
-        colours = palette_of(self).charts
-        styles = [
-            "bold",
-            *(colours[list(self._histories).index(row[0]) % len(colours)] for row in news.table[1:]),
-        ]
+        colour_of = dict(zip(self._histories, cycle(palette_of(self).charts)))
+        styles = ["bold", *(colour_of[row[0]] for row in news.table[1:])]
         # On its side, a table of few runs and many settings needs less width.
         is_wide = sum(max(map(len, column)) + 2 for column in zip(*news.table, strict=True)) > self.size.width
         grid = [[(text, style) for text in row] for row, style in zip(news.table, styles, strict=True)]
@@ -81,8 +80,8 @@ class Compare(Screen[None]):
             styled(*((cell(text, width), style) for (text, style), width in zip(row, widths, strict=True)))
             for row in grid
         ]
-        lines += [styled((news.conclusion, "bold"))] if news.conclusion else []
-        lines += [styled((news.caveat, "$warning"))] if news.caveat else []
+        remarks = [(news.conclusion, "bold"), (news.caveat, "$warning")]
+        lines += [styled((text, style)) for text, style in remarks if text]
         put(self.query_one("#differences", Static), Content("\n").join(lines), resizes=True)
 
     def on_chart_grid_moved(self) -> None:

@@ -14,7 +14,7 @@ from textual.widgets import Input, OptionList, Static
 
 from cockpit.errors import CockpitError
 from cockpit.text import one_line, plain
-from cockpit.ui.pane import MUTED, styled
+from cockpit.ui.pane import MUTED, showing_errors, styled
 
 Answer = TypeVar("Answer")
 
@@ -24,11 +24,23 @@ class Dialog(ModalScreen[Answer | None]):
 
     def __init__(self, heading: str, keys: str) -> None:
         super().__init__()
-        self._heading, self._keys = heading, keys
+        self._heading = heading
+        self._keys = keys
+
+    def open(self, owner: Widget, then: Callable[[Answer], object]) -> None:
+        """Show the dialog, and pass its answer to `then` unless it is empty or no. Errors are shown."""
+
+        def answered(answer: Answer | None) -> None:
+            if answer:
+                with showing_errors(owner):
+                    then(answer)
+
+        owner.app.push_screen(self, answered)
 
     def box(self, *children: Widget) -> Vertical:
         box = Vertical(*children, classes="dialog")
-        box.border_title, box.border_subtitle = styled(self._heading), styled(self._keys)
+        box.border_title = styled(self._heading)
+        box.border_subtitle = styled(self._keys)
         return box
 
 
@@ -50,24 +62,25 @@ class Entry:
     placeholder: str = ""
 
 
-class _Entries(Dialog[Answer]):
-    """A few lines of text. It stays open, showing the error, until `accept` takes them."""
+class Fill(Dialog[str]):
+    """This dialog has a few lines to fill in. It stays open, showing the error, until `accept` takes them."""
 
     BINDINGS = [Binding("up", "app.focus_previous"), Binding("down", "app.focus_next")]
 
     def __init__(
         self, heading: str, entries: list[Entry], hint: str, accept: Callable[[list[str]], object]
     ) -> None:
-        super().__init__(heading, "↑↓ move  " * (len(entries) > 1) + "enter accept  esc cancel")
-        self._entries, self._hint, self._accept = entries, hint, accept
+        super().__init__(heading, f"{'↑↓ move  ' if len(entries) > 1 else ''}enter accept  esc cancel")
+        self._entries = entries
+        self._hint = hint
+        self._accept = accept
 
     def compose(self) -> ComposeResult:
         width, lines = max(len(one_line(entry.label, 30)) for entry in self._entries), []
         for entry in self._entries:
             label = Static(styled(one_line(entry.label, 30).ljust(width + 2) if width else ""))
-            lines.append(
-                Horizontal(label, Input(plain(entry.value), entry.placeholder, compact=True), classes="entry")
-            )
+            field = Input(plain(entry.value), entry.placeholder, compact=True)
+            lines.append(Horizontal(label, field, classes="entry"))
         yield self.box(*lines, Static(styled((self._hint, MUTED)), id="hint"))
 
     def on_input_submitted(self) -> None:
@@ -77,33 +90,23 @@ class _Entries(Dialog[Answer]):
         except (CockpitError, OSError) as error:
             self.query_one("#hint", Static).update(styled((str(error), "$error")))
         else:
-            self.answer(answers)
-
-    def answer(self, answers: list[str]) -> None:
-        raise NotImplementedError
+            self.dismiss(answers[0])
 
 
-class Fill(_Entries[None]):
-    def answer(self, answers: list[str]) -> None:
-        self.dismiss(None)
-
-
-class Ask(_Entries[str]):
+class Ask(Fill):
     def __init__(self, heading: str, value: str, hint: str, check: Callable[[str], object]) -> None:
         super().__init__(heading, [Entry("", value)], hint, lambda answers: check(answers[0]))
 
-    def answer(self, answers: list[str]) -> None:
-        self.dismiss(answers[0])
-
 
 class Pick(Dialog[str]):
-    """A list that typing narrows. With `other`, what is typed can be chosen too."""
+    """This dialog has a list that typing narrows. With `other`, what is typed can be chosen too."""
 
     BINDINGS = [Binding("up", "move(-1)"), Binding("down", "move(1)")]
 
     def __init__(self, heading: str, choices: Sequence[tuple[str, str]], other: str = "") -> None:
         super().__init__(heading, "↑↓ move  enter choose  esc cancel")
-        self._choices, self._other = choices, other
+        self._choices = choices
+        self._other = other
         self._shown: list[tuple[str, str]] = []
 
     def compose(self) -> ComposeResult:
@@ -125,8 +128,10 @@ class Pick(Dialog[str]):
         self.dismiss(self._shown[event.option_index][0])
 
     def action_move(self, by: int) -> None:
-        options = self.query_one(OptionList)
-        options.action_cursor_down() if by > 0 else options.action_cursor_up()
+        if by > 0:
+            self.query_one(OptionList).action_cursor_down()
+        else:
+            self.query_one(OptionList).action_cursor_up()
 
     def _show(self, typed: str) -> None:
         wanted = typed.lower()
@@ -136,9 +141,8 @@ class Pick(Dialog[str]):
             self._shown.append((typed, "as typed"))
         width = min(max((len(value) for value, _ in self._shown), default=0), 36)
         options = self.query_one(OptionList)
-        options.set_options(
-            styled(value.ljust(width) + "  ", (about, "italic")) for value, about in self._shown
-        )
+        lines = [styled(value.ljust(width) + "  ", (about, "italic")) for value, about in self._shown]
+        options.set_options(lines)
         options.highlighted = 0 if self._shown else None
 
 

@@ -1,11 +1,10 @@
 """Exporting from the app: a few questions, then a line of progress while the work goes on."""
 
 import asyncio
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from textual import work
-from textual.message import Message
 from textual.widgets import Static
 from textual.worker import get_current_worker
 
@@ -24,26 +23,13 @@ _FORMS = {
 }
 
 
-@dataclass
-class Progressed(Message):
-    text: str
-
-
-@dataclass
-class Ended(Message):
-    results: list[str]
-    error: str | None
-
-
 class Exporter(Static):
-    """Shown only while an export is under way."""
+    """This line of progress is shown only while an export is under way."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.display = False
-        self.run: Run | None = None
-        """The run being exported."""
-        self._export: Closable | None = None
+    DEFAULT_CSS = "Exporter { display: none; }"
+    run: Run | None = None
+    """This is the run being exported."""
+    _export: Closable | None = None
 
     @work
     async def ask(self, run: Run) -> None:
@@ -54,15 +40,16 @@ class Exporter(Static):
                 self._follow(request)
                 self.refresh_bindings()
 
-    def on_progressed(self, progress: Progressed) -> None:
+    def _show_progress(self, doing: str) -> None:
         assert self.run
         self.display = True
-        self.update(styled((f"Exporting {self.run.name}: {progress.text}. Quitting cancels it.", "$primary")))
+        self.update(styled((f"Exporting {self.run.name}: {doing}. Quitting cancels it.", "$primary")))
 
-    def on_ended(self, ended: Ended) -> None:
-        self.display, self.run, self._export = False, None, None
-        report = styled(*(f"{line}\n" for line in ended.results), (ended.error or "", "$error"))
-        self.app.push_screen(Notice("Export failed" if ended.error else "Export", report))
+    def _show_result(self, results: list[str], error: str) -> None:
+        self.display = False
+        self.run = self._export = None
+        report = styled(*(f"{line}\n" for line in results), (error, "$error"))
+        self.app.push_screen(Notice("Export failed" if error else "Export", report))
 
     def on_unmount(self) -> None:
         if self._export:
@@ -75,10 +62,9 @@ class Exporter(Static):
         except InputsChanged as changed:
             if not await ask(Confirm("Export", f"{changed.cause} Go on?")):
                 return None
-        has_adapter = weights.adapter is not None
-        forms = [
-            (str(form), about) for form, about in _FORMS.items() if has_adapter or form != ExportForm.ADAPTER
-        ]
+        forms = [(str(form), about) for form, about in _FORMS.items()]
+        if weights.adapter is None:
+            forms = [(form, about) for form, about in forms if form != ExportForm.ADAPTER]
         if (form := await ask(Pick(f"Export {run.name} as", forms))) is None:
             return None
         check_form(run.name, ExportForm(form))
@@ -95,14 +81,14 @@ class Exporter(Static):
         from cockpit import api  # It loads the job schema, which the list of runs does not need.
 
         def show(doing: str, share: float | None) -> None:
-            self.post_message(Progressed(doing))
+            self.call_later(self._show_progress, doing)
 
         def keep(export: Closable) -> None:
             self._export = export
             if get_current_worker().is_cancelled:
                 export.close()
 
-        results, error = list[str](), None
+        results, error = list[str](), ""
         listener = Listener(show, results.append, keep)
         try:
             api.export(
@@ -110,7 +96,7 @@ class Exporter(Static):
             )
         except CockpitError as failure:
             error = str(failure)
-        self.post_message(Ended(results, error))
+        self.call_later(self._show_result, results, error)
 
 
 def _target(typed: str) -> Path:

@@ -24,28 +24,29 @@ def described(lists: Iterable[list[BindingType]]) -> list[Binding]:
     return [b for bindings in lists for b in bindings if isinstance(b, Binding) and b.id and b.tooltip]
 
 
+def scope_of(binding: Binding) -> str:
+    return str(binding.id).partition(".")[0]
+
+
 def own_keys() -> dict[str, str]:
     table = setting("keys") or {}
     keys: dict[str, Any] = {}
     for scope, inner in table.items() if isinstance(table, dict) else [("keys", None)]:
-        keys |= (
-            {f"{scope}.{name}": key for name, key in inner.items()}
-            if isinstance(inner, dict)
-            else {scope: inner}
-        )
+        if isinstance(inner, dict):
+            keys |= {f"{scope}.{name}": key for name, key in inner.items()}
+        else:
+            keys[scope] = inner
     for name, key in keys.items():
         if not (isinstance(key, str) and key.strip()):
-            raise InputError(
-                f"{config_file()}: {name} in [keys] needs a key in quotes.",
-                'For example: monitor.pause = "P"',
-            )
+            cause = f"{config_file()}: {name} in [keys] needs a key in quotes."
+            raise InputError(cause, 'For example: monitor.pause = "P"')
     return keys
 
 
 def check_names(keys: dict[str, str], bindings: list[Binding]) -> None:
     known = [str(binding.id) for binding in bindings]
-    for name in keys.keys() - known:
-        raise InputError(f"{config_file()}: there is no action {name}.", suggest(name, known))
+    if unknown := [name for name in keys if name not in known]:
+        raise InputError(f"{config_file()}: there is no action {unknown[0]}.", suggest(unknown[0], known))
 
 
 def key_names(binding: Binding, keys: Mapping[str, str]) -> str:
@@ -53,20 +54,16 @@ def key_names(binding: Binding, keys: Mapping[str, str]) -> str:
 
 
 def first_keys(owner: Widget) -> dict[str, str]:
-    """By each binding's own name, for text that tells of it."""
+    """Return the first key of each binding, by its name without the scope, for text that mentions it."""
     bindings = described([owner.BINDINGS])
     return {str(b.id).partition(".")[2]: key_names(b, owner.app._keymap).split()[0] for b in bindings}
 
 
 def key_list(app: App[Any], bindings: list[Binding], first: Iterable[str]) -> Content:
-    """By scope, those in `first` first."""
+    """List the keys by scope, beginning with the scopes in `first`."""
     scopes: dict[str, list[Content]] = {scope: [] for scope in first}
     for binding in bindings:
         line = styled((f"  {key_names(binding, app._keymap):<14}", "$primary"), binding.tooltip)
-        scopes.setdefault(str(binding.id).partition(".")[0], []).append(line)
-    sections = (
-        Content("\n").join([styled((scope.capitalize(), "bold")), *lines])
-        for scope, lines in scopes.items()
-        if lines
-    )
-    return Content("\n\n").join(sections)
+        scopes.setdefault(scope_of(binding), []).append(line)
+    sections = [[styled((scope.capitalize(), "bold")), *lines] for scope, lines in scopes.items() if lines]
+    return Content("\n\n").join(Content("\n").join(section) for section in sections)

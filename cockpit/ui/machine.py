@@ -20,7 +20,7 @@ _SECONDS_BETWEEN_LOOKS, _TABS_WIDTH = 2, 56
 
 
 class GpuBar(Static):
-    """Beside the tabs where there is room, and otherwise on lines of its own."""
+    """The GPUs are shown beside the tabs where there is room, and otherwise on this bar's own lines."""
 
     has_gpus = False
 
@@ -39,7 +39,8 @@ class GpuBar(Static):
             worker.cancelled_event.wait(_SECONDS_BETWEEN_LOOKS)
 
     def _show(self, gpus: Sequence["Gpu"], holders: Mapping[str, str]) -> None:
-        self.has_gpus, width = True, self.app.size.width - 2
+        self.has_gpus = True
+        width = self.app.size.width - 2
         cells = [_cell(index, gpu, holders.get(gpu.uuid), len(gpus) > 4) for index, gpu in enumerate(gpus)]
         line, size = Content("  ").join(cells), max(cell.cell_length for cell in cells) + 2
         fits, count = line.cell_length <= width - _TABS_WIDTH, max(width // size, 1)
@@ -52,9 +53,7 @@ class GpuBar(Static):
 def _cell(index: int, gpu: "Gpu", holder: str | None, is_brief: bool) -> Content:
     used, total = gpu.used / 2**30, gpu.memory / 2**30
     use = "" if gpu.percent is None else f" {gpu.percent}%"
-    who = (
-        (one_line(holder, 8 if is_brief else 14), "$primary")
-        if holder
-        else ("other" * (used > 1), "$warning")
-    )
-    return styled((f"GPU{index}{use} {used:.0f}/{total:.0f}G{' ' * bool(who[0])}", MUTED), who)
+    figures = f"GPU{index}{use} {used:.0f}/{total:.0f}G"
+    if holder:
+        return styled((f"{figures} ", MUTED), (one_line(holder, 8 if is_brief else 14), "$primary"))
+    return styled((f"{figures} ", MUTED), ("other", "$warning")) if used > 1 else styled((figures, MUTED))

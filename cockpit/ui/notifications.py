@@ -26,26 +26,21 @@ class Notifier(Widget):
         while not worker.is_cancelled:
             if self.app.app_focus:
                 seen = last_seen()
-                if (
-                    seen
-                    and (is_back or time.time() - seen > _SHORTEST_ABSENCE)
-                    and (lines := news_since(seen))
-                ):
+                was_away = is_back or time.time() - (seen or 0) > _SHORTEST_ABSENCE
+                if seen and was_away and (lines := news_since(seen)):
                     title = f"Meanwhile ({duration(time.time() - seen)})"
                     self.notify(plain("\n".join(lines)), title=title, markup=False, timeout=15)
                 is_back = False
                 mark_seen()
             live = {ticket.run for ticket in queue.live_tickets() if ticket.held} | {self.shown_run}
-            # One more look at a run that has just ended, as its last alert may be why.
-            runs, watched = watched | set(filter(None, live)), {run for run in live if run and run.is_alive()}
-            news = [
-                (run, alert) for run in runs for alert in summarize(run).alerts if alert.time > told_until
-            ]
+            # A run that has just ended gets one more look, as its last alert may say why it ended.
+            runs = watched | set(filter(None, live))
+            watched = {run for run in live if run and run.is_alive()}
+            news = [(run, one) for run in runs for one in summarize(run).alerts if one.time > told_until]
             for run, alert in news:
                 told_until = max(told_until, alert.time)
                 self.call_later(self.app.bell)
                 if run != self.shown_run or not self.app.query("#monitor:focus-within"):
-                    self.notify(
-                        plain(f"{run.name}: {alert.message}"), severity="warning", markup=False, timeout=15
-                    )
+                    warning = plain(f"{run.name}: {alert.message}")
+                    self.notify(warning, severity="warning", markup=False, timeout=15)
             worker.cancelled_event.wait(_SECONDS_BETWEEN_LOOKS)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 from textual.containers import Vertical
 from textual.content import Content
@@ -15,6 +15,9 @@ from cockpit.errors import CockpitError
 from cockpit.runs.folder import Run
 from cockpit.runs.state import Status
 from cockpit.text import one_line, plain
+
+if TYPE_CHECKING:
+    from cockpit.data.rows import Message as ChatMessage
 
 MUTED = "$foreground-muted"
 STATUS_STYLES = {
@@ -30,19 +33,19 @@ STATUS_STYLES = {
 
 
 def styled(*parts: str | tuple[str, str]) -> Content:
-    """Text, or text and its style. Nothing in it is read as markup or as an escape code."""
+    """Join parts, each a text or a text and its style. Nothing is read as markup or as an escape code."""
     pairs = ((part, "") if isinstance(part, str) else part for part in parts)
     return Content.assemble(*((plain(text).expandtabs(4), style) for text, style in pairs))
 
 
 def next_after(current: str, names: Iterable[str]) -> str:
-    """For a key that steps through choices, and starts again after the last."""
+    """Return the name that follows `current`, or the first name after the last."""
     choices = list(names)
     return choices[(choices.index(current) + 1) % len(choices)]
 
 
 def put(widget: Static, content: Content, resizes: bool = False) -> None:
-    """Only a change is drawn, and only one that `resizes` the widget lays the screen out again."""
+    """Update the widget if its content has changed. Only with `resizes` is the screen laid out again."""
     if not (isinstance(widget.content, Content) and widget.content.is_same(content)):
         widget.update(content, layout=resizes)
     if resizes:
@@ -51,8 +54,12 @@ def put(widget: Static, content: Content, resizes: bool = False) -> None:
 
 def position_line(position: str, reading: str = "", more_keys: str = "") -> Content:
     if position or reading:
-        return styled((one_line(position), "bold"), " · " * bool(position and reading), (reading, MUTED))
+        return styled((one_line(position), "bold"), " · " if position and reading else "", (reading, MUTED))
     return styled((f"↑↓ chart  m metric  z full  + - zoom  < dip  {more_keys}", MUTED))
+
+
+def show_error(node: DOMNode, error: Exception) -> None:
+    node.app.notify(plain(str(error)), severity="error", markup=False, timeout=10)
 
 
 @contextmanager
@@ -60,21 +67,21 @@ def showing_errors(node: DOMNode) -> Iterator[None]:
     try:
         yield
     except (CockpitError, OSError) as error:
-        node.app.notify(plain(str(error)), severity="error", markup=False, timeout=10)
+        show_error(node, error)
 
 
 class Pane(Vertical, can_focus=True):
     @property
     def is_loading(self) -> bool:
-        """Keys wait meanwhile, since what they do depends on what is being read."""
+        """Say whether keys must wait, since what they do depends on what the pane is reading."""
         return False
 
     def enter(self) -> None:
-        """Called when the pane comes to the front."""
+        """Take the focus. The app calls this when the pane comes to the front."""
         self.focus()
 
     def open_run(self, run: Run | None) -> None:
-        """Called when another run becomes the open one."""
+        """Show another run. The app calls this on every pane when the open run changes."""
 
 
 @dataclass
@@ -84,7 +91,7 @@ class OpenRun(Message):
 
 @dataclass
 class OpenLaunch(Message):
-    """With this run's job in the form."""
+    """The app is asked to show Launch, with this run's job in the form."""
 
     run: Run
 
@@ -92,8 +99,8 @@ class OpenLaunch(Message):
 @dataclass
 class OpenChat(Message):
     model: str
-    messages: Sequence[dict[str, Any]] = ()
-    """A conversation to answer at once."""
+    messages: Sequence["ChatMessage"] = ()
+    """The model answers this conversation at once."""
 
 
 @dataclass

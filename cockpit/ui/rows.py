@@ -1,7 +1,6 @@
 """A table that only ever builds the rows in sight, so that its length costs nothing."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from rich.cells import set_cell_size
 from textual import events
@@ -31,9 +30,8 @@ class Rows(ScrollView, can_focus=True, inherit_bindings=False):
         Binding("end", "move(1000000000)", show=False),
     ]
 
-    @dataclass
     class Highlighted(Message):
-        pass
+        """The cursor has moved, or the table has been filled."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -42,7 +40,9 @@ class Rows(ScrollView, can_focus=True, inherit_bindings=False):
         self._row: Callable[[int], Content] = lambda _: Content()
 
     def fill(self, heading: str, count: int, row: Callable[[int], Content], cursor: int = 0) -> None:
-        self._heading, self.count, self._row = heading, count, row
+        self._heading = heading
+        self.count = count
+        self._row = row
         self.virtual_size = Size(0, count + 1)
         self.action_move(cursor - self.cursor)
 

@@ -41,6 +41,10 @@ _WIDEST_TREND, _OTHER_COLUMNS = 12, 74
 
 
 class RunsPane(Pane):
+    _name_width = 4
+    _trend_width = _WIDEST_TREND
+    _wanted = ""
+    _order = _ORDERS[0]
     BINDINGS = scoped(
         "runs",
         Binding("enter", "open", "open", tooltip="Show the run in the Monitor"),
@@ -72,12 +76,13 @@ class RunsPane(Pane):
 
     def __init__(self) -> None:
         super().__init__(id="runs")
-        self._runs, self._marked, self._waiting = list[Run](), list[Run](), list[str]()
-        self._table, self._name_width, self._trend_width = Rows(), 4, _WIDEST_TREND
+        self._runs: list[Run] = []
+        self._marked: list[Run] = []
+        self._waiting: list[str] = []
+        self._table = Rows()
         self._read: dict[Run, tuple[object, Summary, str]] = {}
-        """Of the runs that have been in sight: the version read, its summary and its trend."""
+        """Each run that has been in sight has the version that was read, its summary and its trend."""
         self._sizes: dict[Run, int] = {}
-        self._wanted, self._order = "", _ORDERS[0]
 
     def compose(self) -> ComposeResult:
         yield Static("There are no runs yet. Press 1 to launch one.", classes="hint")
@@ -92,7 +97,11 @@ class RunsPane(Pane):
 
     @property
     def selected(self) -> Summary | None:
-        return self._summary(self._runs[self._table.cursor])[0] if self._runs else None
+        return self._summary(self._run_at_cursor)[0] if self._runs else None
+
+    @property
+    def _run_at_cursor(self) -> Run:
+        return self._runs[self._table.cursor]
 
     def on_rows_highlighted(self) -> None:
         self.refresh_bindings()
@@ -119,7 +128,7 @@ class RunsPane(Pane):
         return applies.get(action, True)
 
     def action_launch(self) -> None:
-        self.post_message(OpenLaunch(self._runs[self._table.cursor]))
+        self.post_message(OpenLaunch(self._run_at_cursor))
 
     def action_filter(self) -> None:
         hint = "Words in a run's name, status, algorithm or model."
@@ -134,20 +143,21 @@ class RunsPane(Pane):
         self._table.action_move(-len(self._runs))
 
     def action_mark(self) -> None:
-        run = self._runs[self._table.cursor]
-        self._marked.remove(run) if run in self._marked else self._marked.append(run)
+        if self._run_at_cursor in self._marked:
+            self._marked.remove(self._run_at_cursor)
+        else:
+            self._marked.append(self._run_at_cursor)
         self._table.action_move(1)
 
     def action_compare(self) -> None:
         from cockpit.ui.compare import Compare  # It loads the job schema, which the list does not need.
 
-        runs = self._marked if len(self._marked) > 1 else [*self._marked, self._runs[self._table.cursor]]
+        runs = self._marked if len(self._marked) > 1 else [*self._marked, self._run_at_cursor]
         self.app.push_screen(Compare(list(runs)))
 
     def action_move(self, by: int) -> None:
-        run = self._runs[self._table.cursor]
         with showing_errors(self):
-            queue.move(run, self._waiting.index(run.name) + 1 + by)
+            queue.move(self._run_at_cursor, self._waiting.index(self._run_at_cursor.name) + 1 + by)
         self._reload()
 
     def action_stop(self) -> None:
@@ -155,51 +165,42 @@ class RunsPane(Pane):
         run_actions.stop(self, self.selected)
 
     def action_open(self) -> None:
-        assert self.selected
-        self.post_message(OpenRun(self.selected.run))
+        self.post_message(OpenRun(self._run_at_cursor))
 
     def action_chat(self) -> None:
-        assert self.selected
-        self.post_message(OpenChat(self.selected.run.name))
+        self.post_message(OpenChat(self._run_at_cursor.name))
 
     def action_export(self) -> None:
-        assert self.selected
-        self.query_one(Exporter).ask(self.selected.run)
+        self.query_one(Exporter).ask(self._run_at_cursor)
 
     def action_resume(self) -> None:
         assert self.selected
         run_actions.resume(self, self.selected)
 
     def action_rename(self) -> None:
-        assert self.selected
-        run = self.selected.run
+        run = self._run_at_cursor
 
         def rename(name: str) -> None:
             if name != run.name:
-                with showing_errors(self):
-                    self._moved(run, store.rename_run(run, name))
+                self._moved(run, store.rename_run(run, name))
 
         def check(name: str) -> None:
             if name != run.name:
                 store.check_new_name(name)
 
-        question = Ask(f"Rename {run.name}", run.name, "Letters, digits, dots, - and _.", check)
-        self.app.push_screen(question, lambda name: rename(name or run.name))
+        Ask(f"Rename {run.name}", run.name, "Letters, digits, dots, - and _.", check).open(self, rename)
 
     def action_delete(self) -> None:
-        assert self.selected
-        run = self.selected.run
+        run = self._run_at_cursor
 
-        def answered(yes: bool | None) -> None:
-            if yes:
-                with showing_errors(self):
-                    store.delete_run(run)
-                    self._moved(run, None)
+        def delete(_: bool) -> None:
+            store.delete_run(run)
+            self._moved(run, None)
 
         with showing_errors(self):
             store.require_no_heirs(run)
             question = f"Delete {run.name}, with its checkpoints and model? This cannot be undone."
-            self.app.push_screen(Confirm("Delete", question), answered)
+            Confirm("Delete", question).open(self, delete)
 
     def _moved(self, old: Run, new: Run | None) -> None:
         self.post_message(RunMoved(old, new))
@@ -212,12 +213,11 @@ class RunsPane(Pane):
     def _arranged(self, runs: list[Run]) -> list[Run]:
         def words(run: Run) -> str:
             summary = self._summary(run)[0]
-            return (
-                f"{run.name} {summary.state.status} {summary.job.get('algorithm')} {summary.job.get('model')}"
-            )
+            job = summary.job
+            return f"{run.name} {summary.state.status} {job.get('algorithm')} {job.get('model')}"
 
         def score(run: Run) -> float:
-            """Lower is earlier."""
+            """Return a key by which the best score sorts first, and a run without one last."""
             result = self._summary(run)[0].final_result
             if not result or math.isnan(after := float(result["after"])):
                 return math.inf
@@ -242,24 +242,23 @@ class RunsPane(Pane):
         runs, waiting = self._arranged(store.all_runs()), queue.waiting()
         if (runs, waiting) == (self._runs, self._waiting) and runs and not (stale or is_forced):
             return
-        chosen = self._runs[self._table.cursor] if self._runs else None
-        self._runs, self._waiting, self._marked = runs, waiting, [run for run in self._marked if run in runs]
+        chosen = self._run_at_cursor if self._runs else None
+        self._runs = runs
+        self._waiting = waiting
+        self._marked = [run for run in self._marked if run in runs]
         self._name_width = min(max([4, *(len(run.name) for run in runs)]), 24)
-        self._trend_width = (
-            _WIDEST_TREND if self.app.size.width >= self._name_width + _OTHER_COLUMNS else _WIDEST_TREND // 2
-        )
+        is_wide = self.app.size.width >= self._name_width + _OTHER_COLUMNS
+        self._trend_width = _WIDEST_TREND if is_wide else _WIDEST_TREND // 2
         self.set_class(not (runs or self._wanted), "empty")
         heading = f"  {cell('name', self._name_width)}{cell('status', 11)}{'step':>9}  "
         heading += f"{cell('trend', self._trend_width)}{cell('held out', 13)}{'disk':>5}  model"
-        arrangement = [f"{len(runs):,} with {self._wanted}"] * bool(self._wanted)
-        arrangement += [f"by {self._order}"] * (self._order != _ORDERS[0])
-        put(
-            self.query_one("#arrangement", Static), styled((", ".join(arrangement), "$primary")), resizes=True
-        )
+        filtered = f"{len(runs):,} with {self._wanted}" if self._wanted else ""
+        ordered = f"by {self._order}" if self._order != _ORDERS[0] else ""
+        arrangement = ", ".join(filter(None, [filtered, ordered]))
+        put(self.query_one("#arrangement", Static), styled((arrangement, "$primary")), resizes=True)
         self.refresh_bindings()
-        self._table.fill(
-            heading, len(runs), self._row, runs.index(chosen) if chosen in runs else self._table.cursor
-        )
+        cursor = runs.index(chosen) if chosen in runs else self._table.cursor
+        self._table.fill(heading, len(runs), self._row, cursor)
         if self.display and self.screen.focused in (None, self, self._table):
             (self._table if runs else self).focus()
 
@@ -291,7 +290,7 @@ def _in_bytes(size: int) -> str:
 
 
 def _version(run: Run) -> object:
-    """Differs at every look while the run is alive, since it may stall without a word."""
+    """Return a value that changes with the run's state, and always while it is alive, as it may stall."""
     if run.is_alive():
         return object()
     with suppress(OSError):

@@ -17,7 +17,7 @@ _COLOUR = re.compile("#[0-9a-fA-F]{6}")
 
 @dataclass(frozen=True)
 class Palette:
-    """Checked by hand, since importing pydantic would delay the first frame by a quarter."""
+    """A theme's colours. They are checked without pydantic, which would slow the first frame by a quarter."""
 
     dark: bool
     background: str
@@ -46,7 +46,7 @@ class Palette:
 
 
 def load_palettes() -> tuple[dict[str, Palette], list[InputError]]:
-    """Every theme that can be read, and what is wrong with the others."""
+    """Return every theme that can be read, and what is wrong with the others."""
     palettes, problems = {}, []
     for name, file in content("themes").items():
         try:
@@ -62,8 +62,8 @@ def palette_of(node: DOMNode) -> Palette:
 
 def _read_palette(file: Path) -> Palette:
     values, keys = read_toml(file), [field.name for field in fields(Palette)]
-    for key in values.keys() - keys:
-        raise InputError(f"{file}: unknown key {key}.", suggest(key, keys))
+    if unknown := [key for key in values if key not in keys]:
+        raise InputError(f"{file}: unknown key {unknown[0]}.", suggest(unknown[0], keys))
     if not isinstance(values.get("dark"), bool):
         raise InputError(f"{file}: dark must be true or false.")
     if not (isinstance(values.get("charts"), list) and values["charts"]):

@@ -19,7 +19,7 @@ from textual.message_pump import MessagePump
 from cockpit.ui.pane import Pane
 
 HOLDS_KEYS = "holds keys"
-"""The group of workers whose result decides where the next key goes."""
+"""Keys wait for the workers of this group, whose result decides where the next key goes."""
 
 _LONGEST_WAIT = 10
 _ESCAPE = "\x1b"
@@ -47,7 +47,7 @@ async def _is_quiet(app: App[Any]) -> bool:
 
 
 async def _handled(node: MessagePump) -> None:
-    """All that it has been sent so far. It may be removed meanwhile."""
+    """Wait until the node has handled all that it has been sent so far, or has been removed."""
     reached = asyncio.Event()
     if node.call_later(reached.set):
         while not reached.is_set() and (node.is_running or node.message_queue_size) and node.is_attached:
@@ -56,7 +56,7 @@ async def _handled(node: MessagePump) -> None:
 
 
 def keep_escape_apart(own_keys: Iterable[str]) -> None:
-    """Keys with alt that the user has bound stay as they are."""
+    """Have escape and a key right after it read as two keys, unless the user has bound that key with alt."""
     bound = re.findall(r"alt\+(shift\+)?(\w)\b", ",".join(own_keys))
     kept = _KEPT + "".join(letter.upper() if shift else letter for shift, letter in bound)
 
@@ -66,8 +66,10 @@ def keep_escape_apart(own_keys: Iterable[str]) -> None:
         def feed(self, data: str) -> Iterable[Message]:
             text = ""
             for character in data:
-                is_next_key = self._last == _ESCAPE and character not in kept
-                text, self._last = text + _NO_KEY * is_next_key + character, character
+                if self._last == _ESCAPE and character not in kept:
+                    text += _NO_KEY
+                text += character
+                self._last = character
             return super().feed(text)
 
     vars(linux_driver)["XTermParser"] = Parser

@@ -45,13 +45,14 @@ class Watch(BaseApp):
         return [b for b in super().every_binding() if str(b.id).startswith(("charts.", "everywhere."))]
 
     async def on_ready(self) -> None:
-        """After the first frame, since the charts take a while to import."""
+        """Mount the charts after the first frame, since they take a while to import."""
         with importing():
             from cockpit.runs.series import History
             from cockpit.ui.charts.grid import ChartGrid
             from cockpit.ui.monitor.feed import Update
 
-        self._grid, self.history = ChartGrid(), History()
+        self._grid = ChartGrid()
+        self.history = History()
         self._follow()
         await self.screen.mount(self._grid, after="#status")
         self._grid.focus()
@@ -69,7 +70,8 @@ class Watch(BaseApp):
             try:
                 while time.monotonic() < deadline:
                     records, restarted = self._source.read()
-                    fresh, anew = History() if restarted else fresh, anew or restarted
+                    if restarted:
+                        fresh, anew = History(), True
                     fresh.add(records)
                     if self._source.is_read:
                         break
@@ -79,16 +81,16 @@ class Watch(BaseApp):
             if fresh or anew:
                 columns = {name: series.points for name, series in fresh.items()}
                 self.post_message(Read(Update(fresh) if anew else Update(columns=columns)))
-            worker.cancelled_event.wait(int(self._source.is_read))
+            worker.cancelled_event.wait(1 if self._source.is_read else 0)
 
     def on_read(self, read: Read) -> None:
-        log, self.history = self._source, read.update.applied_to(self.history)
+        log = self._source
+        self.history = read.update.applied_to(self.history)
         step = f"step {self.history.last_step}" + (f"/{log.total_steps}" if log.total_steps else "")
         skipped = f" · {counted(log.skipped, 'line')} without a step" if log.skipped else ""
         name = one_line("/".join(log.path.absolute().parts[-2:]), 50)
-        status = styled(
-            (name, "bold"), (" · ", MUTED), step if self.history else "waiting", (skipped, "$warning")
-        )
+        progress = step if self.history else "waiting"
+        status = styled((name, "bold"), (" · ", MUTED), progress, (skipped, "$warning"))
         put(self.query_one("#status", Static), styled((read.problem, "$error")) if read.problem else status)
         self._grid.show({"": self.history}, "watch", f"No metrics yet. {log.why_empty}")
         self.refresh_bindings()

@@ -23,7 +23,7 @@ class Mark:
     symbol: str
     caption: str
     tone: str = "warning"
-    """A colour of the palette. A muted mark gets no vertical line."""
+    """The tone names a colour of the palette. A muted mark gets no vertical line."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Picture:
     palette: Palette
     heading: str = ""
     empty: str = ""
-    """Says why there are no lines."""
+    """This text says why there are no lines."""
     marks: Sequence[Mark] = ()
     smoothing: float = 0
     log: bool = False
@@ -41,22 +41,21 @@ class Picture:
 
 
 class Chart(Widget):
-    def __init__(self) -> None:
-        super().__init__()
-        self.picture: Picture | None = None
-        self._strips: list[Strip] = []
-        self._drawn: object = None
-        self._titles: tuple[object, ...] = ()
-        self._framed: list[Strip] = []
-        self._framed_look: object = None
-        self._drawn_view, self._gaps = View(), list[float]()
+    picture: Picture | None = None
+    _strips: Sequence[Strip] = ()
+    _drawn: object = None
+    _drawn_view = View()
+    _gaps: Sequence[float] = ()
+    _titles: tuple[object, ...] = ()
+    _framed: list[Strip]
+    _framed_look: object = None
 
     @property
     def columns(self) -> int:
         return max(self.size.width - GUTTER, 1)
 
     def show(self, picture: Picture) -> None:
-        """The title and the cursor change now, and the lines with `paint`."""
+        """Change the title and the cursor now. The lines change with the next `paint`."""
         moved = self.picture is None or self.picture.view.cursor != picture.view.cursor
         self.picture = picture
         self._entitle(picture)
@@ -67,33 +66,24 @@ class Chart(Widget):
         self.paint()
 
     def paint(self) -> bool:
-        """Returns whether there was anything to do."""
+        """Draw the lines if they have changed, and return whether they had."""
         picture, (width, height) = self.picture, self.size
         if picture is None or not self.display or not height:
             return False
         view, muted = picture.view, Style(color=picture.palette.muted)
         data = [(line, len(line.series), line.series.values[-1:].tobytes()) for line in picture.lines]
-        key = (
-            data,
-            view.first,
-            view.last,
-            self.size,
-            picture.palette,
-            picture.marks,
-            picture.smoothing,
-            picture.log,
-            picture.empty,
-        )
+        look = picture.palette, picture.marks, picture.smoothing, picture.log, picture.empty
+        key = data, view.first, view.last, self.size, look
         if key == self._drawn:
             return False
-        self._drawn, self._drawn_view = key, view
+        self._drawn = key
+        self._drawn_view = view
         if picture.lines and self.columns >= 4 and height >= 2:
-            self._strips = self._lines(picture, height - (height >= 4))
-            self._strips.append(Strip([Segment(" " * GUTTER + axis(view, self.columns), muted)]))
+            steps = Strip([Segment(" " * GUTTER + axis(view, self.columns), muted)])
+            self._strips = [*self._lines(picture, height - 1 if height >= 4 else height), steps]
         else:
-            self._strips = [
-                Strip([Segment("" if picture.lines else f" {one_line(picture.empty, width - 1)}", muted)])
-            ]
+            text = "" if picture.lines else f" {one_line(picture.empty, width - 1)}"
+            self._strips = [Strip([Segment(text, muted)])]
         self._entitle(picture)
         self.refresh()
         return True
@@ -107,7 +97,8 @@ class Chart(Widget):
         whole = self.outer_size.region
         look = self._drawn, whole, self.styles.border_top, self.rich_style, self._titles[1:]
         if look != self._framed_look:
-            self._framed, self._framed_look = super().render_lines(whole), look
+            self._framed = super().render_lines(whole)
+            self._framed_look = look
         elif crop.y == 0:
             self._framed[:1] = super().render_lines(Region(0, 0, whole.width, 1))
         strips, cursor = self._framed[crop.y : crop.bottom], self._cursor_region()
@@ -121,7 +112,7 @@ class Chart(Widget):
         return [strip.crop(crop.x, crop.right) for strip in strips]
 
     def _cursor_region(self) -> Region | None:
-        """Within the frame."""
+        """Return the cursor's column as a region of the framed chart, if it is in sight."""
         if not self.picture or self.picture.view.cursor is None or len(self._strips) < 2:
             return None
         column = self._drawn_view.column_of(self.picture.view.cursor, columns := self.columns)
@@ -139,49 +130,44 @@ class Chart(Widget):
         shown = {view.column_of(m.step, self.columns): m for m in marks if view.first <= m.step <= view.last}
         for column, mark in shown.items():
             style = Style(color=getattr(palette, mark.tone))
-            for y in range(len(strips)) if mark.tone != "muted" else [len(strips) - 1]:
-                is_symbol = y == len(strips) - 1
-                strips[y] = _overlaid(
-                    strips[y], GUTTER + column, mark.symbol if is_symbol else "┊", style, covers=is_symbol
-                )
+            if mark.tone != "muted":
+                strips[:-1] = [_overlaid(strip, GUTTER + column, "┊", style) for strip in strips[:-1]]
+            strips[-1] = _overlaid(strips[-1], GUTTER + column, mark.symbol, style, covers=True)
         return strips
 
     def _entitle(self, picture: Picture) -> None:
-        cursor, values = picture.view.cursor, []
-        for line in picture.lines:
-            value = number(line.series.latest)
-            if cursor is not None:
-                point = line.series.at(cursor)
-                value = (
-                    "-" if not point else f"{point[1]:.6g}" + (f" @{point[0]}" if point[0] != cursor else "")
-                )
-            values.append(value)
-        # Names give way to values.
-        names = [
-            one_line(name, 60) for name in (picture.heading or "", *(line.label for line in picture.lines))
-        ]
-        room = (self.outer_size.width or 200) - 6 - sum(len(value) + 3 for value in values) - 4 * picture.log
-        while sum(map(len, names)) + 2 * bool(names[0]) > room and len(longest := max(names, key=len)) > 2:
+        values = [_value_at(line, picture.view.cursor) for line in picture.lines]
+        names = [one_line(name, 60) for name in (picture.heading, *(line.label for line in picture.lines))]
+        # Names are shortened to leave room for the values.
+        margins = 6 + (4 if picture.log else 0) + (2 if names[0] else 0)
+        room = (self.outer_size.width or 200) - margins - sum(len(value) + 3 for value in values)
+        while sum(map(len, names)) > room and len(longest := max(names, key=len)) > 2:
             names[names.index(longest)] = f"…{longest[2:]}"
-        legend = [
-            (f"{n} {v}  ", line.colour) for n, v, line in zip(names[1:], values, picture.lines, strict=True)
-        ]
+        entries = zip(names[1:], values, picture.lines, strict=True)
+        legend = [(f"{name} {value}  ", line.colour) for name, value, line in entries]
         heading = (f"{names[0]}  ", MUTED) if picture.heading else ""
-        title = styled(heading, *legend, ("log" * picture.log, MUTED)).rstrip()
-        broken = (
-            styled((f"✗ not finite at step {max(self._gaps):.0f}", "$error"))
-            if self._gaps and picture.lines
-            else None
-        )
-        subtitle = broken or styled((picture.remark, MUTED))
+        title = styled(heading, *legend, ("log" if picture.log else "", MUTED)).rstrip()
+        subtitle = styled((picture.remark, MUTED))
+        if self._gaps and picture.lines:
+            subtitle = styled((f"✗ not finite at step {max(self._gaps):.0f}", "$error"))
         if (titles := (title, subtitle, picture.palette)) != self._titles:  # setting either redraws the chart
-            self._titles, self.border_title, self.border_subtitle = titles, title, subtitle
+            self._titles = titles
+            self.border_title = title
+            self.border_subtitle = subtitle
+
+
+def _value_at(line: Curve, cursor: int | None) -> str:
+    if cursor is None:
+        return number(line.series.latest)
+    if not (point := line.series.at(cursor)):
+        return "-"
+    return f"{point[1]:.6g}" if point[0] == cursor else f"{point[1]:.6g} @{point[0]}"
 
 
 def _overlaid(
     strip: Strip, x: int, character: str, style: Style, covers: bool = False, lights_up: bool = False
 ) -> Strip:
-    """Unless it `covers`, the character only fills an empty cell."""
+    """Put the character at column `x` of the strip. Unless it `covers`, it only fills an empty cell."""
     if x >= strip.cell_length:
         return strip
     left, cell, *right = strip.divide([x, x + 1, strip.cell_length])

@@ -74,10 +74,10 @@ class ChartGrid(Grid, can_focus=True):
         self._kind = self._empty = ""
         self._own_layout: list[Slot] | None = None
         self._arrangement: object = None
-        self._can_reset = False
-        self._chosen, self._solo, self._smoothing, self._is_full = 0, 0, "light", False
+        self._can_reset = self._is_full = self._is_painting = False
+        self._chosen = self._solo = 0
+        self._smoothing = "light"
         self._charts = [Chart() for _ in range(MOST_CHARTS)]
-        self._is_painting = False
 
     def compose(self) -> ComposeResult:
         for chart in self._charts:
@@ -88,12 +88,15 @@ class ChartGrid(Grid, can_focus=True):
         self.app.theme_changed_signal.subscribe(self, lambda _: self._update())
 
     def show(self, histories: dict[str, History], kind: str, empty: str, marks: Sequence[Mark] = ()) -> None:
-        """With several histories, each chart has a line for each. `kind` names the layout."""
+        """Chart the histories, with a line for each if there are several. `kind` names the layout."""
         if kind != self._kind:
-            self._kind, self._own_layout = kind, None
+            self._kind = kind
+            self._own_layout = None
             with showing_errors(self):
                 self._own_layout = remembered_layout(kind)
-        self._histories, self._empty, self._marks = histories, empty, marks
+        self._histories = histories
+        self._empty = empty
+        self._marks = marks
         start = min((history.first_step for history in histories.values() if history), default=1)
         end = max((history.last_step for history in histories.values()), default=start)
         self.view = replace(self.view, start=start, end=end)
@@ -106,15 +109,12 @@ class ChartGrid(Grid, can_focus=True):
         return self._own_layout or default_layout(self._kind, self._known())
 
     def position(self) -> str:
-        """The cursor, the zoom and the marks there, in words."""
+        """Describe the cursor, the marks at it and the zoom."""
         view, columns = self.view, self._charts[self._chosen].columns
         words = [f"steps {view.first} to {view.last}"] if view.span else []
         if view.cursor is not None:
-            here = (
-                m
-                for m in self._marks
-                if view.column_of(m.step, columns) == view.column_of(view.cursor, columns)
-            )
+            column = view.column_of(view.cursor, columns)
+            here = [mark for mark in self._marks if view.column_of(mark.step, columns) == column]
             words = [f"step {view.cursor}", *(f"{mark.symbol} {mark.caption}" for mark in here), *words]
         return " · ".join(words)
 
@@ -156,7 +156,8 @@ class ChartGrid(Grid, can_focus=True):
         self._look(View(self.view.start, self.view.end))
 
     def action_choose(self, by: int) -> None:
-        self._chosen, self._solo = (self._chosen + by) % len(self.slots), 0
+        self._chosen = (self._chosen + by) % len(self.slots)
+        self._solo = 0
         self._update()
 
     def action_full_screen(self) -> None:
@@ -169,9 +170,8 @@ class ChartGrid(Grid, can_focus=True):
 
     def action_solo(self) -> None:
         counts = [len(self._lines(slot, index)) for index, slot in enumerate(self.slots)]
-        if counts[self._chosen] < 2 or (
-            not self._solo and self._chosen == 0 and max(counts[1:], default=0) > 1
-        ):
+        prefers_later_chart = not self._solo and self._chosen == 0 and max(counts[1:], default=0) > 1
+        if counts[self._chosen] < 2 or prefers_later_chart:
             self._chosen = max(reversed(range(len(counts))), key=lambda index: counts[index] > 1)
         self._solo = (self._solo + 1) % (counts[self._chosen] + 1)
         self._update()
@@ -188,29 +188,27 @@ class ChartGrid(Grid, can_focus=True):
         self._use_layout(None)
 
     def action_pick(self, how: str) -> None:
-        def picked(label: str | None) -> None:
-            if label:
-                slot, name = self.slots[self._chosen], names[label]
-                joined = replace(slot, metrics=tuple(dict.fromkeys([*slot.metrics, name])))
-                if how == "new":
-                    self._chosen = len(self.slots)
-                self._rearrange([joined if how == "join" else Slot((name,))])
+        def picked(label: str) -> None:
+            slot, name = self.slots[self._chosen], names[label]
+            joined = replace(slot, metrics=tuple(dict.fromkeys([*slot.metrics, name])))
+            if how == "new":
+                self._chosen = len(self.slots)
+            self._rearrange([joined if how == "join" else Slot((name,))])
 
         if how == "new" and len(self.slots) == MOST_CHARTS:
             self.notify(f"There is room for {MOST_CHARTS} charts.", severity="warning")
             return
-        latest = {
-            name: number(s.latest) for history in self._histories.values() for name, s in history.items()
-        }
+        latest = {name: number(s.latest) for own in self._histories.values() for name, s in own.items()}
         latest |= {REWARD_PARTS: ""} if reward_parts(latest) else {}
         names = {one_line(name): name for name in sorted(latest)}
-        self.app.push_screen(Pick("Metric", [(label, latest[name]) for label, name in names.items()]), picked)
+        Pick("Metric", [(label, latest[name]) for label, name in names.items()]).open(self, picked)
 
     def _rearrange(self, in_place_of_chosen: list[Slot]) -> None:
         self._use_layout([*self.slots[: self._chosen], *in_place_of_chosen, *self.slots[self._chosen + 1 :]])
 
     def _use_layout(self, slots: list[Slot] | None) -> None:
-        self._own_layout, self._solo = slots, 0
+        self._own_layout = slots
+        self._solo = 0
         self._update()
         with showing_errors(self):
             remember_layout(self._kind, slots)
@@ -237,18 +235,17 @@ class ChartGrid(Grid, can_focus=True):
             name = next(iter(labels), "")
             runs = enumerate(self._histories.items())
             return [Curve(run, own[name], colours[n % len(colours)]) for n, (run, own) in runs if name in own]
-        return [
-            Curve(
-                label,
-                own[name],
-                palette.foreground if label == "held out" else colours[(index + n) % len(colours)],
-            )
-            for own in self._histories.values()
-            for n, (name, label) in enumerate(labels.items())
-        ]
+        curves = []
+        for own in self._histories.values():
+            for n, (name, label) in enumerate(labels.items(), index):
+                colour = palette.foreground if label == "held out" else colours[n % len(colours)]
+                curves.append(Curve(label, own[name], colour))
+        return curves
 
     def _update(self) -> None:
         slots, is_rl = self.slots, all("reward" in history for history in self._histories.values())
+        view, marks, palette = self.view, self._marks, palette_of(self)
+        smoothing = _SMOOTHINGS[self._smoothing]
         self._chosen = min(self._chosen, len(slots) - 1)
         self._arrange([self._chosen] if self._is_full else list(range(len(slots))))
         for index, (slot, chart) in enumerate(zip(slots, self._charts, strict=False)):
@@ -261,21 +258,8 @@ class ChartGrid(Grid, can_focus=True):
             first = next(iter(metrics_in(slot, self._known()).values()), slot.metrics[0])
             heading = first if not lines or len(self._histories) > 1 else ""
             empty = f"No {slot.metrics[0]} is recorded." if self._known() else self._empty
-            smoothing = _SMOOTHINGS[self._smoothing]
             chart.set_class(is_chosen, "chosen")
-            chart.show(
-                Picture(
-                    lines,
-                    self.view,
-                    palette_of(self),
-                    heading,
-                    empty,
-                    self._marks,
-                    smoothing,
-                    slot.log,
-                    remark,
-                )
-            )
+            chart.show(Picture(lines, view, palette, heading, empty, marks, smoothing, slot.log, remark))
         if not self._is_painting:
             self._is_painting = True
             self._paint()
@@ -285,7 +269,8 @@ class ChartGrid(Grid, can_focus=True):
         rows = -(-len(shown) // columns)
         if (shown, columns) != self._arrangement:
             self._arrangement = shown, columns
-            self.styles.grid_size_columns, self.styles.grid_size_rows = columns, rows
+            self.styles.grid_size_columns = columns
+            self.styles.grid_size_rows = rows
             self.styles.grid_columns = "3fr 2fr" if columns == 2 and len(shown) > 2 else "1fr"
             for index, chart in enumerate(self._charts):
                 chart.display = index in shown
@@ -293,14 +278,14 @@ class ChartGrid(Grid, can_focus=True):
 
     @work
     async def _paint(self) -> None:
-        """One chart at a time, so that a key never waits for them all."""
+        """Paint one chart at a time, so that a key never waits for them all."""
         while any(chart.paint() for chart in (self._charts[self._chosen], *self._charts)):
             await asyncio.sleep(0.005)
         self._is_painting = False
 
 
 def _departures(values: Numbers, sign: int) -> Numbers:
-    """Each value's rise from the lowest before it (1), fall from the highest (-1), or gap to the median."""
+    """Return each value's rise from the low before it (1), fall from the high (-1) or gap to the median."""
     values = np.nan_to_num(values, nan=(sign or 1) * 1e300).clip(-1e300, 1e300)
     if not sign:
         return abs(values - np.median(values))

@@ -21,10 +21,8 @@ class Slot:
 
 def remembered_layout(kind: str) -> list[Slot] | None:
     try:
-        slots = [
-            Slot(tuple(map(str, s["metrics"])), bool(s.get("log")))
-            for s in (setting("layouts") or {}).get(kind, [])
-        ]
+        stored = (setting("layouts") or {}).get(kind, [])
+        slots = [Slot(tuple(map(str, slot["metrics"])), bool(slot.get("log"))) for slot in stored]
     except (TypeError, KeyError, AttributeError) as error:
         raise InputError(f"{config_file()}: [layouts] is not as cockpit wrote it.", "Remove it.") from error
     return [slot for slot in slots if slot.metrics][:MOST_CHARTS] or None
@@ -46,7 +44,7 @@ def default_layout(kind: str, known: Collection[str]) -> list[Slot]:
     elif own in known:
         slots.append(Slot((own,)))
     slots[1:1] = [Slot((name,)) for name in ("eval_accuracy", "eval_reward") if name in known and name != own]
-    return slots + [Slot((REWARD_PARTS,))] * (len(reward_parts(known)) > 1)
+    return [*slots, Slot((REWARD_PARTS,))] if len(reward_parts(known)) > 1 else slots
 
 
 def reward_parts(known: Collection[str]) -> list[str]:
@@ -54,13 +52,12 @@ def reward_parts(known: Collection[str]) -> list[str]:
 
 
 def metrics_in(slot: Slot, known: Collection[str]) -> dict[str, str]:
-    """Those that there are, with their labels."""
+    """Return the slot's metrics that have been recorded, each with its label."""
     labels: dict[str, str] = {}
     for name in slot.metrics:
         if name == REWARD_PARTS:
-            labels |= {
-                part: part.removeprefix("rewards/").removesuffix("/mean") for part in reward_parts(known)
-            }
+            for part in reward_parts(known):
+                labels[part] = part.removeprefix("rewards/").removesuffix("/mean")
         elif name in known:
             labels[name] = "held out" if labels and name.startswith("eval_") else name
     return labels
@@ -69,9 +66,8 @@ def metrics_in(slot: Slot, known: Collection[str]) -> dict[str, str]:
 def _guessed_layout(known: Collection[str]) -> list[Slot]:
     def rank(name: str) -> tuple[int, int]:
         last = name.lower().rpartition("/")[2]
-        return next((n for n, word in enumerate(_TELLING) if last == word), len(_TELLING)), name.startswith(
-            "eval"
-        )
+        place = _TELLING.index(last) if last in _TELLING else len(_TELLING)
+        return place, name.startswith("eval")
 
     names = [n for n in known if n not in _BOOKKEEPING and not n.startswith(("_", "system/"))] or list(known)
     companions = {f"eval_{name}" for name in names}

@@ -17,6 +17,7 @@ from cockpit.ui.themes import Palette
 
 GUTTER = 8
 _FEWEST_TO_SMOOTH = 12
+_Points = tuple[Numbers, Numbers, str]
 _Stroke = tuple[tuple[float, ...], tuple[float, ...], str]
 
 
@@ -31,9 +32,9 @@ class Curve:
 class Drawing:
     rows: Sequence[Text]
     levels: dict[int, str]
-    """The labels of some rows."""
+    """Some rows have a label on the vertical axis, given here by row."""
     gaps: list[float]
-    """Steps whose values are not finite."""
+    """The values at these steps are not finite."""
 
 
 def plot(
@@ -45,11 +46,9 @@ def plot(
     log: bool = False,
 ) -> Drawing:
     width, height = size
-    raw, smooth, gaps = (
-        list[tuple[Numbers, Numbers, str]](),
-        list[tuple[Numbers, Numbers, str]](),
-        list[float](),
-    )
+    raw: list[_Points] = []
+    smooth: list[_Points] = []
+    gaps: list[float] = []
     for line in lines:
         steps, values = line.series.between(view.first, view.last)
         if not (finite := np.isfinite(values)).all():
@@ -67,29 +66,26 @@ def plot(
     # plotext aborts the process on NaN and on far-off points, so it only ever sees 0 to 1.
     def shares(values: Numbers, least: float, most: float, dots: int) -> tuple[float, ...]:
         half_range = most / 2 - least / 2
-        found = (
-            np.nan_to_num((values / 2 - least / 2) / half_range) if half_range else np.full(len(values), 0.5)
-        )
+        if not half_range:
+            found = np.full(len(values), 0.5)
+        else:
+            found = np.nan_to_num((values / 2 - least / 2) / half_range)
         return tuple(((found.clip(0, 1) * (dots - 1)).round() / (dots - 1)).tolist())
 
     strokes = tuple(
         (shares(steps, view.first, view.last, 2 * width), shares(values, low, high, 4 * height), colour)
         for steps, values, colour in raw + smooth
     )
-    rows = (
-        sorted({0, height - 1, *([(height - 1) // 2] if height >= 5 else [])})
-        if high > low
-        else [height // 2]
-    )
+    middle = [(height - 1) // 2] if height >= 5 else []
+    rows = sorted({0, height - 1, *middle}) if high > low else [height // 2]
     levels = {row: high * (1 - (down := row / max(height - 1, 1))) + low * down for row in rows if raw}
-    labels = {
-        row: number(10**level) if log else _label(level, high / 2 - low / 2) for row, level in levels.items()
-    }
+    half_range = high / 2 - low / 2
+    labels = {row: number(10**level) if log else _label(level, half_range) for row, level in levels.items()}
     return Drawing(_draw(strokes, size, palette.background), labels, gaps)
 
 
 def axis(view: View, width: int) -> str:
-    """Round steps, each under its column."""
+    """Return the horizontal axis: round step numbers, each under its column."""
     span = max(view.last - view.first, 1)
     most = max(width // (len(str(view.last)) + 6), 1)
     magnitude = 10 ** max(math.floor(math.log10(span / most)), 0)
@@ -113,24 +109,22 @@ def _draw(strokes: tuple[_Stroke, ...], size: tuple[int, int], background: str) 
     figure.theme("colorless")
     figure.axes(False)
     for xs, ys, colour in strokes:
-        marker = plotext.marker(
-            "braille", plotext.pixel(Color.parse(colour).rgb, Color.parse(background).rgb)
-        )
-        figure.draw(figure.signal(list(xs), list(ys), marker=marker).lines())
+        pixel = plotext.pixel(Color.parse(colour).rgb, Color.parse(background).rgb)
+        figure.draw(figure.signal(list(xs), list(ys), marker=plotext.marker("braille", pixel)).lines())
     for name in "xy":
         figure.ruler(name).lim(0, 1).ticks([], [])
     return list(Text.from_ansi(figure.build().string().rstrip("\n")).split("\n", allow_blank=True))
 
 
 def _label(level: float, half_range: float) -> str:
-    """As many digits as tell the levels apart."""
+    """Format a level with as many digits as it takes to tell the levels apart."""
     if not 1e-3 < half_range < 500 or abs(level) >= 1e3:
         return number(level)
     return f"{level:z.{max(1 - math.floor(math.log10(half_range)), 0)}f}"
 
 
 def envelope(steps: Numbers, values: Numbers, columns: int) -> tuple[Numbers, Numbers]:
-    """The lowest and highest point of each column, so that every spike stays."""
+    """Return the lowest and highest point of each column, so that every spike stays."""
     if len(steps) <= 2 * columns:
         return steps, values
     bounds = pairwise([*_starts(steps, columns).tolist(), len(steps)])
@@ -139,7 +133,7 @@ def envelope(steps: Numbers, values: Numbers, columns: int) -> tuple[Numbers, Nu
 
 
 def smoothed(steps: Numbers, values: Numbers, columns: int, share: float) -> tuple[Numbers, Numbers]:
-    """A centred moving average over `share` of the points. Centred, it does not lag behind them."""
+    """Return a moving average over `share` of the points. It is centred, so that it does not lag."""
     starts = _starts(steps, columns) if len(steps) > columns else np.arange(len(steps))
     counts = np.diff(starts, append=len(steps))
     window = np.ones(min(max(round(len(starts) * share / 2), 1) * 2 + 1, (len(starts) - 1) // 2 * 2 + 1))

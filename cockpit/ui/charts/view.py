@@ -10,11 +10,11 @@ _NARROWEST = 4
 class View:
     start: int = 1
     end: int = 2
-    """Of all the steps that there are."""
+    """`start` and `end` are the first and the last of all steps, shown or not."""
     span: int | None = None
-    """None shows them all."""
+    """The span is the number of steps shown, or None for all."""
     right: int | None = None
-    """The last step shown. None follows the newest."""
+    """The right edge is at this step. With None it follows the newest."""
     cursor: int | None = None
 
     @property
@@ -29,21 +29,18 @@ class View:
         return round((step - self.first) / max(self.last - self.first, 1) * (columns - 1))
 
     def zoomed(self, factor: float) -> Self:
-        """Around the cursor, or else keeping the right edge."""
+        """Return the view zoomed around the cursor or, without one, with the same right edge."""
         span = max(round((self.last - self.first) * factor), _NARROWEST)
         if span >= self.end - self.start:
             return replace(self, span=None, right=None)
-        return replace(self, span=span)._ending_at(
-            self.last if self.cursor is None else self.cursor + span // 2
-        )
+        right = self.last if self.cursor is None else self.cursor + span // 2
+        return replace(self, span=span)._ending_at(right)
 
     def panned(self, direction: int) -> Self:
         view = self._ending_at(self.last + direction * max((self.span or 0) // 3, 1))
-        return (
-            view
-            if self.cursor is None
-            else replace(view, cursor=min(max(self.cursor, view.first), view.last))
-        )
+        if self.cursor is None:
+            return view
+        return replace(view, cursor=min(max(self.cursor, view.first), view.last))
 
     def pointing_at(self, step: int) -> Self:
         view = replace(self, cursor=(step := min(max(step, self.start), self.end)))

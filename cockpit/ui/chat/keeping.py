@@ -11,7 +11,6 @@ from cockpit.data.writers import append_row, check_appendable
 from cockpit.text import one_line
 from cockpit.ui.chat.message import Editor
 from cockpit.ui.dialogs import Ask, Dialog, Pick
-from cockpit.ui.pane import showing_errors
 
 
 class Correct(Dialog[str]):
@@ -19,7 +18,8 @@ class Correct(Dialog[str]):
 
     def __init__(self, text: str) -> None:
         super().__init__("The reply as it should be", "enter keep  ctrl+j new line  esc cancel")
-        self._editor, self._text = Editor(compact=True, highlight_cursor_line=False), text
+        self._editor = Editor(compact=True, highlight_cursor_line=False)
+        self._text = text
 
     def compose(self) -> ComposeResult:
         yield self.box(self._editor)
@@ -28,46 +28,46 @@ class Correct(Dialog[str]):
         self._editor.put(self._text)
 
     def on_editor_submitted(self, submitted: Editor.Submitted) -> None:
-        self.dismiss(submitted.text) if submitted.text else self.app.bell()
+        if submitted.text:
+            self.dismiss(submitted.text)
+        else:
+            self.app.bell()
 
 
 class Keeper:
-    """It offers the file that was named last, and asks each time."""
+    """A keeper adds rows to files. It asks for the file each time, and offers the one named last."""
 
     def __init__(self, pane: Widget) -> None:
-        self._pane, self._files = pane, {"messages": "corrections.jsonl", "chosen": "preferences.jsonl"}
+        self._pane = pane
+        self._files = {"messages": "corrections.jsonl", "chosen": "preferences.jsonl"}
 
     def correction(self, prompt: list[Message], more: Row, text: str, then: Callable[[str], None]) -> None:
-        def corrected(answer: str | None) -> None:
-            if answer:
-                # Only this reply has been looked at.
-                before = [m | {"weight": 0} if m["role"] == "assistant" else m for m in prompt]
-                self._ask("messages", {"messages": [*before, *_said(answer)]} | more, lambda: then(answer))
+        def corrected(answer: str) -> None:
+            # Only this reply has been looked at, so the earlier ones are not trained on.
+            before = [m | {"weight": 0} if m["role"] == "assistant" else m for m in prompt]
+            self._ask("messages", {"messages": [*before, *_said(answer)]} | more, lambda: then(answer))
 
-        self._pane.app.push_screen(Correct(text), corrected)
+        Correct(text).open(self._pane, corrected)
 
     def pair(self, prompt: list[Message], more: Row, replies: dict[str, str]) -> None:
-        def picked(better: str | None) -> None:
-            if better:
-                [worse] = replies.keys() - {better}
-                sides = {"chosen": _said(replies[better]), "rejected": _said(replies[worse])}
-                self._ask("chosen", {"prompt": prompt} | sides | more)
+        def picked(better: str) -> None:
+            [worse] = replies.keys() - {better}
+            sides = {"chosen": _said(replies[better]), "rejected": _said(replies[worse])}
+            self._ask("chosen", {"prompt": prompt} | sides | more)
 
         choices = [(title, one_line(text, 200)) for title, text in replies.items()]
-        self._pane.app.push_screen(Pick("Which is better?", choices), picked)
+        Pick("Which is better?", choices).open(self._pane, picked)
 
     def _ask(self, kind: str, row: Row, then: Callable[[], None] = lambda: None) -> None:
-        def named(name: str | None) -> None:
-            if name:
-                with showing_errors(self._pane):
-                    append_row(Path(name), row, kind)
-                    self._files[kind] = name
-                    self._pane.notify(f"Added a row to {name}.", markup=False)
-                    then()
+        def named(name: str) -> None:
+            append_row(Path(name), row, kind)
+            self._files[kind] = name
+            self._pane.notify(f"Added a row to {name}.", markup=False)
+            then()
 
         hint = "A file of JSON Lines. The row is added at its end."
         question = Ask("Keep it in", self._files[kind], hint, lambda name: check_appendable(Path(name), kind))
-        self._pane.app.push_screen(question, named)
+        question.open(self._pane, named)
 
 
 def _said(text: str) -> list[Message]:

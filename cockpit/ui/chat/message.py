@@ -36,20 +36,26 @@ class MessageBox(Editor):
     def __init__(self) -> None:
         hint = "Type a message, or /image PATH. enter sends, ctrl+j begins a line"
         super().__init__(placeholder=hint, id="message", highlight_cursor_line=False)
-        self._sent, self._place = [""], 0
-        """The last is the one being written."""
+        self._sent = [""]
+        """These are the messages sent so far, and last the one being written."""
+        self._place = 0
 
     def remember(self, text: str) -> None:
-        self._sent[-1:], self.text = [text, ""] if self._sent[-2:-1] != [text] else [""], ""
+        self._sent[-1:] = [""] if self._sent[-2:-1] == [text] else [text, ""]
+        self.text = ""
         self._place = len(self._sent) - 1
 
     def action_cursor_up(self, select: bool = False) -> None:
-        at_top = self.navigator.is_first_wrapped_line(self.cursor_location)
-        self._recall(-1) if at_top and not select else super().action_cursor_up(select)
+        if self.navigator.is_first_wrapped_line(self.cursor_location) and not select:
+            self._recall(-1)
+        else:
+            super().action_cursor_up(select)
 
     def action_cursor_down(self, select: bool = False) -> None:
-        at_bottom = self.navigator.is_last_wrapped_line(self.cursor_location)
-        self._recall(1) if at_bottom and not select else super().action_cursor_down(select)
+        if self.navigator.is_last_wrapped_line(self.cursor_location) and not select:
+            self._recall(1)
+        else:
+            super().action_cursor_down(select)
 
     def _recall(self, by: int) -> None:
         if 0 <= self._place + by < len(self._sent):

@@ -2,18 +2,16 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from dataclasses import replace
 
 from textual import work
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Horizontal
-from textual.message import Message
 from textual.validation import Integer, Number
 from textual.widgets import Input, Label, Static
 
+from cockpit.data.rows import Message as ChatMessage
 from cockpit.data.rows import Row, text_of
 from cockpit.errors import CockpitError
 from cockpit.inference.chat import BASE, OTHER, TUNED, Chat, ChatReply, Conversation, Exchange
@@ -27,16 +25,14 @@ from cockpit.ui.dialogs import Confirm, model_picker
 from cockpit.ui.keys import scoped
 from cockpit.ui.pane import MUTED, OpenChat, Pane, showing_errors, styled
 
+_Prompts = dict[str, list[ChatMessage]]
 _ITS_START, _NOTHING = "its start", "nothing"
 _SECONDS_BETWEEN_DRAWS = 0.05
-
-
-@dataclass
-class Heard(Message):
-    """From a worker thread: something for the pane to do, unless `chat` has been closed since."""
-
-    chat: Chat
-    apply: Callable[[], object]
+_SAMPLING = {
+    "temperature": ("0.7", Number(0, 5)),
+    "top-p": ("1", Number(0.01, 1)),
+    "length": ("256", Integer(1, 100_000)),
+}
 
 
 class ChatPane(Pane):
@@ -62,56 +58,52 @@ class ChatPane(Pane):
     def __init__(self) -> None:
         super().__init__(id="chat")
         self._chats: dict[str, Chat] = {}
-        """The model's, and that of any other model beside it."""
+        """The model has a chat, and so has any other model beside it."""
         self._loading: set[Chat] = set()
-        self._conversation, self._transcript, self._box = Conversation(), Transcript(), MessageBox()
-        self._keeper, self._shows_start, self._is_answering, self._is_waiting = (
-            Keeper(self),
-            True,
-            False,
-            False,
-        )
+        self._conversation = Conversation()
+        self._transcript = Transcript()
+        self._box = MessageBox()
+        self._keeper = Keeper(self)
+        self._shows_start = True
+        self._is_answering = self._is_waiting = False
         self._system: str | None = None
-        """That of a prompt sent from Rollouts, in place of the model's own."""
+        """A prompt sent from Rollouts brings this system prompt, which replaces the model's own."""
         self._images: list[str] = []
         self._retried: ChatReply | None = None
-        """The reply that the last one has replaced."""
+        """The last reply has replaced this one."""
 
     def compose(self) -> ComposeResult:
         yield Static(styled(("Press ctrl+o to choose a run or a model.", MUTED)), id="partner")
         with Horizontal(id="settings"):
             yield from (Label("system"), Input(placeholder="none", compact=True, id="system"))
-            yield from (
-                Label("temperature"),
-                Input("0.7", validators=Number(0, 5), compact=True, id="temperature"),
-            )
-            yield from (Label("top-p"), Input("1", validators=Number(0.01, 1), compact=True, id="top-p"))
-            yield from (
-                Label("length"),
-                Input("256", validators=Integer(1, 100_000), compact=True, id="length"),
-            )
+            for name, (default, check) in _SAMPLING.items():
+                yield from (Label(name), Input(default, validators=check, compact=True, id=name))
         yield from (self._transcript, self._box)
 
     def enter(self) -> None:
         (self._box if self._chats else self).focus()
 
-    def open(self, model: str, messages: Sequence[dict[str, Any]] = ()) -> bool:
-        """Whether the model is loading or loaded. If not, the user has been told why."""
+    def open(self, model: str, messages: Sequence[ChatMessage] = ()) -> bool:
+        """Load the model, and return whether it is loading or loaded. If not, the user has been told why."""
         with showing_errors(self):
             chat = self._chats.get(TUNED)
-            is_loaded = (
-                chat and not self._is_busy and (chat.name, chat.weights) == (model, find_weights(model))
-            )
+            is_idle = not self._is_busy
+            is_loaded = chat and is_idle and (chat.name, chat.weights) == (model, find_weights(model))
             if not (messages and is_loaded):
                 chat = Chat(model)
                 self.close()
                 self._start(TUNED, chat)
-            self._conversation, self._system, self._retried = Conversation(), None, None
+            self._conversation = Conversation()
+            self._system = self._retried = None
             if messages:
                 *earlier, last = messages
                 self._system = text_of(earlier.pop(0)) if earlier and earlier[0]["role"] == "system" else ""
-                self._conversation, self._is_waiting = Conversation(earlier, [Exchange(text_of(last))]), True
-            self._loaded(chat) if chat and not self._loading else self._draw()
+                self._conversation = Conversation(earlier, [Exchange(text_of(last))])
+                self._is_waiting = True
+            if chat and not self._loading:
+                self._loaded(chat)
+            else:
+                self._draw()
             self.enter()
             return True
         return False
@@ -119,7 +111,9 @@ class ChatPane(Pane):
     def close(self) -> None:
         for chat in self._chats.values():
             chat.close()
-        self._chats, self._loading, self._is_answering, self._is_waiting = {}, set(), False, False
+        self._chats = {}
+        self._loading = set()
+        self._is_answering = self._is_waiting = False
 
     def release_gpu(self) -> None:
         if any(chat.gpu for chat in self._chats.values()):
@@ -129,10 +123,15 @@ class ChatPane(Pane):
     def on_unmount(self) -> None:
         self.close()
 
-    def on_heard(self, heard: Heard) -> None:
-        if heard.chat in self._chats.values():
-            heard.apply()
-            self.refresh_bindings()
+    def _post(self, chat: Chat, method: Callable[..., object], *arguments: object) -> None:
+        """Have the app's thread call the method, unless the chat has been closed by then."""
+
+        def apply() -> None:
+            if chat in self._chats.values():
+                method(*arguments)
+                self.refresh_bindings()
+
+        self.call_later(apply)
 
     def on_input_submitted(self) -> None:
         if self._are_settings_valid():
@@ -148,7 +147,9 @@ class ChatPane(Pane):
             self._set_status(f"your next message has {', '.join(self._images)}")
         elif text and not (self._is_answering or self._is_waiting) and self._are_settings_valid():
             self._conversation.exchanges.append(Exchange(text, self._images))
-            self._images, self._retried, self._is_waiting = [], None, True
+            self._images = []
+            self._retried = None
+            self._is_waiting = True
             self._box.remember(text)
             self._send_waiting()
 
@@ -171,41 +172,41 @@ class ChatPane(Pane):
             chat.interrupt()
 
     def action_choose(self) -> None:
-        def picked(model: str | None) -> None:
-            if model:
-                self.post_message(OpenChat(model))
-
-        self.app.push_screen(model_picker(), picked)
+        model_picker().open(self, lambda model: self.post_message(OpenChat(model)))
 
     def action_compare(self) -> None:
-        def picked(model: str | None) -> None:
-            if model:
-                with showing_errors(self):
-                    other = None if model in (_ITS_START, _NOTHING) else Chat(model)
-                    self._drop(OTHER)
-                    self._shows_start = model == _ITS_START
-                    self._start(OTHER, other) if other else self._set_status("ready")
+        def picked(model: str) -> None:
+            other = None if model in (_ITS_START, _NOTHING) else Chat(model)
+            self._drop(OTHER)
+            self._shows_start = model == _ITS_START
+            if other:
+                self._start(OTHER, other)
+            else:
+                self._set_status("ready")
 
-        own = [(_ITS_START, "the model that its run began with")] * self._chats[TUNED].has_base
-        self.app.push_screen(model_picker("Beside it", [(_NOTHING, "only its own replies"), *own]), picked)
+        own = [(_ITS_START, "the model that its run began with")] if self._chats[TUNED].has_base else []
+        model_picker("Beside it", [(_NOTHING, "only its own replies"), *own]).open(self, picked)
 
     def action_retry(self) -> None:
         if self._are_settings_valid():
-            self._retried, self._is_waiting = self._last_replies.get(TUNED), True
+            self._retried = self._last_replies.get(TUNED)
+            self._is_waiting = True
             self._send_waiting()
 
     def action_edit(self) -> None:
         if self._box.text.strip():
             self._box.remember(self._box.text.strip())  # the up key brings it back
         exchange = self._conversation.exchanges.pop()
-        self._images, self._retried = list(exchange.images), None
+        self._images = list(exchange.images)
+        self._retried = None
         self._box.put(exchange.text)
         self._box.focus()
         self._draw()
 
     def action_keep(self) -> None:
         def corrected(text: str) -> None:
-            self._retried, replies[TUNED] = replies[TUNED], ChatReply(TUNED, text)
+            self._retried = replies[TUNED]
+            replies[TUNED] = ChatReply(TUNED, text)
             self._draw()
 
         replies = self._last_replies
@@ -215,7 +216,8 @@ class ChatPane(Pane):
         self._keeper.pair(*self._asked(), self._two_replies)
 
     def action_new(self) -> None:
-        self._conversation, self._retried = Conversation(), None
+        self._conversation = Conversation()
+        self._retried = None
         self._draw()
 
     def action_fold(self) -> None:
@@ -244,15 +246,13 @@ class ChatPane(Pane):
 
     @property
     def _two_replies(self) -> dict[str, str]:
-        """The last reply, and the one before a retry or else the one beside it."""
+        """Return the last reply, with the one that a retry replaced or else the one beside it."""
         replies = self._last_replies
         if self._retried and TUNED in replies:
             return {"this one": replies[TUNED].text, "the one before": self._retried.text}
-        return {
-            self._titles.get(side, side): reply.text for side, reply in replies.items() if reply.text.strip()
-        }
+        return {self._titles.get(side, side): one.text for side, one in replies.items() if one.text.strip()}
 
-    def _asked(self) -> tuple[list[dict[str, Any]], Row]:
+    def _asked(self) -> tuple[list[ChatMessage], Row]:
         tools = self._chats[TUNED].tools
         return self._conversation.prompt(TUNED, self._setting("system")), {"tools": tools} if tools else {}
 
@@ -260,11 +260,10 @@ class ChatPane(Pane):
         return self.query_one(f"#{name}", Input).value.replace("↵", "\n")
 
     def _are_settings_valid(self) -> bool:
-        for field in (field for field in self.query(Input) if not field.is_valid):
+        if wrong := [field for field in self.query(Input) if not field.is_valid]:
             self.notify("Temperature goes from 0 to 5, top-p up to 1, and length from 1.", severity="error")
-            field.focus()
-            return False
-        return True
+            wrong[0].focus()
+        return not wrong
 
     def _start(self, side: str, chat: Chat) -> None:
         self._chats[side] = chat
@@ -280,39 +279,41 @@ class ChatPane(Pane):
     @work(thread=True)
     def _load(self, chat: Chat, agreed: bool = False) -> None:
         try:
-            chat.wait_until_ready(
-                lambda text: self.post_message(Heard(chat, partial(self._set_status, text))), agreed
-            )
-            self.post_message(Heard(chat, partial(self._loaded, chat)))
+            chat.wait_until_ready(lambda text: self._post(chat, self._set_status, text), agreed)
+            self._post(chat, self._loaded, chat)
         except InputsChanged as changed:
-            self.post_message(Heard(chat, partial(self._confirm, chat, changed.cause)))
+            self._post(chat, self._confirm, chat, changed.cause)
         except CockpitError as error:
-            self.post_message(Heard(chat, partial(self._failed, chat, str(error))))
+            self._post(chat, self._failed, chat, str(error))
 
     @work(thread=True)
-    def _ask(self, asks: list[tuple[Chat, dict[str, Any]]], sampling: tuple[float, int, float]) -> None:
+    def _ask(self, asks: list[tuple[Chat, _Prompts]], sampling: tuple[float, int, float]) -> None:
         main, was_stopped = asks[0][0], False
         try:
             for chat, prompts in (ask for ask in asks if not was_stopped):
                 for reply in _at_intervals(chat.replies(prompts, *sampling)):
                     was_stopped |= reply.cut == "stopped"
                     shown = replace(reply) if chat is main else replace(reply, side=OTHER)
-                    self.post_message(Heard(main, partial(self._grow, shown)))
-            self.post_message(Heard(main, self._answered))
+                    self._post(main, self._grow, shown)
+            self._post(main, self._answered)
         except CockpitError as error:
-            self.post_message(Heard(main, partial(self._answered, str(error), "$error")))
+            self._post(main, self._answered, str(error), "$error")
 
     def _confirm(self, chat: Chat, change: str) -> None:
         def answered(yes: bool | None) -> None:
-            self._load(chat, agreed=True) if yes else self._failed(
-                chat, "not loaded, as its base model has changed"
-            )
+            if yes:
+                self._load(chat, agreed=True)
+            else:
+                self._failed(chat, "not loaded, as its base model has changed")
 
         self.app.push_screen(Confirm("Chat", f"{change} Go on?"), answered)
 
     def _failed(self, chat: Chat, why: str) -> None:
         self._set_status(why, "$error")
-        self.close() if chat is self._chats.get(TUNED) else self._drop(OTHER)
+        if chat is self._chats.get(TUNED):
+            self.close()
+        else:
+            self._drop(OTHER)
         self._send_waiting()
 
     def _loaded(self, chat: Chat) -> None:
@@ -326,16 +327,17 @@ class ChatPane(Pane):
         self._send_waiting()
 
     def _send_waiting(self) -> None:
-        """A message typed while a model loads is sent when it has."""
+        """Send the message that is waiting, unless a model is still loading."""
         if self._is_waiting and not self._loading:
             main, other, system = self._chats[TUNED], self._chats.get(OTHER), self._setting("system")
-            sides = [TUNED, *[BASE] * (self._shows_start and main.has_base and not other)]
+            sides = [TUNED, BASE] if self._shows_start and main.has_base and not other else [TUNED]
             asks = [(main, {side: self._conversation.prompt(side, system) for side in sides})]
-            asks += [(other, {TUNED: self._conversation.prompt(OTHER, system)})] if other else []
-            self._conversation.exchanges[-1].replies = {
-                s: ChatReply(s) for s in [*sides, *[OTHER] * bool(other)]
-            }
-            self._is_waiting, self._is_answering = False, True
+            if other:
+                asks.append((other, {TUNED: self._conversation.prompt(OTHER, system)}))
+                sides.append(OTHER)
+            self._conversation.exchanges[-1].replies = {side: ChatReply(side) for side in sides}
+            self._is_waiting = False
+            self._is_answering = True
             self._set_status("writing")
             temperature, length, top_p = map(float, map(self._setting, ("temperature", "length", "top-p")))
             self._ask(asks, (temperature, int(length), top_p))
@@ -356,15 +358,12 @@ class ChatPane(Pane):
 
     def _set_status(self, text: str, style: str = "$primary") -> None:
         main, other = self._chats.get(TUNED), self._chats.get(OTHER)
-        beside = (
-            other.name if other else "its starting model" * bool(main and main.has_base and self._shows_start)
-        )
-        about = [main.device if main else "", f"beside {beside}" * bool(beside)]
-        line = styled(
-            (f"{main.name} · " if main else "", "bold"),
-            (text, style),
-            *((f" · {a}", MUTED) for a in about if a),
-        )
+        name, about = (f"{main.name} · ", [main.device]) if main else ("", [])
+        if other:
+            about.append(f"beside {other.name}")
+        elif main and main.has_base and self._shows_start:
+            about.append("beside its starting model")
+        line = styled((name, "bold"), (text, style), *((f" · {fact}", MUTED) for fact in about if fact))
         self.query_one("#partner", Static).update(line)
 
 

@@ -26,16 +26,13 @@ class Transcript(VerticalScroll, can_focus=False):
     def show(self, conversation: Conversation, titles: Mapping[str, str], notes: Sequence[str]) -> None:
         self.remove_children()
         opening = [styled((note, "$warning")) for note in notes]
-        opening += [
-            styled((f"{message['role']}: {text_of(message)}", MUTED)) for message in conversation.earlier
-        ]
-        self.mount(
-            *map(Static, opening), *(w for one in conversation.exchanges for w in self._widgets(one, titles))
-        )
+        opening += [styled((f"{said['role']}: {text_of(said)}", MUTED)) for said in conversation.earlier]
+        exchanges = [widget for one in conversation.exchanges for widget in self._widgets(one, titles)]
+        self.mount(*map(Static, opening), *exchanges)
         self.anchor()
 
     def grow(self, reply: ChatReply) -> None:
-        """Of the last exchange."""
+        """Show a longer version of a reply in the last exchange."""
         if reply.side in self._latest:
             put(self._latest[reply.side], self._text(reply), resizes=True)
 
@@ -43,11 +40,10 @@ class Transcript(VerticalScroll, can_focus=False):
         images = "".join(f"[{image}] " for image in exchange.images)
         yield Static(styled("› ", (images, MUTED), exchange.text), classes="question")
         sides = sorted(exchange.replies, key=lambda side: side == TUNED)
-        self._latest = {
-            side: Static(self._text(exchange.replies[side]), classes=f"reply {side}") for side in sides
-        }
-        for side, box in self._latest.items():
-            # Below too, since a long reply hides its top.
+        self._latest = {}
+        for side in sides:
+            box = self._latest[side] = Static(self._text(exchange.replies[side]), classes=f"reply {side}")
+            # The title is also below, since a long reply hides its top.
             box.border_title = box.border_subtitle = styled(titles.get(side, side))
         yield Horizontal(*self._latest.values(), classes="replies")
 
@@ -56,9 +52,6 @@ class Transcript(VerticalScroll, can_focus=False):
         cut = (_CUTS.get(reply.cut or "", ""), "$warning")
         if not reasoning:
             return styled(reply.text or ("…", MUTED), cut)
-        shown = (
-            f"▸ reasoning, {counted(len(reasoning.split()), 'word')}"
-            if self.folds_reasoning
-            else f"▾ {reasoning}"
-        )
+        length = counted(len(reasoning.split()), "word")
+        shown = f"▸ reasoning, {length}" if self.folds_reasoning else f"▾ {reasoning}"
         return styled((shown, f"italic {MUTED}"), f"\n{answer}" if answer else "", cut)

@@ -34,7 +34,7 @@ class Checker(Widget):
         self.preview = LivePreview()
 
     def rest(self) -> None:
-        """Gives back the preview's memory."""
+        """Stop checking, and free the preview's memory."""
         self.workers.cancel_node(self)
         self.preview.close()
 

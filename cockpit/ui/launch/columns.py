@@ -31,9 +31,11 @@ _SHOWN_VALUES = 8
 
 def choose_reading(pane: Widget, readings: Readings, accept: Callable[[dict[str, str]], None]) -> None:
     choices = [(wish, "") for wish in readings]
-    pane.app.push_screen(
-        Pick("Which do you mean?", choices), lambda wish: accept(readings[wish]) if wish else None
-    )
+    Pick("Which do you mean?", choices).open(pane, lambda wish: accept(readings[wish]))
+
+
+def _role_of(key: str) -> str:
+    return ANSWER if key == "completion" else key
 
 
 class MapColumns(Message):
@@ -45,12 +47,11 @@ class ColumnsField(Field):
     BINDINGS = [Binding("enter", "choose", "choose")]
 
     def __init__(self) -> None:
-        super().__init__(
-            "data.columns", "columns", "Enter shows the file's columns, to say what each is.", Selector()
-        )
+        about = "Enter shows the file's columns, to say what each is."
+        super().__init__("data.columns", "columns", about, Selector())
 
     def set(self, value: dict[str, str] | None) -> None:
-        named = {ANSWER if ours == "completion" else ours: theirs for ours, theirs in (value or {}).items()}
+        named = {_role_of(ours): theirs for ours, theirs in (value or {}).items()}
         lines = [styled((f"{ours} ", MUTED), as_text(theirs)) for ours, theirs in named.items()]
         self.editor.update(Content("\n").join(lines) if lines else styled(("by their names", MUTED)))
 
@@ -63,23 +64,21 @@ class ColumnsDialog(Dialog[dict[str, str]]):
     BINDINGS = [Binding("right,space", "turn(1)"), Binding("left", "turn(-1)"), Binding("enter", "accept")]
 
     def __init__(self, file: str, sniffed: Sniffed, algorithm: str, mapped: dict[str, str]) -> None:
-        super().__init__(
-            f"What is each column of {one_line(file, 40)}?", "↑↓ column  ←→ change  enter accept  esc cancel"
-        )
-        self._values, self._names, self._mapped = sniffed.values, list(sniffed.values), mapped
+        heading = f"What is each column of {one_line(file, 40)}?"
+        super().__init__(heading, "↑↓ column  ←→ change  enter accept  esc cancel")
+        self._values = sniffed.values
+        self._names = list(sniffed.values)
+        self._mapped = mapped
         entry = ALGORITHMS.get(algorithm, ALGORITHMS["sft"])  # A job file may name an unknown one.
         self._answer_key = ANSWER if entry.learns_from_rewards else "completion"
         self._choices = [_UNUSED, *([PROMPT] if entry.needs_teacher else _ROLES[entry.kind]), "system"]
-        known = {
-            n: ANSWER if ours == "completion" else ours
-            for ours, theirs in mapped.items()
-            for n in names_in(theirs)
-        }
+        known = {name: _role_of(ours) for ours, theirs in mapped.items() for name in names_in(theirs)}
         known = {name: role for name, role in known.items() if name in self._values and role in self._choices}
         self._roles = known or proposed_roles(sniffed, self._choices)
-        self._first_roles, self._rows = dict(known), Rows()
+        self._first_roles = dict(known)
+        self._rows = Rows()
         self._turned = "", self._roles
-        """The column that was changed last, and every role before that."""
+        """This holds the column that was changed last, and every role before that."""
 
     def compose(self) -> ComposeResult:
         self._rows.styles.height = min(len(self._names), 10) + 1
@@ -102,12 +101,15 @@ class ColumnsDialog(Dialog[dict[str, str]]):
         self._show()
 
     def action_accept(self) -> None:
-        self.app.bell() if self._missing() else self.dismiss(self._columns())
+        if self._missing():
+            self.app.bell()
+        else:
+            self.dismiss(self._columns())
 
     def _missing(self) -> list[str]:
         if _TEXT in self._roles.values():
             return []
-        optional = {_UNUSED, _TEXT, "system", *[ANSWER] * (self._answer_key == ANSWER)}
+        optional = {_UNUSED, _TEXT, "system"} | ({ANSWER} if self._answer_key == ANSWER else set())
         return [role for role in self._choices if role not in {*optional, *self._roles.values()}]
 
     def _columns(self) -> dict[str, str]:
@@ -115,47 +117,42 @@ class ColumnsDialog(Dialog[dict[str, str]]):
             return self._mapped  # it may be a template of the user's own
         if plain := [name for name, role in self._roles.items() if role == _TEXT]:
             return {_TEXT: plain[0]}
-        parts = [name for name in self._names if self._roles.get(name) == PROMPT]
-        prompt = "\n".join(f"{name}: {{{name}}}" for name in parts)
-        prompt = (
-            parts[0] if len(parts) == 1 else "{{{}}}: {{{}}}".format(*parts) if len(parts) == 2 else prompt
-        )
-        others = {role: name for name, role in self._roles.items() if role not in (PROMPT, _UNUSED)}
-        return {PROMPT: prompt} | {
-            self._answer_key if role == ANSWER else role: n for role, n in others.items()
-        }
+        parts = self._columns_with(PROMPT)
+        prompt = parts[0] if len(parts) == 1 else "\n".join(f"{name}: {{{name}}}" for name in parts)
+        if len(parts) == 2:
+            prompt = "{{{}}}: {{{}}}".format(*parts)
+        columns = {PROMPT: prompt}
+        for name, role in self._roles.items():
+            if role not in (PROMPT, _UNUSED):
+                columns[self._answer_key if role == ANSWER else role] = name
+        return columns
+
+    def _columns_with(self, role: str) -> list[str]:
+        return [name for name in self._names if self._roles.get(name) == role]
 
     def _show(self) -> None:
         width = min(max([6, *map(len, self._names)]), 20)
 
         def row(index: int) -> Content:
             name = self._names[index]
-            role, values = (
-                self._roles.get(name, _UNUSED),
-                list(dict.fromkeys(self._values[name]))[:_SHOWN_VALUES],
-            )
+            role = self._roles.get(name, _UNUSED)
+            values = list(dict.fromkeys(self._values[name]))[:_SHOWN_VALUES]
             style = MUTED if role == _UNUSED else "$primary" if role in (PROMPT, "system") else "$success"
             sample = " · ".join(one_line(value[:200], 60) for value in values)
             return styled(cell(name, width), (cell(f"‹ {role} ›", 12), f"bold {style}"), (sample, MUTED))
 
-        self._rows.fill(
-            f"{cell('column', width)}{cell('is the', 12)}values", len(self._names), row, self._rows.cursor
-        )
+        heading = f"{cell('column', width)}{cell('is the', 12)}values"
+        self._rows.fill(heading, len(self._names), row, self._rows.cursor)
         if missing := self._missing():
             told = styled((f"Choose a column for the {' and the '.join(missing)}.", "$warning"))
         else:
-            by_role = {
-                role: [n for n in self._names if self._roles.get(n) == role] for role in self._choices[1:]
-            }
-            firsts = {
-                role: ": ".join(self._values[n][0] for n in some) for role, some in by_role.items() if some
-            }
-            lines = [
-                styled((f"{role:<10}", MUTED), one_line(text[:400], 120)) for role, text in firsts.items()
-            ]
-            if _TEXT in self._choices and _TEXT not in firsts:
-                lines.append(
-                    styled(("\nTo learn a column as plain text instead, make it the ‹ text ›.", MUTED))
-                )
-            told = Content("\n").join([styled(("The first row", "bold")), *lines])
+            lines = [styled(("The first row", "bold"))]
+            for role in self._choices[1:]:
+                if names := self._columns_with(role):
+                    text = ": ".join(self._values[name][0] for name in names)
+                    lines.append(styled((f"{role:<10}", MUTED), one_line(text[:400], 120)))
+            if _TEXT in self._choices and not self._columns_with(_TEXT):
+                hint = "\nTo learn a column as plain text instead, make it the ‹ text ›."
+                lines.append(styled((hint, MUTED)))
+            told = Content("\n").join(lines)
         self.query_one("#mapped", Static).update(told)

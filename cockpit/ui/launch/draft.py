@@ -20,7 +20,7 @@ from cockpit.home import home
 from cockpit.runs.folder import Run
 
 RUN_NAME, PLAYS, ENVIRONMENT = "name", "plays", "env.target"
-"""Fields that are no key of a job."""
+"""These fields of the form are not keys of a job."""
 _NOT_WITH = {
     "prompts": ("env", "agent"),
     "environment": ("data", "rewards", "agent", "tools"),
@@ -44,16 +44,14 @@ class Draft:
 
     @classmethod
     def of_run(cls, run: Run) -> Self:
-        """Without its Hub repository, or it would push over that run's model."""
+        """Return a run's job as a draft, without its Hub repository, or it would push over that model."""
         run.require_own_trainer()
         job = validate(Job, run.job_values())
         values = job.model_dump(exclude_defaults=True, exclude_none=True, exclude={"hub", "preset"})
         if job.is_rl:
             values.setdefault("rl", {})["max_new_tokens"] = job.rl.max_new_tokens
-        if (
-            job.preset in preset_names()
-            and job.train.gradient_checkpointing == load_preset(job.preset).gradient_checkpointing
-        ):
+        preset = load_preset(job.preset) if job.preset in preset_names() else None
+        if preset and job.train.gradient_checkpointing == preset.gradient_checkpointing:
             override(values, "train.gradient_checkpointing", None)  # the next card's preset decides
         if job.lora.alpha == 2 * job.lora.rank:
             del values["lora"]["alpha"]
@@ -82,12 +80,12 @@ class Draft:
 
     @property
     def entry(self) -> Algorithm | None:
-        """The algorithm's entry, unless a job file has named an unknown one."""
+        """Return the algorithm's entry, unless a job file has named an unknown one."""
         return ALGORITHMS.get(self.algorithm)
 
     @property
     def unused(self) -> set[str]:
-        """The tables and keys that mean nothing for this algorithm and task."""
+        """Return the tables and keys that mean nothing for this algorithm and task."""
         foreign = set(foreign_keys(self.entry) if self.entry else ())
         return foreign if "env" in foreign else foreign | set(_NOT_WITH[self.plays])
 

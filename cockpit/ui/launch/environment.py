@@ -24,23 +24,23 @@ def environment_picker() -> Pick:
 
 
 def _agents_in(folder: Path) -> Iterator[str]:
-    """Functions that take a base_url. Their files are read, and not run."""
+    """Yield the folder's functions that take a base_url. Their files are read, and not run."""
     for file in sorted(folder.glob("*.py")):
         with suppress(OSError, SyntaxError, ValueError):
             for node in ast.parse(file.read_bytes()).body:
-                if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and any(
-                    argument.arg == "base_url" for argument in node.args.args
-                ):
+                if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and _takes_base_url(node):
                     yield f"{file.name}:{node.name}"
 
 
+def _takes_base_url(function: ast.FunctionDef | ast.AsyncFunctionDef) -> bool:
+    return any(argument.arg == "base_url" for argument in function.args.args)
+
+
 def play(pane: Widget, values: Values) -> None:
-    """Hands the terminal to `cockpit env play` for one episode."""
+    """Hand the terminal to `cockpit env play` for one episode."""
     with tempfile.TemporaryDirectory() as folder, pane.app.suspend():
         save_values(values, file := Path(folder, "job.toml"))
         print("Type each action as the model would. ctrl+d ends the episode.\n")
-        try:
+        with suppress(EOFError, KeyboardInterrupt):
             subprocess.run([sys.executable, "-P", "-m", "cockpit", "env", "play", str(file)])
             input("\nPress enter to go back.")
-        except (EOFError, KeyboardInterrupt):
-            pass

@@ -41,7 +41,10 @@ class Field(Horizontal):
 
     def __init__(self, key: str, label: str, about: str, editor: Widget) -> None:
         super().__init__(name=key)
-        self.key, self.about, self.editor, self._label = key, about, editor, label
+        self.key = key
+        self.about = about
+        self.editor = editor
+        self._label = label
 
     def compose(self) -> ComposeResult:
         yield from (Label(self._label), self.editor)
@@ -66,8 +69,9 @@ class TextField(Field):
 
     def __init__(self, key: str, label: str, about: str, default: str = "", paths: bool = False) -> None:
         self.holds_text = False
-        """For keys outside the job's schema: whether 12 is text and not a number."""
-        self._takes_paths, self._is_edited = paths, False
+        """For a key outside the job's schema, this says whether 12 is text and not a number."""
+        self._takes_paths = paths
+        self._is_edited = False
         super().__init__(key, label, about, Line(placeholder=default, compact=True))
         is_number = key.startswith(("train.", "rl.", "preference.")) or key == "env.max_turns"
         self.takes_slash = self.editor.takes_slash = not is_number
@@ -77,11 +81,12 @@ class TextField(Field):
         if text != self.editor.value:
             with self.editor.prevent(Input.Changed):
                 self.editor.value = text
-            self.editor.cursor_position = len(text) * self._takes_paths
+            self.editor.cursor_position = len(text) if self._takes_paths else 0
 
     def on_input_changed(self, event: Input.Changed) -> None:
         event.stop()
-        text, self._is_edited = event.value.strip().replace("↵", "\n"), True
+        self._is_edited = True
+        text = event.value.strip().replace("↵", "\n")
         text = unquoted(text) if self._takes_paths else text
         value = text if self.holds_text else parse_value(self.key, text)
         self.post_message(Edited(self, value if text else None))
@@ -97,39 +102,41 @@ class TextField(Field):
     def action_complete(self) -> None:
         typed = self.editor.value
         if self._takes_paths and self._is_edited and (more := completion(typed)):
-            self.editor.value, self.editor.cursor_position = typed + more, len(typed + more)
+            self.editor.value = typed + more
+            self.editor.cursor_position = len(typed + more)
         else:
             self.screen.focus_next()
 
 
 class PickedField(TextField):
-    """Typed, or picked from a list that enter opens."""
+    """This field's value is typed, or picked from a list that enter opens."""
 
     def __init__(self, key: str, label: str, about: str, picker: Callable[[], Pick]) -> None:
         super().__init__(key, label, about, paths=True)
-        self._picker, self.holds_text = picker, True
+        self._picker = picker
+        self.holds_text = True
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         if not (self._is_edited and self.editor.value):
             event.prevent_default()
-            self.app.push_screen(self._picker(), self._picked)
+            self._picker().open(self, self._picked)
 
-    def _picked(self, choice: str | None) -> None:
-        if choice:
-            self.set(choice)
-            self.post_message(Edited(self, choice))
-            self.post_message(Left(self))
+    def _picked(self, choice: str) -> None:
+        self.set(choice)
+        self.post_message(Edited(self, choice))
+        self.post_message(Left(self))
 
 
 def completion(typed: str) -> str:
-    """What every path that begins so goes on with, as in a shell."""
+    """Return the text that follows `typed` in every path that begins with it, as a shell would."""
     start = os.path.expanduser(typed)
     paths = glob.glob(glob.escape(start) + "*") if typed and not os.path.isfile(start) else []  # noqa: PTH207
-    return commonprefix([path + "/" * os.path.isdir(path) for path in paths])[len(start) :]  # noqa: RUF071
+    marked = [f"{path}/" if os.path.isdir(path) else path for path in paths]
+    return commonprefix(marked)[len(start) :]  # noqa: RUF071
 
 
 def unquoted(path: str) -> str:
-    """A terminal quotes or escapes a path that is dropped on it."""
+    """Remove the quotes or escapes that a terminal adds to a path that is dropped on it."""
     if path[:1] in "'\"" or "\\ " in path:
         with suppress(ValueError):
             return words[0] if len(words := shlex.split(path)) == 1 else path
@@ -140,12 +147,16 @@ class Lines(TextArea):
     """At its first and last line, the arrow keys move on through the form."""
 
     def action_cursor_up(self, select: bool = False) -> None:
-        at_top = self.navigator.is_first_wrapped_line(self.cursor_location)
-        self.screen.focus_previous() if at_top else super().action_cursor_up(select)
+        if self.navigator.is_first_wrapped_line(self.cursor_location):
+            self.screen.focus_previous()
+        else:
+            super().action_cursor_up(select)
 
     def action_cursor_down(self, select: bool = False) -> None:
-        at_bottom = self.navigator.is_last_wrapped_line(self.cursor_location)
-        self.screen.focus_next() if at_bottom else super().action_cursor_down(select)
+        if self.navigator.is_last_wrapped_line(self.cursor_location):
+            self.screen.focus_next()
+        else:
+            super().action_cursor_down(select)
 
 
 class LinesField(Field):
@@ -166,7 +177,7 @@ class LinesField(Field):
 
 
 class Selector(Static, can_focus=True):
-    """A value that is changed by keys, not typed."""
+    """A selector shows a value that is changed by keys, and not typed."""
 
 
 class ChoiceField(Field):
@@ -180,7 +191,8 @@ class ChoiceField(Field):
     def __init__(self, key: str, label: str, about: str, choices: Sequence[tuple[Any, str]]) -> None:
         """`choices` are values and their labels, the default first."""
         super().__init__(key, label, about, Selector())
-        self._choices, self._index = list(choices), 0
+        self._choices = list(choices)
+        self._index = 0
 
     def set(self, value: Any) -> None:
         values = [choice for choice, _ in self._choices]
@@ -201,9 +213,8 @@ def as_text(value: Any) -> str:
     if value is None or isinstance(value, str):
         return styled(value or "").plain.replace("\n", "↵")
     if isinstance(value, dict):
-        return (
-            "{" + ", ".join(f"{tomlkit.key(k).as_string()} = {_as_toml(v)}" for k, v in value.items()) + "}"
-        )
+        pairs = (f"{tomlkit.key(key).as_string()} = {_as_toml(inner)}" for key, inner in value.items())
+        return "{" + ", ".join(pairs) + "}"
     if isinstance(value, list):
         return f"[{', '.join(map(_as_toml, value))}]"
     return f"{value:g}" if isinstance(value, float) and float(f"{value:g}") == value else _as_toml(value)

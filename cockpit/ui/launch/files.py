@@ -13,42 +13,36 @@ from cockpit.errors import InputError
 from cockpit.files import read_toml
 from cockpit.home import SHIPPED, content, home
 from cockpit.ui.dialogs import Ask, Confirm, Pick
+from cockpit.ui.launch.draft import Draft
 from cockpit.ui.launch.fields import unquoted
-from cockpit.ui.pane import DeviceNeeded, OpenRun, showing_errors
+from cockpit.ui.pane import DeviceNeeded, OpenRun
 
 
 def ask_for_job(pane: Widget, then: Callable[[Path], None]) -> None:
-    def picked(name: str | None) -> None:
-        if name:
-            with showing_errors(pane):
-                then(find_job(unquoted(name)))
-
     nearby = {file.name: file for file in sorted(Path.cwd().glob("*.toml")) if file.name != "pyproject.toml"}
     choices = [(name, description_in(file)) for name, file in (content("jobs") | nearby).items()]
-    pane.app.push_screen(Pick("Open a job", choices, other="a path"), picked)
+    Pick("Open a job", choices, other="a path").open(pane, lambda name: then(find_job(unquoted(name))))
 
 
-def ask_to_save(pane: Widget, values: Values, opened: Path | None, then: Callable[[Path], None]) -> None:
+def ask_to_save(pane: Widget, draft: Draft) -> None:
     def save(file: Path) -> None:
-        with showing_errors(pane):
-            save_values(values, file)
-            pane.notify(f"Saved {file}", markup=False)
-            then(file)
+        save_values(draft.job_values(), file)
+        pane.notify(f"Saved {file}", markup=False)
+        draft.file = str(file)
 
-    def named(name: str | None) -> None:
-        if not name:
-            return
+    def named(name: str) -> None:
         is_path = "/" in name or name.endswith(".toml")
         file = Path(os.path.expanduser(name)).absolute() if is_path else home() / "jobs" / f"{name}.toml"
         if os.path.exists(file):
             question = Confirm("Save", f"{file} exists. Replace it? Its comments will be lost.")
-            pane.app.push_screen(question, lambda yes: save(file) if yes else None)
+            question.open(pane, lambda _: save(file))
         else:
             save(file)
 
+    opened = Path(draft.file) if draft.file else None
     is_ours = opened is None or opened.is_relative_to(SHIPPED / "jobs")
     hint = "A path ending in .toml, or a plain name to list it among the ready jobs."
-    pane.app.push_screen(Ask("Save the job", "job.toml" if is_ours else str(opened), hint, str), named)
+    Ask("Save the job", "job.toml" if is_ours else str(opened), hint, str).open(pane, named)
 
 
 def description_in(file: Path) -> str:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
-from cockpit.config.job import Job, longer_rows
+from cockpit.config.job import Job
 from cockpit.config.table import Values
 from cockpit.data.ambiguity import Readings, TwoReadings
 from cockpit.data.formats.catalog import UnknownColumns
@@ -21,9 +21,9 @@ class Offer:
     label: str
     settings: Values = field(default_factory=dict)
     key: str = ""
-    """Without settings: the field or the key to go to."""
+    """An offer without settings goes to this field or key."""
     readings: Readings = field(default_factory=dict)
-    """The values of `key` among which the user chooses."""
+    """The user chooses among these values of `key`."""
 
 
 def lacks_columns(problem: InputError) -> bool:
@@ -56,7 +56,3 @@ def more_epochs(job: Job, rows: int) -> Offer | None:
 
 def offer_of(fix: Fix) -> Offer:
     return Offer(fix.label, dict(fix.settings))
-
-
-def longer(length: int) -> Offer:
-    return offer_of(longer_rows(length))

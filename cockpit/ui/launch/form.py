@@ -18,10 +18,11 @@ from cockpit.ui.launch.fields import ChoiceField, Field, LinesField, PickedField
 from cockpit.ui.launch.rewards import RewardsField
 
 _ALGORITHMS = [(name, entry.label) for name, entry in ALGORITHMS.items()]
+_TUNINGS = [(name, name) for name in get_args(FIELDS["tuning"].annotation)]
 _PLAYS = [("prompts", "prompts"), ("environment", "an environment"), ("agent", "your agent")]
 _SAMPLERS = [(None, "cockpit's own"), ("colocate", "vLLM, started here"), ("server", "a running vLLM")]
 _FOLDED = ("rl.vllm", "tools", "system", "preference.beta")
-"""Shown only where there is room, or when set."""
+"""These fields are shown only where there is room, or when they are set."""
 
 
 def build_groups() -> dict[str, list[Field]]:
@@ -36,7 +37,7 @@ def build_groups() -> dict[str, list[Field]]:
             PickedField(
                 "model", "model", "A Hub id, a folder or an earlier run. Enter lists some.", model_picker
             ),
-            _choice("tuning", "tuning"),
+            ChoiceField("tuning", "tuning", _about("tuning"), _TUNINGS),
         ],
         "Task": [
             ChoiceField("algorithm", "algorithm", _about("algorithm"), _ALGORITHMS),
@@ -83,20 +84,17 @@ def applies(draft: Draft, key: str, is_roomy: bool) -> bool:
     unused, is_set = draft.unused, draft.read(key) is not None
     if {key, key.partition(".")[0]} & unused:
         return is_set and key != ENVIRONMENT  # so that it can be removed
-    use = draft.read("env.use")
-    folder = (
-        environment_folders().get(str(use).partition(":")[0], Path(str(use))) if key == "env.url" else Path()
-    )
-    counts_steps = draft.read("train.epochs") is None and (
-        "rl" not in unused or draft.read("train.steps") is not None
-    )
+    use, source = draft.read("env.use"), draft.read("data.source")
+    if key == "env.url":
+        folder = environment_folders().get(str(use).partition(":")[0], Path(str(use)))
+        return bool(use) and (is_set or not (folder / CODE).is_file())
+    is_rl = "rl" not in unused
+    counts_steps = draft.read("train.epochs") is None and (is_rl or draft.read("train.steps") is not None)
     rules = {
         PLAYS: bool(draft.entry and draft.entry.learns_from_rewards),
-        "env.url": bool(use) and (is_set or not (folder / CODE).is_file()),
-        "data.columns": bool(draft.read("data.source"))
-        and (is_set or ".py:" not in draft.read("data.source")),
+        "data.columns": bool(source) and (is_set or ".py:" not in source),
         "data.source": is_set or draft.read("data.prompts") is None,
-        "data.prompts": is_set or ("rl" not in unused and draft.read("data.source") is None),
+        "data.prompts": is_set or (is_rl and source is None),
         "train.steps": counts_steps,
         "train.epochs": not counts_steps,
     }
@@ -104,20 +102,19 @@ def applies(draft: Draft, key: str, is_roomy: bool) -> bool:
 
 
 def value_in_use(job: Job | None, key: str) -> str:
-    """What an empty field stands for."""
+    """Return the value that an empty field stands for."""
     known: Any = get_value(job.as_values(), key) if job else None
     default = FIELDS[key].default if key in FIELDS and not FIELDS[key].is_required() else None
     return as_text(known if known not in (None, []) else default or None)
 
 
 def field_key(draft: Draft, blamed: str) -> str:
-    """The key of the field that should show a problem with the job key `blamed`."""
+    """Return the key of the field that should show a problem with the job key `blamed`."""
     section, _, rest = blamed.partition(".")
     if section in ("data", "env") and draft.plays == "environment" and "env" not in draft.unused:
-        is_own = blamed == "env.max_turns" or (blamed == "env.url" and draft.read("env.use"))
-        return (
-            blamed if is_own else ENVIRONMENT if section == "data" or rest in ("", "use", "url") else blamed
-        )
+        has_own_field = blamed == "env.url" and draft.read("env.use")
+        is_about_target = section == "data" or rest in ("", "use", "url")
+        return ENVIRONMENT if is_about_target and not has_own_field else blamed
     if section == "data":
         table = get_value(draft.values, f"data.{rest.partition('.')[0]}")
         return "data.prompts" if isinstance(table, dict) and "prompts" in table else "data.source"
@@ -132,10 +129,6 @@ def _about(key: str) -> str:
 
 def _text(key: str, label: str, paths: bool = False) -> Field:
     return TextField(key, label, _about(key), paths=paths)
-
-
-def _choice(key: str, label: str) -> Field:
-    return ChoiceField(key, label, _about(key), [(one, one) for one in get_args(FIELDS[key].annotation)])
 
 
 def _hardware(gpus: list[Gpu]) -> list[Field]:

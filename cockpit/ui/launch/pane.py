@@ -5,13 +5,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from textual import events, work
+from textual import work
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.widgets import OptionList, Static
 
-from cockpit.config.job import Data, Job
+from cockpit.config.job import Data, Job, longer_rows
 from cockpit.config.jobfile import find_job, read_values
 from cockpit.config.paths import split_function
 from cockpit.config.table import Values, problems_in, validate
@@ -29,7 +29,7 @@ from cockpit.ui.launch.draft import ENVIRONMENT, PLAYS, Draft
 from cockpit.ui.launch.environment import play
 from cockpit.ui.launch.fields import Edited, Field, Left, TextField
 from cockpit.ui.launch.files import ask_for_job, ask_to_save, ask_to_sweep
-from cockpit.ui.launch.fixes import Offer, fix_for, lacks_columns, longer, more_epochs
+from cockpit.ui.launch.fixes import Offer, fix_for, lacks_columns, more_epochs, offer_of
 from cockpit.ui.launch.form import applies, build_groups, field_key, value_in_use
 from cockpit.ui.launch.preflight import Preflight
 from cockpit.ui.launch.preview import Outlook, Preview
@@ -48,6 +48,10 @@ _AWAITED = {
     "teacher": "Name the teacher.",
     "agent": "Name your agent, as FILE.py:FUNCTION.",
 }
+
+
+def _are_columns_clear(sniffed: Sniffed, mapped: dict[str, str], is_offline: bool) -> bool:
+    return bool(sniffed.algorithm or sniffed.has(mapped) or (sniffed.has_prompt and not is_offline))
 
 
 class Form(VerticalScroll, can_focus=False, inherit_bindings=False):
@@ -76,11 +80,11 @@ class LaunchPane(Pane):
     def __init__(self) -> None:
         super().__init__(id="launch")
         restored = Draft.restored()
-        self.draft, self._has_draft = (
-            restored or Draft({"model": _FIRST_MODEL, "algorithm": "sft"}),
-            bool(restored),
-        )
-        self._groups, self._checker, self._preview = build_groups(), Checker(), Preview()
+        self.draft = restored or Draft({"model": _FIRST_MODEL, "algorithm": "sft"})
+        self._has_draft = bool(restored)
+        self._groups = build_groups()
+        self._checker = Checker()
+        self._preview = Preview()
         self._fields = {field.key: field for group in self._groups.values() for field in group}
         self._outlook = Outlook()
         self._sniffed_source = self.draft.read("data.source")
@@ -91,20 +95,14 @@ class LaunchPane(Pane):
         form = Form(*groups)
         for box, title in zip([form, *groups[1:]], self._groups, strict=True):
             box.border_title = title
-        yield from (
-            FirstQuestion(),
-            Horizontal(form, self._preview, id="job"),
-            Static(id="help"),
-            self._checker,
-        )
+        yield FirstQuestion()
+        yield Horizontal(form, self._preview, id="job")
+        yield from (Static(id="help"), self._checker)
 
     def enter(self) -> None:
         self._fill()  # devices, names and files may have changed meanwhile
-        self.screen.set_focus(
-            self.query_one("FirstQuestion OptionList")
-            if self._is_asking
-            else self._fields["algorithm"].editor
-        )
+        question = self.query_one("FirstQuestion OptionList")
+        self.screen.set_focus(question if self._is_asking else self._fields["algorithm"].editor)
 
     def open_job_of(self, run: Run) -> None:
         with showing_errors(self):
@@ -117,23 +115,21 @@ class LaunchPane(Pane):
         self._arrange()
         self.call_after_refresh(self._show)
 
-    def on_descendant_focus(self, _: events.DescendantFocus) -> None:
+    def on_descendant_focus(self) -> None:
         self._arrange()
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         if not self._is_asking:
             return
         chosen = BEGINNINGS[event.option_index]
-        if chosen.algorithm in (READY_JOB, DEMO):
-            self.action_open() if chosen.algorithm == READY_JOB else self._load(find_job(DEMO))
-            return
-        self._take(
-            Draft(
-                {"model": self.draft.read("model") or _FIRST_MODEL, "algorithm": chosen.algorithm},
-                chosen.plays,
-            )
-        )
-        self._go_to(chosen.field)
+        if chosen.algorithm == READY_JOB:
+            self.action_open()
+        elif chosen.algorithm == DEMO:
+            self._load(find_job(DEMO))
+        else:
+            model = self.draft.read("model") or _FIRST_MODEL
+            self._take(Draft({"model": model, "algorithm": chosen.algorithm}, chosen.plays))
+            self._go_to(chosen.field)
 
     def on_edited(self, edited: Edited) -> None:
         self.draft.write(edited.field.key, edited.value)
@@ -141,13 +137,10 @@ class LaunchPane(Pane):
 
     def on_left(self, left: Left) -> None:
         target = self.draft.read(ENVIRONMENT)
+        function = split_function(target or "") if left.field.key == ENVIRONMENT else None
         if left.field.key == "data.source":
             self._look_at_new_data()
-        elif (
-            left.field.key == ENVIRONMENT
-            and (function := split_function(target or ""))
-            and function[1][:1].islower()
-        ):
+        elif function and function[1][:1].islower():
             self._write({ENVIRONMENT: None, PLAYS: "agent", "agent": target})
             self._go_to("data.source")
         elif left.field.key in ("model", "teacher"):
@@ -193,12 +186,8 @@ class LaunchPane(Pane):
             self.post_message(OpenRun(run))
 
     def action_fix(self) -> None:
-        if self._outlook.found is None:  # the check may not have answered yet
-            self._outlook = (
-                first_look(self.draft.job_values(), self.draft.name)
-                if not self._outlook.problems
-                else self._outlook
-            )
+        if self._outlook.found is None and not self._outlook.problems:  # the check may not have answered yet
+            self._outlook = first_look(self.draft.job_values(), self.draft.name)
         if not (fix := self._current_fix()):
             return
         if fix.settings:
@@ -221,9 +210,10 @@ class LaunchPane(Pane):
 
     def action_preflight(self) -> None:
         outlook = first_look(self.draft.job_values(), None)
-        self.app.push_screen(
-            Preflight(outlook.plan)
-        ) if outlook.plan and not outlook.problems else self._refuse(outlook.problems[0])
+        if outlook.plan and not outlook.problems:
+            self.app.push_screen(Preflight(outlook.plan))
+        else:
+            self._refuse(outlook.problems[0])
 
     def action_play(self) -> None:
         play(self, self.draft.job_values())
@@ -232,10 +222,7 @@ class LaunchPane(Pane):
         ask_for_job(self, self._load)
 
     def action_save(self) -> None:
-        opened = Path(self.draft.file) if self.draft.file else None
-        ask_to_save(
-            self, self.draft.job_values(), opened, lambda file: setattr(self.draft, "file", str(file))
-        )
+        ask_to_save(self, self.draft)
 
     def action_sweep(self) -> None:
         ask_to_sweep(self, self.draft.job_values(), self.draft.name or Path(self.draft.file or "sweep").stem)
@@ -265,7 +252,9 @@ class LaunchPane(Pane):
             self._take(Draft.of(values, file))
 
     def _take(self, draft: Draft) -> None:
-        self.draft, self._has_draft, self._sniffed_source = draft, True, draft.read("data.source")
+        self.draft = draft
+        self._has_draft = True
+        self._sniffed_source = draft.read("data.source")
         self._outlook = Outlook()
         self.remove_class("asking")
         self.enter()
@@ -300,38 +289,24 @@ class LaunchPane(Pane):
 
     @work(thread=True, group=HOLDS_KEYS)
     def _sniff(self, is_asked: bool = False, then_start: bool = False) -> None:
-        """Only a file on this machine. What cannot be read is reported by the check."""
+        """Look at the data's columns, if it is on this machine. The check reports what cannot be read."""
         sniffed = None
         with suppress(CockpitError, OSError, StopIteration):
             data = validate(Data, next(t for t in self.draft.job_values().get("data", []) if "source" in t))
-            sniffed = (
-                sniff(data)
-                if Path(data.source or "").is_absolute() and not split_function(data.source or "")
-                else None
-            )
+            if data.source and Path(data.source).is_absolute() and not split_function(data.source):
+                sniffed = sniff(data)
         self.app.call_from_thread(self._on_sniffed, sniffed, is_asked, then_start)
 
     def _on_sniffed(self, sniffed: Sniffed | None, is_asked: bool, then_start: bool) -> None:
         draft, is_offline = self.draft, "rl" in self.draft.unused
         mapped, is_changed = draft.read("data.columns") or {}, False
         if sniffed and sniffed.algorithm and is_offline and not is_asked:
-            is_changed = sniffed.algorithm != draft.algorithm and (sniffed.algorithm, draft.algorithm) != (
-                "dpo",
-                "kto",
-            )
+            is_kto_on_pairs = sniffed.algorithm == "dpo" and draft.algorithm == "kto"
+            is_changed = sniffed.algorithm != draft.algorithm and not is_kto_on_pairs
             self._write({"algorithm": sniffed.algorithm} if is_changed else {})
-        if (
-            sniffed
-            and sniffed.values
-            and (
-                is_asked
-                or not (sniffed.algorithm or sniffed.has(mapped) or (sniffed.has_prompt and not is_offline))
-            )
-        ):
+        if sniffed and sniffed.values and (is_asked or not _are_columns_clear(sniffed, mapped, is_offline)):
             dialog = ColumnsDialog(Path(draft.read("data.source")).name, sniffed, draft.algorithm, mapped)
-            self.app.push_screen(
-                dialog, lambda columns: self._set("data.columns", columns) if columns else None
-            )
+            dialog.open(self, partial(self._set, "data.columns"))
         elif is_asked:
             edit_setting(self, draft, self._job, "data.columns", self._set)
         elif is_changed:
@@ -368,7 +343,7 @@ class LaunchPane(Pane):
             return fix_for(self._outlook.problems[0], self.draft)
         is_short = found.get("cut") or any("too long" in note for note in found.get("notes", ()))
         if job and is_short:
-            return longer(2 * job.train.max_length)
+            return offer_of(longer_rows(2 * job.train.max_length))
         is_default = self.draft.read("train.epochs") is None
         return more_epochs(job, found["train"]) if job and is_default and found.get("train") else None
 
@@ -382,12 +357,8 @@ class LaunchPane(Pane):
         needs_agent = self.draft.plays == "agent" and "agent" not in self.draft.unused
         first = "agent" if needs_agent and not self.draft.read("agent") else next(iter(blamed), "")
         awaited = _AWAITED.get(first) if not self.draft.read(first or "model") else None
-        if (
-            first == "data.source"
-            and awaited
-            and "rl" not in self.draft.unused
-            and self.draft.plays == "prompts"
-        ):
+        takes_prompts = "rl" not in self.draft.unused and self.draft.plays == "prompts"
+        if first == "data.source" and awaited and takes_prompts:
             awaited = "Type the prompts, or name a file of them."
         if first == "data.source" and problems and lacks_columns(problems[0]):
             awaited = f"Say which columns to train on: {first_keys(self)['fix']} shows them."

@@ -7,9 +7,7 @@ from textual.worker import get_current_worker
 
 from cockpit import api
 from cockpit.preflight.check import Plan
-from cockpit.preflight.findings import (
-    CheckFindings,
-)
+from cockpit.preflight.findings import CheckFindings
 from cockpit.preflight.wording import findings_text
 from cockpit.ui.dialogs import Notice
 from cockpit.ui.pane import MUTED, styled
@@ -22,20 +20,15 @@ class Preflight(Notice):
         self._plan = plan
         self._work: Closable | None = None
 
-    def on_mount(self) -> None:
-        self._look()
-
     def on_unmount(self) -> None:
         if self._work:
             self._work.close()  # a run may be about to need its device
 
     @work(thread=True)
-    def _look(self) -> None:
+    def on_mount(self) -> None:
         def show_first(found: CheckFindings) -> None:
-            self._tell(
-                Text("Sampling the starting model, to see if there is a signal…\n\n", "bold")
-                + findings_text(found)
-            )
+            heading = Text("Sampling the starting model, to see if there is a signal…\n\n", "bold")
+            self._tell(heading + findings_text(found))
 
         found = api.check_plan(self._plan, listener=Listener(started=self._started, part=show_first))
         self._tell(findings_text(found))

@@ -13,10 +13,7 @@ from cockpit.config.devices import GIB
 from cockpit.config.paths import split_function
 from cockpit.errors import InputError
 from cockpit.preflight.check import Plan
-from cockpit.preflight.findings import (
-    CheckFindings,
-    Space,
-)
+from cockpit.preflight.findings import CheckFindings, Space
 from cockpit.preflight.live_preview import MOST_ROWS, shows_rows
 from cockpit.runs.result import FEWEST_FOR_A_VERDICT
 from cockpit.text import counted, duration, listed, one_line
@@ -28,25 +25,22 @@ _LEVELS = " ▁▂▃▄▅▆▇█"
 
 @dataclass
 class Outlook:
-    """What is known so far of the job in the form."""
+    """An outlook is what is known so far of the job in the form."""
 
     plan: Plan | None = None
     problems: list[InputError] = field(default_factory=list)
     found: CheckFindings | None = None
-    """From the live preview, once it has answered."""
+    """The live preview gives these findings, once it has answered."""
     pace: float | None = None
 
 
 class Preview(Vertical):
     def compose(self) -> ComposeResult:
-        boxes = {name: Static(id=name, classes="box") for name in ("row", "lengths", "memory")}
-        boxes["row"].border_title, boxes["memory"].border_title = "What will be trained", "Memory"
-        boxes["lengths"].border_title = "Tokens a row"
-        yield from (
-            boxes["row"],
-            Horizontal(boxes["lengths"], boxes["memory"], id="gauges"),
-            Static(id="verdict"),
-        )
+        row, lengths, memory = (Static(id=name, classes="box") for name in ("row", "lengths", "memory"))
+        row.border_title = "What will be trained"
+        lengths.border_title = "Tokens a row"
+        memory.border_title = "Memory"
+        yield from (row, Horizontal(lengths, memory, id="gauges"), Static(id="verdict"))
 
     def show(self, outlook: Outlook, awaited: str | None, fix: Offer | None, keys: dict[str, str]) -> None:
         """`awaited` asks for what is merely still empty. `keys` are those of the pane's actions."""
@@ -55,9 +49,8 @@ class Preview(Vertical):
         put(verdict, Content("\n").join(_verdict(outlook, awaited, fix, keys)), resizes=True)
         room = max(row.content_size.width, 20) * max(row.content_size.height - 3, 2) * 4 // 5
         put(row, _row(outlook, room, keys["check"]))
-        row.border_subtitle = (
-            "marked text is learned" if any(on for one in found.get("rows", []) for on, _ in one) else ""
-        )
+        has_marks = any(is_learned for pieces in found.get("rows", []) for is_learned, _ in pieces)
+        row.border_subtitle = "marked text is learned" if has_marks else ""
         put(lengths, _lengths(found.get("lengths", []), lengths.content_size.width))
         put(memory, _memory(found.get("memory"), memory.content_size.width))
 
@@ -99,9 +92,8 @@ def _memory(memory: Space | None, width: int) -> Content:
     figures = f" {needed:.{int(needed < 10)}f}/{free:.0f} GiB"
     size = max(width - len(figures), 0)
     used = min(round(size * needed / (free or 1)), size)
-    return styled(
-        ("█" * used, "$error" if needed > free else "$primary"), ("░" * (size - used), MUTED), figures
-    )
+    style = "$error" if needed > free else "$primary"
+    return styled(("█" * used, style), ("░" * (size - used), MUTED), figures)
 
 
 def _verdict(outlook: Outlook, awaited: str | None, fix: Offer | None, keys: dict[str, str]) -> list[Content]:
@@ -116,12 +108,13 @@ def _verdict(outlook: Outlook, awaited: str | None, fix: Offer | None, keys: dic
     noun = "prompt" if job.is_rl else "row"
     if is_whole:
         facts.append(f"{counted(found['train'], noun)} to train, {found['held_out']:,} held out")
-    elif job.env or plan.rows:
-        facts.append(
-            counted(len(job.env.task_arguments), "task") if job.env else counted(plan.rows or 0, noun)
-        )
+    elif job.env:
+        facts.append(counted(len(job.env.task_arguments), "task"))
+    elif plan.rows:
+        facts.append(counted(plan.rows, noun))
     steps = job.steps_for(found["train"]) if is_whole else job.train.steps
-    length = counted(steps, "step") if steps else f"{job.train.epochs:g} epoch{'s' * (job.train.epochs != 1)}"
+    unit = "epoch" if job.train.epochs == 1 else "epochs"
+    length = counted(steps, "step") if steps else f"{job.train.epochs:g} {unit}"
     time = f", about {duration(steps * outlook.pace)}" if steps and outlook.pace else ""
     facts.append(f"{length} on {', '.join(gpu.name for gpu in plan.gpus) or 'the CPU'}{time}")
     action = f"{keys['start']} {'queues' if plan.waits else 'starts'} it"
@@ -129,7 +122,8 @@ def _verdict(outlook: Outlook, awaited: str | None, fix: Offer | None, keys: dic
     warnings = [note for topic, note in found.get("topics", {}).items() if topic != "sample"]
     if is_whole and 0 < found["held_out"] < FEWEST_FOR_A_VERDICT:
         warnings.insert(0, f"Too few for a verdict: that takes {5 * FEWEST_FOR_A_VERDICT} {noun}s or more.")
-    warnings += [f"It runs {listed(list(dict.fromkeys(map(_short, plan.code))))}."] * bool(plan.code)
+    if plan.code:
+        warnings.append(f"It runs {listed(list(dict.fromkeys(map(_short, plan.code))))}.")
     if fastest := " ".join(f"{key}={str(value).lower()}" for key, value in plan.offer.items()):
         warnings.append(f"The self-test found {fastest} fastest here: {keys['fastest']} sets it.")
     return [
@@ -141,6 +135,6 @@ def _verdict(outlook: Outlook, awaited: str | None, fix: Offer | None, keys: dic
 
 
 def _short(code: str) -> str:
-    """A file by its name; a command in full."""
+    """Shorten a file to its name, and leave a command in full."""
     function = split_function(code)
     return function[0].name if function else "/".join(Path(code).parts[-2:]) if Path(code).is_file() else code

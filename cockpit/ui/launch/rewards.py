@@ -18,6 +18,7 @@ from cockpit.ui.launch.fields import Edited, Field, TextField, as_text
 from cockpit.ui.pane import MUTED, styled
 
 _OWN = "your own"
+_ABOUT_USE = "FILE.py:FUNCTION, taking `completions` and returning a number for each."
 
 
 class OptionField(TextField):
@@ -43,8 +44,8 @@ class RewardDialog(Dialog[Values]):
         infos = own | {name: Reward.model_fields[name] for name in ("weight", "name")}
         for key, info in sorted(infos.items(), key=lambda item: item[0] in Builtin.model_fields):
             default = "" if info.is_required() else as_text(info.default)
-            about = "FILE.py:FUNCTION, taking `completions` and returning a number for each." * (key == "use")
-            field = OptionField(key, key, about or info.description or "", default, paths=key == "use")
+            about = _ABOUT_USE if key == "use" else info.description or ""
+            field = OptionField(key, key, about, default, paths=key == "use")
             field.holds_text = info.annotation in (str, str | None)
             fields.append(field)
         yield self.box(*fields, Static(id="about-option"), Static(id="problem"))
@@ -80,11 +81,16 @@ class RewardList(OptionList):
     """At its ends, the arrow keys move on through the form."""
 
     def action_cursor_up(self) -> None:
-        super().action_cursor_up() if self.highlighted else self.screen.focus_previous()
+        if self.highlighted:
+            super().action_cursor_up()
+        else:
+            self.screen.focus_previous()
 
     def action_cursor_down(self) -> None:
-        at_end = self.highlighted == self.option_count - 1
-        self.screen.focus_next() if at_end else super().action_cursor_down()
+        if self.highlighted == self.option_count - 1:
+            self.screen.focus_next()
+        else:
+            super().action_cursor_down()
 
 
 class RewardsField(Field):
@@ -106,22 +112,14 @@ class RewardsField(Field):
         index = event.option_index
 
         def edit(reward: Values) -> None:
-            self.app.push_screen(
-                RewardDialog(reward), lambda new: self._replace(index, [new]) if new else None
-            )
-
-        def picked(kind: str | None) -> None:
-            if kind:
-                edit({} if kind == _OWN else {"use": kind})
+            RewardDialog(reward).open(self, lambda new: self._replace(index, [new]))
 
         if index < len(self._rewards):
             edit(self._rewards[index])
         else:
             kinds = [(name, kind.__doc__ or "") for name, kind in BUILTINS.items()]
-            self.app.push_screen(
-                Pick("Add a reward", [*kinds, (_OWN, "A function in a Python file.")], "a reward model"),
-                picked,
-            )
+            picker = Pick("Add a reward", [*kinds, (_OWN, "A function in a Python file.")], "a reward model")
+            picker.open(self, lambda kind: edit({} if kind == _OWN else {"use": kind}))
 
     def action_remove(self) -> None:
         self._replace(self.editor.highlighted or 0, [])

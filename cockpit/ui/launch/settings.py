@@ -18,7 +18,7 @@ Write = Callable[[str, Any], None]
 
 
 def find_setting(pane: Widget, draft: Draft, job: Job | None, write: Write) -> None:
-    """Those that are set come first."""
+    """Offer every key of the job for editing, those that are set first."""
     tables, unused = {key.rpartition(".")[0] for key in FIELDS} | {"trl", "presets"}, draft.unused
     given = flattened(draft.values)
     keys = [key for key in FIELDS if key not in tables and not {key, key.partition(".")[0]} & unused]
@@ -26,10 +26,8 @@ def find_setting(pane: Widget, draft: Draft, job: Job | None, write: Write) -> N
         keys += [f"trl.{name}" for name in sorted(acting_keys(draft.algorithm))]
     choices = [(key, f"= {as_text(value)}") for key, value in given.items()]
     choices += [(key, _about(key)) for key in keys if key not in given]
-    pane.app.push_screen(
-        Pick("Any setting", choices, other="a key"),
-        lambda key: edit_setting(pane, draft, job, key, write) if key else None,
-    )
+    picker = Pick("Any setting", choices, other="a key")
+    picker.open(pane, lambda key: edit_setting(pane, draft, job, key, write))
 
 
 def edit_setting(pane: Widget, draft: Draft, job: Job | None, key: str, write: Write) -> None:
@@ -37,15 +35,14 @@ def edit_setting(pane: Widget, draft: Draft, job: Job | None, key: str, write: W
         write(key, parse_value(key, text.replace("↵", "\n")) if text else None)
 
     field = FIELDS.get(without_positions(key))
-    kind = field and next(
-        (k for k in (field.annotation, *get_args(field.annotation)) if get_origin(k) is Literal), None
-    )
+    kinds = (field.annotation, *get_args(field.annotation)) if field else ()
+    kind = next((one for one in kinds if get_origin(one) is Literal), None)
     among = f" One of: {', '.join(get_args(kind))}." if kind else ""
     usual = value_in_use(job, key) if draft.read(key) is None else ""
-    hint = f"{_about(key)}{among} Empty is the default{f', {usual}' * bool(usual)}."
+    hint = f"{_about(key)}{among} Empty is the default{f', {usual}' if usual else ''}."
     pane.app.push_screen(Ask(key, as_text(draft.read(key)), hint, accept))
 
 
 def _about(key: str) -> str:
     field = FIELDS.get(without_positions(key))
-    return (field and field.description) or "An option of TRL's." * key.startswith("trl.")
+    return (field and field.description) or ("An option of TRL's." if key.startswith("trl.") else "")

@@ -33,12 +33,8 @@ def tune(pane: Widget, summary: Summary) -> None:
         return f"weight of {reward.get('name') or reward['use'].rpartition(':')[2]}"
 
     def accept(answers: list[str]) -> None:
-        changes = [
-            f"{key}={text}"
-            for (key, old), text in zip(values.items(), answers, strict=True)
-            if text != str(old)
-        ]
-        if changes:
+        typed = dict(zip(values, answers, strict=True))
+        if changes := [f"{key}={text}" for key, text in typed.items() if text != str(values[key])]:
             _steer(pane, summary.run, changes)
 
     entries = [Entry(label(key), str(value)) for key, value in values.items()]

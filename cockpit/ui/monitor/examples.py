@@ -18,7 +18,9 @@ _LONGEST = 2000
 class ExampleList(Vertical):
     def __init__(self) -> None:
         super().__init__()
-        self.rows, self._detail, self._examples = Rows(), Static(id="example"), list[ScoredExample]()
+        self.rows = Rows()
+        self._detail = Static(id="example")
+        self._examples: list[ScoredExample] = []
 
     def compose(self) -> ComposeResult:
         yield from (self.rows, self._detail)
@@ -28,8 +30,9 @@ class ExampleList(Vertical):
         return self._examples[self.rows.cursor] if self._examples else None
 
     def show(self, examples: list[ScoredExample]) -> None:
-        """Without expected answers, the start's take their place."""
-        self._examples, has_expected = examples, any("expected" in example.after for example in examples)
+        """List the examples. Where none has an expected answer, the starting model's answers stand in."""
+        self._examples = examples
+        has_expected = any("expected" in example.after for example in examples)
         others = [e.after.get("expected", "") if has_expected else answer_of(e.before) for e in examples]
         given = [answer_of(example.after) for example in examples]
         most = max(self.app.size.width // 4, 12)
@@ -42,11 +45,8 @@ class ExampleList(Vertical):
                 (one_line(examples[index].after["subject"]), MUTED),
             )
 
-        heading = (
-            cell("expected" if has_expected else "before", left)
-            + cell("given" if has_expected else "after", right)
-            + "prompt"
-        )
+        left_title, right_title = ("expected", "given") if has_expected else ("before", "after")
+        heading = f"{cell(left_title, left)}{cell(right_title, right)}prompt"
         self.rows.fill(heading if examples else "There are none.", len(examples), row)
 
     def on_rows_highlighted(self) -> None:
@@ -54,7 +54,7 @@ class ExampleList(Vertical):
 
 
 def in_full(example: ScoredExample, longest: int = 100_000) -> Content:
-    """The answers first, since a small screen cuts off what comes last."""
+    """Show an example with its answers first, since a small screen cuts off what comes last."""
 
     def line(label: str, text: str, style: str = "", remark: str = "") -> Content:
         shown = text if len(text) <= longest and longest > _LONGEST else one_line(text[:_LONGEST], longest)
@@ -64,11 +64,10 @@ def in_full(example: ScoredExample, longest: int = 100_000) -> Content:
     if "expected" in after:
         lines.append(line("expected", after["expected"]))
     for label, end in (("after", after), ("before", example.before)):
-        remark = f"  ({number(score_of(end))}{', cut short' * end['turns'][-1]['clipped']})"
+        remark = f"  ({number(score_of(end))}{', cut short' if end['turns'][-1]['clipped'] else ''})"
         lines.append(line(label, answer_of(end), _tone(score_of(end)), remark))
-    return Content("\n").join(
-        [*lines, line("prompt", prompt_of(after) if longest > _LONGEST else after["subject"])]
-    )
+    lines.append(line("prompt", prompt_of(after) if longest > _LONGEST else after["subject"]))
+    return Content("\n").join(lines)
 
 
 def _tone(score: float) -> str:

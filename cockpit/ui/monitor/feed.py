@@ -21,7 +21,7 @@ _BYTES_READ_AT_ONCE = 40_000_000  # about half a second
 @dataclass
 class Update:
     history: History | None = None
-    """Replaces all that came before."""
+    """This history replaces all that came before."""
     columns: dict[str, Numbers] = field(default_factory=dict)
     share_read: float = 1.0
     """Below 1, the history is only an outline so far."""
@@ -34,13 +34,15 @@ class Update:
 
 class MetricsFeed:
     def __init__(self, run: Run) -> None:
-        self._run, self._tail = run, Tail(run.metrics.path)
+        self._run = run
+        self._tail = Tail(run.metrics.path)
         self._whole: History | None = None
         self._is_new = True
 
     def poll(self) -> Update | None:
         """A long history comes first as an outline, which has every spike, and later whole."""
-        is_new, self._is_new, path = self._is_new, False, self._run.metrics.path
+        is_new, path = self._is_new, self._run.metrics.path
+        self._is_new = False
         if is_new and path.exists() and path.stat().st_size > _BYTES_READ_AT_ONCE:
             self._whole, sketch = History(), History()
             sketch.add(outline(self._run))
@@ -77,14 +79,16 @@ class News(Message):
 
 class Feed:
     def __init__(self, run: Run) -> None:
-        self._run, self._metrics = run, MetricsFeed(run)
+        self._run = run
+        self._metrics = MetricsFeed(run)
         self._summary: Summary | None = None
 
     def poll(self) -> News | None:
         run, summary, update = self._run, summarize(self._run), self._metrics.poll()
         if summary == self._summary and not update:
             return None
-        self._summary, episodes = summary, None
+        self._summary = summary
+        episodes = None
         if update and (update.columns or update.history is not None):
             episodes = episodes_at(run, last["step"]) if (last := run.rollouts.last()) else []
         return News(self, summary, update, episodes, list(run.checkpoints.complete()), run.checkpoints.best())

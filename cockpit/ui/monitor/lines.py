@@ -12,9 +12,7 @@ from cockpit.runs.result import is_fit, result_lines
 from cockpit.runs.series import History
 from cockpit.runs.state import Phase, Status
 from cockpit.runs.stored_episode import StoredEpisode, score_of
-from cockpit.runs.stored_result import (
-    RunResult,
-)
+from cockpit.runs.stored_result import RunResult
 from cockpit.runs.summary import Summary
 from cockpit.text import duration, number, one_line
 from cockpit.ui.pane import MUTED, STATUS_STYLES, styled
@@ -62,7 +60,7 @@ def verdict_style(result: RunResult) -> str:
 
 
 def remedies(summary: Summary) -> list[tuple[Alert, "RemedyAction"]]:
-    """Those that can be applied now, of the newest alert first."""
+    """Return the remedies that can be applied now, that of the newest alert first."""
     if not (alerts := [alert for alert in reversed(summary.alerts) if alert.active and alert.remedy]):
         return []
     from cockpit.alerts.remedies import action_of  # with the job schema, which a healthy run does not need
@@ -71,7 +69,7 @@ def remedies(summary: Summary) -> list[tuple[Alert, "RemedyAction"]]:
 
 
 def notice_lines(summary: Summary, app: App[Any] | None = None) -> Content:
-    """The most important first, since a small terminal shows few. With `app`, a remedy names its key."""
+    """Return the notices, the most important first, as few may fit. With `app`, a remedy names its key."""
     state, lines = summary.state, []
     offered, active = remedies(summary)[:1] if app else [], [a for a in reversed(summary.alerts) if a.active]
     for alert, way in offered:
@@ -95,10 +93,9 @@ def notice_lines(summary: Summary, app: App[Any] | None = None) -> Content:
 
 
 def history_lines(summary: Summary) -> Content:
-    told = [
-        (a.step, f"! {a.message}{'' if a.active else ' (since over)'}", "$warning") for a in summary.alerts
-    ]
-    told += [(change["step"], f"◆ {caption(change)}", "$primary") for change in summary.changes]
+    told = [(change["step"], f"◆ {caption(change)}", "$primary") for change in summary.changes]
+    for alert in summary.alerts:
+        told.append((alert.step, f"! {alert.message}{'' if alert.active else ' (since over)'}", "$warning"))
     lines = [styled((f"step {step}  ", MUTED), (text, style)) for step, text, style in sorted(told)[-200:]]
     notes = [
         summary.state.error,
@@ -106,15 +103,12 @@ def history_lines(summary: Summary) -> Content:
         *summary.state.notes.values(),
         LOSS_NEAR_ZERO if learns_from_rewards(summary.job) else None,
     ]
-    blocks = [
-        Content("\n").join(lines) if lines else styled("No alerts and no changes."),
-        *map(styled, filter(None, notes)),
-    ]
-    return Content("\n\n").join([*blocks, styled((_LEGEND, MUTED))])
+    events = Content("\n").join(lines) if lines else styled("No alerts and no changes.")
+    return Content("\n\n").join([events, *map(styled, filter(None, notes)), styled((_LEGEND, MUTED))])
 
 
 def machine_line(summary: Summary, history: History) -> Content:
-    """The latest readings of a live run's first GPU, or of its CPU."""
+    """Return the latest readings of a live run's first GPU, or of its CPU."""
     latest = {name.removeprefix("system/"): series.latest for name, series in history.items()}
     found = [form.format(latest[name]) for name, form in _READINGS.items() if name in latest]
     return styled((" ".join(found) if summary.state.status is Status.RUNNING else "", MUTED))

@@ -23,8 +23,9 @@ class RunLog(Log):
         self._tail: Tail | None = None
 
     def follow(self, file: Path | None, wanted: str = "") -> None:
-        """With `wanted`, the lines of the whole file that have that text."""
-        self.wanted, self._tail = wanted, Tail(file, None if wanted else _BYTES) if file else None
+        """Follow the file's end or, with `wanted`, every line of the file that has that text."""
+        self.wanted = wanted
+        self._tail = Tail(file, None if wanted else _BYTES) if file else None
         self.border_title = styled(f"log: lines with {wanted}" if wanted else "log")
         self.clear()
         self._follow(self._tail, wanted.casefold())

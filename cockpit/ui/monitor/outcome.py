@@ -44,7 +44,8 @@ class ResultPage(Dialog[None]):
 
     def __init__(self, run: Run) -> None:
         super().__init__(f"Result of {run.name}", "←→ page  ↑↓ move  enter read  w write report  esc close")
-        self._run, self._page = run, _SUMMARY
+        self._run = run
+        self._page = _SUMMARY
         self._lists: dict[str, list[ScoredExample]] = {}
 
     def compose(self) -> ComposeResult:
@@ -67,11 +68,9 @@ class ResultPage(Dialog[None]):
     def action_turn(self, by: int) -> None:
         pages, listing = [_SUMMARY, *self._lists], self.query_one(ExampleList)
         self._page = pages[(pages.index(self._page) + by) % len(pages)]
-        tabs = [
-            (f" {page} {len(self._lists[page])} " if page in self._lists else f" {page} ", page == self._page)
-            for page in pages
-        ]
-        line = styled(*((tab, "bold reverse $primary" if is_current else MUTED) for tab, is_current in tabs))
+        labels = {_SUMMARY: _SUMMARY} | {page: f"{page} {len(some)}" for page, some in self._lists.items()}
+        styles = dict.fromkeys(pages, MUTED) | {self._page: "bold reverse $primary"}
+        line = styled(*((f" {labels[page]} ", styles[page]) for page in pages))
         put(self.query_one("#pages", Static), line if self._lists else Content(), resizes=True)
         listing.display = self._page != _SUMMARY
         self.query_one(VerticalScroll).display = not listing.display
@@ -91,30 +90,22 @@ class ResultPage(Dialog[None]):
             figures = "\n".join(filter(None, [figures, counts_line(result)]))
             tables = [*answer_tables(result.get("answers", {})), general_table(result.get("general"))]
             lead = "✓ Fit to ship, by these checks. " if is_fit(result) else "! Not shown to be fit to ship. "
-            blocks += [
-                styled(
-                    (lead, f"bold {verdict_style(result)}"),
-                    (verdict, verdict_style(result)),
-                    "\n",
-                    (figures, MUTED),
-                ),
-                *([_tasks(evidence)] if evidence.tasks else []),
-                *(_table(table) for table in tables if table[1:]),
-            ]
+            style = verdict_style(result)
+            blocks.append(styled((lead, f"bold {style}"), (verdict, style), "\n", (figures, MUTED)))
+            if evidence.tasks:
+                blocks.append(_tasks(evidence))
+            blocks += [_table(table) for table in tables if table[1:]]
         else:
             blocks.append(styled(("There is no held-out result yet.", MUTED)))
         blocks += [styled((f"Earlier. {line}", MUTED)) for line in evidence.summary.earlier_lines]
         scores = {f"held out, {moment}": evidence.scores(moment) for moment in ("before", "after")}
         spreads = [*_histograms(scores), *_histograms({"training rewards": evidence.step_rewards})]
-        self.query_one("#figures", Static).update(
-            Content("\n\n").join([*blocks, Content("\n").join(spreads)])
-        )
+        blocks.append(Content("\n").join(spreads))
+        self.query_one("#figures", Static).update(Content("\n\n").join(blocks))
         palette, chart = palette_of(self), self.query_one(Chart)
-        lines = (
-            [Curve(evidence.curve, Series(evidence.steps, evidence.values), palette.charts[0])]
-            if evidence.steps
-            else []
-        )
+        lines = []
+        if evidence.steps:
+            lines.append(Curve(evidence.curve, Series(evidence.steps, evidence.values), palette.charts[0]))
         marks = [Mark(step, "◇", label, "primary") for step, label in evidence.stage_marks]
         remark = "".join(f"◇ {mark.caption} from step {mark.step}" for mark in marks[-1:])
         marks += [Mark(step, "◆", label, "primary") for step, label in evidence.change_marks]
@@ -133,15 +124,10 @@ def _tasks(evidence: Evidence) -> Content:
 
     lines = [styled((f"{'':<20}{'before':<19}{'after':<19}change, 95%", MUTED))]
     for task, row in rows.items():
-        lines.append(
-            styled(
-                f"{one_line(task, 19):<20}",
-                (bar(row["before"]), MUTED),
-                (bar(row["after"]), "$primary"),
-                interval(row),
-            )
-        )
-    lines += [styled((f"{'rivals':<39}{'score':<19}the model's lead", MUTED))] * bool(trivial)
+        before, after = (bar(row["before"]), MUTED), (bar(row["after"]), "$primary")
+        lines.append(styled(f"{one_line(task, 19):<20}", before, after, interval(row)))
+    if trivial:
+        lines.append(styled((f"{'rivals':<39}{'score':<19}the model's lead", MUTED)))
     for name, rival in trivial.items():
         lines.append(styled((f"{name:<39}{bar(rival['score'])}", "$warning"), (interval(rival), MUTED)))
     return Content("\n").join(lines)
@@ -153,7 +139,7 @@ def _table(table: Table) -> Content:
 
 
 def _histograms(samples: Mapping[str, Sequence[float]]) -> list[Content]:
-    """One line each, on a common scale."""
+    """Return a histogram of one line for each sample, all on a common scale."""
     filled = {name: values for name, values in samples.items() if values}
     low, high = (pick((pick(values) for values in filled.values()), default=0) for pick in (min, max))
     lines = []
@@ -161,13 +147,6 @@ def _histograms(samples: Mapping[str, Sequence[float]]) -> list[Content]:
         counts = Counter(min(int((value - low) / (high - low or 1) * _BINS), _BINS - 1) for value in values)
         bars = "".join(_LEVELS[-(-8 * counts[index] // max(counts.values()))] for index in range(_BINS))
         centre = f"mean {fmean(values):.2f}, median {median(values):.2f}"
-        lines.append(
-            styled(
-                f"{name:<18}",
-                (f"{number(low):>6} ", MUTED),
-                (bars, "$primary on $surface"),
-                (f" {number(high):<6}", MUTED),
-                centre,
-            )
-        )
+        left, right = (f"{number(low):>6} ", MUTED), (f" {number(high):<6}", MUTED)
+        lines.append(styled(f"{name:<18}", left, (bars, "$primary on $surface"), right, centre))
     return lines

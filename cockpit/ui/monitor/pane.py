@@ -8,7 +8,7 @@ from textual.widgets import Static
 from textual.worker import get_current_worker
 
 from cockpit.config.algorithms import learns_from_rewards
-from cockpit.runs.controls import Control
+from cockpit.runs.controls import Control, send
 from cockpit.runs.episodes import episodes_at
 from cockpit.runs.events import caption
 from cockpit.runs.folder import Run
@@ -21,17 +21,10 @@ from cockpit.ui.charts.grid import ChartGrid
 from cockpit.ui.dialogs import Ask, Notice
 from cockpit.ui.keys import scoped
 from cockpit.ui.machine import GpuBar
+from cockpit.ui.monitor import lines
 from cockpit.ui.monitor.feed import Feed, News
-from cockpit.ui.monitor.lines import (
-    best_and_worst,
-    history_lines,
-    machine_line,
-    notice_lines,
-    remedies,
-    status_line,
-)
 from cockpit.ui.monitor.log import RunLog
-from cockpit.ui.pane import OpenChat, OpenRollouts, Pane, position_line, put
+from cockpit.ui.pane import OpenChat, OpenRollouts, Pane, position_line, put, showing_errors
 
 _SECONDS_BETWEEN_LOOKS = 1.0
 _ROOMY_HEIGHT = 34
@@ -60,7 +53,8 @@ class MonitorPane(Pane):
         super().__init__(id="monitor", classes="empty")
         self.summary: Summary | None = None
         self.history = History()
-        self._grid, self._run_log = ChartGrid(), RunLog()
+        self._grid = ChartGrid()
+        self._run_log = RunLog()
         self._feed: Feed | None = None
         self._news: News | None = None
         self._episodes: list[StoredEpisode] = []
@@ -77,7 +71,9 @@ class MonitorPane(Pane):
         return self._feed is not None and self.summary is None
 
     def open_run(self, run: Run | None) -> None:
-        self.summary, self.history, self._episodes = None, History(), []
+        self.summary = None
+        self.history = History()
+        self._episodes = []
         self._feed = Feed(run) if run else None
         self._grid.action_reset_view()
         self._run_log.follow(run.log_file if run else None)
@@ -88,9 +84,8 @@ class MonitorPane(Pane):
         self._follow(self._feed, self._wake)
 
     def enter(self) -> None:
-        (
-            self._run_log if self.has_class("reading") else self if self.has_class("empty") else self._grid
-        ).focus()
+        usual = self if self.has_class("empty") else self._grid
+        (self._run_log if self.has_class("reading") else usual).focus()
         self._draw()
 
     def on_unmount(self) -> None:
@@ -112,10 +107,12 @@ class MonitorPane(Pane):
             return
         applied_before = self._applicable()
         if news.update:
-            self.history, self._share_read = news.update.applied_to(self.history), news.update.share_read
+            self.history = news.update.applied_to(self.history)
+            self._share_read = news.update.share_read
         if news.episodes is not None:
             self._episodes = news.episodes
-        self.summary, self._news = news.summary, news
+        self.summary = news.summary
+        self._news = news
         if self._applicable() != applied_before:
             self.refresh_bindings()
         self._draw()
@@ -139,7 +136,7 @@ class MonitorPane(Pane):
     def _draw_samples(self, episodes: list[StoredEpisode], cursor: int | None) -> None:
         if cursor == self._grid.view.cursor:
             samples = self.query_one("#samples", Static)
-            put(samples, best_and_worst(episodes, self.has_class("roomy")))
+            put(samples, lines.best_and_worst(episodes, self.has_class("roomy")))
             samples.border_title = f"step {episodes[0]['step']}" if episodes else ""
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
@@ -177,22 +174,19 @@ class MonitorPane(Pane):
 
         assert self.summary and self._news
         cursor = self._grid.view.cursor
-        fork(
-            self,
-            self.summary,
-            max((n for n in self._news.checkpoints if cursor is None or n <= cursor), default=0),
-        )
+        step = max((n for n in self._news.checkpoints if cursor is None or n <= cursor), default=0)
+        fork(self, self.summary, step)
 
     def action_remedy(self) -> None:
         from cockpit.ui.monitor.actions import apply_remedy
 
         assert self.summary
-        apply_remedy(self, self.summary, *remedies(self.summary)[0])
+        apply_remedy(self, self.summary, *lines.remedies(self.summary)[0])
         self._wake.set()
 
     def action_history(self) -> None:
         assert self.summary
-        self.app.push_screen(Notice(f"About {self.summary.run.name}", history_lines(self.summary)))
+        self.app.push_screen(Notice(f"About {self.summary.run.name}", lines.history_lines(self.summary)))
 
     def action_outcome(self) -> None:
         from cockpit.ui.monitor.outcome import ResultPage
@@ -211,12 +205,14 @@ class MonitorPane(Pane):
     def action_search(self) -> None:
         if not self.has_class("reading"):
             self.action_log()
-        self.app.push_screen(
-            Ask("Search the log", self._run_log.wanted, "Empty shows every line.", str), self._search
-        )
+        question = Ask("Search the log", self._run_log.wanted, "Empty shows every line.", str)
+        self.app.push_screen(question, self._search)
 
     def action_close_log(self) -> None:
-        self._search("") if self._run_log.wanted else self.action_log()
+        if self._run_log.wanted:
+            self._search("")
+        else:
+            self.action_log()
 
     def _search(self, wanted: str | None) -> None:
         if wanted is not None and self.summary:
@@ -224,7 +220,8 @@ class MonitorPane(Pane):
 
     def _request(self, request: Control) -> None:
         assert self.summary
-        run_actions.request(self, self.summary, request)
+        with showing_errors(self):
+            send(self.summary.run, request)
         self._wake.set()
 
     def _applicable(self) -> dict[str, bool]:
@@ -236,7 +233,7 @@ class MonitorPane(Pane):
             "tune": is_ours and summary.state.status != "finished",
             "fork": is_ours,
             "chat": is_ours and bool((self._news and self._news.checkpoints) or not live),
-            "remedy": bool(remedies(summary)),
+            "remedy": bool(lines.remedies(summary)),
             "rollouts": bool(self.history and (is_ours or self._episodes)),
             "outcome": bool(self.history),
             "close_log": self.has_class("reading"),
@@ -245,11 +242,11 @@ class MonitorPane(Pane):
     def _draw(self) -> None:
         if not (self.summary and self._news and self.display):
             return
-        summary, notices = self.summary, notice_lines(self.summary, self.app)
-        put(self.query_one("#status", Static), status_line(summary, self.size.width - 2))
+        summary, notices = self.summary, lines.notice_lines(self.summary, self.app)
+        put(self.query_one("#status", Static), lines.status_line(summary, self.size.width - 2))
         put(self.query_one("#notice", Static), notices, resizes=True)
         if not self.screen.query_one(GpuBar).has_gpus:
-            put(self.screen.query_one("#machine", Static), machine_line(summary, self.history))
+            put(self.screen.query_one("#machine", Static), lines.machine_line(summary, self.history))
         self.set_class(not learns_from_rewards(summary.job), "offline")
         self._draw_samples(self._episodes, None)
         empty = "Waiting for the first step." if summary.state.status.is_live else "No steps were taken."
@@ -259,14 +256,12 @@ class MonitorPane(Pane):
 
     def _draw_position(self) -> None:
         reading = f"an outline; reading every step, {self._share_read:.0%}" if self._share_read < 1 else ""
-        put(
-            self.query_one("#position", Static),
-            position_line(self._grid.position(), reading, "l log  i alerts"),
-        )
+        line = position_line(self._grid.position(), reading, "l log  i alerts")
+        put(self.query_one("#position", Static), line)
 
 
 def marks_of(summary: Summary, history: History, checkpoints: list[int], best: int | None) -> list[Mark]:
-    """Of two in one column, the later in this list is drawn."""
+    """Return the marks for the charts. Of two in one column, the later in the list is drawn."""
     return [
         *(Mark(step, "•", "checkpoint", "muted") for step in checkpoints if step != best),
         *([Mark(best, "★", "best checkpoint", "muted")] if best else []),

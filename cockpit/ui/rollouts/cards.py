@@ -52,9 +52,9 @@ def episode_row(item: Item) -> Content:
         (f"{advantage:>+11.2f}", _tone(advantage)),
         (f"{tokens_of(episode):>8}  ", MUTED),
         (f"×{item.copies} " if item.copies > 1 else "", MUTED),
-        ("invalid " * is_invalid(episode), "$error"),
+        ("invalid " if is_invalid(episode) else "", "$error"),
         one_line(said(episode)[:600], 300) or "(nothing)",
-        ("…" * is_clipped(episode), "$warning"),
+        ("…" if is_clipped(episode) else "", "$warning"),
     )
 
 
@@ -63,7 +63,7 @@ def scored_row_heading(score: str) -> str:
 
 
 def scored_row(item: Item) -> Content:
-    """A held-out row of sft, dpo or kto."""
+    """Return the table's line for a held-out row of sft, dpo or kto."""
     episode = item.episode
     written = (said(episode) or "(nothing)", "") if episode["is_answered"] else (_NOT_ASKED, MUTED)
     return styled(
@@ -75,15 +75,15 @@ def scored_row(item: Item) -> Content:
 
 
 def prompt_row(progress: PromptHistory, opening: str) -> Content:
-    """`opening` is common to all prompts, and would push what tells them apart off the screen."""
+    """Return a prompt's line, without the `opening` that all share and that would push the rest aside."""
     first, last = (number(progress.visits[end][1]) for end in (0, -1))
     figures = f"{len(progress.visits):>5}{first:>7}{last:>7}  "
-    subject = "…" * bool(opening) + one_line(progress.subject.removeprefix(opening))
+    subject = ("…" if opening else "") + one_line(progress.subject.removeprefix(opening))
     return styled((cell(progress.verdict, 13), _TONES[progress.verdict]), figures, subject)
 
 
 def common_opening(prompts: list[PromptHistory]) -> str:
-    """In whole words, where it is long."""
+    """Return the whole words that all prompts begin with, if what they share is long."""
     subjects = [progress.subject for progress in prompts]
     shared = commonprefix(subjects) if len(subjects) > 1 else ""  # noqa: RUF071
     return shared.rpartition(" ")[0] if len(shared) > 20 else ""
@@ -96,11 +96,8 @@ def card_title(item: Item) -> Content:
     if "score" in episode:
         return styled((f"{episode['score']} {_score(episode['reward'])}", "bold"))
     copies = f"  ×{item.copies}" if item.copies > 1 else ""
-    return styled(
-        (f"reward {_score(episode['reward'])}", "bold"),
-        (f"  adv {advantage:+.2f}", _tone(advantage)),
-        (copies, MUTED),
-    )
+    reward = f"reward {_score(episode['reward'])}"
+    return styled((reward, "bold"), (f"  adv {advantage:+.2f}", _tone(advantage)), (copies, MUTED))
 
 
 def card(episode: StoredEpisode) -> Content:
@@ -110,11 +107,9 @@ def card(episode: StoredEpisode) -> Content:
         return Content("\n").join([line, *_extras(episode)])
     lines = [_parts(episode)] if episode["rewards"] else []
     for count, turn in enumerate(episode["turns"], 1):
-        head = (
-            f"{count} ({_score(turn['reward'])}) "
-            if "reward" in turn
-            else f"{count} " * (len(episode["turns"]) > 1)
-        )
+        head = f"{count} " if len(episode["turns"]) > 1 else ""
+        if "reward" in turn:
+            head = f"{count} ({_score(turn['reward'])}) "
         lines.append(styled((head, MUTED), turn["completion"][:_LONGEST_ON_A_CARD]) + _flaws(turn))
     return Content("\n").join(lines + _extras(episode))
 
@@ -138,11 +133,8 @@ def _parts(episode: StoredEpisode) -> Content:
 
 
 def _extras(episode: StoredEpisode) -> list[Content]:
-    is_other = episode.get("reply") not in (
-        None,
-        "",
-        episode["turns"][-1].get("answer", episode["turns"][-1]["completion"]),
-    )
+    last = episode["turns"][-1]
+    is_other = episode.get("reply") not in (None, "", last.get("answer", last["completion"]))
     shown = ({"scored": episode["reply"]} if is_other else {}) | episode.get("extra", {})
     lines = [styled((f"{name}: {str(value)[:_LONGEST_ON_A_CARD]}", MUTED)) for name, value in shown.items()]
     if "error" in episode:
@@ -153,7 +145,7 @@ def _extras(episode: StoredEpisode) -> list[Content]:
 
 def _flaws(turn: StoredTurn) -> Content:
     refusal = "" if turn.get("refusal") is None else f" Refused. {turn['refusal']}"
-    return styled((" (clipped)" * turn["clipped"], "$warning"), (refusal, "$error"))
+    return styled((" (clipped)" if turn["clipped"] else "", "$warning"), (refusal, "$error"))
 
 
 def _score(value: float | str | None) -> str:

@@ -31,12 +31,12 @@ _MOST_GROUPS = 500
 @dataclass(frozen=True)
 class Page:
     step: int | None = None
-    """The nearest that has episodes. None is the newest."""
+    """The page shows the nearest step to this that has episodes. With None it shows the newest."""
     moment: str = ""
-    """before or after: the held-out set."""
+    """With "before" or "after", the page shows the held-out set at that moment."""
     search: str = ""
     prompt: str | None = None
-    """One prompt, through the whole run."""
+    """The page follows this prompt through the whole run."""
     lists_prompts: bool = False
     only: str = "all"
     order: str = "group"
@@ -51,17 +51,16 @@ class Listing:
     title: str
     step: int | None = None
     items: list[Item] = field(default_factory=list)
-    groups: dict[object, list[Item]] = field(default_factory=dict)
-    """Whole, though a filter may list only some of each."""
+    groups: dict[tuple[int, int, str], list[Item]] = field(default_factory=dict)
+    """The groups are whole, though a filter may list only some items of each."""
     prompts: list[PromptHistory] = field(default_factory=list)
     score: str | None = None
-    """Where the items are held-out rows and not episodes: what they were scored by."""
+    """If the items are held-out rows and not episodes, this names their score."""
 
 
 def read_page(run: Run, page: Page, is_wanted: Callable[[], bool]) -> Listing:
-    everything = takewhile(
-        lambda _: is_wanted(), (comparable_episodes if page.lists_prompts else every_episode)(run)
-    )
+    read = comparable_episodes if page.lists_prompts else every_episode
+    everything = takewhile(lambda _: is_wanted(), read(run))
     if page.lists_prompts:
         return _prompts(everything)
 
@@ -71,18 +70,16 @@ def read_page(run: Run, page: Page, is_wanted: Callable[[], bool]) -> Listing:
     step = None
     if page.spans_the_run:
         groups = (list(group) for _, group in groupby(everything, group_of))
-        hits = deque(
-            (group for group in groups if any(map(matches, FILTERS[page.only](group)))), _MOST_GROUPS
-        )
+        matching = (group for group in groups if any(map(matches, FILTERS[page.only](group))))
+        hits = deque(matching, _MOST_GROUPS)
         episodes = [episode for group in hits for episode in group]
         title = f"with “{one_line(page.search, 30)}”" if page.search else "one prompt, through the run"
         title += f", the last {_MOST_GROUPS} groups" if len(hits) == _MOST_GROUPS else ""
     elif page.moment:
         episodes, title = held_out(run, page.moment), f"held out, {page.moment} training"
     else:
-        nearest = run.rollouts.before(None if page.step is None else page.step + 1) or next(
-            run.rollouts.read(), None
-        )
+        earlier = run.rollouts.before(None if page.step is None else page.step + 1)
+        nearest = earlier or next(run.rollouts.read(), None)
         step = nearest["step"] if nearest else None
         episodes, title = ([], "no steps") if step is None else (episodes_at(run, step), f"step {step}")
     only, listed = page.only, list(filter(matches, FILTERS[page.only](episodes)))
@@ -90,18 +87,13 @@ def read_page(run: Run, page: Page, is_wanted: Callable[[], bool]) -> Listing:
         listed = sorted(listed, key=rank_of, reverse=only == "best")[: math.ceil(len(listed) / 4)]
         only += " quarter"
     listed.sort(key=ORDERS[page.order])
-    whole = groupby(
-        without_repeats(sorted(episodes, key=ORDERS["group"])), lambda item: group_of(item.episode)
-    )
+    all_items = without_repeats(sorted(episodes, key=ORDERS["group"]))
+    whole = {key: list(items) for key, items in groupby(all_items, lambda item: group_of(item.episode))}
     score = episodes[0].get("score") if episodes else None
     order = page.order.replace("reward", score or "reward")
-    words = [title, *[only] * (only != "all"), *[f"by {order}"] * (order != "group")]
-    title = " · ".join(
-        [*words, counted(len(listed), "row" if score else "episode") if listed else "nothing here"]
-    )
-    return Listing(
-        title, step, without_repeats(listed), {key: list(items) for key, items in whole}, score=score
-    )
+    count = counted(len(listed), "row" if score else "episode") if listed else "nothing here"
+    words = [title, only if only != "all" else "", f"by {order}" if order != "group" else "", count]
+    return Listing(" · ".join(filter(None, words)), step, without_repeats(listed), whole, score=score)
 
 
 def _prompts(episodes: Iterator[StoredEpisode]) -> Listing:

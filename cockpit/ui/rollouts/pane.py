@@ -47,7 +47,9 @@ class RolloutsPane(Pane):
         super().__init__(id="rollouts", classes="empty")
         self._run: Run | None = None
         self._awaited: Page | None = None
-        self._page, self._listing, self._rows = Page(), Listing(""), Rows()
+        self._page = Page()
+        self._listing = Listing("")
+        self._rows = Rows()
         self._trail: list[tuple[Page, int]] = []
         self._cards = [Static(classes="card") for _ in range(_MOST_CARDS)]
 
@@ -56,7 +58,9 @@ class RolloutsPane(Pane):
         yield from (Static(id="page"), self._rows, Static(id="subject"), Horizontal(*self._cards, id="group"))
 
     def open_run(self, run: Run | None) -> None:
-        self._run, self._page, self._trail, self._listing = run, Page(), [], Listing("")
+        self._run = run
+        self._listing = Listing("")
+        self.go_to(None)
         self._rows.fill("", 0, lambda _: styled())
         self.set_class(run is None, "empty")
 
@@ -66,7 +70,9 @@ class RolloutsPane(Pane):
         return self._awaited is self._page and not self._page.spans_the_run
 
     def go_to(self, step: int | None) -> None:
-        self._page, self._trail, self._rows.cursor = Page(step), [], 0
+        self._page = Page(step)
+        self._trail = []
+        self._rows.cursor = 0
 
     def enter(self) -> None:
         (self._rows if self._run else self).focus()
@@ -76,22 +82,19 @@ class RolloutsPane(Pane):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action in ("follow", "chat", "copy"):
             return bool(self._listing.items)
-        if action in ("turn", "only", "sort"):
-            return bool(self._run) and not (
-                self._page.spans_the_run if action == "turn" else self._page.lists_prompts
-            )
+        if action == "turn":
+            return bool(self._run) and not self._page.spans_the_run
+        if action in ("only", "sort"):
+            return bool(self._run) and not self._page.lists_prompts
         return bool(self._listing.items or self._listing.prompts) if action == "read" else bool(self._run)
 
     def action_turn(self, by: int) -> None:
         assert self._run
+        rollouts = self._run.rollouts
         step = self._listing.step if self._page.step is None else self._page.step
         if step is None:
             self.action_newest()
-        elif (
-            other := self._run.rollouts.before(step)
-            if by < 0
-            else next(self._run.rollouts.read(step + 1), None)
-        ):
+        elif other := rollouts.before(step) if by < 0 else next(rollouts.read(step + 1), None):
             self._show(replace(self._page, step=other["step"], moment=""))
 
     def action_newest(self) -> None:
@@ -108,7 +111,7 @@ class RolloutsPane(Pane):
 
     def action_search(self) -> None:
         question = Ask("Search every step", self._page.search, "In prompts, completions and refusals.", str)
-        self.app.push_screen(question, lambda text: self._descend(Page(search=text)) if text else None)
+        question.open(self, lambda text: self._descend(Page(search=text)))
 
     def action_follow(self) -> None:
         has_rewards = self._episode["reward"] is not None and not self._listing.score
@@ -127,18 +130,16 @@ class RolloutsPane(Pane):
         if self._listing.prompts:
             self._descend(Page(prompt=self._listing.prompts[self._rows.cursor].prompt, only="best"))
         else:
-            self.app.push_screen(
-                Notice(one_line(self._episode["subject"], 60), cards.turn_by_turn(self._episode))
-            )
+            title = one_line(self._episode["subject"], 60)
+            self.app.push_screen(Notice(title, cards.turn_by_turn(self._episode)))
 
     def action_chat(self) -> None:
         assert self._run
         episode = self._episode
         group = [episode] if "held_out" in episode else self._run.rollouts.at(episode["step"])
         asked = (e["messages"] for e in group if "messages" in e and prompt_of(e) == prompt_of(episode))
-        self.post_message(
-            OpenChat(self._run.name, next(asked, [{"role": "user", "content": episode["subject"]}]))
-        )
+        messages = next(asked, [{"role": "user", "content": episode["subject"]}])
+        self.post_message(OpenChat(self._run.name, messages))
 
     def action_copy(self, prompt: bool) -> None:
         copy(self.app, prompt_of(self._episode) if prompt else cards.said(self._episode, "\n"))
@@ -177,43 +178,31 @@ class RolloutsPane(Pane):
     def _list(self, page: Page, listing: Listing, cursor: int) -> None:
         if page is not self._page or not self._run:
             return
-        self._listing, self._awaited = listing, None
+        self._listing = listing
+        self._awaited = None
         if listing.step is not None and page.step is not None:
             self._page = replace(page, step=listing.step)
         put(self.query_one("#page", Static), styled((self._run.name, "bold"), (" · ", MUTED), listing.title))
         self.set_class(not listing.items, "listing")
-        if listing.prompts:
-            opening = cards.common_opening(listing.prompts)
-            self._rows.fill(
-                cards.PROMPT_HEADING,
-                len(listing.prompts),
-                lambda n: cards.prompt_row(listing.prompts[n], opening),
-                cursor,
-            )
+        if prompts := listing.prompts:
+            heading, opening = cards.PROMPT_HEADING, cards.common_opening(prompts)
+            self._rows.fill(heading, len(prompts), lambda n: cards.prompt_row(prompts[n], opening), cursor)
         else:
-            self._rows.fill(
-                cards.scored_row_heading(listing.score) if listing.score else cards.EPISODE_HEADING,
-                len(listing.items),
-                lambda n: (cards.scored_row if listing.score else cards.episode_row)(listing.items[n]),
-                cursor,
-            )
+            heading = cards.scored_row_heading(listing.score) if listing.score else cards.EPISODE_HEADING
+            row = cards.scored_row if listing.score else cards.episode_row
+            self._rows.fill(heading, len(listing.items), lambda n: row(listing.items[n]), cursor)
         self.refresh_bindings()
 
     def _draw_group(self) -> None:
-        """The chosen episode, beside the others of its group from the best to the worst."""
+        """Show the chosen episode beside the others of its group from the best to the worst."""
         if self._rows.cursor >= len(self._listing.items):
             return
         episode = self._episode
         group = self._listing.groups[group_of(episode)]
         own = next(n for n, item in enumerate(group) if cards.said(item.episode) == cards.said(episode))
         room = min(max(self.size.width // _CARD_WIDTH, 1), _MOST_CARDS)
-        # The group's far end first, as that is what the episode was compared with.
-        others = (
-            [len(group) - 1, 0, *range(1, len(group) - 1)]
-            if own == 0
-            else [0, len(group) - 1, *range(len(group))]
-        )
-        shown = sorted(list(dict.fromkeys([own, *others]))[:room])
+        # The group's two ends come first, as they are what the episode was compared with.
+        shown = sorted(list(dict.fromkeys([own, 0, len(group) - 1, *range(len(group))]))[:room])
         put(self.query_one("#subject", Static), styled(("› ", MUTED), one_line(episode["subject"])))
         for place, box in enumerate(self._cards):
             box.display = place < len(shown)
