@@ -69,7 +69,7 @@ class AnswerSurvey:
             arguments = (_leaves(call["function"]["arguments"]).values() for call in calls)
             self._counts[AnswerKind.CALLS] += not any(any(map(_has_free_text, some)) for some in arguments)
         elif (fields := fields_of(text)) is not None:
-            self._counts[AnswerKind.JSON] += not all(map(_has_free_text, fields.values()))
+            self._counts[AnswerKind.JSON] += not (fields and all(map(_has_free_text, fields.values())))
             for name, value in fields.items():
                 if isinstance(value, list) and all(isinstance(item, str) for item in value):
                     self._lists.add(name, value, _asked(question))

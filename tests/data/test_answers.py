@@ -254,3 +254,8 @@ def test_the_best_checkpoint_is_never_chosen_on_the_users_own_held_out_set():
     held_out, chosen_on, trained = map(prompts, (rows.held_out(), rows.selection(), rows.sample(300)))
     assert (len(held_out), len(chosen_on), len(trained)) == (40, 30, 270)
     assert len(held_out | chosen_on | trained) == 340
+
+
+def test_empty_objects_count_as_json():
+    answers = ['{"people": "two"}', "{}"] * 10
+    assert AnswerSurvey(map(question, answers)).kind() == AnswerKind.JSON

@@ -35,7 +35,9 @@ def case(name, size, theme):
         *(case(name, SMALL, "dark") for name in DIALOGS),
     ],
 )
-def test_screens(snap_compare, keys, awaited, size):
+def test_screens(snap_compare, monkeypatch, keys, awaited, size):
+    # A run's true size depends on the length of the paths in it.
+    monkeypatch.setattr("cockpit.ui.runs.disk_use", lambda run: 1000 * run.state().step)
     stored_run("first-try", steps=12, scored=False, status="failed", cause="The disk is full.")
     stored_run("triage")
 

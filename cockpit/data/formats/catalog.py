@@ -66,10 +66,9 @@ def recognise(row: Row, folder: Path | None, mapped: dict[str, str]) -> Row:
         if not all(found[key] for key in MESSAGE_KEYS if key in found):
             raise BadRow("a list of messages is empty.")
         found[start] = _instructions(row, found[start]) + found[start]
-        if offered := tools(row.get("tools") or row.get("functions")):
-            found["tools"] = offered
-        if options := template_options(row):
-            found["chat_template_kwargs"] = options
+        offered = tools(row.get("tools") or row.get("functions"))
+        for_template = {"tools": offered, "chat_template_kwargs": template_options(row)}
+        found |= {key: value for key, value in for_template.items() if value}
         return _checked(place_images(found, row.get("images") or row.get("image"), folder))
     except NotText as error:  # Its advice has to name the file's own column.
         raise NotText(error.value, mapped.get(error.column, error.column)) from None

@@ -13,10 +13,7 @@ from cockpit.runs.events import caption, rescaling_steps
 from cockpit.runs.folder import Run
 from cockpit.runs.result import change
 from cockpit.runs.stored_episode import StoredEpisode
-from cockpit.runs.stored_result import (
-    Difference,
-    Rival,
-)
+from cockpit.runs.stored_result import Difference, Rival
 from cockpit.runs.summary import Summary, summarize
 
 ALL_TASKS = "all"
