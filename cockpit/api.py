@@ -145,7 +145,10 @@ def evaluate(
     listener: Listener = _SILENT,
     **options: Any,
 ) -> list[ModelScore]:
-    """`options` are the command's, such as tasks, samples and length. `keys` has variables by URL."""
+    """Score models on the same examples. `options` are those of `cockpit eval`, such as samples and length.
+
+    The option `keys` maps each URL to the environment variable that holds its API key.
+    """
     from cockpit.inference.evaluating import compare_models
     from cockpit.inference.request import EvalRequest
 

@@ -45,7 +45,7 @@ class Examiner:
     """Rewards get this many answers at once, as they do in training."""
     seed: int = 0
     drops_own_score: bool = False
-    """An agent's own score is otherwise added to the rewards, and replaces an accuracy."""
+    """Whether to ignore an agent's own score. If kept, it adds to the rewards or replaces the accuracy."""
 
     @property
     def score_name(self) -> str:

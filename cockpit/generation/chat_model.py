@@ -64,6 +64,7 @@ class ChatModel:
             syntax = open_syntax(turn.prompt)  # The template may have opened the reasoning.
             return watch(f"{syntax.opener}\n{turn.completion}" if syntax else turn.completion)
 
+        # Nothing waits here: leaving the block samples the reply to its end.
         with self.policy(side, length, temperature) as policy:
             [reply] = policy.submit(
                 [messages], [randbits(64)], [row], show, top_p=top_p if top_p < 1 else None

@@ -62,7 +62,8 @@ class ContinuousBatch:
             by_prompt[tuple(running.request.prompt)].append(running)
         new = [_Row(list(prompt), by_prompt[prompt]) for prompt in sorted(by_prompt)]
         waiting, longest = len(new), max(len(row.tokens) for row in new)
-        for rows in ([row] for row in new) if self._is_hybrid else _trees_of(new):
+        pieces = ([row] for row in new) if self._is_hybrid else _trees_of(new)
+        for rows in pieces:
             if waiting < len(new):
                 yield
             if self._is_hybrid:

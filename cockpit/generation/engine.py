@@ -123,6 +123,7 @@ class Engine:
             self._read_prompts()
 
     def _read_prompts(self) -> None:
+        """Read the joining prompts: one piece if `reads_in_pieces`, and otherwise all that is left."""
         assert self._joining
         for _ in self._joining:
             if self._options.reads_in_pieces:

@@ -1,4 +1,4 @@
-"""The generator that needs nothing else. The thread that owns the model samples while it waits."""
+"""Sampling in this process. The thread that entered `serving` samples, in `wait` and on leaving the block."""
 
 import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -40,8 +40,9 @@ class InProcessGenerator:
             return [self._futures[key] for key in keys]
 
     def wait(self, futures: Collection[Future[Any]]) -> None:
-        if threading.current_thread() is not self._owner:
+        if threading.current_thread() is not self._owner:  # Other threads only wait; the owner samples.
             wait(futures, return_when=FIRST_COMPLETED)
+            return
         while not any(future.done() for future in futures):
             with self._lock:
                 arrival, is_idle = self._arrival, not self._futures

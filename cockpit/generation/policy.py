@@ -31,7 +31,7 @@ class PolicySettings:
     is_repeatable: bool = False
     keeps_logprobs: bool = False
     can_watch: bool = True
-    """Requests cannot be watched where they go to other processes, which take no function with them."""
+    """This is false if requests are sent to other processes, since a callback cannot be sent with them."""
 
 
 class ModelPolicy:
@@ -52,7 +52,10 @@ class ModelPolicy:
         watch: Watch | None = None,
         **overrides: Any,
     ) -> list[Future[Turn]]:
-        """Start the turns, with `overrides` of `Sampling`. A prompt with no room to reply fails as Unfit."""
+        """Queue a reply to each conversation. `overrides` replace fields of `Sampling`.
+
+        The future of a prompt that leaves no room for a reply fails with `Unfit`.
+        """
         rows = rows or [{}] * len(conversations)
         sampling = replace(self._settings.sampling(seeds is None), **overrides)
         with self._tokenizing:

@@ -81,7 +81,7 @@ class Chat:
         self.system = loaded.system
         self.tools = loaded.tools
         self.reasons = loaded.reasons
-        # Beside whole tuned weights, another base would pass for what training did.
+        # After full tuning, a base that has changed is not shown: its changes would look like training's.
         self.has_base = loaded.has_base and bool(self.weights.adapter or "model" not in changes)
 
     def ask(
@@ -137,7 +137,7 @@ def _load(listener: Listener, weights: Weights) -> _Loaded:
     with importing():
         from cockpit.generation.chat_model import ChatModel
     _loaded[:] = [model := ChatModel(weights, folder)]
-    model.tuned.eval()  # This loads it before the first question.
+    model.tuned.eval()  # Reading `tuned` loads the weights, so the first question does not wait for them.
     return _Loaded(model.chat.system, model.chat.tools, model.has_base, model.chat.template.knows_reasoning)
 
 

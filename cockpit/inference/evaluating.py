@@ -100,7 +100,8 @@ def compare_models(listener: Listener, request: EvalRequest) -> list[ModelScore]
         if exam.grader:
             graded = [record for some in records for record in some if record["reward"] is not None]
             item["answers"] = breakdown(exam.grader.kind, graded, exam.grader.classes)
-        if 10 * (clipped := item["clipped"]) > (item["examples"] or 0) * len(records):
+        clipped, answers = item["clipped"], (item["examples"] or 0) * len(records)
+        if clipped > answers / 10:
             listener.note(f"{item['model']} was cut at --length {exam.length} in {clipped:,} answers.")
     if unscored := items[0]["unscored"]:
         listener.note(f"Left out {counted(unscored, 'example')} that no model has a score for.")
@@ -161,7 +162,8 @@ def _questions(
         assert run and job
         questions, system = held_out_questions(run, job), job.system if system is None else system
         length = job.eval.max_new_tokens or (job.rl.max_new_tokens if job.is_rl else length)
-    rewards = rewards or (job.eval.rewards or job.rewards if job else [])
+    if job and not rewards:
+        rewards = job.eval.rewards or job.rewards
     grader = grader_for(questions, run, is_held_out=not request.data)
     kind, limits = grader.kind if grader else None, request.limits(job)
     questions = sampled(questions, request.examples, request.seed)

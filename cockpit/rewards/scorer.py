@@ -106,7 +106,7 @@ class Scorer:
 
 
 class _FunctionRewards:
-    """Reward functions, run in workers if they take one completion, and else in one process, as in TRL."""
+    """Reward functions. Those of one completion run in forked processes, those of a batch in the host."""
 
     def __init__(self, rewards: Sequence[Reward], names: list[str], rl: Rl, wait: Wait) -> None:
         self._patience = rl.patience

@@ -35,7 +35,7 @@ class AgentPlayer(RowPlayer):
     """The agent drives its own episode, through a server that hands each of its calls to the policy."""
 
     has_reward = True
-    can_keep_step = False
+    allows_lockstep = False
 
     def __init__(self, reference: str, rl: Rl, has_rewards: bool, wait: Wait) -> None:
         super().__init__(rl.concurrency, BackOff(rl.patience, wait))

@@ -127,7 +127,7 @@ class EnvironmentTask:
         return [name for name, task in self._env_pool.tasks.items() if task.role != "train"]
 
     def _batch(self, played: list[Episode], trainer_state: Any) -> Batch:
-        """Divide each group wherever its episodes did not begin alike after all, and add the metrics."""
+        """Split any group whose episodes began in different states, and add the metrics."""
         groups = defaultdict[tuple[int, str | None], list[Episode]](list)
         for episode in played:
             groups[episode.group, episode.likeness].append(episode)
@@ -145,7 +145,7 @@ class EnvironmentTask:
         return Batch(episodes, metrics)
 
     def _stalling_ratio(self, groups: list[list[Episode]]) -> float:
-        """Return the share of groups in which stalling won. Unless someone chose the sum, the run pauses."""
+        """Return the share of groups in which stalling won. Pause if it won and the job named no score."""
         if self._env_pool.score != "sum":
             return 0.0
         cases = [case for played in groups if (case := stalled([e.steps for e in played if e.steps]))]

@@ -53,7 +53,8 @@ class PromptTask:
         self._note = note
         self.notes = prompts.notes | player.notes
         self.total_steps = job.steps_for(len(prompts))
-        self._failed_batches = _MOST_FAILED_BATCHES - 1  # A first step that fails whole ends the run.
+        # The count starts one short of the limit, so the run ends if every episode of its first step fails.
+        self._failed_batches = _MOST_FAILED_BATCHES - 1
 
     def draw(self, step: int) -> Draw:
         groups, prompts = self._job.groups_per_step, self._prompts

@@ -69,7 +69,7 @@ class Seat:
 class Player:
     """A kind of episode: one reply, a loop of tool calls, the user's agent, or an environment."""
 
-    can_keep_step = True
+    allows_lockstep = True
     """Whether its episodes may wait for each other before each turn, which makes batches repeatable."""
 
     def __init__(self, capacity: int, outages: BackOff) -> None:
@@ -139,18 +139,22 @@ def play(
 ) -> list[Episode]:
     """Return a finished episode for each problem, in order. Several threads may play at once."""
     round_ = _Round(player, problems, [Seat(policy, seed, index) for index in range(len(problems))])
-    keeps_step = policy.is_repeatable and player.can_keep_step
+
+    def is_held_back() -> bool:
+        """In lockstep, nothing new starts until every pending future is done."""
+        return policy.is_repeatable and player.allows_lockstep and bool(round_.pending)
+
     player.slots.join(round_)
     try:
         while round_.waiting or round_.seated:
             progress(len(round_.episodes) / len(problems))
             changed = player.slots.changed
-            if not (keeps_step and round_.pending):
+            if not is_held_back():
                 round_.start_waiting()
-            if round_.prompts and not (keeps_step and round_.pending):
+            if round_.prompts and not is_held_back():
                 round_.submit_prompts(policy)
-            # A slot that another step frees is of no use while this one keeps step with its own episodes.
-            policy.wait([*round_.pending] if keeps_step and round_.pending else [*round_.pending, changed])
+            # While held back, a freed slot is of no use, so it does not end the wait.
+            policy.wait([*round_.pending] if is_held_back() else [*round_.pending, changed])
             round_.resume_done()
     finally:
         for running in round_.plays.values():

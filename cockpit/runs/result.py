@@ -45,7 +45,7 @@ def verdict(result: FinalResult) -> str:
     """Return a sentence on the score and its rivals, and one for each further reason not to ship."""
     sentence, is_better = _VERDICTS[result["verdict"]], result["verdict"] == "better"
     low, high = map(float, result["interval"])
-    if result["verdict"] == "cannot tell" and result["score"] in LOSSES and low * high > 0:
+    if result["verdict"] == "cannot tell" and result["score"] in LOSSES and (low > 0 or high < 0):
         sentence = "The model has hardly changed"
     if sign := result.get("degenerated"):
         sentence += f", whatever its score, because its replies have degenerated: {sign}"

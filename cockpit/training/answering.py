@@ -25,7 +25,7 @@ _ROOM_TO_REASON = 1024
 
 
 def answering(job: Job, rows: RowSet, encoder: Encoder, scorer: Scorer | None) -> "Answering | None":
-    """Return None where only the data's own answers are scored, as in a run whose split was made by 0.2.0."""
+    """Return None if the model writes no answers to score, as with a held-out loss or a split from 0.2.0."""
     kind = rows.account.get("answers") or (AnswerKind.VALUES if job.eval.score == "accuracy" else None)
     if job.eval.score in ("loss", "preference") or not (kind or scorer):
         return None
@@ -62,7 +62,7 @@ class Answering:
         return rivals
 
     def _usual_length(self, job: Job, encoder: Encoder) -> int:
-        """Return half as much again as the longest answer. Only SFT teaches a model not to reason."""
+        """Return 1.5 times the longest answer's length. Outside SFT, add room for a model that reasons."""
         examples = map(encoder.encode, self._rows.held_out())
         runs = (run for example in examples for tokens in example.sequences for run in tokens.runs())
         longest = max((len(ids) for is_trained, ids in runs if is_trained), default=0)

@@ -58,7 +58,7 @@ class EpisodeSource(BatchSource):
 
     def draw(self, trainer: BaseTrainer, step: int) -> tuple[list[Any], Metrics]:
         settings = self._job.rl.temperature, [reward.weight for reward in self._job.rewards]
-        if settings != self._settings:  # Steering holds from its step on, so what ran ahead is played again.
+        if settings != self._settings:  # Steps that ran ahead used the old settings, so discard them.
             self.stop(trainer)
             self._settings = settings
         with trainer.policy.generator.serving(step - 1):
@@ -73,7 +73,8 @@ class EpisodeSource(BatchSource):
         return batch.episodes, batch.metrics
 
     def evaluate(self, trainer: BaseTrainer, progress: OnProgress, selecting: bool) -> list[Episode]:
-        problems = (selecting and self._held_out.selection) or self._held_out.verdict
+        selection = self._held_out.selection
+        problems = selection if selecting and selection else self._held_out.verdict
         with trainer.policy.generator.serving(trainer.state.global_step):
             self._prefetcher.finish(trainer.policy)
             episodes = evaluate(trainer.policy, problems, progress, trainer_state=trainer.state)

@@ -64,7 +64,8 @@ class Evaluator:
 
         No checkpoint has been loaded yet, so the model is still the one that the run started from.
         """
-        scorer_digest, earlier = (read_json(self._run.evaluation_file(name)) for name in ("judge", "before"))
+        scorer_digest = read_json(self._run.evaluation_file("judge"))  # This file holds the scoring's digest.
+        earlier = read_json(self._run.evaluation_file("before"))
         if scorer_digest == self._scorer_digest and not self._may_score_otherwise:
             return
         scores = self._start_scores()
@@ -119,6 +120,7 @@ class Evaluator:
         self._store(start | self._end_scores(start["general-before"]))
 
     def forget_end(self) -> None:
+        """Delete the scores from after training, and write the result again without them."""
         self._store({})
 
     def _start_scores(self) -> dict[str, Any]:

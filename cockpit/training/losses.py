@@ -1,8 +1,9 @@
 """Losses as plain functions of tensors. The options and the formulas are TRL's.
 
 Tensors have a row for each sequence, and a column for each completion token. Every loss is divided by the
-size of the whole step, so those of its micro-batches add up, however it is cut. TRL divides some
-by the micro-batch's, so here `bnpo` equals `dapo`, and the entropy quantile and bonus are the whole step's.
+size of the whole step, so those of its micro-batches add up, however it is cut. TRL divides some by the size
+of the micro-batch instead. Since we do not, `bnpo` equals `dapo` here, and the entropy quantile and bonus
+cover the whole step.
 """
 
 import math

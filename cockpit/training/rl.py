@@ -70,8 +70,8 @@ class RlTrainer(BaseTrainer):
         raise NotImplementedError
 
     def update(self, batch: list[Episode]) -> float:
-        masks = self.args.mask_truncated_completions
-        samples = [Sample.of(t, e, masks) for e in batch for t in e.turns if t.completion_ids]
+        turns = [(turn, episode) for episode in batch for turn in episode.turns if turn.completion_ids]
+        samples = [Sample.of(turn, episode, self.args.mask_truncated_completions) for turn, episode in turns]
         if self.job.rl.beta > 0:
             reference = self.token_logprobs(samples, of_reference=True)
             for sample, (logprobs, _) in zip(samples, reference, strict=True):
@@ -121,7 +121,7 @@ class RlTrainer(BaseTrainer):
                 entropy_gradient=bool(getattr(self.args, "entropy_coef", 0)),
                 aux_loss=bool(self._aux_loss_weight),
             )
-        # Before the first update the policy is the old policy, so that takes no pass of its own.
+        # In the first iteration the weights have not changed, so these log-probabilities are the old ones.
         for sample, logprobs in zip(some, _unpadded(found.logprobs, some), strict=True):
             sample.old_logprobs = logprobs if sample.old_logprobs is None else sample.old_logprobs
 

@@ -41,7 +41,7 @@ _ENDLESS = 2**40
 
 class StepSource(Protocol):
     def draw(self, trainer: "BaseTrainer", step: int) -> tuple[list[Any], Metrics]:
-        """Return a step's rows, or its scored episodes. They follow from the seed and the step alone."""
+        """Return a step's rows, or its scored episodes, and their metrics."""
 
 
 @dataclass
@@ -69,7 +69,7 @@ class Loss(NamedTuple):
 
 
 class BaseTrainer(Trainer):
-    """Where one of TRL's trainers is used, it comes before this class, and its own hooks wrap these."""
+    """The base of every trainer. A subclass that also extends one of TRL's must list TRL's class first."""
 
     control: Any
     lr_scheduler: Any

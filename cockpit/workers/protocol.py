@@ -49,7 +49,8 @@ class Call:
     handler: Callable[..., Any]
     """The handler is a module's function, which gets a `Listener` and then the arguments.
 
-    The owner has to import it, so no layer can start a higher one. It imports torch only once it is called.
+    The owner imports it, so import-linter's layers also limit which handlers a package can run.
+    Its module must not import torch at the top, or the owner would load torch too.
     """
     arguments: tuple[Any, ...]
 

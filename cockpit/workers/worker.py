@@ -71,7 +71,10 @@ class Worker:
         *arguments: Arguments.args,
         **_: Arguments.kwargs,
     ) -> Value:
-        """Return the handler's result, or raise its error. The listener gets all that comes before."""
+        """Return the handler's result, or raise its error. The listener gets all that comes before.
+
+        Pass arguments by position. `**_` is there only because ParamSpec requires it.
+        """
         parts = self.parts(listener, handler, *arguments, **_)
         while True:
             try:

@@ -97,7 +97,7 @@ def test_out_of_lockstep_no_episode_waits_for_the_slowest_ones_turn():
 
     with python_pool(CARELESS) as env_pool:
         episodes = play_starts(
-            env_pool, [Start(n, "default", n) for n in range(6)], 6, reply, keeps_step=False
+            env_pool, [Start(n, "default", n) for n in range(6)], 6, reply, in_lockstep=False
         )
     assert asked.index((1, 2)) < asked.index((0, 1))
     assert [episode.reward for episode in episodes] == pytest.approx([alone(n, 6) for n in range(6)])

@@ -116,4 +116,4 @@ def test_out_of_lockstep_failures_at_different_times_still_end_in_a_pause(serve,
     with pool_of(url=serve(state="server"), patience=0.3) as env_pool:
         monkeypatch.setattr(env_pool, "reset", reset)
         with pytest.raises(Paused, match="stayed down"):
-            play_starts(env_pool, [Start(n, "default", n) for n in range(8)], 1, None, keeps_step=False)
+            play_starts(env_pool, [Start(n, "default", n) for n in range(8)], 1, None, in_lockstep=False)

@@ -27,11 +27,11 @@ def pool_of(record=None, **settings):
         yield env_pool
 
 
-def play_starts(env_pool, starts, max_turns, reply, keeps_step=True, player=None):
+def play_starts(env_pool, starts, max_turns, reply, in_lockstep=True, player=None):
     """`reply` gets the live episodes that ask together, and gives a text for each."""
 
     class Actor(TextPolicy):
-        is_repeatable = keeps_step
+        is_repeatable = in_lockstep
 
         def submit(self, conversations, seeds, rows):
             games, turns = [row["live"] for row in rows], [Future() for _ in rows]

@@ -290,7 +290,9 @@ class ChatPane(Pane):
     def _ask(self, asks: list[tuple[Chat, _Prompts]], sampling: tuple[float, int, float]) -> None:
         main, was_stopped = asks[0][0], False
         try:
-            for chat, prompts in (ask for ask in asks if not was_stopped):
+            for chat, prompts in asks:
+                if was_stopped:
+                    break
                 for reply in _at_intervals(chat.replies(prompts, *sampling)):
                     was_stopped |= reply.cut == "stopped"
                     shown = replace(reply) if chat is main else replace(reply, side=OTHER)
