@@ -101,6 +101,7 @@ class BaseApp(App[None]):
             self._holds_keys = True
             if isinstance(event, events.Key) and event.key == "escape":
                 self.clear_notifications()
+                self.screen.query("ToastHolder").remove()  # Textual would leave these behind, empty.
             elif isinstance(event, events.Paste) and isinstance(self.focused, Input):
                 event.text = "↵".join(event.text.strip("\r\n").splitlines())  # it would keep only one line
             await super().on_event(event)

@@ -4,6 +4,7 @@ import time
 from unittest.mock import patch
 
 import psutil
+import pytest
 from support.folders import stored_run
 from support.screen import burst, opened, screen_text, see
 from support.shell import cockpit, wait_for
@@ -132,8 +133,14 @@ async def test_keys_wait_for_what_a_pane_is_still_reading(monkeypatch):
         await see(pilot, "<user>my parcel is late", 5)
 
 
-async def test_the_screen_is_whole_again_once_a_toast_has_expired():
+@pytest.mark.parametrize("has_dismissed_one", [False, True])
+async def test_the_screen_is_whole_again_once_a_toast_has_expired(has_dismissed_one):
     async with opened(Cockpit(), notifications=True) as pilot:
+        if has_dismissed_one:
+            pilot.app.notify("old news")
+            await see(pilot, "old news", 5)
+            await pilot.press("escape")
+            await pilot.pause(0.2)
         before = screen_text(pilot.app)
         pilot.app.notify("passing news", timeout=0.5)
         await see(pilot, "passing news", 5)

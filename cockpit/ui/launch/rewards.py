@@ -112,7 +112,7 @@ class RewardsField(Field):
         index = event.option_index
 
         def edit(reward: Values) -> None:
-            RewardDialog(reward).open(self, lambda new: self._replace(index, [new]))
+            RewardDialog(reward).open(self, lambda new: self._put_rewards(index, [new]))
 
         if index < len(self._rewards):
             edit(self._rewards[index])
@@ -122,9 +122,9 @@ class RewardsField(Field):
             picker.open(self, lambda kind: edit({} if kind == _OWN else {"use": kind}))
 
     def action_remove(self) -> None:
-        self._replace(self.editor.highlighted or 0, [])
+        self._put_rewards(self.editor.highlighted or 0, [])
 
-    def _replace(self, index: int, rewards: list[Values]) -> None:
+    def _put_rewards(self, index: int, rewards: list[Values]) -> None:
         self.set([*self._rewards[:index], *rewards, *self._rewards[index + 1 :]])
         self.editor.highlighted = len(self._rewards) if rewards else min(index, len(self._rewards))
         self.post_message(Edited(self, list(self._rewards) or None))
