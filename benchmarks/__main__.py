@@ -8,7 +8,7 @@ from contextlib import chdir
 from pathlib import Path
 
 import cockpit
-from benchmarks import app, inference, rollouts, training
+from benchmarks import app, inference, rollouts, tasks, training
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
@@ -27,6 +27,7 @@ BENCHMARKS = {
         rollouts.resample,
         inference.serve,
         inference.evaluation_share,
+        tasks.tasks,
         app.opening,
         app.millions,
         app.keys,

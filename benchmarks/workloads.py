@@ -77,6 +77,8 @@ def write(workload, folder: Path, steps):
     rows, job = workload()
     job |= {"model": MODEL, "data": [{"source": "rows.jsonl"}], "eval": {"examples": 0}}
     job["train"]["steps"] = steps
+    if job["algorithm"] == "sft":
+        job["train"]["replay"] = 0  # Plain TRL has none, and both are to train on the same rows.
     with (folder / "rows.jsonl").open("w") as file:
         file.writelines(json.dumps(row) + "\n" for row in rows)
     (folder / "reward.py").write_text(REWARD)

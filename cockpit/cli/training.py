@@ -49,7 +49,8 @@ def train(
     from cockpit.launch import rerun, starting
     from cockpit.preflight.check import resolved
 
-    changes = rerun.changes_to_resume_with(run, resolved(load_job(job, assignments or [])))
+    written = load_job(job, assignments or [])
+    changes = rerun.changes_to_resume_with(run, written, resolved(written))
     rerun.outwait_other_host(run)
     if run.state().status is Status.FINISHED and not any(key.startswith("train.steps=") for key in changes):
         say(f"{run.name} has already finished.")

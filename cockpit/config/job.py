@@ -95,10 +95,10 @@ class Reward(Table):
 
 class Train(Table):
     steps: Annotated[int | None, Steerable(2), Trait.SUITS_DATA, Trait.SCHEDULING] = Field(
-        default=None, gt=0, le=10**8, description="Optimizer steps. Default: 100 in RL, else one epoch."
+        default=None, gt=0, le=10**8, description="Optimizer steps. Default: 100 in RL, else by epochs."
     )
     epochs: Annotated[float | None, Trait.SCHEDULING] = Field(
-        default=None, gt=0, description="Passes over the data, in place of steps."
+        default=None, gt=0, description="Passes over the data, in place of steps. Default: by the data, or 1."
     )
     examples: Annotated[int | None, Trait.FIXED, Trait.SCORING] = Field(
         default=None, gt=0, le=10**8, description="Rows in an epoch, mixed from the sources. Default: all."
@@ -116,12 +116,16 @@ class Train(Table):
     )
     learning_rate: Annotated[
         float | None, Steerable(1), Trait.SUITS_MODEL, Trait.HEADLINE, Trait.SCHEDULING
-    ] = Field(default=None, gt=0, description="Size of each update. Default: by algorithm and tuning.")
+    ] = Field(default=None, gt=0, description="Size of each update. Default: by algorithm, tuning and model.")
     schedule: Annotated[
-        Literal["constant", "linear", "cosine"], AnyCase, Trait.SUITS_MODEL, Trait.SCHEDULING
-    ] = Field(default="constant", description="How the learning rate falls after warm-up.")
+        Literal["constant", "linear", "cosine"] | None, AnyCase, Trait.SUITS_MODEL, Trait.SCHEDULING
+    ] = Field(default=None, description="How the rate falls. Default: linear in sft, else constant.")
     warmup: Annotated[float, Trait.SUITS_MODEL, Trait.SCHEDULING] = Field(
         default=0, ge=0, description="Warm-up steps or, below 1, a share of all steps."
+    )
+    replay: Annotated[Literal["auto"] | Annotated[float, Field(ge=0, le=1)], Trait.SCHEDULING] = Field(
+        default="auto",
+        description="In sft: general replies of its own added per row, against forgetting.",
     )
     max_grad_norm: float = Field(default=1.0, gt=0, description="Gradients are clipped to this norm.")
     max_length: Annotated[int, Trait.FIXED, Trait.SCORING] = Field(
@@ -295,6 +299,10 @@ class Job(Table):
     system: Annotated[str | None, Trait.FIXED] = Field(
         default=None, description="A system prompt, which chat reuses."
     )
+    task_prompt: Annotated[bool, Trait.FIXED] = Field(
+        default=True,
+        description="If rows have no instructions, write a system prompt from their answers.",
+    )
     seed: Annotated[int, Trait.SCORING] = Field(
         default=42, ge=0, lt=2**32, description="Fixes the split, the order and the sampling."
     )
@@ -391,6 +399,14 @@ class Job(Table):
     @property
     def all_data(self) -> list[Data]:
         return [*self.data, self.eval_data] if self.eval.source else self.data
+
+    @property
+    def scores_start_last(self) -> bool:
+        """Whether the starting model is scored after training, so that the first step comes at once.
+
+        An adapter's start is small enough to keep. Rewards are still tried first, since they may not work.
+        """
+        return self.tuning != "full" and not (self.is_rl or self.eval.rewards or self.fsdp)
 
     def steps_for(self, rows: int) -> int:
         per_step = self.groups_per_step if self.is_rl else self.train.batch_size
@@ -537,9 +553,9 @@ def foreign_keys(algorithm: Algorithm) -> list[str]:
     """Return the tables and the dotted keys that an algorithm makes no use of."""
     rewarded = ["rewards", "env", "agent", "tools"]
     if algorithm.needs_teacher:
-        return ["preference", *rewarded, *keys_with(Job, Trait.WITH_REWARDS)]
+        return ["preference", "train.replay", *rewarded, *keys_with(Job, Trait.WITH_REWARDS)]
     if algorithm.kind is Kind.PROMPTS:
-        return ["preference", "teacher"]
+        return ["preference", "teacher", "train.replay"]
     if algorithm.kind is Kind.DEMONSTRATIONS:
         return ["rl", *rewarded, "teacher", "preference"]
-    return ["rl", *rewarded, "teacher"]
+    return ["rl", *rewarded, "teacher", "train.replay"]

@@ -1,5 +1,6 @@
 """Hardware presets, and a job with every default filled in for its hardware."""
 
+import math
 import re
 from collections.abc import Collection
 from copy import deepcopy
@@ -7,6 +8,7 @@ from pathlib import Path
 
 from pydantic import Field
 
+from cockpit.config.algorithms import Kind
 from cockpit.config.devices import GIB, Gpu, choose_gpu
 from cockpit.config.job import Data, Job
 from cockpit.config.profiles import resolve_env
@@ -18,6 +20,7 @@ from cockpit.home import SHIPPED, content, home
 
 CPU = "cpu"
 DEFAULT_STEPS = 100
+_RATE_AT_WIDTH_1, _HIGHEST_RATE, _USUAL_ALPHA = 0.024, 1e-3, 32
 SETTINGS: dict[str, dict[str, Values]] = {
     "backend": {"transformers": {}, "Unsloth": {"backend": "unsloth"}},
     "sampler": {"in-process": {"rl.compile": False}, "compiled": {}, "vLLM": {"rl.vllm": "colocate"}},
@@ -84,7 +87,8 @@ def vllm_gpus(job: Job) -> list[Gpu]:
         raise InputError(error.cause, key="rl.vllm_device") from error
 
 
-def resolve(job: Job, gpu: Gpu | None) -> Job:
+def resolve(job: Job, gpu: Gpu | None, width: int | None = None) -> Job:
+    """Return the job with its defaults filled in. `width` is the model's hidden size, if it is known."""
     name = detect_preset(gpu) if job.preset == "auto" else job.preset
     preset = load_preset(name)
     # Every table is checked, so that a slip shows now and not on the day the job meets that card.
@@ -97,18 +101,29 @@ def resolve(job: Job, gpu: Gpu | None) -> Job:
         resolved.env.system = resolved.system
     if not (resolved.data or resolved.env):  # A class of tools makes its own tasks.
         resolved.data = [Data(source=f"{SHIPPED / 'jobs/examples/seeds.py'}:rows")]
-    train, algorithm = resolved.train, resolved.entry
+    train = resolved.train
     train.micro_batch = train.micro_batch or (None if train.micro_batch_tokens else preset.micro_batch)
-    train.learning_rate = train.learning_rate or (
-        algorithm.full_rate if resolved.tuning == "full" else algorithm.adapter_rate
-    )
+    resolved.lora.alpha = resolved.lora.alpha or 2.0 * resolved.lora.rank
+    train.learning_rate = train.learning_rate or _usual_rate(resolved, width)
     if train.gradient_checkpointing is None:
         train.gradient_checkpointing = preset.gradient_checkpointing
-    if train.epochs is None and train.steps is None:
+    is_sft = resolved.kind is Kind.DEMONSTRATIONS
+    train.schedule = train.schedule or ("linear" if is_sft else "constant")
+    if train.epochs is None and train.steps is None and not is_sft:  # In SFT the rows decide.
         train.steps = DEFAULT_STEPS if resolved.is_rl else None
         train.epochs = None if resolved.is_rl else 1.0
-    resolved.lora.alpha = resolved.lora.alpha or 2.0 * resolved.lora.rank
     return resolved
+
+
+def _usual_rate(job: Job, width: int | None) -> float:
+    """In SFT an adapter's rate falls with the root of the model's width, and with a higher alpha."""
+    if job.tuning == "full":
+        return job.entry.full_rate
+    if job.kind is not Kind.DEMONSTRATIONS or not width:
+        return job.entry.adapter_rate
+    rate = min(_RATE_AT_WIDTH_1 / math.sqrt(width), _HIGHEST_RATE)
+    rate *= min(_USUAL_ALPHA / (job.lora.alpha or _USUAL_ALPHA), 1)
+    return float(f"{rate:.2g}")
 
 
 def _under_preset(job: Job, name: str) -> Job:

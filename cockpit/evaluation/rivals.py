@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from cockpit.data.answers import label_of
 from cockpit.data.questions import Question
 from cockpit.data.reasoning import split_reasoning
-from cockpit.data.rows import Message, conversation, text_of
+from cockpit.data.rows import Message, Row, conversation, text_of
 from cockpit.envs.pool import EnvPool
 from cockpit.generation.text_policies import ScriptedPolicy
 from cockpit.rollouts.episode import Episode, Turn
@@ -25,16 +25,57 @@ if TYPE_CHECKING:
 
 REPEATED, RANDOM = "repeating one reply", "random actions"
 _SHOTS, _MOST_SHOTS, _SHOTS_WITH_IMAGES = 8, 20, 3
+_MOST_CHARACTERS = 4000
 
 
 def commonest_answer(trained: Sequence[Question]) -> Policy:
     """Return a policy that always gives the commonest answer of the training rows."""
     keys = [label_of(question.expected or "") for question in trained]
     commonest = trained[keys.index(Counter(keys).most_common(1)[0][0])]
-    assert commonest.answer
-    turn = Turn.written("", commonest.expected or "")
-    turn.tool_calls = commonest.answer.get("tool_calls", [])
-    return ScriptedPolicy(lambda messages, row: deepcopy(turn))
+    return ScriptedPolicy(lambda messages, row: _answer_of(commonest))
+
+
+def by_word_counts(trained: Sequence[Question], held_out: ProblemSet, has_labels: bool) -> Policy | None:
+    """Return a policy that answers from the TF-IDF of words and characters, or None where there is no text.
+
+    For labels it is a linear classifier. Otherwise it gives the answer of the most similar training row.
+    """
+    # Imported here, since it takes a second and the first step should not wait for it.
+    from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
+    from sklearn.metrics import pairwise_distances_argmin
+    from sklearn.pipeline import make_pipeline, make_union
+    from sklearn.svm import LinearSVC
+
+    labels = [label_of(question.expected or "") for question in trained]
+    if len(set(labels)) < 2 or any("images" in question.row for question in trained):
+        return None
+    counters = [
+        HashingVectorizer(analyzer=unit, ngram_range=sizes, n_features=2**17, alternate_sign=False, norm=None)
+        for unit, sizes in (("word", (1, 2)), ("char_wb", (2, 5)))
+    ]
+    features = make_union(*(make_pipeline(one, TfidfTransformer(sublinear_tf=True)) for one in counters))
+    known = features.fit_transform([_text_of(question.row) for question in trained])
+    texts = [_text_of(problem.row) for problem in held_out.problems]
+    asked = features.transform(texts)
+    if has_labels:
+        found = map(labels.index, LinearSVC(random_state=0).fit(known, labels).predict(asked))
+    else:
+        found = pairwise_distances_argmin(asked, known, metric="cosine")
+    answers = {text: trained[index] for text, index in zip(texts, found, strict=True)}
+    return ScriptedPolicy(lambda messages, row: _answer_of(answers[_text_of(row)]))
+
+
+def _text_of(row: Row) -> str:
+    """Return what a row says apart from its system prompt, up to a length that is quick to count."""
+    said = (text_of(message) for message in conversation(row["prompt"], None) if message["role"] != "system")
+    return "\n".join(said)[-_MOST_CHARACTERS:]
+
+
+def _answer_of(question: Question) -> Turn:
+    assert question.answer
+    turn = Turn.written("", question.expected or "")
+    turn.tool_calls = deepcopy(question.answer.get("tool_calls", []))
+    return turn
 
 
 def trivial_on_prompts(after: list[Episode]) -> dict[str, Policy]:

@@ -26,6 +26,8 @@ def result_of(run: Run, score: str, kind: AnswerKind | None, classes: Sequence[s
     before, after, trivial, rivals = (
         read_json(run.evaluation_file(name)) for name in ("before", "after", "trivial", "rivals")
     )
+    if not before:
+        return None
     rivals = (trivial or {}) | (rivals or {})
     if after and score not in LOSSES:
         before, after, *others = with_failures_scored([before, after, *rivals.values()], compared=2)

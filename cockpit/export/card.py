@@ -97,7 +97,8 @@ def _how_to_ask(source: ExportSource) -> list[str]:
     layouts = [layout if "{" in layout else f"{{{layout}}}" for layout in dict.fromkeys(layouts)]
     messages = conversation(layouts[0] if layouts else "{your message}", chat.system)
     prompt = chat.render(messages, tools=chat.tools)
-    blocks = ["It was trained with this system prompt:", _block(chat.system)] if chat.system else []
+    default = ", which its chat template adds if you give none" if chat.has_task_prompt else ""
+    blocks = [f"It was trained with this system prompt{default}:", _block(chat.system)] if chat.system else []
     if layouts:
         blocks.append(f"A user's message is laid out as {' or '.join(map(_code, layouts))}.")
     blocks += ["The chat template turns a message into this prompt:", _block(prompt)]

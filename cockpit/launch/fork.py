@@ -17,6 +17,7 @@ from cockpit.runs.folder import Run
 from cockpit.runs.inputs import last_checkpoint, require_same_inputs
 from cockpit.runs.parent import awaited
 from cockpit.runs.steering import changed_job
+from cockpit.runs.tailored import untailored
 
 _FIXED = [*keys_with(Job, Trait.FIXED), "trl.optim"]  # The keys of [trl] are not fields of ours.
 _CHOOSE_TASKS = tuple(keys_with(Job, Trait.CHOOSES_TASKS))
@@ -70,6 +71,8 @@ def start_fork(parent: Run, step: int, job: Job, name: str | None, now: bool, ag
 
 def _values_at(parent: Run, step: int) -> Values:
     values = dict(parent.job_values())
+    if not parent.checkpoints.last_step():  # The fork reads the rows anew.
+        values = untailored(values, parent)
     later = (event for event in parent.events.read(step + 1) if is_steered(event.get("key", "")))
     settings = {event["key"]: event["old"] for event in reversed(list(later))}
     for key, value in (settings | parent.checkpoints.marker(step).get("settings", {})).items():

@@ -10,18 +10,26 @@ from cockpit.errors import InputError
 from cockpit.launch.starting import RESUME_KEYS
 from cockpit.runs import heartbeat, lock
 from cockpit.runs.folder import Run
+from cockpit.runs.tailored import untailored
 from cockpit.text import listed
 
 # The machine may be another by now, and steering replaces epochs with steps.
 _MAY_DIFFER = ("preset", "description", "train.epochs")
+# Their defaults depend on the release, and a run keeps those that it began with.
+_KEPT_BY_THE_RUN = ("task_prompt", "train.schedule", "train.replay")
 
 
-def changes_to_resume_with(run: Run, job: Job) -> list[str]:
-    """Return assignments for resuming. Steered keys stay so, but a higher `train.steps` extends the run."""
-    stored, asked = validate(Job, run.job_values()).as_values(), job.as_values()
+def changes_to_resume_with(run: Run, written: Job, job: Job) -> list[str]:
+    """Return assignments for resuming. Steered keys stay so, but a higher `train.steps` extends the run.
+
+    `job` is the `written` one with its defaults filled in.
+    """
+    stored, asked = validate(Job, untailored(dict(run.job_values()), run)).as_values(), job.as_values()
+    given = written.model_dump(exclude_unset=True)
+    left_open = [key for key in _KEPT_BY_THE_RUN if get_value(given, key) is None]
     old, new = flattened(stored), flattened(asked)
     keys = [key for key in old | new if old.get(key) != new.get(key) and key not in _MAY_DIFFER]
-    keys = [key for key in keys if not is_steered(key)]
+    keys = [key for key in keys if not is_steered(key) and key not in left_open]
     if fixed := [key for key in keys if without_positions(key) not in RESUME_KEYS]:
         raise InputError(
             f"{run.name} was started with another {listed(fixed)}.",

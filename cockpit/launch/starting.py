@@ -36,6 +36,7 @@ from cockpit.runs.parent import await_parent, live_parent
 from cockpit.runs.signals import defer_signals
 from cockpit.runs.state import State, Status
 from cockpit.runs.steering import changed_job, editing, write_job
+from cockpit.runs.tailored import untailored
 from cockpit.runs.weights import find_weights, pin_start
 
 RESUME_KEYS = [
@@ -114,6 +115,8 @@ def resume(
         require_same_inputs(run, last_checkpoint(run), agreed)
         if not step and changes_since(run, inputs_of(run), ["data"]):  # nothing was learned from the old rows
             run.evaluation_file("judge").unlink(missing_ok=True)
+            job = validate(Job, untailored(job.as_values(), run))
+            total = job.train.steps
             shutil.rmtree(run.folder / "data", ignore_errors=True)
         ticket = _ticket(run, job, place(job, store.gpus_in_use()), now)
         _keep_data(run, job, ticket)

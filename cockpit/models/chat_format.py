@@ -8,11 +8,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+from jinja2 import TemplateError
 from safetensors import safe_open
 from transformers import AutoConfig, AutoProcessor, AutoTokenizer, GenerationConfig
 
 from cockpit.data.reasoning import SYNTAXES, open_syntax, split_reasoning
-from cockpit.data.rows import Message, text_of
+from cockpit.data.rows import Message, conversation, text_of
 from cockpit.errors import CockpitError, InputError
 from cockpit.files import read_json, write_json
 from cockpit.models import templates
@@ -33,7 +34,7 @@ from cockpit.models.tool_calls import CallReader
 SETTINGS_FILE = "chat.json"
 Offsets = list[tuple[int, int]]
 
-_SAVED = ("system", "tools", "stop_ids", "template_options")
+_SAVED = ("system", "has_task_prompt", "tools", "stop_ids", "template_options")
 _MEDIA_TOKENS = ("image_token", "video_token", "audio_token", "boi_token", "eoi_token", "fake_image_token")
 _MEDIA_SETTING = re.compile(r"(?!bos|eos|pad)\w+_token_(id|index)")
 _EMBEDDINGS = re.compile(
@@ -50,6 +51,8 @@ class ChatFormat:
     trusts_code: bool = False
     stop_ids: list[int] = field(default_factory=list)
     system: str | None = None
+    has_task_prompt: bool = False
+    """Whether the system prompt was written from the data, so that further training keeps it unasked."""
     tools: Tools = None
     """The tools that every row of the training data offered."""
     template_options: dict[str, Any] = field(default_factory=dict)
@@ -80,6 +83,7 @@ class ChatFormat:
             tokenizer.chat_template = tokenizer.get_chat_template()
         saved = read_json(own / SETTINGS_FILE) or {}
         chat = cls(tokenizer, config, processor, trusts_code, **{k: saved[k] for k in _SAVED if k in saved})
+        tokenizer.chat_template = tokenizer.chat_template.removeprefix(chat._task_prompt_default)
         chat._size_vocabulary(base, adapter)
         if tokenizer.pad_token is None or tokenizer.pad_token_id >= chat.vocabulary:
             tokenizer.pad_token = tokenizer.eos_token
@@ -91,8 +95,25 @@ class ChatFormat:
         if self.processor:
             self.processor.chat_template = self.tokenizer.chat_template
         (self.processor or self.tokenizer).save_pretrained(folder)
+        if default := self._task_prompt_default:
+            (folder / "chat_template.jinja").write_text(default + self.tokenizer.chat_template, "utf-8")
         self.generation_config().save_pretrained(folder)
         write_json(folder / SETTINGS_FILE, {key: getattr(self, key) for key in _SAVED})
+
+    def can_save_task_prompt(self, system: str) -> bool:
+        """Return whether a saved template would give this system prompt by itself, just as training does."""
+        template = templates.default_system(system) + self.tokenizer.chat_template
+        options = self.template_options | {"tokenize": False, "add_generation_prompt": True}
+        try:
+            unasked = self.tokenizer.apply_chat_template([QUESTION], chat_template=template, **options)
+            return unasked == self.render(conversation([QUESTION], system))
+        except (TemplateError, TemplateRefused, TypeError):
+            return False
+
+    @property
+    def _task_prompt_default(self) -> str:
+        """Nobody wrote a task prompt, so nobody would send it. The saved template supplies it instead."""
+        return templates.default_system(self.system) if self.has_task_prompt and self.system else ""
 
     @cached_property
     def template(self) -> Template:

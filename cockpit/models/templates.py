@@ -1,5 +1,7 @@
 """Chat templates of our own. They add no tokens, because an adapter could not learn new ones."""
 
+import json
+
 PLAIN = (
     "{{ bos_token or '' }}{% for message in messages %}"
     "{{ message['role'] | capitalize }}:{{ ' ' + message['content'].lstrip() }}"
@@ -55,3 +57,10 @@ TOOLS_AS_TEXT = r"""
 {%- set messages = ours.messages -%}
 {%- set tools = none -%}
 """.strip()
+
+
+def default_system(system: str) -> str:
+    """Return Jinja that goes before a template, and gives this system prompt to conversations without one."""
+    message = json.dumps({"role": "system", "content": system}, ensure_ascii=False)
+    with_it = f"{{%- set messages = [{message}] + messages -%}}"
+    return f"{{%- if messages[0]['role'] != 'system' -%}}{with_it}{{%- endif -%}}"

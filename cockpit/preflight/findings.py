@@ -2,6 +2,7 @@
 
 from typing import TypedDict
 
+from cockpit.config.table import Values
 from cockpit.data.rows import Message
 from cockpit.runs.records import Record
 
@@ -84,6 +85,8 @@ class CheckFindings(TypedDict, total=False):
     shares: dict[str, int]
     held_out: int
     train: int
+    tailored: Values
+    """The values that follow from the rows, by key."""
     topics: dict[str, str]
     selection: int
     classes: dict[str, dict[str, int]]

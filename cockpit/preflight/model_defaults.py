@@ -6,6 +6,7 @@ from pathlib import Path
 
 import httpx
 
+from cockpit.config.algorithms import Kind
 from cockpit.config.job import Job
 from cockpit.data.reasoning import SYNTAXES
 from cockpit.errors import CockpitError
@@ -26,12 +27,26 @@ def follow_model(job: Job, may_download: bool) -> None:
         settings = json.loads(_text(weights, "tokenizer_config.json", may_download) or "{}")
         template += str(settings.get("chat_template", ""))
         if "<|channel|>" in template or any(syntax.opener in template for syntax in SYNTAXES):
-            config = json.loads(_text(weights, "config.json", may_download) or "{}")
-            context = config.get("text_config", config).get("max_position_embeddings") or 2 * _ROOM_TO_REASON
+            context = _size(job, "max_position_embeddings", may_download) or 2 * _ROOM_TO_REASON
             if "max_length" not in job.train.model_fields_set:
                 job.train.max_length += _ROOM_TO_REASON
             room = min(_ROOM_TO_REASON, min(job.train.max_length, context) // 2)
             job.rl.max_new_tokens = max(room, job.rl.max_new_tokens)
+
+
+def width_of(job: Job, may_download: bool) -> int | None:
+    """Return the model's hidden size where a default follows from it, and its config can be read."""
+    if job.kind is not Kind.DEMONSTRATIONS or job.train.learning_rate:
+        return None
+    return _size(job, "hidden_size", may_download)
+
+
+def _size(job: Job, name: str, may_download: bool) -> int | None:
+    with suppress(OSError, ValueError, AttributeError, CockpitError):  # Other checks report a bad model.
+        config = json.loads(_text(weights_to_check(job.model), "config.json", may_download) or "{}")
+        size = config.get("text_config", config).get(name)
+        return size if isinstance(size, int) and size > 0 else None
+    return None
 
 
 def _text(weights: Weights, name: str, may_download: bool) -> str:

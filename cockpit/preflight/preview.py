@@ -28,6 +28,7 @@ from cockpit.training.assembly import load_chat
 from cockpit.training.model import shape_of
 from cockpit.training.other_models import check_other_models
 from cockpit.training.sources import follow_data
+from cockpit.training.tailoring import apply_tailored, tailor, tokens_added_by
 
 _SHOWN_ROWS = 3
 _HUB_ROWS = 200
@@ -92,6 +93,11 @@ def _data(job: Job, chat: ChatFormat, folder: Path, runs_rewards: bool = True) -
     sampled, remote = with_sampled_hub_data(job)
     write_split(sampled, folder, encoder.measure, rewards=needs_of_job(job))
     rows = RowSet(folder, job.seed)
+    tailored = tailor(job, chat, rows)
+    apply_tailored(job, chat, tailored)
+    encoder = Encoder.of(job, chat, player.tools)
+    added = tokens_added_by(tailored["system"], chat) if "system" in tailored else 0
+    lengths = [(length + added, count) for length, count in rows.account["lengths"]]
     rows.fits = lambda row, _: _fits(encoder, row)
     if runs_rewards:
         with closing(Scorer(job.all_rewards, job.rl)) as scorer:
@@ -105,7 +111,6 @@ def _data(job: Job, chat: ChatFormat, folder: Path, runs_rewards: bool = True) -
     is_size_known = not remote or job.train.steps or job.train.examples
     size = len(rows)
     if job.trl.get("packing"):  # packs are nearly full
-        lengths = rows.account["lengths"]
         mean = sum(length * count for length, count in lengths) / sum(count for _, count in lengths)
         size = math.ceil(size * mean / chat.max_tokens(job.train.max_length))
     return {
@@ -113,10 +118,11 @@ def _data(job: Job, chat: ChatFormat, folder: Path, runs_rewards: bool = True) -
         "cut": rows.account["cut"],
         "dropped": rows.account["dropped"],
         "lost": rows.account["lost"],
-        "lengths": rows.account["lengths"],
+        "lengths": lengths,
         "shares": rows.account["shares"],
         "held_out": len(rows.account["held_out"]),
         "train": size,
+        "tailored": tailored,
         "topics": notes,
         "selection": len(rows.account["selection"]),
         "classes": rows.account["classes"],

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from rich.text import Text
 
 from cockpit.config.devices import GIB
+from cockpit.config.table import Values
 from cockpit.preflight.findings import CheckFindings, Earnings, EnvFindings, JudgeProbe, SignalFindings
 from cockpit.text import counted, duration, number, one_line, plain
 
@@ -26,6 +27,7 @@ def findings_text(found: CheckFindings) -> Text:
         counts = "{kept:,} kept, of which {cut:,} cut and {held_out:,} held out; {dropped:,} dropped"
         facts += [["rows", counts.format(**found)], *(["note", note] for note in found["notes"])]
         facts += _scoring_facts(found) if found["held_out"] else []
+        facts += _tailored_facts(found["tailored"])
         facts += [["tools", ", ".join(found["tools"])]] if found["tools"] else []
         price = "up to {calls:,} calls, of about {tokens:,} tokens in all"
         facts += [[cost["name"], price.format(**cost)] for cost in found["judges"]]
@@ -52,6 +54,17 @@ def findings_text(found: CheckFindings) -> Text:
 def _problem_line(problem: dict[str, str | None]) -> Text:
     key = problem["key"]
     return Text(plain(f"✗ {key}: {problem['message']}".replace(f"{key}: {key}", f"{key}")), "bold red")
+
+
+def _tailored_facts(tailored: Values) -> list[list[str]]:
+    facts = []
+    if prompt := tailored.get("system"):
+        facts.append(["system", f"{one_line(prompt, 200)} (set system to change it, or task_prompt=false)"])
+    if share := tailored.get("train.replay"):
+        facts.append(["replay", f"a general reply of the model's own for every {1 / share:.0f} rows"])
+    if epochs := tailored.get("train.epochs"):
+        facts.append(["epochs", f"{epochs:g}"])
+    return facts
 
 
 def _scoring_facts(found: CheckFindings) -> list[list[str]]:

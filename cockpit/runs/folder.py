@@ -81,7 +81,13 @@ class Run:
             raise InputError(cause)
 
     def job_values(self) -> StoredJob:
-        return cast(StoredJob, read_toml(self.job_file))
+        """Return the run's job. One from before task prompts and replay has neither, and keeps it so."""
+        values = read_toml(self.job_file)
+        if "task_prompt" not in values and "schedule" in values.get("train", {}):
+            values["task_prompt"] = False
+            if values.get("algorithm") == "sft":
+                values["train"].setdefault("replay", 0.0)
+        return cast(StoredJob, values)
 
     def sync(self) -> None:
         for records in (self.metrics, self.rollouts, self.events, self.extremes):

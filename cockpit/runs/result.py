@@ -13,6 +13,7 @@ from cockpit.runs.stored_result import (
 from cockpit.text import listed, one_line
 
 CONSTANT, FEW_SHOT = "the commonest training answer", "the starting model, few-shot"
+BAG_OF_WORDS, NEAREST = "a bag-of-words classifier", "the nearest training row's answer"
 _RIVALS = {CONSTANT: "a constant", FEW_SHOT: "a few-shot prompt"}
 _NO_LEAD = 0.1
 FEWEST_FOR_A_VERDICT = 6  # With fewer examples, even a gain on every one fails the sign test.
@@ -53,7 +54,7 @@ def verdict(result: FinalResult) -> str:
         sentence += f", {'but' if is_better else 'and'} {', and '.join(unbeaten)}"
     elif result["trivial"] and is_better:
         best = max(rival["score"] for rival in result["trivial"].values())
-        rivals = "a constant and a few-shot prompt" if FEW_SHOT in result["trivial"] else "trivial policies"
+        rivals = "every rival" if CONSTANT in result["trivial"] else "trivial policies"
         sentence += f", and beats {rivals} ({best:.2f})"
     return " ".join([f"{sentence}.", *_flaws(result)])
 
@@ -86,7 +87,7 @@ def _unbeaten(result: FinalResult) -> list[str]:
         elif name == CONSTANT:
             clauses.append(f"it does no better than {rival} {score}")
         else:
-            is_ahead = name == FEW_SHOT and float(result["trivial"][name]["interval"][1]) < 0
+            is_ahead = CONSTANT in result["trivial"] and float(result["trivial"][name]["interval"][1]) < 0
             clauses.append(f"{rival} does {'better' if is_ahead else 'as well'} {score}")
     return clauses
 

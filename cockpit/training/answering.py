@@ -7,7 +7,7 @@ from cockpit.data.questions import question_of
 from cockpit.data.row_set import RowSet
 from cockpit.evaluation.evaluate import Examiner, evaluate
 from cockpit.evaluation.general_prompts import GENERAL_PROMPTS, LONGEST_REPLY
-from cockpit.evaluation.rivals import commonest_answer, few_shot
+from cockpit.evaluation.rivals import by_word_counts, commonest_answer, few_shot
 from cockpit.models.examples import Encoder
 from cockpit.models.masking import Tokens
 from cockpit.rewards.scorer import Scorer
@@ -16,7 +16,7 @@ from cockpit.rollouts.players import Problem, SingleTurn
 from cockpit.rollouts.scheduler import OnProgress
 from cockpit.rollouts.task import ProblemSet
 from cockpit.runs.records import jsonable
-from cockpit.runs.result import CONSTANT, FEW_SHOT
+from cockpit.runs.result import BAG_OF_WORDS, CONSTANT, FEW_SHOT, NEAREST
 from cockpit.runs.stored_episode import StoredEpisode
 from cockpit.training.trainer import BaseTrainer
 
@@ -57,6 +57,9 @@ class Answering:
             return {}
         rivals = {CONSTANT: evaluate(commonest_answer(trained), self.held_out, trainer_state=trainer.state)}
         has_labels = self.kind is AnswerKind.LABELS
+        if counting := by_word_counts(trained, self.held_out, has_labels):
+            name = BAG_OF_WORDS if has_labels else NEAREST
+            rivals[name] = evaluate(counting, self.held_out, trainer_state=trainer.state)
         if with_shots := few_shot(trainer.policy, self.held_out, trained, has_labels, self.length):
             rivals[FEW_SHOT] = evaluate_in_run(trainer, with_shots, self.length, progress)
         return rivals

@@ -20,12 +20,13 @@ def on_one_device(kind: Any) -> Any:
 
 def trl_config(job: Job, steps: int, output: Path, **more: Any) -> Any:
     train, kind = job.train, resolve_name(job.entry.config)
+    is_constant = train.schedule in (None, "constant")
     options = {
         "output_dir": str(output),
         "seed": job.seed,
         "max_steps": steps,
         "learning_rate": train.learning_rate,
-        "lr_scheduler_type": "constant_with_warmup" if train.schedule == "constant" else train.schedule,
+        "lr_scheduler_type": "constant_with_warmup" if is_constant else train.schedule,
         "warmup_steps": train.warmup,
         "max_grad_norm": train.max_grad_norm,
         "use_cpu": device().type == "cpu",

@@ -64,17 +64,17 @@ def build_trainer(
         if job.fsdp:
             model._is_accelerate_prepared = True  # or accelerate would put the sharded model under DDP
         if job.backend != "unsloth":
-            PrefixSharing(model, packs=not _why_not_shared(job, model.config, chat))
+            PrefixSharing(model, packs=not reason_not_shared(job, model.config, chat))
         return model.requires_grad_(False).eval() if is_reference else model
 
     def teacher() -> Any:
         model = load_teacher(job, chat)
-        PrefixSharing(model, packs=not _why_not_shared(job, model.config, chat))
+        PrefixSharing(model, packs=not reason_not_shared(job, model.config, chat))
         return model
 
     set_seed(job.seed)  # every rank starts a new adapter from the same numbers
     model = load()
-    reason = _why_not_shared(job, model.config, chat)
+    reason = reason_not_shared(job, model.config, chat)
     if reason and job.train.share_prefixes and job.is_rl:
         note("sharing", f"Shared prefixes are computed for each sequence, because {reason}.")
     continues_adapter = start.adapter is not None and job.tuning != "full"
@@ -100,7 +100,7 @@ def require_rows_kept_apart(job: Job, chat: ChatFormat) -> None:
         )
 
 
-def _why_not_shared(job: Job, config: Any, chat: ChatFormat) -> str | None:
+def reason_not_shared(job: Job, config: Any, chat: ChatFormat) -> str | None:
     reasons = {
         "the job says so": not job.train.share_prefixes or job.trl.get("padding_free"),
         "Unsloth has its own attention": job.backend == "unsloth",

@@ -21,7 +21,10 @@ from cockpit.rewards.scorer import Scorer
 from cockpit.rollouts.episode import Episode, Turn
 from cockpit.rollouts.scheduler import OnProgress
 from cockpit.runs.episodes import IN_THE_DATA
+from cockpit.runs.state import Phase
 from cockpit.training.answering import answering, evaluate_in_run
+from cockpit.training.replay import Replay, exchanges_of
+from cockpit.training.run_logger import RunLogger
 from cockpit.training.trainer import BaseTrainer, Metrics
 
 _ROWS_AT_ONCE = 256
@@ -34,6 +37,7 @@ class BatchSource(Protocol):
     """The episodes of the last step, which the run records."""
     score: str
     """What the rewards of its held-out episodes are: reward, accuracy or loss."""
+    has_held_out: bool
     has_selection: bool
     answer_kind: AnswerKind | None = None
     classes: Sequence[str] = ()
@@ -41,6 +45,10 @@ class BatchSource(Protocol):
     def draw(self, trainer: BaseTrainer, step: int) -> tuple[list[Any], Metrics]: ...
 
     def evaluate(self, trainer: BaseTrainer, progress: OnProgress, selecting: bool) -> list[Episode]: ...
+
+    def prepare(self, trainer: BaseTrainer, logger: RunLogger, identity: object) -> None:
+        """Make what the steps need of the starting model, whose weights `identity` names."""
+        return
 
     def other_metrics(self, trainer: BaseTrainer) -> Metrics:
         """Return the metrics to chart beside the held-out score."""
@@ -80,6 +88,8 @@ class RowSource(BatchSource):
         self.episodes: list[Episode] = []
         # They are encoded now, so that every score sees the images as they were when this trainer started.
         self._held_out = self._selection = [encoder.encode(row) for row in rows.held_out()]
+        self._replay: Replay | None = None
+        self.has_held_out = bool(self._held_out)
         self.has_selection = rows.has_selection
         self.classes = list(rows.account.get("classes", ()))
         if rows.has_selection:
@@ -89,8 +99,17 @@ class RowSource(BatchSource):
         self.answer_kind = self._answering.kind if self._answering else None
 
     def draw(self, trainer: BaseTrainer, step: int) -> tuple[list[Any], Metrics]:
-        examples = [self._encoder.encode(row) for row in self._rows.for_step(step, self._size)]
-        return examples, {"epoch": step * self._size / len(self._rows)}
+        examples, epoch = self._from_data(step)
+        return examples + (self._replay.for_step(step) if self._replay else []), {"epoch": epoch}
+
+    def prepare(self, trainer: BaseTrainer, logger: RunLogger, identity: object) -> None:
+        if not (isinstance(share := self._job.train.replay, float | int) and share):
+            return
+        logger.enter(Phase.LOADING, "the model's own replies, for replay")
+        if exchanges := exchanges_of(trainer.policy, logger.run.folder / "data" / "replay.json", identity):
+            self._replay = Replay(exchanges, share * self._size, self._job.seed)
+        else:
+            logger.note("replay", "Nothing is replayed, since the starting model seldom ends a reply.")
 
     def all_examples(self, progress: OnProgress) -> Iterator[list[Example]]:
         """Yield the held-out examples and those of one epoch, some at a time."""
@@ -137,6 +156,11 @@ class RowSource(BatchSource):
             episodes.append(Episode(len(episodes), example.subject, [turn], extra=extra))
         return episodes
 
+    def _from_data(self, step: int) -> tuple[list[Example], float]:
+        """Return a step's examples, and the number of epochs that are done after it."""
+        examples = [self._encoder.encode(row) for row in self._rows.for_step(step, self._size)]
+        return examples, step * self._size / len(self._rows)
+
     def _epoch(self, progress: OnProgress) -> Iterator[list[Example]]:
         for first in range(0, len(self._rows), _ROWS_AT_ONCE):
             progress(first / len(self._rows))
@@ -167,7 +191,7 @@ class PackedSource(RowSource):
         self._slots = slots_of(range(len(self._packs)), job.seed)
         self.total_steps = job.steps_for(len(self._packs))
 
-    def draw(self, trainer: BaseTrainer, step: int) -> tuple[list[Any], Metrics]:
+    def _from_data(self, step: int) -> tuple[list[Example], float]:
         examples = []
         for pack in map(self._packs.__getitem__, self._slots(step, self._size)):
             ends = list(accumulate(pack["seq_lengths"]))
@@ -175,7 +199,7 @@ class PackedSource(RowSource):
             examples.append(
                 Example("", [Tokens(pack["input_ids"][p], [*map(bool, pack["trained"][p])]) for p in parts])
             )
-        return examples, {"epoch": step * self._size / len(self._packs)}
+        return examples, step * self._size / len(self._packs)
 
 
 def _opening(tokens: Tokens) -> list[int]:

@@ -47,6 +47,7 @@ class EpisodeSource(BatchSource):
         self.notes = task.notes
         self.episodes: list[Episode] = []
         self.score = "reward"
+        self.has_held_out = bool(held_out.verdict.problems)
         self.has_selection = held_out.selection is not None
         self._job = job
         self._held_out = held_out

@@ -51,7 +51,7 @@ class Evaluator:
         self._source = source
         self._inputs_version = version
         self._score = source.score
-        self._latest: tuple[tuple[int, bool] | None, list[Episode]] = None, []
+        self._played: dict[tuple[int, bool], list[Episode]] = {}
         self._seconds_spent = self._seconds_last = 0.0
         self._first_step = self._run.checkpoints.last_step()
         usual = max(source.total_steps // _SCORES_PER_RUN, _FEWEST_STEPS_BETWEEN)
@@ -59,15 +59,16 @@ class Evaluator:
         # The user's own test set gives the verdict, and must not also choose the checkpoint.
         self._selects_on_held_out = bool(self._every) and (source.has_selection or not job.eval.source)
 
-    def score_start(self) -> None:
-        """Score the starting model. A resumed run does so again if its scoring may have changed.
+    @property
+    def has_start(self) -> bool:
+        """Whether the starting model has scores that still hold."""
+        is_same = read_json(self._run.evaluation_file("judge")) == self._scorer_digest
+        return is_same and not self._may_score_otherwise
 
-        No checkpoint has been loaded yet, so the model is still the one that the run started from.
-        """
+    def score_start(self) -> None:
+        """Score the trainer's model, which must have the weights that the run started from."""
         scorer_digest = read_json(self._run.evaluation_file("judge"))  # This file holds the scoring's digest.
         earlier = read_json(self._run.evaluation_file("before"))
-        if scorer_digest == self._scorer_digest and not self._may_score_otherwise:
-            return
         scores = self._start_scores()
         if scorer_digest and (
             scorer_digest != self._scorer_digest or _scored_otherwise(earlier or [], scores["before"])
@@ -80,6 +81,7 @@ class Evaluator:
             return {}
         self._logger.update(activity="(scoring)")
         began = time.monotonic()
+        self._played.clear()
         self.sample(step)
         metrics = self._selection_metrics(step)
         self._seconds_last = time.monotonic() - began
@@ -94,7 +96,7 @@ class Evaluator:
         """Return the name of the measure that picks the best checkpoint, and its value to maximise."""
         if chosen_collapse(window):
             return None
-        if self._selects_on_held_out and read_json(self._run.evaluation_file("before")):
+        if self._selects_on_held_out and self._source.has_held_out:
             return self._held_out_metric(window.latest)
         name, sign = ("reward", 1) if self._job.entry.learns_from_rewards else ("loss", -1)
         values = window.recent(name, 5)
@@ -175,11 +177,11 @@ class Evaluator:
     def _at(self, step: int, progress: OnProgress | None = None, selecting: bool = False) -> list[Episode]:
         """Return the held-out episodes of a step, without playing them twice."""
         selecting = selecting and self._source.has_selection
-        if self._latest[0] != (step, selecting):
+        if (step, selecting) not in self._played:
             set_seed(derived_seed(self._job.seed, "evaluation"))
             progress = progress or (lambda _: self._logger.update())
-            self._latest = (step, selecting), self._source.evaluate(self._trainer, progress, selecting)
-        return self._latest[1]
+            self._played[step, selecting] = self._source.evaluate(self._trainer, progress, selecting)
+        return self._played[step, selecting]
 
     def _selection_metrics(self, step: int, progress: OnProgress | None = None) -> dict[str, float]:
         mean = _mean(self._at(step, progress, selecting=True))

@@ -58,6 +58,7 @@ class RunSession:
         self._job = job
         logger.enter(Phase.LOADING, "the data", 0.4)
         start = start_of(self._run)
+        self._base = base
         chat = load_chat(job, start, base)
         self._source = source = batch_source(job, logger, chat, env_pool, stack)
         logger.update(total_steps=source.total_steps)
@@ -89,8 +90,10 @@ class RunSession:
         step = run.checkpoints.last_step()
         self._tracker.record()
         keep_result(run)
-        self._evaluator.score_start()
+        if not (self._job.scores_start_last or self._evaluator.has_start):
+            self._evaluator.score_start()
         if step < self._source.total_steps:
+            self._source.prepare(self._trainer, self._logger, self._start_identity())
             keep_final_checkpoint(run)
             status = self._train(step)
             processes.ending.forget()  # A request to end must not interrupt the final scoring.
@@ -103,6 +106,11 @@ class RunSession:
                 run.checkpoints.complete()[run.checkpoints.last_step()], run.model_folder, TRAINING_STATE
             )
             self._external.push(run.model_folder, is_final=True)
+            if self._job.scores_start_last and not self._evaluator.has_start:
+                self._trainer.restore_start()
+                self._trainer.state.global_step = 0
+                self._evaluator.score_start()
+                self._restore()
             self._evaluator.score_end()
         distributed.dismiss_workers()
         return status
@@ -113,6 +121,12 @@ class RunSession:
         self._tracker.record()
         distributed.dismiss_workers()
         return ending
+
+    def _start_identity(self) -> object:
+        """Name the starting weights. Those linked into the run have no digests, so the run names them."""
+        is_linked = self._base.is_relative_to(self._run.folder)
+        place = self._run.header()["created"] if is_linked else str(self._base)
+        return [place, self._tracker.current().model, self._job.tuning == "qlora"]
 
     def _restore(self) -> None:
         step = self._run.checkpoints.last_step()

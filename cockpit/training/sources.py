@@ -31,12 +31,14 @@ from cockpit.rollouts.prompt_task import PromptTask, open_player
 from cockpit.runs.folder import Run
 from cockpit.runs.inputs import changes_since, image_files, inputs_of
 from cockpit.runs.kept_answers import Reuse
+from cockpit.runs.tailored import store_tailored, tailored_by
 from cockpit.text import counted, listed
 from cockpit.training.batches import BatchSource, PackedSource, RowSource
 from cockpit.training.distillation import DistillSource
 from cockpit.training.episode_source import EpisodeSource, HeldOutProblems
 from cockpit.training.requests import wait_unless_ended
 from cockpit.training.run_logger import RunLogger
+from cockpit.training.tailoring import apply_tailored, tailor
 
 
 def batch_source(
@@ -48,6 +50,7 @@ def batch_source(
     checkpoint = run.checkpoints.complete().get(last)
     if env_pool:
         chat.system = env_pool.system
+        chat.has_task_prompt = False
         past_steps = takewhile(lambda record: record["step"] <= last, run.metrics.read())
         env_task = EnvironmentTask(job, env_pool, past_steps, partial(wait_unless_ended, logger))
         trivial = partial(trivial_in_environment, env_pool, job.seed)
@@ -75,6 +78,11 @@ def batch_source(
         _require_as_queued(job, run, snapshot)
         snapshot.discard()
     rows = RowSet(folder, job.seed)
+    if (settings := tailored_by(run)) is None:
+        settings = tailor(job, chat, rows)
+    store_tailored(run, settings)
+    apply_tailored(job, chat, settings)
+    encoder = Encoder.of(job, chat, player.tools)
     rows.fits = _checking_as_drawn(encoder, logger)
     for one in filter(None, (scorer, eval_scorer)):
         one.require_columns([*rows.columns, *player.columns])
@@ -93,7 +101,7 @@ def batch_source(
 def follow_data(job: Job, chat: ChatFormat, rows: RowSet, tools: list[Row] | None) -> None:
     """Give the chat format the data's system prompt and tools, so that chat asks as training did."""
     common = rows.account["common"]
-    chat.system = common["system"]
+    chat.system = job.system if common["system"] is None else common["system"]
     chat.tools = tools or common["tools"]
     chat.template_options |= common.get("template_options") or {}
     chat.tokens_in_data = rows.account.get("added_tokens", [])

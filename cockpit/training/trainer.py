@@ -85,6 +85,8 @@ class BaseTrainer(Trainer):
         self.sampler = setup.sampler
         self.step_metrics: Metrics = {}
         self.on_progress: OnProgress = lambda _: None
+        trained = (parameter for parameter in self.model.parameters() if parameter.requires_grad)
+        self._start = {p: p.detach().to("cpu", copy=True) for p in trained if self.job.scores_start_last}
         self.remove_callback(PrinterCallback)
         # TRL gathers metrics in every micro-batch, which hangs if ranks have different numbers of those.
         # `accumulate_gradient` gathers them once instead.
@@ -212,6 +214,12 @@ class BaseTrainer(Trainer):
     def restore(self, checkpoint: Path) -> None:
         """Load only a checkpoint's weights, in order to score them."""
         checkpointing.load_weights(self.model, self.policy.chat, checkpoint)
+
+    @on_all_ranks
+    def restore_start(self) -> None:
+        """Give the adapter the weights that it began with, in order to score them."""
+        for parameter, start in self._start.items():
+            parameter.data.copy_(start)
 
     def save_checkpoint(self, folder: Path) -> None:
         """Without FSDP a save needs no other rank, so it still works when one has died."""

@@ -38,9 +38,8 @@ def test_the_same_command_starts_goes_on_and_then_does_nothing(unbroken, tiny, t
 
 def test_a_job_that_differs_is_not_taken_for_the_stored_run(unbroken, trained_home):
     def changes(*settings):
-        return changes_to_resume_with(
-            unbroken, resolved(load_job(str(trained_home.parent / "job.toml"), settings))
-        )
+        written = load_job(str(trained_home.parent / "job.toml"), settings)
+        return changes_to_resume_with(unbroken, written, resolved(written))
 
     assert changes("train.learning_rate=1", "train.steps=5") == []
     assert changes("train.steps=50", "processes=2") == ["processes=2", "train.steps=50"]

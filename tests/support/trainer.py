@@ -35,6 +35,10 @@ def train_here(job, *assignments, name=None, status="finished"):
     """All that a trainer process does. `job` is a file or a dict."""
     job = validate(Job, job) if isinstance(job, dict) else load_job(str(job), assignments)
     job.eval.general = "general" in job.eval.model_fields_set and job.eval.general  # it would take longest
+    if job.algorithm == "sft" and job.train.learning_rate:
+        # A test that gives its own rate trains at just that rate, and on its own rows alone.
+        job.train.schedule = job.train.schedule or "constant"
+        job.train.replay = job.train.replay if "replay" in job.train.model_fields_set else 0
     with unspawned():
         run = check_and_start(job, name, "job")
     return conducted(run, status)

@@ -194,7 +194,7 @@ def test_the_code_of_an_environment_is_followed_and_libraries_are_not(env, follo
 
 
 def test_a_replaced_base_is_noticed_everywhere_and_a_touched_or_copied_one_is_not(base):
-    run = paused("sft", *sft_settings(base))
+    run = conducted(paused("sft", *sft_settings(base)), "paused", Status.PAUSED)  # with its scores so far
     shutil.copytree(base.rename("moved"), base, copy_function=shutil.copyfile)
     write_files({"base/README.md": "notes", "base/optimizer.pt": "state", "base/eval_results.json": "{}"})
     Path("rows.csv").touch()
@@ -245,6 +245,7 @@ def test_an_overwritten_image_is_noticed(tiny_vision):
     for number in range(10):
         paint(number, "red")
     run = paused("sft", f"model={tiny_vision}", "data.source=rows.jsonl", "train.batch_size=1")
+    conducted(run, "paused", Status.PAUSED)  # A paused adapter has no scores until it is asked for them.
     paint(7, "red")
     assert changes(run) == {}
     paint(7, "blue")

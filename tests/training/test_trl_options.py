@@ -117,7 +117,7 @@ def test_packing_trains_every_row_once_in_fewer_steps_and_none_sees_another(trai
     )
     still = f"model={hybrid} algorithm=sft {ON_PAIRS} train.learning_rate=1e-12"
     whole = train(f"{still} train.steps=1 train.batch_size=30")
-    packed = train(f"{still} train.steps= train.batch_size=1 train.max_length=1000 trl.packing=true")
+    packed = train(f"{still} train.epochs=1 train.batch_size=1 train.max_length=1000 trl.packing=true")
     assert column(packed, "loss") == pytest.approx(column(whole, "loss"), rel=1e-5)
     assert "may leak" in train(f"{still} trl.padding_free=true", status="failed").state().error
 

@@ -11,12 +11,12 @@ from support.trainer import conducted, train_here
 
 from cockpit.files import read_json
 from cockpit.runs.examples import example_lists
-from cockpit.runs.result import CONSTANT, FEW_SHOT, is_fit, verdict
+from cockpit.runs.result import BAG_OF_WORDS, CONSTANT, FEW_SHOT, is_fit, verdict
 from cockpit.runs.state import Status
 from cockpit.training import evaluation
 
 
-def test_a_classifier_is_scored_by_its_answers_beside_both_rivals(classifier):
+def test_a_classifier_is_scored_by_its_answers_beside_its_rivals(classifier):
     result, after = read_json(classifier.result_file), read_json(classifier.evaluation_file("after"))
     counts = {name: one["examples"] for name, one in result["answers"]["classes"].items()}
     assert (result["score"], result["examples"], result["before"]) == ("accuracy", 60, 0)
@@ -32,7 +32,8 @@ def test_a_classifier_is_scored_by_its_answers_beside_both_rivals(classifier):
         "rare"
     ]
     assert (result["wrong"], result["fixed"], result["broken"]) == (len(wrong), 60 - len(wrong), 0)
-    assert verdict(result).startswith("The model is better than before, and beats a constant and a few-shot")
+    assert verdict(result).startswith(f"The model is better than before, but {BAG_OF_WORDS} does as well")
+    assert [result["trivial"][rival]["beaten"] for rival in (CONSTANT, FEW_SHOT)] == [True, True]
     assert "It never answers rare." in verdict(result)
     assert not is_fit(result)
 

@@ -1,9 +1,7 @@
 """What one key can do about a problem with the form's job."""
 
-import math
 from dataclasses import dataclass, field
 
-from cockpit.config.job import Job
 from cockpit.config.table import Values
 from cockpit.data.ambiguity import Readings, TwoReadings
 from cockpit.data.formats.catalog import UnknownColumns
@@ -12,8 +10,6 @@ from cockpit.errors import Fix, InputError
 from cockpit.files import WrongEncoding
 from cockpit.ui.launch.draft import Draft
 from cockpit.ui.launch.form import field_key
-
-_FEW_STEPS, _ENOUGH_STEPS, _MOST_EPOCHS = 40, 60, 4
 
 
 @dataclass
@@ -44,14 +40,6 @@ def fix_for(problem: InputError, draft: Draft) -> Offer:
             return Offer("choose the columns", key="data.columns")
         return Offer("skip such rows", {f"{table}.skip_bad_rows": True})
     return Offer("add a reward" if key == "rewards" and not draft.read("rewards") else "go there", key=key)
-
-
-def more_epochs(job: Job, rows: int) -> Offer | None:
-    """One pass over a few hundred rows is so few steps that a small adapter learns little but their form."""
-    if job.algorithm != "sft" or job.train.epochs != 1 or (steps := job.steps_for(rows)) >= _FEW_STEPS:
-        return None
-    epochs = min(math.ceil(_ENOUGH_STEPS / steps), _MOST_EPOCHS)
-    return Offer(f"train {epochs} epochs: one may teach little", {"train.epochs": epochs})
 
 
 def offer_of(fix: Fix) -> Offer:

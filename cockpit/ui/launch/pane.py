@@ -29,7 +29,7 @@ from cockpit.ui.launch.draft import ENVIRONMENT, PLAYS, Draft
 from cockpit.ui.launch.environment import play
 from cockpit.ui.launch.fields import Edited, Field, Left, TextField
 from cockpit.ui.launch.files import ask_for_job, ask_to_save, ask_to_sweep
-from cockpit.ui.launch.fixes import Offer, fix_for, lacks_columns, more_epochs, offer_of
+from cockpit.ui.launch.fixes import Offer, fix_for, lacks_columns, offer_of
 from cockpit.ui.launch.form import applies, build_groups, field_key, value_in_use
 from cockpit.ui.launch.preflight import Preflight
 from cockpit.ui.launch.preview import Outlook, Preview
@@ -237,7 +237,7 @@ class LaunchPane(Pane):
 
     @property
     def _job(self) -> Job | None:
-        return self._outlook.plan.job if self._outlook.plan else None
+        return self._outlook.job
 
     @property
     def _focused_field(self) -> Field | None:
@@ -342,10 +342,7 @@ class LaunchPane(Pane):
         if self._outlook.problems:
             return fix_for(self._outlook.problems[0], self.draft)
         is_short = found.get("cut") or any("too long" in note for note in found.get("notes", ()))
-        if job and is_short:
-            return offer_of(longer_rows(2 * job.train.max_length))
-        is_default = self.draft.read("train.epochs") is None
-        return more_epochs(job, found["train"]) if job and is_default and found.get("train") else None
+        return offer_of(longer_rows(2 * job.train.max_length)) if job and is_short else None
 
     def _show(self) -> None:
         problems = self._outlook.problems

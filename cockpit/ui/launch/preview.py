@@ -10,12 +10,14 @@ from textual.content import Content
 from textual.widgets import Static
 
 from cockpit.config.devices import GIB
+from cockpit.config.job import Job
 from cockpit.config.paths import split_function
 from cockpit.errors import InputError
 from cockpit.preflight.check import Plan
 from cockpit.preflight.findings import CheckFindings, Space
 from cockpit.preflight.live_preview import MOST_ROWS, shows_rows
 from cockpit.runs.result import FEWEST_FOR_A_VERDICT
+from cockpit.runs.tailored import fill_open_keys
 from cockpit.text import counted, duration, listed, one_line
 from cockpit.ui.launch.fixes import Offer
 from cockpit.ui.pane import MUTED, put, styled
@@ -32,6 +34,12 @@ class Outlook:
     found: CheckFindings | None = None
     """The live preview gives these findings, once it has answered."""
     pace: float | None = None
+
+    @property
+    def job(self) -> Job | None:
+        """Return the job with its defaults, including those that follow from the rows once they are read."""
+        tailored = (self.found or {}).get("tailored", {})
+        return fill_open_keys(self.plan.job.model_copy(deep=True), tailored) if self.plan else None
 
 
 class Preview(Vertical):
@@ -103,7 +111,7 @@ def _verdict(outlook: Outlook, awaited: str | None, fix: Offer | None, keys: dic
         return [styled((awaited, "$warning"))]
     if outlook.problems or not (plan := outlook.plan):
         return [*offer, *(styled((f"✗ {problem}", "$error")) for problem in outlook.problems[:1])]
-    job, found, facts = plan.job, outlook.found or {}, list[str]()
+    job, found, facts = outlook.job or plan.job, outlook.found or {}, list[str]()
     is_whole = "kept" in found and found["kept"] < MOST_ROWS and "sample" not in found["topics"]
     noun = "prompt" if job.is_rl else "row"
     if is_whole:
@@ -113,10 +121,13 @@ def _verdict(outlook: Outlook, awaited: str | None, fix: Offer | None, keys: dic
     elif plan.rows:
         facts.append(counted(plan.rows, noun))
     steps = job.steps_for(found["train"]) if is_whole else job.train.steps
-    unit = "epoch" if job.train.epochs == 1 else "epochs"
-    length = counted(steps, "step") if steps else f"{job.train.epochs:g} {unit}"
+    epochs = job.train.epochs or 1
+    unit = "epoch" if epochs == 1 else "epochs"
+    length = counted(steps, "step") if steps else f"{epochs:g} {unit}"
     time = f", about {duration(steps * outlook.pace)}" if steps and outlook.pace else ""
     facts.append(f"{length} on {', '.join(gpu.name for gpu in plan.gpus) or 'the CPU'}{time}")
+    if job.system != plan.job.system:
+        facts.append("a task prompt, written from the answers")
     action = f"{keys['start']} {'queues' if plan.waits else 'starts'} it"
     head = ("✓ Ready: ", "bold $success") if found else ("Checking memory… ", MUTED)
     warnings = [note for topic, note in found.get("topics", {}).items() if topic != "sample"]
