@@ -20,6 +20,8 @@ else:
 # An entry may be added after this module has been imported.
 _AnyEntry = WrapValidator(lambda name, check: name if name in list(ALGORITHMS) else check(name))
 
+_Cell = str | bool | int | float
+
 
 class Data(Table):
     source: Annotated[str | None, Trait.HEADLINE] = Field(
@@ -42,6 +44,9 @@ class Data(Table):
     stream: bool = Field(default=False, description="Read from the Hub only as many rows as are used.")
     columns: dict[str, str] = Field(
         default={}, description='Other columns: {prompt = "{Subject}: {Text}", completion = "meta.queue"}.'
+    )
+    where: dict[str, _Cell | list[_Cell]] | None = Field(
+        default=None, description='Keep only rows with these values: {language = "en", stars = [4, 5]}.'
     )
     weight: float | None = Field(
         default=None, gt=0, description="Share of training. Default: by number of rows."

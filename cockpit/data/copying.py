@@ -10,9 +10,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from cockpit.config.algorithms import Kind
 from cockpit.config.job import Data, Job
 from cockpit.data.account import Account
 from cockpit.data.answers import AnswerSurvey
+from cockpit.data.audit import Audit
 from cockpit.data.mixing import in_turn, shuffled, stirred
 from cockpit.data.overlap import Overlaps
 from cockpit.data.questions import question_of
@@ -65,6 +67,7 @@ class Copier:
         self.account = Account()
         self.overlaps = Overlaps(job)
         self.answers = AnswerSurvey()
+        self.audit = Audit()
         self.columns: set[str] = set()
         self.added_tokens: set[int] = set()
         self.lengths = Counter[int]()
@@ -117,7 +120,11 @@ class Copier:
                 row = self._row_at(offset)
                 number = self.overlaps.add(row)
                 pieces = self._checked(copied.data, row, offset, places[index])
-                self.answers.add(None if self._job.is_rl else question_of(row))
+                question = None if self._job.is_rl else question_of(row)
+                self.answers.add(question)
+                if not copied.data.is_held_out:
+                    has_one_answer = self._job.kind is Kind.DEMONSTRATIONS
+                    self.audit.add(row, places[index], question if has_one_answer else None)
                 self._progress(self.kept + len(pieces))
             unfit += not pieces
             self.kept += len(pieces)

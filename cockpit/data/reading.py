@@ -12,16 +12,20 @@ from cockpit.config.algorithms import Kind
 from cockpit.config.job import Data
 from cockpit.data.account import Account
 from cockpit.data.ambiguity import TwoReadings, require_one_reading
+from cockpit.data.equality import are_equal
 from cockpit.data.formats.chats import is_plain_chat
-from cockpit.data.formats.columns import KNOWN_COLUMNS, named
+from cockpit.data.formats.columns import KNOWN_COLUMNS, MISSING, lookup, named
+from cockpit.data.formats.values import as_json_text
 from cockpit.data.kinds import rows_for, whole_row
 from cockpit.data.questions import ANSWER_COLUMNS, question_of, reward_columns
 from cockpit.data.rows import BadRow, LeftOut, Row, UnreadableRow
 from cockpit.data.sources import Found, Source, open_source
 from cockpit.data.unused import Shapes, is_empty, unused_columns
 from cockpit.errors import InputError, suggest
+from cockpit.text import listed, one_line
 
 _ROWS_TO_JUDGE_BY = 200
+_VALUES_SHOWN = 5
 _NO_COLUMN = "\0"
 
 PlacedRow = tuple[str, Row]
@@ -64,6 +68,7 @@ class Reader:
 
     def _read(self, part: str, found: Iterator[Found]) -> Iterator[PlacedRow]:
         data, kind = self.data, self.kind
+        found = self._wanted(part, found) if data.where else found
         top = list(islice(found, _ROWS_TO_JUDGE_BY))
         if not top:
             what = "prompts" if kind is Kind.PROMPTS else "rows"
@@ -93,6 +98,26 @@ class Reader:
                 else:
                     yield place, row
 
+    def _wanted(self, part: str, found: Iterator[Found]) -> Iterator[Found]:
+        """Yield the rows that `where` keeps, and those that cannot be read, which are reported later."""
+        where = self.data.where or {}
+        seen, has_kept = {name: dict[str, None]() for name in where}, False
+        for place, raw, folder in found:
+            cells = {name: as_json_text(cell) for name in where if (cell := lookup(raw, name)) is not MISSING}
+            matches = [_is_among(cell, where[name]) for name, cell in cells.items()]
+            if isinstance(raw, BadRow) or sum(matches) == len(where):
+                has_kept = True
+                yield place, raw, folder
+                continue
+            self.account.drop("not kept by where", place)
+            for name in (name for name in cells if len(seen[name]) < _VALUES_SHOWN):
+                seen[name][one_line(cells[name], 30) or "an empty cell"] = None
+        if not has_kept:
+            hints = [f"{name} has {listed([*some], _VALUES_SHOWN)}." for name, some in seen.items() if some]
+            hints += [f"No row has {name}." for name, some in seen.items() if not some]
+            source = f"{self.data.label} {part}".rstrip()
+            raise InputError(f"where keeps no row of {source}.", " ".join(hints), key="data.where")
+
     def _rows(self, place: str, raw: Any, folder: Path | None) -> list[Row]:
         if self.rewards.takes_whole_rows:
             rows = asked = [whole_row(raw, folder, self.data.columns)]
@@ -109,10 +134,11 @@ class Reader:
         self, place: str, raw: Row, folder: Path | None, row: Row, top: list[Found]
     ) -> None:
         """Name the columns that make no difference, and stop where the user is likely to want one of them."""
+        choosing = {"split", *(name.lower().partition(".")[0] for name in self.data.where or ())}
         unused = [
             name
             for name in unused_columns(raw, partial(self._trained, folder, self.data.columns))
-            if name.lower() != "split" and not self._is_for_rewards(name)
+            if name.lower() not in choosing and not self._is_for_rewards(name)
         ]
         for name in unused:
             self.account.leave_unused(self.data.label, f"the column {name}")
@@ -157,6 +183,15 @@ class Reader:
             return rows
         shown = ("prompt", "images", "tools", "chat_template_kwargs")
         return [{k: v for k, v in row.items() if k in shown or self.rewards.reads(k)} for row in rows]
+
+
+def _is_among(cell: str, wanted: object) -> bool:
+    """Compare text as text, so that "3.1" is not "3.10", and a number with any spelling of it."""
+    cell = cell.strip().casefold()
+    return any(
+        cell == one.strip().casefold() if isinstance(one, str) else are_equal(as_json_text(one).lower(), cell)
+        for one in (wanted if isinstance(wanted, list) else [wanted])
+    )
 
 
 def read_rows(

@@ -12,7 +12,7 @@ import numpy as np
 
 from cockpit.config.job import Data, Job
 from cockpit.data.account import Account
-from cockpit.data.answers import AnswerKind
+from cockpit.data.answers import AnswerKind, Grader
 from cockpit.data.copying import UNCHECKED, Copied, Copier, Measure
 from cockpit.data.held_out import Mask, choose_held_out, class_counts, most_held_out, rows_from_validation
 from cockpit.data.mixing import quotas
@@ -63,13 +63,15 @@ def write_split(
         write_json(draft / "overlap.json", {"matching": copier.overlaps.matching, "keys": keys})
     train, shares = _mixed(job, sources, held_out.is_barred, set(withheld), notes)
     (draft / "train.bin").write_bytes(train.tobytes())
+    kind, sets, codes = copier.answers.kind(), copier.answers.sets(), copier.answers.codes()
+    grader = Grader(kind, sets=sets, codes=codes) if kind else None
     account: SplitAccount = {
         "held_out": list(held_out.verdict),
         "selection": list(held_out.selection),
-        "answers": (kind := copier.answers.kind()),
+        "answers": kind,
         "classes": class_counts(copier, held_out, sources) if kind is AnswerKind.LABELS else {},
-        "sets": copier.answers.sets(),
-        "codes": copier.answers.codes(),
+        "sets": sets,
+        "codes": codes,
         "columns": sorted(copier.columns - {"prompt", WRITTEN}),
         "uses_tools": copier.uses_tools,
         "added_tokens": sorted(copier.added_tokens),
@@ -81,7 +83,7 @@ def write_split(
         "lost": copier.account.lost,
         "lengths": sorted(copier.lengths.items()),
         "shares": shares,
-        "notes": notes | _notes_on_fit(copier) | copier.account.lines(),
+        "notes": notes | _notes_on_fit(copier) | copier.account.lines() | copier.audit.notes(grader),
     }
     write_json(draft / "split.json", account)
     draft.rename(folder)
