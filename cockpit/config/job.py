@@ -304,9 +304,8 @@ class Job(Table):
     system: Annotated[str | None, Trait.FIXED] = Field(
         default=None, description="A system prompt, which chat reuses."
     )
-    task_prompt: Annotated[bool, Trait.FIXED] = Field(
-        default=True,
-        description="If rows have no instructions, write a system prompt from their answers.",
+    task_prompt: Annotated[bool | str, Trait.FIXED] = Field(
+        default=True, description="A system prompt that goes with the model. true writes one from the data."
     )
     seed: Annotated[int, Trait.SCORING] = Field(
         default=42, ge=0, lt=2**32, description="Fixes the split, the order and the sampling."
@@ -404,6 +403,11 @@ class Job(Table):
     @property
     def all_data(self) -> list[Data]:
         return [*self.data, self.eval_data] if self.eval.source else self.data
+
+    @property
+    def system_prompt(self) -> str | None:
+        """Return the system prompt of rows that have none of their own."""
+        return self.task_prompt if self.system is None and isinstance(self.task_prompt, str) else self.system
 
     @property
     def scores_start_last(self) -> bool:
@@ -531,12 +535,13 @@ class Job(Table):
                 "tools": self.tools,
                 "eval.rewards": self.eval.rewards,
                 "train.epochs": self.train.epochs,
+                "task_prompt": isinstance(self.task_prompt, str),
             }
             if key := next((key for key, value in others.items() if value), None):
                 raise KeyProblem(key, "this has no meaning with an environment. Remove one or the other.")
             return self
-        if self.agent and (self.tools or self.system):
-            key = "tools" if self.tools else "system"
+        if self.agent and (self.tools or self.system_prompt):
+            key = "tools" if self.tools else "system" if self.system else "task_prompt"
             raise KeyProblem(key, "an agent writes its own prompts, and offers its own tools.")
         if not self.data and (self.agent or not self.takes_whole_rows):
             raise KeyProblem("data", "nothing to train on. Give a source, some prompts or an environment.")

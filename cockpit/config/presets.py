@@ -20,7 +20,7 @@ from cockpit.home import SHIPPED, content, home
 
 CPU = "cpu"
 DEFAULT_STEPS = 100
-_RATE_AT_WIDTH_1, _HIGHEST_RATE, _USUAL_ALPHA = 0.024, 1e-3, 32
+_RATE_AT_WIDTH_1, _HIGHEST_RATE, USUAL_ALPHA = 0.024, 1e-3, 32
 SETTINGS: dict[str, dict[str, Values]] = {
     "backend": {"transformers": {}, "Unsloth": {"backend": "unsloth"}},
     "sampler": {"in-process": {"rl.compile": False}, "compiled": {}, "vLLM": {"rl.vllm": "colocate"}},
@@ -122,7 +122,7 @@ def _usual_rate(job: Job, width: int | None) -> float:
     if job.kind is not Kind.DEMONSTRATIONS or not width:
         return job.entry.adapter_rate
     rate = min(_RATE_AT_WIDTH_1 / math.sqrt(width), _HIGHEST_RATE)
-    rate *= min(_USUAL_ALPHA / (job.lora.alpha or _USUAL_ALPHA), 1)
+    rate *= min(USUAL_ALPHA / (job.lora.alpha or USUAL_ALPHA), 1)
     return float(f"{rate:.2g}")
 
 

@@ -25,7 +25,7 @@ from cockpit.text import words_of
 MOST_CLASSES = 200
 _ROWS_A_CLASS = 3
 _MOST_NUMBERS = 12  # More distinct numbers than this are quantities, and no classes.
-_LABEL_WORDS = 8
+LABEL_WORDS = 8
 _VALUE_WORDS = 6
 _FIELD_WORDS = 12
 _LONGEST_VALUE = 100
@@ -73,7 +73,7 @@ class AnswerSurvey:
             for name, value in fields.items():
                 if isinstance(value, list) and all(isinstance(item, str) for item in value):
                     self._lists.add(name, value, _asked(question))
-        elif len(text) <= _LONGEST_VALUE and (words := len(words_of(text))) <= _LABEL_WORDS:
+        elif len(text) <= _LONGEST_VALUE and (words := len(words_of(text))) <= LABEL_WORDS:
             self._lists.add(_WHOLE_TEXT, items_in(label_of(text)), _asked(question))
             self.labels[-1] = label = label_of(text)
             self._spellings[label][text] += 1

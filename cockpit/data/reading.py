@@ -12,7 +12,7 @@ from cockpit.config.algorithms import Kind
 from cockpit.config.job import Data
 from cockpit.data.account import Account
 from cockpit.data.ambiguity import TwoReadings, require_one_reading
-from cockpit.data.equality import are_equal
+from cockpit.data.equality import are_equal, normalized
 from cockpit.data.formats.chats import is_plain_chat
 from cockpit.data.formats.columns import KNOWN_COLUMNS, MISSING, lookup, named
 from cockpit.data.formats.values import as_json_text
@@ -101,7 +101,7 @@ class Reader:
     def _wanted(self, part: str, found: Iterator[Found]) -> Iterator[Found]:
         """Yield the rows that `where` keeps, and those that cannot be read, which are reported later."""
         where = self.data.where or {}
-        seen, has_kept = {name: dict[str, None]() for name in where}, False
+        seen, has_kept, has_dropped = {name: dict[str, None]() for name in where}, False, False
         for place, raw, folder in found:
             cells = {name: as_json_text(cell) for name in where if (cell := lookup(raw, name)) is not MISSING}
             matches = [_is_among(cell, where[name]) for name, cell in cells.items()]
@@ -109,10 +109,11 @@ class Reader:
                 has_kept = True
                 yield place, raw, folder
                 continue
+            has_dropped = True
             self.account.drop("not kept by where", place)
             for name in (name for name in cells if len(seen[name]) < _VALUES_SHOWN):
                 seen[name][one_line(cells[name], 30) or "an empty cell"] = None
-        if not has_kept:
+        if has_dropped and not has_kept:
             hints = [f"{name} has {listed([*some], _VALUES_SHOWN)}." for name, some in seen.items() if some]
             hints += [f"No row has {name}." for name, some in seen.items() if not some]
             source = f"{self.data.label} {part}".rstrip()
@@ -187,11 +188,15 @@ class Reader:
 
 def _is_among(cell: str, wanted: object) -> bool:
     """Compare text as text, so that "3.1" is not "3.10", and a number with any spelling of it."""
-    cell = cell.strip().casefold()
+    cell = _folded(cell)
     return any(
-        cell == one.strip().casefold() if isinstance(one, str) else are_equal(as_json_text(one).lower(), cell)
+        cell == _folded(one) if isinstance(one, str) else are_equal(as_json_text(one).lower(), cell)
         for one in (wanted if isinstance(wanted, list) else [wanted])
     )
+
+
+def _folded(text: str) -> str:
+    return normalized(text).strip().casefold()
 
 
 def read_rows(

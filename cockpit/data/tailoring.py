@@ -3,12 +3,12 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from cockpit.config.algorithms import Kind
 from cockpit.config.job import Job
 from cockpit.config.table import Values
-from cockpit.data.answers import AnswerKind, fields_of, label_of
+from cockpit.data.answers import LABEL_WORDS, AnswerKind, fields_of, label_of
 from cockpit.data.questions import Question, question_of, rl_question
 from cockpit.data.row_set import RowSet
 from cockpit.data.rows import conversation, text_of
@@ -23,28 +23,33 @@ _END_OF_A_PROMPT = 1000
 _MOST_FIELDS = 50
 
 
-def tailored_settings(job: Job, rows: RowSet, inherited: str | None, fits: Callable[[str], bool]) -> Values:
+def tailored_settings(job: Job, rows: RowSet, epoch_size: int, inherited: str | None) -> Values:
     """Return a value for each such key that the job leaves open.
 
-    `inherited` is the task prompt that the starting model was trained with. `fits` tells whether the rows
-    have room for a system prompt.
+    `inherited` is the task prompt that the starting model was trained with.
     """
     settings: Values = {}
-    may_prompt = job.task_prompt and job.system is None and not job.takes_whole_rows
-    is_length_open = job.train.steps is None and job.train.epochs is None
-    is_replay_open = job.kind is Kind.DEMONSTRATIONS and job.train.replay == "auto"
-    if not (may_prompt or is_length_open or is_replay_open):
+    kind = rows.account.get("answers")
+    if job.train.steps is None and job.train.epochs is None:
+        settings["train.epochs"] = usual_epochs(epoch_size, job.train.batch_size, has_free_text=not kind)
+    is_sft = job.kind is Kind.DEMONSTRATIONS
+    may_prompt = may_get_task_prompt(job) and (is_sft or inherited)
+    is_replay_open = is_sft and job.train.replay == "auto"
+    if not (may_prompt or is_replay_open):
         return settings
     questions = list(filter(None, map(rl_question if job.is_rl else question_of, rows.sample(_SAMPLED_ROWS))))
-    kind = rows.account.get("answers")
-    if is_length_open:
-        settings["train.epochs"] = usual_epochs(len(rows), job.train.batch_size, has_free_text=not kind)
-    if may_prompt and (prompt := _task_prompt(job, rows, questions, inherited)) and fits(prompt):
-        settings["system"] = prompt
+    if may_prompt and questions:
+        kept = _continued_prompt(inherited, rows, questions) if inherited else None
+        if prompt := kept or (_new_prompt(rows, questions) if is_sft else None):
+            settings["task_prompt"] = prompt
     if is_replay_open:
         is_one_task = bool(kind or rows.account["common"]["system"]) or _follow_a_template(questions)
         settings["train.replay"] = _REPLAY if questions and is_one_task else 0.0
     return settings
+
+
+def may_get_task_prompt(job: Job) -> bool:
+    return job.task_prompt is True and job.system is None and not job.takes_whole_rows
 
 
 def usual_epochs(rows: int, batch_size: int, has_free_text: bool) -> float:
@@ -53,26 +58,37 @@ def usual_epochs(rows: int, batch_size: int, has_free_text: bool) -> float:
     return float(min(math.ceil(_ENOUGH_STEPS * batch_size / rows), most))
 
 
-def _task_prompt(job: Job, rows: RowSet, questions: Sequence[Question], inherited: str | None) -> str | None:
+def _new_prompt(rows: RowSet, questions: Sequence[Question]) -> str | None:
     has_images = any(question.row.get("images") for question in questions)  # Such rows share no prefix.
-    if not questions or has_images or _have_instructions(questions):
+    names = _names_in_answers(rows, questions)
+    if not names or has_images or _have_instructions(questions) or _are_named_in(questions, names):
         return None
-    if job.kind is not Kind.DEMONSTRATIONS:
-        return inherited
-    answers = [question.expected for question in questions if question.expected]
     if rows.account.get("answers") == AnswerKind.JSON:
-        names = _field_names(answers)
-        prompt = f"Reply with only a JSON object, with those of these fields that apply: {', '.join(names)}"
-    else:
-        names = sorted(rows.account.get("classes", ()))
-        # Where an answer is a set of labels, the classes are their combinations.
-        names = [] if rows.account.get("sets") else names
-        gap = "\n" if any("," in name for name in names) else ", "
-        prompt = f"Reply with exactly one of these labels:\n{gap.join(names)}"
-    # A few corrections have only some of the labels, and are too few to be known as labels at all.
-    if inherited and all(label_of(name) in label_of(inherited) for name in names or answers):
-        return inherited
-    return prompt if names and not _are_named_in(questions, names) else None
+        return f"Reply with only a JSON object, with those of these fields that apply: {', '.join(names)}"
+    gap = "\n" if any("," in name for name in names) else ", "
+    return f"Reply with exactly one of these labels:\n{gap.join(names)}"
+
+
+def _continued_prompt(inherited: str, rows: RowSet, questions: Sequence[Question]) -> str | None:
+    """Return the model's task prompt with any new labels or fields, or None for rows of another task."""
+    if any(map(_has_own_instructions, questions)):
+        return None
+    if not (answers := [question.expected for question in questions if question.expected]):
+        return None if _have_instructions(questions) else inherited
+    # A few corrections are too few to be known as labels, so the answers themselves are looked for.
+    names = _names_in_answers(rows, questions) or _field_names(answers) or list(dict.fromkeys(answers))
+    listing = label_of(inherited.partition(":")[2] or inherited)
+    new = [name for name in names if not re.search(rf"(?<![\w.]){re.escape(label_of(name))}(?!\w)", listing)]
+    if len(new) == len(names) or any(len(words_of(name)) > LABEL_WORDS for name in new):
+        return None
+    return ", ".join([inherited, *new])
+
+
+def _names_in_answers(rows: RowSet, questions: Sequence[Question]) -> list[str]:
+    """Return the labels or the JSON fields. Sets of labels give none, as each combination is a class."""
+    if rows.account.get("answers") == AnswerKind.JSON:
+        return _field_names([question.expected for question in questions if question.expected])
+    return [] if rows.account.get("sets") else sorted(rows.account.get("classes", ()))
 
 
 def _field_names(answers: Sequence[str]) -> list[str]:
@@ -82,11 +98,15 @@ def _field_names(answers: Sequence[str]) -> list[str]:
     return names if len(names) <= _MOST_FIELDS else []
 
 
+def _has_own_instructions(question: Question) -> bool:
+    first = conversation(question.row["prompt"], None)[0]
+    return bool(question.row.get("tools")) or first["role"] == "system"
+
+
 def _have_instructions(questions: Sequence[Question]) -> bool:
     """Return whether any row has a system prompt or tools, or most rows share a phrase."""
-    for question in questions:
-        if question.row.get("tools") or conversation(question.row["prompt"], None)[0]["role"] == "system":
-            return True
+    if any(map(_has_own_instructions, questions)):
+        return True
     phrases = Counter[tuple[str, ...]]()
     for words in (_words_asked(question) for question in questions):
         starts = range(len(words) - _WORDS_OF_AN_INSTRUCTION + 1)

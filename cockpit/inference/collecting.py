@@ -14,6 +14,7 @@ from cockpit.config.job import Job
 from cockpit.data.row_set import RowSet
 from cockpit.data.rows import Unfit
 from cockpit.data.split import write_split
+from cockpit.data.tailoring import tailored_settings
 from cockpit.data.writers import write_rows
 from cockpit.envs.opening import open_pool
 from cockpit.errors import CockpitError
@@ -37,6 +38,7 @@ from cockpit.runs.folder import Run
 from cockpit.runs.kept_answers import Reuse, command_scope
 from cockpit.runs.parent import weights_to_check
 from cockpit.runs.records import Record
+from cockpit.runs.tailored import fill_open_keys
 from cockpit.text import counted, number, one_line
 from cockpit.workers.protocol import Listener
 
@@ -141,6 +143,8 @@ def _task(job: Job, scratch: Path, reuse: Reuse, stack: ExitStack) -> tuple[Task
 
     write_split(job, scratch / "data", Encoder.of(job, chat, player.tools).measure, rewards=needs_of_job(job))
     rows = RowSet(scratch / "data", job.seed)
+    inherited = chat.system if chat.has_task_prompt else None
+    fill_open_keys(job, tailored_settings(job, rows, len(rows), inherited))
     scorer.require_columns([*rows.columns, *player.columns])
     return PromptTask(job, rows, player, scorer.score), chat, len(rows)
 

@@ -83,7 +83,7 @@ def compare_models(listener: Listener, request: EvalRequest) -> list[ModelScore]
             for name in request.models
         ]
         for model in models:  # One that we did not train would lose unfairly without the instructions.
-            model.settings.setdefault("system", job.system if job else None)
+            model.settings.setdefault("system", job.system_prompt if job else None)
         systems = {model.settings["system"] for model in models}
         if request.data and request.system is None and len(systems) > 1:
             listener.note(
@@ -160,7 +160,7 @@ def _questions(
         questions = [one for data in request.data for one in questions_in(data, job, listener.note, is_whole)]
     else:
         assert run and job
-        questions, system = held_out_questions(run, job), job.system if system is None else system
+        questions, system = held_out_questions(run, job), job.system_prompt if system is None else system
         length = job.eval.max_new_tokens or (job.rl.max_new_tokens if job.is_rl else length)
     if job and not rewards:
         rewards = job.eval.rewards or job.rewards

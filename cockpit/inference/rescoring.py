@@ -80,7 +80,7 @@ def _rows(run: Run, job: Job, stored: list[Group]) -> dict[object, Row]:
     wanted, found = set(map(_key, stored)), defaultdict[object, dict[str, Row]](dict)
     with (run.folder / "data" / "rows.jsonl").open("rb") as file:
         for row in map(json.loads, file):
-            for key in wanted & {row_key(row), digest(conversation(row["prompt"], job.system))}:
+            for key in wanted & {row_key(row), digest(conversation(row["prompt"], job.system_prompt))}:
                 found[key][row_key(row)] = row
     return {key: next(iter(alike.values())) for key, alike in found.items() if len(alike) == 1}
 

@@ -47,7 +47,7 @@ class Encoder:
     @classmethod
     def of(cls, job: Job, chat: ChatFormat, tools: Tools = None) -> Self:
         room = job.longest_reply if job.is_rl else None
-        return cls(chat, job.system, job.train.max_length, room, tools, bool(job.agent))
+        return cls(chat, job.system_prompt, job.train.max_length, room, tools, bool(job.agent))
 
     def measure(self, row: Row) -> list[Measured]:
         example = self.encode(row)

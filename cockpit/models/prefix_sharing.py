@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.nn.functional import embedding
 
+from cockpit.config.job import Job
 from cockpit.models.loading import backbone_of
 from cockpit.models.prefix_tree import depth_first_tree
 
@@ -135,3 +136,15 @@ def _lengths_if_plain(inputs: dict[str, Any]) -> list[int] | None:
 
 def _looks_ahead(text: Any) -> bool:
     return getattr(text, "use_bidirectional_attention", None) in (True, "all")
+
+
+def why_job_shares_none(job: Job, config: Any, longest: int) -> str | None:
+    """Return why a job computes every prefix anew, by its settings or by its model."""
+    reasons = {
+        "the job says so": not job.train.share_prefixes or job.trl.get("padding_free"),
+        "Unsloth has its own attention": job.backend == "unsloth",
+        "dropout is on": job.has_dropout,
+        "NEFTune adds noise to each": job.trl.get("neftune_noise_alpha"),
+    }
+    given = (reason for reason, holds in reasons.items() if holds)
+    return next(given, None) or why_not_shared(config, longest)

@@ -8,8 +8,10 @@ import httpx
 
 from cockpit.config.algorithms import Kind
 from cockpit.config.job import Job
+from cockpit.config.presets import USUAL_ALPHA
 from cockpit.data.reasoning import SYNTAXES
 from cockpit.errors import CockpitError
+from cockpit.files import read_json
 from cockpit.runs.parent import weights_to_check
 from cockpit.runs.weights import Weights
 
@@ -38,6 +40,11 @@ def width_of(job: Job, may_download: bool) -> int | None:
     """Return the model's hidden size where a default follows from it, and its config can be read."""
     if job.kind is not Kind.DEMONSTRATIONS or job.train.learning_rate:
         return None
+    with suppress(OSError, ValueError, CockpitError):  # Other checks report a bad model.
+        adapter = weights_to_check(job.model).adapter
+        # A continued adapter keeps its own alpha, which the rule for the rate would not see.
+        if adapter and read_json(adapter / "adapter_config.json").get("lora_alpha", 0) > USUAL_ALPHA:
+            return None
     return _size(job, "hidden_size", may_download)
 
 

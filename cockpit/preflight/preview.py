@@ -1,6 +1,5 @@
 """A job as its trainer would see it, found in a worker without loading any weights."""
 
-import math
 import tempfile
 from contextlib import closing
 from dataclasses import asdict, replace
@@ -23,12 +22,13 @@ from cockpit.rewards.needs import needs_of_job
 from cockpit.rewards.scorer import Scorer
 from cockpit.rollouts.prompt_task import open_player
 from cockpit.runs.parent import weights_to_check
+from cockpit.runs.tailored import fill_open_keys
 from cockpit.training.answering import answering
 from cockpit.training.assembly import load_chat
 from cockpit.training.model import shape_of
 from cockpit.training.other_models import check_other_models
 from cockpit.training.sources import follow_data
-from cockpit.training.tailoring import apply_tailored, tailor, tokens_added_by
+from cockpit.training.tailoring import epoch_size, tailor, tokens_added_by
 
 _SHOWN_ROWS = 3
 _HUB_ROWS = 200
@@ -94,9 +94,11 @@ def _data(job: Job, chat: ChatFormat, folder: Path, runs_rewards: bool = True) -
     write_split(sampled, folder, encoder.measure, rewards=needs_of_job(job))
     rows = RowSet(folder, job.seed)
     tailored = tailor(job, chat, rows)
-    apply_tailored(job, chat, tailored)
+    if remote:  # A sample says nothing of how many rows there are.
+        tailored.pop("train.epochs", None)
+    fill_open_keys(job, tailored)
     encoder = Encoder.of(job, chat, player.tools)
-    added = tokens_added_by(tailored["system"], chat) if "system" in tailored else 0
+    added = tokens_added_by(tailored["task_prompt"], chat) if "task_prompt" in tailored else 0
     lengths = [(length + added, count) for length, count in rows.account["lengths"]]
     rows.fits = lambda row, _: _fits(encoder, row)
     if runs_rewards:
@@ -109,10 +111,7 @@ def _data(job: Job, chat: ChatFormat, folder: Path, runs_rewards: bool = True) -
         notes = {topic: note for topic, note in notes.items() if not topic.startswith("repeats")}
         notes["sample"] = f"Only {_HUB_ROWS} rows of each source on the Hub were read for this check."
     is_size_known = not remote or job.train.steps or job.train.examples
-    size = len(rows)
-    if job.trl.get("packing"):  # packs are nearly full
-        mean = sum(length * count for length, count in lengths) / sum(count for _, count in lengths)
-        size = math.ceil(size * mean / chat.max_tokens(job.train.max_length))
+    size = epoch_size(job, chat, rows)
     return {
         "kept": rows.account["kept"],
         "cut": rows.account["cut"],

@@ -58,8 +58,8 @@ def _problem_line(problem: dict[str, str | None]) -> Text:
 
 def _tailored_facts(tailored: Values) -> list[list[str]]:
     facts = []
-    if prompt := tailored.get("system"):
-        facts.append(["system", f"{one_line(prompt, 200)} (set system to change it, or task_prompt=false)"])
+    if prompt := tailored.get("task_prompt"):
+        facts.append(["system", f"{one_line(prompt, 200)} (task_prompt changes it, or turns it off)"])
     if share := tailored.get("train.replay"):
         facts.append(["replay", f"a general reply of the model's own for every {1 / share:.0f} rows"])
     if epochs := tailored.get("train.epochs"):

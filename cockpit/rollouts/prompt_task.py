@@ -79,7 +79,7 @@ class PromptTask:
             return Batch(episodes, metrics | (_means(episodes) if self._job.agent or self._job.tools else {}))
 
         asked = [
-            Problem(row, self._job.system, digest(seed, "start", index // size))
+            Problem(row, self._job.system_prompt, digest(seed, "start", index // size))
             for index, row in enumerate(rows)
         ]
         return ProblemSet(self._player, asked, score)

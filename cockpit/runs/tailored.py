@@ -28,8 +28,8 @@ def store_tailored(run: Run, settings: Values) -> None:
 
 def fill_open_keys(job: Job, settings: Values) -> Job:
     """Give the job those of the chosen values that it has none of its own for, in place, and return it."""
-    if job.system is None:
-        job.system = settings.get("system")
+    if job.task_prompt is True and job.system is None:
+        job.task_prompt = settings.get("task_prompt", True)
     if job.train.steps is None and job.train.epochs is None:
         job.train.epochs = settings.get("train.epochs")
     if job.train.replay == "auto":

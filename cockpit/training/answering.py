@@ -44,8 +44,9 @@ class Answering:
         self._rows = rows
         self.score = examiner.score_name
         self.kind = examiner.grader.kind if examiner.grader else None
+        system = job.system_prompt
         self.held_out, self.selection = (
-            examiner.problems([q for q in map(question_of, some) if q and examiner.can_score(q)], job.system)
+            examiner.problems([q for q in map(question_of, some) if q and examiner.can_score(q)], system)
             for some in (rows.held_out(), rows.selection())
         )
         self.length = job.eval.max_new_tokens or self._usual_length(job, encoder)

@@ -19,7 +19,7 @@ from cockpit.generation.in_process import InProcessGenerator
 from cockpit.generation.policy import ModelPolicy
 from cockpit.models.chat_format import ChatFormat
 from cockpit.models.precision import choose_precision, device, total_memory
-from cockpit.models.prefix_sharing import SHARING_ARCHITECTURES, PrefixSharing, why_not_shared
+from cockpit.models.prefix_sharing import SHARING_ARCHITECTURES, PrefixSharing, why_job_shares_none
 from cockpit.runs.checkpoints import Checkpoints
 from cockpit.runs.weights import Weights
 from cockpit.training.arguments import trl_config
@@ -59,28 +59,30 @@ def build_trainer(
         keys = ", ".join(f"trl.{key}" for key in sorted(idle))
         note("trl", f"These do nothing here, and are ignored: {keys}.")
 
+    longest = chat.max_tokens(job.train.max_length)
+
     def load(is_reference: bool = False) -> Any:
         model = starting_model(job, start, base, chat, next(iter(checkpoints.complete().values()), None))
         if job.fsdp:
             model._is_accelerate_prepared = True  # or accelerate would put the sharded model under DDP
         if job.backend != "unsloth":
-            PrefixSharing(model, packs=not reason_not_shared(job, model.config, chat))
+            PrefixSharing(model, packs=not why_job_shares_none(job, model.config, longest))
         return model.requires_grad_(False).eval() if is_reference else model
 
     def teacher() -> Any:
         model = load_teacher(job, chat)
-        PrefixSharing(model, packs=not reason_not_shared(job, model.config, chat))
+        PrefixSharing(model, packs=not why_job_shares_none(job, model.config, longest))
         return model
 
     set_seed(job.seed)  # every rank starts a new adapter from the same numbers
     model = load()
-    reason = reason_not_shared(job, model.config, chat)
+    reason = why_job_shares_none(job, model.config, longest)
     if reason and job.train.share_prefixes and job.is_rl:
         note("sharing", f"Shared prefixes are computed for each sequence, because {reason}.")
     continues_adapter = start.adapter is not None and job.tuning != "full"
     _note_adapter(job, model, chat, continues_adapter, note)
     with torch.random.fork_rng(devices=[]):
-        shape = shape_of(job, chat, base, chat.max_tokens(job.train.max_length))
+        shape = shape_of(job, chat, base, longest)
     sampler = Sampler(model, job, engine_options(job, model, shape), note)
     engine = sampler if job.world_size > 1 or job.backend == "unsloth" else sampler.engine
     policy = ModelPolicy(model, chat, InProcessGenerator(engine), policy_settings(job, chat))
@@ -98,17 +100,6 @@ def require_rows_kept_apart(job: Job, chat: ChatFormat) -> None:
             "Remove trl.padding_free.",
             key="trl.padding_free",
         )
-
-
-def reason_not_shared(job: Job, config: Any, chat: ChatFormat) -> str | None:
-    reasons = {
-        "the job says so": not job.train.share_prefixes or job.trl.get("padding_free"),
-        "Unsloth has its own attention": job.backend == "unsloth",
-        "dropout is on": job.has_dropout,
-        "NEFTune adds noise to each": job.trl.get("neftune_noise_alpha"),
-    }
-    given = (reason for reason, holds in reasons.items() if holds)
-    return next(given, None) or why_not_shared(config, chat.max_tokens(job.train.max_length))
 
 
 def _micro_batcher(job: Job, shape: Shape, checkpoints: Checkpoints, shares_prefixes: bool) -> MicroBatcher:

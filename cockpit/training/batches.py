@@ -148,7 +148,7 @@ class RowSource(BatchSource):
         turns = trainer.policy.continue_greedily(starts, trainer.state.global_step, length) if rows else []
         for row, example, turn in zip(rows, examples, turns, strict=True):
             if asked := row.get("prompt") or row.get("messages"):
-                whole = conversation(asked, self._job.system)
+                whole = conversation(asked, self._job.system_prompt)
                 turn.messages = (
                     whole if "prompt" in row else list(takewhile(lambda m: m["role"] != "assistant", whole))
                 )

@@ -55,6 +55,12 @@ def load_teacher(job: Job, student: ChatFormat) -> Any:
     return model.requires_grad_(False).eval()
 
 
+def teachers_task_prompt(job: Job, student: ChatFormat) -> str | None:
+    """Return the task prompt of the job's teacher, which would not do its task without it."""
+    chat = _teacher_chat(job, student) if job.teacher else None
+    return chat.system if chat and chat.has_task_prompt else None
+
+
 def _teacher_chat(job: Job, student: ChatFormat) -> ChatFormat:
     weights, folder = _files(job, job.teacher or "")
     chat = ChatFormat.load(folder, weights.adapter, weights.trusts_code)

@@ -31,14 +31,14 @@ from cockpit.rollouts.prompt_task import PromptTask, open_player
 from cockpit.runs.folder import Run
 from cockpit.runs.inputs import changes_since, image_files, inputs_of
 from cockpit.runs.kept_answers import Reuse
-from cockpit.runs.tailored import store_tailored, tailored_by
+from cockpit.runs.tailored import fill_open_keys, store_tailored, tailored_by
 from cockpit.text import counted, listed
 from cockpit.training.batches import BatchSource, PackedSource, RowSource
 from cockpit.training.distillation import DistillSource
 from cockpit.training.episode_source import EpisodeSource, HeldOutProblems
 from cockpit.training.requests import wait_unless_ended
 from cockpit.training.run_logger import RunLogger
-from cockpit.training.tailoring import apply_tailored, tailor
+from cockpit.training.tailoring import tailor
 
 
 def batch_source(
@@ -81,7 +81,7 @@ def batch_source(
     if (settings := tailored_by(run)) is None:
         settings = tailor(job, chat, rows)
     store_tailored(run, settings)
-    apply_tailored(job, chat, settings)
+    fill_open_keys(job, settings)
     encoder = Encoder.of(job, chat, player.tools)
     rows.fits = _checking_as_drawn(encoder, logger)
     for one in filter(None, (scorer, eval_scorer)):
@@ -101,9 +101,11 @@ def batch_source(
 def follow_data(job: Job, chat: ChatFormat, rows: RowSet, tools: list[Row] | None) -> None:
     """Give the chat format the data's system prompt and tools, so that chat asks as training did."""
     common = rows.account["common"]
-    chat.system = job.system if common["system"] is None else common["system"]
+    chat.system = job.system_prompt if common["system"] is None else common["system"]
     chat.tools = tools or common["tools"]
     chat.template_options |= common.get("template_options") or {}
+    is_task_prompt = job.system is None and chat.system == job.task_prompt
+    chat.has_task_prompt = is_task_prompt and chat.can_save_task_prompt(str(job.task_prompt))
     chat.tokens_in_data = rows.account.get("added_tokens", [])
     if rows.account["uses_tools"] or tools or job.agent:
         chat.teach_tools()
@@ -113,7 +115,7 @@ def _held_out_prompts(job: Job, rows: RowSet, player: RowPlayer, scorer: Scorer)
     columns = [*rows.columns, *player.columns]
     examiner = Examiner(player, None, scorer, columns, job.train.batch_size, job.seed, bool(job.eval.rewards))
     verdict, selection = (
-        examiner.problems(list(map(rl_question, some)), job.system)
+        examiner.problems(list(map(rl_question, some)), job.system_prompt)
         for some in (rows.held_out(), rows.selection())
     )
     return HeldOutProblems(verdict, selection if rows.has_selection else None, trivial_on_prompts)

@@ -1,30 +1,44 @@
 """Fitting a job's open settings to its rows, within what its model has room for."""
 
-from cockpit.config.job import Job
+import math
+
+from cockpit.config.job import Job, longer_rows
 from cockpit.config.table import Values
 from cockpit.data.row_set import RowSet
 from cockpit.data.rows import conversation
-from cockpit.data.tailoring import tailored_settings
+from cockpit.data.tailoring import may_get_task_prompt, tailored_settings
+from cockpit.errors import InputError
 from cockpit.models.chat_format import ChatFormat
-from cockpit.runs.tailored import fill_open_keys
-from cockpit.training.assembly import reason_not_shared
+from cockpit.models.prefix_sharing import why_job_shares_none
+from cockpit.training.other_models import teachers_task_prompt
 
-_LONGEST_UNSHARED_PROMPT = 256
+_LONGEST_UNSHARED = 256
 
 
 def tailor(job: Job, chat: ChatFormat, rows: RowSet) -> Values:
     """Return the settings that follow from the rows. The chat format must still be the starting model's."""
+    inherited = chat.system if chat.has_task_prompt else teachers_task_prompt(job, chat)
+    settings = tailored_settings(job, rows, epoch_size(job, chat, rows), inherited)
+    prompt = settings.get("task_prompt")
+    if prompt and inherited and prompt.startswith(inherited):
+        if (needed := _longest_row(job, chat, rows, prompt)) > chat.max_tokens(job.train.max_length):
+            cause = f"The model was trained with a task prompt, and with it a row needs {needed:,} tokens."
+            advice = "Raise train.max_length, or set task_prompt = false."
+            raise InputError(cause, advice, key="train.max_length", fix=longer_rows(needed))
+    elif prompt and not _suits_the_model(job, chat, rows, prompt):
+        del settings["task_prompt"]
+    if inherited and may_get_task_prompt(job) and not settings.get("task_prompt", "").startswith(inherited):
+        rows.notes["task prompt"] = "These rows are of another task, so the model's task prompt is not kept."
+    return settings
 
-    def fits(system: str) -> bool:
-        if not chat.can_save_task_prompt(system):
-            return False
-        added = tokens_added_by(system, chat)
-        if added > _LONGEST_UNSHARED_PROMPT and reason_not_shared(job, chat.config, chat):
-            return False  # Every row would compute all of it.
-        longest = rows.account["lengths"][-1][0] + (job.longest_reply if job.is_rl else 0)
-        return longest + added <= chat.max_tokens(job.train.max_length)
 
-    return tailored_settings(job, rows, chat.system if chat.has_task_prompt else None, fits)
+def epoch_size(job: Job, chat: ChatFormat, rows: RowSet) -> int:
+    """Return the number of rows in an epoch, or with packing about that of packs, which are nearly full."""
+    if not job.trl.get("packing"):
+        return len(rows)
+    lengths = rows.account["lengths"]
+    mean = sum(length * count for length, count in lengths) / sum(count for _, count in lengths)
+    return math.ceil(len(rows) * mean / chat.max_tokens(job.train.max_length))
 
 
 def tokens_added_by(system: str, chat: ChatFormat) -> int:
@@ -32,6 +46,15 @@ def tokens_added_by(system: str, chat: ChatFormat) -> int:
     return with_it - without
 
 
-def apply_tailored(job: Job, chat: ChatFormat, settings: Values) -> None:
-    fill_open_keys(job, settings)
-    chat.has_task_prompt = "system" in settings
+def _suits_the_model(job: Job, chat: ChatFormat, rows: RowSet, prompt: str) -> bool:
+    if job.trl.get("packing") or not chat.can_save_task_prompt(prompt):
+        return False
+    room, is_long = chat.max_tokens(job.train.max_length), tokens_added_by(prompt, chat) > _LONGEST_UNSHARED
+    if is_long and why_job_shares_none(job, chat.config, room):
+        return False  # Every row would compute all of it.
+    return _longest_row(job, chat, rows, prompt) <= room
+
+
+def _longest_row(job: Job, chat: ChatFormat, rows: RowSet, prompt: str) -> int:
+    reply = job.longest_reply if job.is_rl else 0
+    return rows.account["lengths"][-1][0] + tokens_added_by(prompt, chat) + reply

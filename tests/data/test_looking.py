@@ -16,7 +16,7 @@ from cockpit.data.split import write_split
 from cockpit.errors import InputError
 
 REVIEWS = [
-    {"prompt": "a", "completion": "x", "Language": "EN", "stars": 5, "version": "3.1", "checked": True},
+    {"prompt": "a", "completion": "x", "Language": "ＥＮ", "stars": 5, "version": "3.1", "checked": True},
     {"prompt": "b", "completion": "x", "Language": "de", "stars": 4.0, "version": "3.10", "checked": False},
     {"prompt": "c", "completion": "x", "Language": "en ", "stars": 1, "version": "3.10", "checked": False},
 ]
@@ -52,7 +52,7 @@ def test_where_keeps_the_same_rows_in_any_file(write, name, where, prompts):
 
 def test_where_says_what_there_is_when_it_keeps_nothing():
     with pytest.raises(
-        InputError, match=r"keeps no row of rows.csv. language has EN, de, en. No row has lang\."
+        InputError, match=r"keeps no row of rows.csv. language has ＥＮ, de, en. No row has lang\."
     ):
         kept(write_csv("rows.csv", REVIEWS), {"language": "fr", "lang": "fr"})
 

@@ -14,6 +14,7 @@ from transformers import AutoTokenizer
 
 from cockpit.config.job import Job
 from cockpit.config.table import validate
+from cockpit.data.row_set import split_account
 from cockpit.data.tailoring import usual_epochs
 from cockpit.errors import InputError
 from cockpit.evaluation.general_prompts import GENERAL_PROMPTS
@@ -26,6 +27,7 @@ from cockpit.preflight.preview import live_preview
 from cockpit.runs.result import BAG_OF_WORDS, NEAREST, verdict
 from cockpit.runs.state import Status
 from cockpit.training import replay
+from cockpit.ui.launch.draft import Draft
 
 LABELS = "Reply with exactly one of these labels:\nbill, ship, user"
 
@@ -65,6 +67,11 @@ def test_the_rate_follows_the_models_width(width, more, rate):
     assert (train.learning_rate, train.schedule) == (rate, "linear")
 
 
+def test_epochs_are_counted_in_packs(tiny):
+    packing = {"trl": {"packing": True}, "train": {"batch_size": 1, "max_length": 100}}
+    assert tailored(job_on(tiny, sorted_tickets(600), **packing))["train.epochs"] > 1
+
+
 def test_small_data_gets_more_epochs():
     assert [usual_epochs(rows, 16, has_free_text=False) for rows in (100, 1600, 4800, 10**6)] == [6, 3, 1, 1]
     assert usual_epochs(100, 16, has_free_text=True) == 3
@@ -98,7 +105,7 @@ def prose(n):
 )
 def test_the_task_prompt_and_replay_follow_from_the_rows(tiny, rows, system, share):
     found = tailored(job_on(tiny, rows))
-    prompt = found.get("system")
+    prompt = found.get("task_prompt")
     assert (set(prompt.partition(": ")[2].split(", ")) if isinstance(system, set) else prompt) == system
     assert found["train.replay"] == share
 
@@ -117,18 +124,22 @@ def test_a_label_stays_text_in_the_saved_template(tiny, label):
 def test_there_is_no_task_prompt_where_the_saved_template_could_not_supply_it(tmp_path):
     refusal = "{% if messages[0]['role'] == 'system' %}{{ raise_exception('no') }}{% endif %}"
     model = build_tiny_model(tmp_path / "model", refusal + TEMPLATE)
-    assert "system" not in tailored(job_on(model, sorted_tickets()))
+    assert "task_prompt" not in tailored(job_on(model, sorted_tickets()))
 
 
 def test_a_task_prompt_never_cuts_a_row(tiny):
-    assert "system" not in tailored(job_on(tiny, sorted_tickets(), train={"max_length": 40}))
+    assert "task_prompt" not in tailored(job_on(tiny, sorted_tickets(), train={"max_length": 40}))
 
 
 def test_the_chosen_values_are_trained_on_and_stay_with_the_run_and_its_model(tiny):
     job = job_on(tiny, sorted_tickets(), train={"learning_rate": 0.02, "replay": "auto"})
     run = train_here(job)
     values, result = run.job_values(), read_json(run.result_file)
-    assert (values["system"], values["train"]["epochs"], values["train"]["replay"]) == (LABELS, 6, 1 / 16)
+    assert (values["task_prompt"], values["train"]["epochs"], values["train"]["replay"]) == (
+        LABELS,
+        6,
+        1 / 16,
+    )
     assert column(run, "epoch")[-1] == 6
     assert read_json(run.model_folder / "chat.json")["system"] == LABELS
     assert all(LABELS in one["turns"][0]["prompt"] for one in read_json(run.evaluation_file("after")))
@@ -141,12 +152,29 @@ def test_the_chosen_values_are_trained_on_and_stay_with_the_run_and_its_model(ti
     written = validate(Job, job | {"eval": {"general": False}})
     assert changes_to_resume_with(run, written, resolved(written)) == []
 
+    # The run's own job gives the same split, and a model that has the prompt too.
+    copy = train_here(dict(values) | {"train": {"steps": 1}})
+    assert split_account(copy.folder / "data")["held_out"] == split_account(run.folder / "data")["held_out"]
+    assert read_json(copy.model_folder / "chat.json")["has_task_prompt"]
+    assert "task_prompt" not in Draft.of_run(run).values
+
     # Further training asks as this run did, although a few corrections have only some of the labels.
     corrections = sorted_tickets(4, ["ship"])
-    assert tailored(job_on(run.name, corrections))["system"] == LABELS
+    assert tailored(job_on(run.name, corrections))["task_prompt"] == LABELS
     pairs = [{"prompt": row["prompt"], "chosen": "ship", "rejected": "bill"} for row in corrections]
-    assert tailored(job_on(run.name, pairs, algorithm="dpo"))["system"] == LABELS
-    assert "north" in tailored(job_on(run.name, sorted_tickets(queues=["north", "south"])))["system"]
+    assert tailored(job_on(run.name, pairs, algorithm="dpo"))["task_prompt"] == LABELS
+    assert (
+        tailored(job_on(run.name, sorted_tickets(4, ["ship", "legal"])))["task_prompt"] == f"{LABELS}, legal"
+    )
+    prompts = [{"prompt": row["prompt"]} for row in corrections]
+    assert tailored(job_on(tiny, prompts, algorithm="distill", teacher=run.name))["task_prompt"] == LABELS
+    essays = [{"prompt": f"t{n}", "chosen": prose(n), "rejected": "no"} for n in range(9)]
+    found = live_preview(checked(validate(Job, job_on(run.name, essays, algorithm="dpo"))), with_rows=True)
+    assert (found["tailored"], "is not kept" in found["topics"]["task prompt"]) == ({}, True)
+    with pytest.raises(InputError, match="trained with a task prompt, and with it a row needs"):
+        tailored(job_on(run.name, corrections, train={"max_length": 40}))
+    assert tailored(job_on(run.name, sorted_tickets(queues="abc")))["task_prompt"].endswith(":\na, b, c")
+    assert "north" in tailored(job_on(run.name, sorted_tickets(queues=["north", "south"])))["task_prompt"]
 
 
 def test_rows_that_are_read_anew_get_a_new_task_prompt(tiny):
@@ -155,10 +183,10 @@ def test_rows_that_are_read_anew_get_a_new_task_prompt(tiny):
 
     with during_steps({1: fail}):
         run = train_here(job_on(tiny, sorted_tickets(), train={"steps": 1}), status="failed")
-    assert run.job_values()["system"] == LABELS
+    assert run.job_values()["task_prompt"] == LABELS
     job_on(tiny, sorted_tickets(queues=["north", "south"]))
-    assert fork_here_agreed(run).job_values()["system"].endswith("north, south")
-    assert resume_here(run, agreed=True).job_values()["system"].endswith("north, south")
+    assert fork_here_agreed(run).job_values()["task_prompt"].endswith("north, south")
+    assert resume_here(run, agreed=True).job_values()["task_prompt"].endswith("north, south")
 
 
 def fork_here_agreed(run):
@@ -175,7 +203,7 @@ def test_a_run_from_before_these_defaults_keeps_its_own(tiny):
         "\n".join(line for line in lines if not line.startswith(("task_prompt", "replay")))
     )
     conducted(run, "finished")
-    assert ("system" in run.job_values(), run.job_values()["train"]["replay"]) == (False, 0)
+    assert (run.job_values()["task_prompt"], run.job_values()["train"]["replay"]) == (False, 0)
     assert len(set(column(run, "learning_rate"))) == 1
     assert changes_to_resume_with(run, job, resolved(job)) == []
     job = validate(Job, job.model_dump(exclude_unset=True) | {"task_prompt": True})

@@ -18,6 +18,7 @@ from cockpit.errors import CockpitError
 from cockpit.files import read_json, write_json
 from cockpit.home import home
 from cockpit.runs.folder import Run
+from cockpit.runs.tailored import untailored
 
 RUN_NAME, PLAYS, ENVIRONMENT = "name", "plays", "env.target"
 """These fields of the form are not keys of a job."""
@@ -46,7 +47,7 @@ class Draft:
     def of_run(cls, run: Run) -> Self:
         """Return a run's job as a draft, without its Hub repository, or it would push over that model."""
         run.require_own_trainer()
-        job = validate(Job, run.job_values())
+        job = validate(Job, untailored(dict(run.job_values()), run))
         values = job.model_dump(exclude_defaults=True, exclude_none=True, exclude={"hub", "preset"})
         if job.is_rl:
             values.setdefault("rl", {})["max_new_tokens"] = job.rl.max_new_tokens

@@ -103,7 +103,7 @@ def applies(draft: Draft, key: str, is_roomy: bool) -> bool:
 
 def value_in_use(job: Job | None, key: str) -> str:
     """Return the value that an empty field stands for."""
-    known: Any = get_value(job.as_values(), key) if job else None
+    known: Any = get_value(job.as_values() | {"system": job.system_prompt}, key) if job else None
     default = FIELDS[key].default if key in FIELDS and not FIELDS[key].is_required() else None
     return as_text(known if known not in (None, []) else default or None)
 

@@ -38,7 +38,10 @@ class Outlook:
     @property
     def job(self) -> Job | None:
         """Return the job with its defaults, including those that follow from the rows once they are read."""
-        tailored = (self.found or {}).get("tailored", {})
+        found = self.found or {}
+        tailored = dict(found.get("tailored", {}))
+        if found.get("kept", 0) >= MOST_ROWS:  # Only a sample was read.
+            tailored.pop("train.epochs", None)
         return fill_open_keys(self.plan.job.model_copy(deep=True), tailored) if self.plan else None
 
 
@@ -126,7 +129,7 @@ def _verdict(outlook: Outlook, awaited: str | None, fix: Offer | None, keys: dic
     length = counted(steps, "step") if steps else f"{epochs:g} {unit}"
     time = f", about {duration(steps * outlook.pace)}" if steps and outlook.pace else ""
     facts.append(f"{length} on {', '.join(gpu.name for gpu in plan.gpus) or 'the CPU'}{time}")
-    if job.system != plan.job.system:
+    if job.task_prompt != plan.job.task_prompt:
         facts.append("a task prompt, written from the answers")
     action = f"{keys['start']} {'queues' if plan.waits else 'starts'} it"
     head = ("✓ Ready: ", "bold $success") if found else ("Checking memory… ", MUTED)
