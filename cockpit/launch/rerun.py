@@ -37,7 +37,8 @@ def changes_to_resume_with(run: Run, written: Job, job: Job) -> list[str]:
         )
     if (job.train.steps or 0) > (run.state().total_steps or 10**9):
         keys.append("train.steps")
-    values = {key: get_value(asked, key) for key in keys}
+    # Only devices can be unset on resuming. For any other key that the job leaves out, the run's value stays.
+    values = {key: value for key in keys if (value := get_value(asked, key)) is not None or key == "devices"}
     return [f"{key}={'' if value is None else json.dumps(value)}" for key, value in values.items()]
 
 

@@ -43,6 +43,8 @@ def test_a_job_that_differs_is_not_taken_for_the_stored_run(unbroken, trained_ho
 
     assert changes("train.learning_rate=1", "train.steps=5") == []
     assert changes("train.steps=50", "processes=2") == ["processes=2", "train.steps=50"]
+    unbroken.job_file.write_text(unbroken.job_file.read_text().replace("[train]", "[train]\nmicro_batch = 2"))
+    assert changes() == []
     with pytest.raises(InputError, match=r"started with another lora\.rank"):
         changes("lora.rank=2", "lora.alpha=32")
 
