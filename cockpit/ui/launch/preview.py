@@ -130,7 +130,7 @@ def _verdict(outlook: Outlook, awaited: str | None, fix: Offer | None, keys: dic
     time = f", about {duration(steps * outlook.pace)}" if steps and outlook.pace else ""
     facts.append(f"{length} on {', '.join(gpu.name for gpu in plan.gpus) or 'the CPU'}{time}")
     if job.task_prompt != plan.job.task_prompt:
-        facts.append("a task prompt, written from the answers")
+        facts.append("a task prompt is added")
     action = f"{keys['start']} {'queues' if plan.waits else 'starts'} it"
     head = ("✓ Ready: ", "bold $success") if found else ("Checking memory… ", MUTED)
     warnings = [note for topic, note in found.get("topics", {}).items() if topic != "sample"]
