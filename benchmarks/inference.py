@@ -15,6 +15,8 @@ from cockpit.runs import store
 _CLASSIFIER = f"""
 model = "{workloads.MODEL}"
 algorithm = "sft"
+task_prompt = false
+train = {{ epochs = 1, replay = 0 }}
 [[data]]
 source = "tickets.xlsx"
 columns = {{ prompt = "{{Subject}}: {{Message}}", completion = "Queue" }}
