@@ -136,6 +136,7 @@ def test_each_version_has_a_new_name_and_is_kept_until_its_last_request_has_ende
         assert "unload_adapter" not in desk.done
     desk.may_answer.set()
     assert (ahead.result().ids, ahead.result().version) == (first.ids, 0)
+    generator._drain()  # A request's thread ends a moment after it has given its result.
     [later] = complete(generator, asked, version=2)
     assert (later.ids != first.ids, later.version, desk.done.count("unload_adapter")) == (True, 2, 2)
     assert [folder.name for folder in Path("weights").iterdir()] == later.ids
