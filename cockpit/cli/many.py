@@ -1,12 +1,12 @@
 """Commands for several runs at once, and for other tools' runs."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cockpit.cli.options import AsJson, Detach, JobName
-from cockpit.cli.output import has_terminal, say, say_json, say_table, tell
+from cockpit.cli.options import AsJson, Detach
+from cockpit.cli.output import has_terminal, line_listener, say, say_json, say_table, tell
 from cockpit.cli.quick import open_watch
 from cockpit.errors import InputError
 from cockpit.launch import queue
@@ -14,6 +14,9 @@ from cockpit.runs.folder import Run
 from cockpit.runs.records import jsonable
 from cockpit.runs.store import find_run
 from cockpit.runs.summary import summarize
+
+if TYPE_CHECKING:
+    from cockpit.search.folder import Search
 
 commands = typer.Typer()
 
@@ -34,15 +37,30 @@ def show_queue(
 
 @commands.command()
 def sweep(
-    job: JobName,
-    assignments: Annotated[list[str], typer.Argument(metavar="KEY=A,B...", help="Such as seed=1,2,3.")],
+    job: Annotated[str, typer.Argument(metavar="JOB", help="A job, or the name of a search to go on with.")],
+    assignments: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY=A,B]...", help="Such as train.seed=1,2,3.")
+    ] = None,
+    budget: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Search for this long, such as 2h, and stop losers early."),
+    ] = None,
     name: Annotated[str | None, typer.Option(help="The runs are called NAME-1, NAME-2, …")] = None,
     detach: Detach = False,
 ) -> None:
-    """Queue a grid of runs, follow them, and rank the results."""
+    """Try a grid of settings and rank the runs, or search for the best within a time."""
     from cockpit.cli.follow import follow_all
     from cockpit.preflight.sweep import start_sweep
 
+    assignments = assignments or []
+    if search := _search(job, assignments, budget, name):
+        from cockpit.cli.search import follow_search
+
+        if detach:
+            say(search.name)
+        else:
+            follow_search(search)
+        return
     runs = start_sweep(job, assignments, name)
     tell(f"Queued {len(runs)} runs. To rank them: cockpit compare {' '.join(run.name for run in runs)}")
     if detach:
@@ -79,6 +97,23 @@ def watch(
         tell(f"Lines that hold no step were skipped: {log.skipped:,}.")
     latest = {name: series.latest for name, series in history.items()}
     say_json(jsonable({"step": history.last_step} | latest))
+
+
+def _search(job: str, assignments: list[str], budget: str | None, name: str | None) -> "Search | None":
+    """Return the search that the words start or name, or None if they ask for a grid."""
+    from cockpit.search.folder import search_named
+    from cockpit.search.starting import go_on, seconds_in, start_search
+
+    if not (assignments or name or Path(job).is_file()) and (search := search_named(job)):
+        if budget is not None:
+            go_on(search, seconds_in(budget))
+        return search
+    if budget is None:
+        return None
+    search = start_search(job, assignments, name, seconds_in(budget), line_listener())
+    keys = ", ".join(axis[0].partition("=")[0] for axis in search.read().axes)
+    tell(f"Started {search.name}, which varies {keys}.")
+    return search
 
 
 def _rank(runs: list[Run], as_json: bool) -> None:

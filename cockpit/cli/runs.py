@@ -15,7 +15,7 @@ from cockpit.config.algorithms import learns_from_rewards
 from cockpit.errors import InputError
 from cockpit.runs import episodes, store
 from cockpit.runs.events import LOSS_NEAR_ZERO, caption
-from cockpit.runs.examples import example_lists
+from cockpit.runs.examples import SUSPECT, example_lists, suspects_in
 from cockpit.runs.result import result_lines
 from cockpit.runs.summary import Summary, sparkline, summarize
 from cockpit.runs.tail import Tail
@@ -68,14 +68,17 @@ def show(run: RunName, as_json: AsJson = False) -> None:
 def result(
     run: RunName,
     examples: Annotated[
-        Literal["wrong", "fixed", "broken", "general"] | None,
+        Literal["wrong", "fixed", "broken", "worst", "general", "suspect"] | None,
         typer.Option("--list", help="Print these examples as JSON Lines."),
     ] = None,
 ) -> None:
     """Show a run's verdict with its rivals, its confusion matrix and what it forgot."""
     found = store.find_run(run)
     scores = summarize(found).result
-    if examples:
+    if examples == SUSPECT:
+        for suspect in suspects_in(found):
+            say_json(suspect)
+    elif examples:
         for example in example_lists(found).get(examples, []):
             say_json(example.as_json())
     elif scores:

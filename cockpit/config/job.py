@@ -20,6 +20,9 @@ else:
 # An entry may be added after this module has been imported.
 _AnyEntry = WrapValidator(lambda name, check: name if name in list(ALGORITHMS) else check(name))
 
+USUAL_BATCH = 16
+_SCORES_PER_RUN, _FEWEST_STEPS_BETWEEN = 5, 5
+
 _Cell = str | bool | int | float
 
 
@@ -108,8 +111,19 @@ class Train(Table):
     examples: Annotated[int | None, Trait.FIXED, Trait.SCORING] = Field(
         default=None, gt=0, le=10**8, description="Rows in an epoch, mixed from the sources. Default: all."
     )
-    batch_size: Annotated[int, Trait.SUITS_DATA] = Field(
-        16, gt=0, le=10**6, description="Rows per step; in RL completions, a multiple of generations."
+    early_stop: Annotated[int | None, Trait.RESUMABLE] = Field(
+        default=None,
+        ge=0,
+        description="End after this many scores with no gain, and keep the best. Default: 2 in sft, or off.",
+    )
+    batch_size: Annotated[int | None, Trait.SUITS_DATA] = Field(
+        default=None,
+        gt=0,
+        le=10**6,
+        description="Rows per step, by the data or 16. In RL completions, a multiple of generations.",
+    )
+    seed: Annotated[int | None, Trait.SCHEDULING] = Field(
+        default=None, ge=0, lt=2**32, description="Another seed for training alone. The split stays the same."
     )
     micro_batch: Annotated[int | None, Trait.RESUMABLE, Trait.SUITS_MODEL] = Field(
         default=None,
@@ -252,10 +266,15 @@ class Eval(Table):
     source: Annotated[str | None, Trait.FIXED, Trait.SUITS_DATA] = Field(
         default=None, description="Your own held-out set, in place of a split."
     )
-    every: int | None = Field(
+    selection: Annotated[int | None, Trait.FIXED] = Field(
+        default=None, ge=0, description="More rows held out, to choose checkpoints. Default: by the data."
+    )
+    every: Annotated[int, Field(ge=0)] | Annotated[float, Field(gt=0, lt=1)] | None = Field(
         default=None,
-        ge=0,
-        description="Steps between scores; 0 is off. Default: a fifth of the run, 5 or more; 0 with [env].",
+        description="Steps between scores, or below 1 a share of all; 0 is off. Default: 0.2; 0 with [env].",
+    )
+    verdict: Annotated[bool, Trait.RESUMABLE] = Field(
+        default=True, description="Score the start and the end. Without it, cockpit eval can do so later."
     )
     samples: int = Field(
         default=4,
@@ -340,6 +359,9 @@ class Job(Table):
     presets: Annotated[dict[str, Values], Trait.FIXED] = Field(
         default={}, description="Values that apply only under one preset."
     )
+    digests: dict[str, str] = Field(
+        default={}, description="In an exported job: of its data, by name. A note tells if yours differs."
+    )
     trl: dict[str, Any] = Field(
         default={}, description="Keys of TRL's config. One that would not act is refused."
     )
@@ -360,6 +382,18 @@ class Job(Table):
     def takes_whole_rows(self) -> bool:
         """Whether the user's code gets each row, which then needs no prompt."""
         return bool(self.agent) or any(map(defines_class, self.tools))
+
+    @property
+    def batch_size(self) -> int:
+        return self.train.batch_size or USUAL_BATCH
+
+    @property
+    def has_open_length(self) -> bool:
+        return self.train.steps is None and self.train.epochs is None
+
+    @property
+    def training_seed(self) -> int:
+        return self.seed if self.train.seed is None else self.train.seed
 
     @property
     def group_size(self) -> int:
@@ -388,7 +422,7 @@ class Job(Table):
 
     @property
     def groups_per_step(self) -> int:
-        return self.train.batch_size // self.group_size
+        return self.batch_size // self.group_size
 
     @property
     def eval_data(self) -> Data:
@@ -409,17 +443,15 @@ class Job(Table):
         """Return the system prompt of rows that have none of their own."""
         return self.task_prompt if self.system is None and isinstance(self.task_prompt, str) else self.system
 
-    @property
-    def scores_start_last(self) -> bool:
-        """Whether the starting model is scored after training, so that the first step comes at once.
-
-        An adapter's start is small enough to keep. Rewards are still tried first, since they may not work.
-        """
-        return self.tuning != "full" and not (self.is_rl or self.eval.rewards or self.fsdp)
-
     def steps_for(self, rows: int) -> int:
-        per_step = self.groups_per_step if self.is_rl else self.train.batch_size
+        per_step = self.groups_per_step if self.is_rl else self.batch_size
         return self.train.steps or math.ceil((self.train.epochs or 1) * rows / per_step)
+
+    def steps_between_scores(self, steps: int) -> int:
+        """Return the interval of the scores in mid-run, for a run of so many steps, or 0 without them."""
+        if (every := self.eval.every) is None:
+            return 0 if self.env else max(steps // _SCORES_PER_RUN, _FEWEST_STEPS_BETWEEN)
+        return every if isinstance(every, int) else max(round(every * steps), 1)
 
     def as_values(self) -> Values:
         foreign = foreign_keys(self.entry)
@@ -467,7 +499,7 @@ class Job(Table):
             raise KeyProblem("teacher", problem)
         if self.teacher and (self.fsdp or self.backend == "unsloth"):
             raise KeyProblem("fsdp" if self.fsdp else "backend", f"{self.algorithm} does not work with it.")
-        if self.kind is Kind.LABELLED and self.train.batch_size < 2:
+        if self.kind is Kind.LABELLED and self.batch_size < 2:
             raise KeyProblem("train.batch_size", "kto compares rows, so it needs at least 2.")
         return self
 
@@ -502,7 +534,7 @@ class Job(Table):
     def _can_learn(self) -> Self:
         if not self.is_rl:
             return self
-        batch, generations = self.train.batch_size, self.group_size
+        batch, generations = self.batch_size, self.group_size
         if batch % generations:
             below = batch // generations * generations
             sizes = " or ".join(str(size) for size in (below, below + generations) if size)

@@ -48,16 +48,16 @@ def memory_needed(job: Job, shape: Shape, on_gpu: bool, device_memory: int) -> i
     """Return the bytes that each process needs."""
     train = job.train
     together = 2 if job.kind is Kind.PAIRS else 1
-    step = shape.longest * train.batch_size * together
+    step = shape.longest * job.batch_size * together
     is_single_turn = job.is_rl and not (job.env or job.agent or job.tools)
     if is_single_turn and train.share_prefixes and shape.can_share_prefixes:
-        step = job.groups_per_step * shape.longest + train.batch_size * job.rl.max_new_tokens
+        step = job.groups_per_step * shape.longest + job.batch_size * job.rl.max_new_tokens
     budget = (train.micro_batch or 0) * shape.longest or train.micro_batch_tokens
     budget = budget or micro_batch_tokens(job, shape, on_gpu, device_memory)
     tokens = max(min(budget, step // job.world_size), together * shape.longest)
     update = tokens * _bytes_per_token(job, shape, on_gpu) + _chunk_bytes(shape, tokens)
     room = sampler_memory(job, shape, on_gpu, device_memory)
-    sampled = max(min(shape.longest * train.batch_size // job.world_size, room.cache_tokens), shape.longest)
+    sampled = max(min(shape.longest * job.batch_size // job.world_size, room.cache_tokens), shape.longest)
     cache = _cache_bytes(job, shape, on_gpu) * sampled if job.is_rl and not job.rl.vllm else 0
     if shares_a_device(job):  # On a GPU, vLLM sleeps during the update.
         cache = vllm_memory(job, shape, on_gpu)[0] + (0 if on_gpu else update)
@@ -132,7 +132,7 @@ def _cache_bytes(job: Job, shape: Shape, on_gpu: bool) -> int:
 
 def _most_requests(job: Job) -> int:
     fewest = 32 if job.is_rl else 128  # Outside RL, a held-out set is all that is sampled.
-    return min(max(-(-job.train.batch_size * (job.rl.lag + 1) // job.world_size), fewest), 512)
+    return min(max(-(-job.batch_size * (job.rl.lag + 1) // job.world_size), fewest), 512)
 
 
 def _resident(job: Job, shape: Shape, on_gpu: bool) -> float:

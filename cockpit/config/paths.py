@@ -31,7 +31,7 @@ def is_hub_id(source: str) -> bool:
 
 
 def anchor_paths(values: Values, folder: Path) -> None:
-    for table, key in _path_keys(values):
+    for table, key in path_keys(values):
         written = table[key]
         path = folder / os.path.expanduser(written)
         names_folder = any(os.path.isfile(path / name) for name in _MARKERS.get(key, ()))
@@ -48,14 +48,15 @@ def anchor_paths(values: Values, folder: Path) -> None:
 
 def shorten_paths(values: Values, folder: Path) -> None:
     """Make the paths within `folder` relative, so that the folder can be moved as a whole."""
-    for table, key in _path_keys(values):
+    for table, key in path_keys(values):
         path = Path(table[key])
         if path.is_relative_to(folder):
             prefix = "./" if key in _MARKERS and not split_function(table[key]) else ""
             table[key] = f"{prefix}{path.relative_to(folder)}"
 
 
-def _path_keys(values: Any) -> Iterator[tuple[Any, str | int]]:
+def path_keys(values: Any) -> Iterator[tuple[Any, str | int]]:
+    """Yield each table or list that may hold a path, with the path's key or index."""
     if not isinstance(values, dict):
         return
     places = [(values, "model"), (values.get("eval"), "source"), (values.get("rl"), "vllm_program")]
@@ -73,7 +74,7 @@ def _path_keys(values: Any) -> Iterator[tuple[Any, str | int]]:
             yield table, key
     if isinstance(values.get("presets"), dict):
         for preset in values["presets"].values():
-            yield from _path_keys(preset)
+            yield from path_keys(preset)
 
 
 def _list_in(table: Any, key: str) -> list[Any]:

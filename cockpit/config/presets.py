@@ -20,6 +20,7 @@ from cockpit.home import SHIPPED, content, home
 
 CPU = "cpu"
 DEFAULT_STEPS = 100
+_SCORES_WITHOUT_GAIN = 2
 _RATE_AT_WIDTH_1, _HIGHEST_RATE, USUAL_ALPHA = 0.024, 1e-3, 32
 SETTINGS: dict[str, dict[str, Values]] = {
     "backend": {"transformers": {}, "Unsloth": {"backend": "unsloth"}},
@@ -109,7 +110,11 @@ def resolve(job: Job, gpu: Gpu | None, width: int | None = None) -> Job:
         train.gradient_checkpointing = preset.gradient_checkpointing
     is_sft = resolved.kind is Kind.DEMONSTRATIONS
     train.schedule = train.schedule or ("linear" if is_sft else "constant")
-    if train.epochs is None and train.steps is None and not is_sft:  # In SFT the rows decide.
+    if is_sft and resolved.has_open_length:  # The rows decide the epochs and the batch.
+        train.early_stop = _SCORES_WITHOUT_GAIN if train.early_stop is None else train.early_stop
+        return resolved
+    train.batch_size = resolved.batch_size
+    if resolved.has_open_length:
         train.steps = DEFAULT_STEPS if resolved.is_rl else None
         train.epochs = None if resolved.is_rl else 1.0
     return resolved

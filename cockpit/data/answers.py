@@ -98,6 +98,10 @@ class AnswerSurvey:
         ranked = sorted(self._spellings.items(), key=lambda item: (-item[1].total(), item[0]))
         return {label: spellings.most_common(1)[0][0] for label, spellings in ranked}
 
+    def counts(self) -> dict[str, int]:
+        """Return the number of rows with each label."""
+        return {label: spellings.total() for label, spellings in self._spellings.items()}
+
     def sets(self) -> list[str]:
         """Return the fields that hold sets of labels."""
         return self._lists.sets()
@@ -137,6 +141,17 @@ class Grader:
         if self.kind is AnswerKind.LABELS:
             expected, given = label_of(expected), label_of(given)
         return Grade(are_equal(expected, given, _WHOLE_TEXT in self.sets))
+
+    def could_be_right(self, expected: str, beginning: str) -> bool:
+        """Return False only if no answer that begins so can be right."""
+        if self.kind is AnswerKind.CALLS or not beginning:
+            return True
+        if json_in(expected) is not None:
+            return beginning.startswith(("{", "[", "`"))
+        if _WHOLE_TEXT in self.sets or is_number(label_of(expected)):
+            return True
+        # The bytes of a character may be incomplete, and the last one may yet combine with the next.
+        return label_of(expected).startswith(label_of(beginning.rstrip("\ufffd"))[:-1])
 
     def _has_another_code(self, expected: Any, given: Any) -> bool:
         return not set(self.codes).isdisjoint(set(_strings_in(given)) - set(_strings_in(expected)))

@@ -8,13 +8,14 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from cockpit.config.algorithms import Kind
 from cockpit.config.job import Data, Job
 from cockpit.data.account import Account
 from cockpit.data.answers import AnswerSurvey
 from cockpit.data.audit import Audit
+from cockpit.data.credentials import CredentialScan
 from cockpit.data.mixing import in_turn, shuffled, stirred
 from cockpit.data.overlap import Overlaps
 from cockpit.data.questions import question_of
@@ -54,20 +55,20 @@ class Copied:
 
 
 class Copier:
-    def __init__(
-        self, job: Job, measure: Measure, progress: Callable[[int], None], file: BinaryIO, scratch: Path
-    ) -> None:
+    def __init__(self, job: Job, measure: Measure, progress: Callable[[int], None], folder: Path) -> None:
         self._job = job
         self._measure = measure
         self._progress = progress
-        self._file = file
-        self._scratch = scratch
+        self._scratch = folder
+        self._file = (folder / "rows.jsonl").open("w+b")
+        self._places = (folder / "places.txt").open("w")
         self._end = 0
         self._has_read = False
         self.account = Account()
         self.overlaps = Overlaps(job)
         self.answers = AnswerSurvey()
         self.audit = Audit()
+        self.credentials = CredentialScan(folder)
         self.columns: set[str] = set()
         self.added_tokens: set[int] = set()
         self.lengths = Counter[int]()
@@ -93,6 +94,10 @@ class Copier:
             raise InputError(f"No row of {data.label} is left.", problems, key="data")
         return copied
 
+    def close(self) -> None:
+        for one in (self._file, self._places, self.credentials):
+            one.close()
+
     def _copy_some(self, copied: Copied, rows: Iterator[tuple[str, PlacedRow]], chance: random.Random) -> int:
         """Copy and check the rows, and return how many did not fit."""
         offsets, parts = array("q"), array("H")
@@ -100,7 +105,7 @@ class Copier:
         places: dict[int, str] = {}
         sample: list[int] = []
         for index, (part, (place, row)) in enumerate(rows):
-            offsets.append(self._write(row))
+            offsets.append(self._write(row, place))
             parts.append(copied.parts.index(part))
             self._observe(row)
             self._progress(self.kept + index + 1)
@@ -154,7 +159,7 @@ class Copier:
         for part in dict.fromkeys(part for piece in pieces for part in piece.lost):
             self.account.lose(part, place)
         self.long_texts += len(pieces) > 1
-        return [self._write(piece.row) for piece in pieces] if len(pieces) > 1 else [offset]
+        return [self._write(piece.row, place) for piece in pieces] if len(pieces) > 1 else [offset]
 
     def _observe(self, row: Row) -> None:
         self.columns.update(row if self._job.is_rl else ["answer", *row.get("columns", ())])
@@ -171,12 +176,14 @@ class Copier:
             fallback = self._job.system if key == "system" else None
             self.common[key] = value if self.common.get(key, value) == value else fallback
 
-    def _write(self, row: Row) -> int:
+    def _write(self, row: Row, place: str) -> int:
         if self._has_read:  # A seek empties the buffer, so it is avoided otherwise.
             self._file.seek(self._end)
             self._has_read = False
         offset = self._end
-        self._end += self._file.write(json.dumps(row).encode() + b"\n")
+        self._end += self._file.write(line := json.dumps(row).encode() + b"\n")
+        self._places.write(f"{offset} {json.dumps(place)}\n")
+        self.credentials.add(row, line, place)
         return offset
 
     def _row_at(self, offset: int) -> Row:

@@ -16,6 +16,7 @@ from cockpit.text import counted, listed
 _FEWEST, _FEWEST_FROM_VALIDATION = 32, 200
 _LEAST_SELECTION, _MOST_SELECTION = 50, 200
 _LEAST_SPARED = 20
+_MOST_REFERENCES = 50
 
 Mask = NDArray[np.bool_]
 Picked = dict[int, int]
@@ -40,7 +41,7 @@ def usual_size(job: Job, rows: int) -> int:
 def most_held_out(job: Job, rows: int) -> int:
     """Return the most rows that the verdict and the selection hold out together."""
     count = usual_size(job, rows) if job.eval.examples is None else job.eval.examples
-    return count + _selection_size(count)
+    return count + _selection_size(job, count)
 
 
 def rows_from_validation(job: Job, rows: int) -> int:
@@ -79,25 +80,41 @@ def choose_held_out(
         first, rest = {}, {}
 
     # A selection needs both kinds of source to give their share, and most data to be left to train on.
-    wanted = _selection_size(len(first) + len(rest))
+    wanted = _selection_size(job, len(first) + len(rest))
     from_given = round(wanted * len(first) / (len(first) + len(rest) or 1))
     is_enough = from_given <= len(own) and 5 * (wanted - from_given) <= len(drawn)
     more_first, more_rest = (own.pick(from_given), drawn.pick(wanted - from_given)) if is_enough else ({}, {})
     is_barred = overlaps.touching([*first.values(), *more_first.values()])
-    if first and not (rest or more_first) and job.eval.every != 0:
-        # The user's own set has none to spare, and must not choose the checkpoint that it is to judge.
-        is_free = is_small & ~overlaps.is_boilerplate() & ~np.isin(groups, groups[list(first.values())])
+    if (first or rest) and not (more_first or more_rest) and _needs_selection(job, only_given=not rest):
+        is_free = is_small & ~overlaps.is_boilerplate()
+        is_free &= ~np.isin(groups, groups[[*first.values(), *rest.values()]])
         spare = _Candidates(trained, prompts, groups, is_free, labels, spares=1)
-        count = min(len(first), len(spare) // 10, _MOST_SELECTION)
-        more_rest = spare.pick(count) if count >= _LEAST_SPARED else {}
+        more_rest = spare.pick(_spared(job, len(first) + len(rest), len(spare)))
     is_barred |= np.isin(groups, groups[[*rest.values(), *more_rest.values()]])
     held_out = HeldOut(first | rest, more_first | more_rest, is_barred)
     held_out.notes = _notes(asked, held_out, distinct) | _notes_on_classes(copier, held_out, labels)
     return held_out
 
 
-def _selection_size(verdict: int) -> int:
+def _selection_size(job: Job, verdict: int) -> int:
+    if job.eval.selection is not None:
+        return job.eval.selection if verdict else 0
     return min(verdict // 2, _MOST_SELECTION) if verdict // 2 >= _LEAST_SELECTION else 0
+
+
+def _needs_selection(job: Job, only_given: bool) -> bool:
+    """The verdict's rows must not choose the model that they judge, nor the user's own set a checkpoint."""
+    if job.eval.selection is not None:
+        return job.eval.selection > 0
+    return job.eval.every != 0 and bool(only_given or job.train.early_stop)
+
+
+def _spared(job: Job, verdict: int, candidates: int) -> int:
+    """Return how many training rows to give up for the selection."""
+    if job.eval.selection:
+        return min(job.eval.selection, candidates // 2)
+    count = min(verdict, candidates // 10, _MOST_SELECTION)
+    return count if count >= _LEAST_SPARED else 0
 
 
 def _notes(asked: int | None, held_out: HeldOut, distinct: int) -> dict[str, str]:
@@ -187,3 +204,14 @@ def class_counts(copier: Copier, held_out: HeldOut, trained: list[Copied]) -> di
         name: {"train": train[label], "held_out": held[label]}
         for label, name in copier.answers.classes().items()
     }
+
+
+def references_of(held_out: HeldOut, copier: Copier, sources: list[Copied]) -> list[list[int]]:
+    """Return, for each of the verdict's rows, its offset and those of the other rows with its prompt."""
+    prompts = copier.overlaps.prompts
+    by_prompt = {prompts[number]: {offset: None} for offset, number in held_out.verdict.items()}
+    for source in sources:
+        for offset, number in zip(source.offsets, source.numbers, strict=True):
+            if number != UNCHECKED and prompts[number] in by_prompt:
+                by_prompt[prompts[number]][offset] = None
+    return [[*by_prompt[prompts[number]]][:_MOST_REFERENCES] for number in held_out.verdict.values()]

@@ -30,6 +30,8 @@ class Question(NamedTuple):
     row: Row
     """The row as RL has it: its `prompt`, what the template needs, and columns for rewards."""
     answer: Message | None
+    place: str | None = None
+    """The row's file and line, where they are known."""
 
     @property
     def expected(self) -> str | None:

@@ -4,6 +4,7 @@ import json
 import random
 from array import array
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import NotRequired, TypedDict
@@ -20,6 +21,7 @@ class SplitAccount(TypedDict):
     held_out: list[int]
     """These are offsets into rows.jsonl, as are those of `selection`."""
     selection: NotRequired[list[int]]
+    references: NotRequired[list[list[int]]]
     answers: NotRequired[str | None]
     classes: NotRequired[dict[str, dict[str, int]]]
     sets: NotRequired[list[str]]
@@ -37,6 +39,8 @@ class SplitAccount(TypedDict):
     """Each pair is a length in tokens and the number of rows that have it."""
     shares: dict[str, int]
     notes: dict[str, str]
+    findings: NotRequired[dict[str, list[str]]]
+    """The rows that may be at fault, by topic."""
 
 
 def split_account(folder: Path) -> SplitAccount | None:
@@ -58,12 +62,13 @@ def slots_of(items: Sequence[int], seed: int) -> Callable[[int, int], list[int]]
 
 
 class RowSet:
-    def __init__(self, folder: Path, seed: int) -> None:
+    def __init__(self, folder: Path, seed: int, training_seed: int | None = None) -> None:
         self.account: SplitAccount = read_json(folder / "split.json")
         self._file = folder / "rows.jsonl"
         self._seed = seed
+        self._training_seed = seed if training_seed is None else training_seed
         self._train = array("q", (folder / "train.bin").read_bytes())
-        self._slots = slots_of(self._train, seed)
+        self._slots = slots_of(self._train, self._training_seed)
         self.columns = self.account["columns"]
         self.notes = self.account["notes"]
         self.has_selection = bool(self.account.get("selection"))
@@ -76,27 +81,51 @@ class RowSet:
         return len(self._train)
 
     def for_step(self, step: int, count: int) -> list[Row]:
-        rows = self._rows(self._slots(step, count))
-        chance = random.Random(digest(self._seed, "replacements", step))
-        return [row if self._is_usable(row, step) else self.any_row(chance, step) for row in rows]
+        return [row for _, row in self.with_offsets(step, count)]
+
+    def with_offsets(self, step: int, count: int) -> list[tuple[int, Row]]:
+        """Return a step's rows, each with its offset in the copy."""
+        offsets = self._slots(step, count)
+        chance = random.Random(digest(self._training_seed, "replacements", step))
+        return [
+            (offset, row) if self._is_usable(row, step) else self._any(chance, step)
+            for offset, row in zip(offsets, self.at(offsets), strict=True)
+        ]
 
     def any_row(self, chance: random.Random, step: int) -> Row:
+        return self._any(chance, step)[1]
+
+    def _any(self, chance: random.Random, step: int) -> tuple[int, Row]:
         while True:
-            [row] = self._rows([chance.choice(self._train)])
+            [row] = self.at([offset := chance.choice(self._train)])
             if self._is_usable(row, step):
-                return row
+                return offset, row
 
     def held_out(self) -> list[Row]:
-        return self._rows(self.account["held_out"])
+        return self.at(self.account["held_out"])
+
+    def references(self) -> list[list[Row]]:
+        """Return, for each held-out row of free text, all rows with its prompt."""
+        alone = [[offset] for offset in self.account["held_out"]]
+        return list(map(self.at, self.account.get("references") or alone))
+
+    def places(self, offsets: Sequence[int]) -> list[str | None]:
+        """Return each row's file and line. Earlier runs have not kept them."""
+        places: dict[bytes, str | None] = dict.fromkeys(b"%d" % offset for offset in offsets)
+        with suppress(FileNotFoundError), self._file.with_name("places.txt").open("rb") as file:
+            for offset, _, place in (line.partition(b" ") for line in file):
+                if offset in places:
+                    places[offset] = json.loads(place)
+        return [places[b"%d" % offset] for offset in offsets]
 
     def selection(self) -> list[Row]:
         """Return the rows that choose the best checkpoint: other held-out rows, if there are enough."""
-        return self._rows(self.account.get("selection") or self.account["held_out"])
+        return self.at(self.account.get("selection") or self.account["held_out"])
 
     def sample(self, count: int) -> list[Row]:
         """Return a seeded sample of the training rows."""
         offsets = random.Random(digest(self._seed, "sample")).sample(self._train, min(count, len(self)))
-        return [row for row in self._rows(offsets) if not self._overlaps_held_out(row)]
+        return [row for row in self.at(offsets) if not self._overlaps_held_out(row)]
 
     def _is_usable(self, row: Row, step: int) -> bool:
         if not self.account.get("unchecked"):
@@ -109,7 +138,7 @@ class RowSet:
         matching, keys = self._held_out_keys
         return not keys.isdisjoint(matching.keys(row))
 
-    def _rows(self, offsets: Iterable[int]) -> list[Row]:
+    def at(self, offsets: Iterable[int]) -> list[Row]:
         rows = []
         with self._file.open("rb") as file:
             for offset in offsets:

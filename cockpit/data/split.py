@@ -6,6 +6,7 @@ import shutil
 from array import array
 from collections import Counter
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +14,16 @@ import numpy as np
 from cockpit.config.job import Data, Job
 from cockpit.data.account import Account
 from cockpit.data.answers import AnswerKind, Grader
+from cockpit.data.audit import notes_on
 from cockpit.data.copying import UNCHECKED, Copied, Copier, Measure
-from cockpit.data.held_out import Mask, choose_held_out, class_counts, most_held_out, rows_from_validation
+from cockpit.data.held_out import (
+    Mask,
+    choose_held_out,
+    class_counts,
+    most_held_out,
+    references_of,
+    rows_from_validation,
+)
 from cockpit.data.mixing import quotas
 from cockpit.data.reading import Reader, RewardNeeds
 from cockpit.data.row_set import SplitAccount
@@ -22,9 +31,11 @@ from cockpit.data.rows import WRITTEN
 from cockpit.data.sources import Source, open_source
 from cockpit.errors import InputError
 from cockpit.files import write_json
-from cockpit.text import counted
+from cockpit.runs.inputs import data_digests
+from cockpit.text import counted, listed
 
 Notes = dict[str, str]
+_MOST_FINDINGS = 1000
 
 
 def write_split(
@@ -40,8 +51,7 @@ def write_split(
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir()
     notes: Notes = {}
-    with (draft / "rows.jsonl").open("w+b") as file:
-        copier = Copier(job, measure, progress, file, draft)
+    with closing(Copier(job, measure, progress, draft)) as copier:
         sources, given, to_divide = list[Copied](), list[Copied](), list[Copied]()
         for data in job.data:
             main, validation = Reader(data, job.kind, copier.account, rewards, opener).open()
@@ -57,6 +67,7 @@ def write_split(
             main, _ = Reader(job.eval_data, job.kind, copier.account, rewards, opener).open()
             given.append(copier.copy(job.eval_data, main, None))
         held_out = choose_held_out(job, copier, given, to_divide, sources)
+        credentials = copier.credentials.found()
     notes, withheld = notes | held_out.notes, held_out.verdict | held_out.selection
     if copier.unchecked:
         keys = copier.overlaps.keys_of(list(withheld.values()))
@@ -65,9 +76,11 @@ def write_split(
     (draft / "train.bin").write_bytes(train.tobytes())
     kind, sets, codes = copier.answers.kind(), copier.answers.sets(), copier.answers.codes()
     grader = Grader(kind, sets=sets, codes=codes) if kind else None
+    findings = credentials | copier.audit.findings(grader, copier.answers.counts())
     account: SplitAccount = {
         "held_out": list(held_out.verdict),
         "selection": list(held_out.selection),
+        "references": [] if kind or job.is_rl else references_of(held_out, copier, [*sources, *given]),
         "answers": kind,
         "classes": class_counts(copier, held_out, sources) if kind is AnswerKind.LABELS else {},
         "sets": sets,
@@ -83,7 +96,12 @@ def write_split(
         "lost": copier.account.lost,
         "lengths": sorted(copier.lengths.items()),
         "shares": shares,
-        "notes": notes | _notes_on_fit(copier) | copier.account.lines() | copier.audit.notes(grader),
+        "notes": notes
+        | _notes_on_digests(job)
+        | _notes_on_fit(copier)
+        | copier.account.lines()
+        | notes_on(findings),
+        "findings": {topic: found[:_MOST_FINDINGS] for topic, found in findings.items()},
     }
     write_json(draft / "split.json", account)
     draft.rename(folder)
@@ -98,6 +116,16 @@ def _wanted(job: Job, data: Data) -> int | None:
     extra = most_held_out(job, job.train.examples * 5 // 4)
     wanted = math.ceil(job.train.examples * share) + math.ceil(extra * share)
     return min(wanted, data.rows or wanted)
+
+
+def _notes_on_digests(job: Job) -> Notes:
+    found = {Path(path).name: digest for path, digest in data_digests(job).items()} if job.digests else {}
+    others = [name for name, digest in found.items() if job.digests.get(name, digest) != digest]
+    return (
+        {"digests": f"{listed(others)}: not the same data as this job was first trained on."}
+        if others
+        else {}
+    )
 
 
 def _notes_on_fit(copier: Copier) -> Notes:

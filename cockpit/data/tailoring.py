@@ -1,4 +1,4 @@
-"""The settings that follow from a run's rows: its epochs, its task prompt and its share of replay."""
+"""The settings that follow from a run's rows: its epochs, batch, task prompt and share of replay."""
 
 import math
 import re
@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from cockpit.config.algorithms import Kind
-from cockpit.config.job import Job
+from cockpit.config.job import USUAL_BATCH, Job
 from cockpit.config.table import Values
 from cockpit.data.answers import LABEL_WORDS, AnswerKind, fields_of, label_of
 from cockpit.data.questions import Question, question_of, rl_question
@@ -15,7 +15,8 @@ from cockpit.data.rows import conversation, text_of
 from cockpit.text import words_of
 
 _SAMPLED_ROWS = 1000
-_ENOUGH_STEPS = 300
+_FEWEST_STEPS, _ENOUGH_STEPS = 75, 300
+_SMALLEST_BATCH, _MANY_ROWS = 4, 20_000
 _MOST_EPOCHS, _MOST_EPOCHS_ON_FREE_TEXT = 6, 3
 _REPLAY = 1 / 16
 _WORDS_OF_AN_INSTRUCTION = 5
@@ -23,15 +24,18 @@ _END_OF_A_PROMPT = 1000
 _MOST_FIELDS = 50
 
 
-def tailored_settings(job: Job, rows: RowSet, epoch_size: int, inherited: str | None) -> Values:
-    """Return a value for each such key that the job leaves open.
+def tailored_settings(job: Job, rows: RowSet, epoch_size: int | None, inherited: str | None) -> Values:
+    """Return a value for each such key that the job leaves open. A mere sample has no `epoch_size`.
 
     `inherited` is the task prompt that the starting model was trained with.
     """
     settings: Values = {}
     kind = rows.account.get("answers")
-    if job.train.steps is None and job.train.epochs is None:
-        settings["train.epochs"] = usual_epochs(epoch_size, job.train.batch_size, has_free_text=not kind)
+    if job.has_open_length and epoch_size:
+        batch_size = job.train.batch_size or usual_batch(epoch_size, has_free_text=not kind)
+        settings["train.epochs"] = usual_epochs(epoch_size, batch_size, has_free_text=not kind)
+        if job.train.batch_size is None:
+            settings["train.batch_size"] = batch_size
     is_sft = job.kind is Kind.DEMONSTRATIONS
     may_prompt = may_get_task_prompt(job) and (is_sft or inherited)
     is_replay_open = is_sft and job.train.replay == "auto"
@@ -50,6 +54,14 @@ def tailored_settings(job: Job, rows: RowSet, epoch_size: int, inherited: str | 
 
 def may_get_task_prompt(job: Job) -> bool:
     return job.task_prompt is True and job.system is None and not job.takes_whole_rows
+
+
+def usual_batch(rows: int, has_free_text: bool) -> int:
+    """Very small data gets a smaller batch, since more epochs would only have it learned by heart."""
+    size = 2 * USUAL_BATCH if rows >= _MANY_ROWS else USUAL_BATCH
+    while size > _SMALLEST_BATCH and usual_epochs(rows, size, has_free_text) * rows / size < _FEWEST_STEPS:
+        size //= 2
+    return size
 
 
 def usual_epochs(rows: int, batch_size: int, has_free_text: bool) -> float:
@@ -81,7 +93,8 @@ def _continued_prompt(inherited: str, rows: RowSet, questions: Sequence[Question
     new = [name for name in names if not re.search(rf"(?<![\w.]){re.escape(label_of(name))}(?!\w)", listing)]
     if len(new) == len(names) or any(len(words_of(name)) > LABEL_WORDS for name in new):
         return None
-    return ", ".join([inherited, *new])
+    has_one_a_line = inherited.count("\n") > 1
+    return ("\n" if has_one_a_line else ", ").join([inherited, *new])
 
 
 def _names_in_answers(rows: RowSet, questions: Sequence[Question]) -> list[str]:

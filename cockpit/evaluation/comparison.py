@@ -11,7 +11,7 @@ from cockpit.config.algorithms import LOSSES
 from cockpit.evaluation.intervals import LEVEL, is_share, paired_interval, span_of
 from cockpit.runs.records import jsonable
 from cockpit.runs.stored_episode import StoredEpisode, score_of
-from cockpit.runs.stored_result import Difference, FinalResult, RunResult, StartResult
+from cockpit.runs.stored_result import Difference, FinalResult, Rival, RunResult, StartResult
 
 LEAST_CHANGE_IN_LOSS = 0.005
 """A loss that changes by less than this share of itself is no better or worse, however sure the change."""
@@ -36,22 +36,22 @@ def compare(
     by_task = defaultdict[str | None, Pairs](list)
     for pair in pairs:
         by_task[pair[0].get("task")].append(pair)
-    rivals = {
-        name: difference(some, score)
-        for name, e in trivial.items()
-        if len(some := scored_pairs(e, after)) > 1
-    }
     return cast(FinalResult, result) | {
         "score": score,
         "tasks": {task: difference(some, score) for task, some in by_task.items() if task and len(some) > 1},
-        "trivial": {
-            name: {
-                "score": rival["before"],
-                "interval": rival["interval"],
-                "beaten": rival["verdict"] == "better",
-            }
-            for name, rival in rivals.items()
-        },
+        "trivial": against_rivals(trivial, after, score),
+    }
+
+
+def against_rivals(
+    rivals: dict[str, list[StoredEpisode]], after: Sequence[StoredEpisode], score: str
+) -> dict[str, Rival]:
+    """Return each rival's score, with the interval of the model's lead over it."""
+    paired = {name: scored_pairs(episodes, after) for name, episodes in rivals.items()}
+    leads = {name: difference(pairs, score) for name, pairs in paired.items() if len(pairs) > 1}
+    return {
+        name: {"score": lead["before"], "interval": lead["interval"], "beaten": lead["verdict"] == "better"}
+        for name, lead in leads.items()
     }
 
 

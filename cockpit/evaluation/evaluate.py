@@ -65,6 +65,7 @@ class Examiner:
         for index, (question, episode) in enumerate(zip(questions, episodes, strict=True)):
             episode.group = index
             episode.expected = question.expected
+            episode.place = question.place
             if self.drops_own_score:
                 episode.reward = None
                 episode.rewards = {}

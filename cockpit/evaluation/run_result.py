@@ -2,20 +2,27 @@
 
 import zlib
 from collections.abc import Sequence
+from statistics import fmean
 
 from cockpit.alerts.rules import chosen_collapse
 from cockpit.alerts.window import WINDOW, MetricWindow
 from cockpit.config.algorithms import LOSSES
 from cockpit.data.answers import AnswerKind
 from cockpit.evaluation.breakdown import breakdown
-from cockpit.evaluation.comparison import compare, scored_pairs, with_failures_scored
+from cockpit.evaluation.comparison import (
+    against_rivals,
+    compare,
+    difference,
+    scored_pairs,
+    with_failures_scored,
+)
 from cockpit.evaluation.forgetting import compare_general
 from cockpit.evaluation.intervals import mean_interval
 from cockpit.files import read_json
 from cockpit.runs.examples import examples_of
 from cockpit.runs.folder import Run
 from cockpit.runs.stored_episode import StoredEpisode, score_of
-from cockpit.runs.stored_result import GeneralResult, RunResult
+from cockpit.runs.stored_result import GeneralResult, RunResult, TextResult
 
 _SHORTEST_LOOP, _END_OF_A_REPLY = 80, 240
 # The end of prose, code or a table compresses to about a half or a third.
@@ -28,7 +35,8 @@ def result_of(run: Run, score: str, kind: AnswerKind | None, classes: Sequence[s
     )
     if not before:
         return None
-    rivals = (trivial or {}) | (rivals or {})
+    text = _text_result(run, rivals or {}) if score == "loss" else None
+    rivals = {} if score == "loss" else (trivial or {}) | (rivals or {})
     if after and score not in LOSSES:
         before, after, *others = with_failures_scored([before, after, *rivals.values()], compared=2)
         rivals = dict(zip(rivals, others, strict=True))
@@ -46,7 +54,17 @@ def result_of(run: Run, score: str, kind: AnswerKind | None, classes: Sequence[s
         result |= {"wrong": len(lists["wrong"]), "fixed": len(lists["fixed"]), "broken": len(lists["broken"])}
         result["clipped"] = sum(record["turns"][-1]["clipped"] for record in after)
     result |= {"answers": breakdown(kind, after, classes)} if kind else {}
+    result |= {"chrf": text} if text else {}
+    if len(wins := read_json(run.evaluation_file("wins")) or []) > 1:
+        result["wins"] = {"rate": fmean(wins), "interval": mean_interval(wins), "examples": len(wins)}
     return result
+
+
+def _text_result(run: Run, rivals: dict[str, list[StoredEpisode]]) -> TextResult | None:
+    before, after = (read_json(run.evaluation_file(f"text-{end}")) for end in ("before", "after"))
+    if not (before and after and len(pairs := scored_pairs(before, after)) > 1):
+        return None
+    return {**difference(pairs, "reward"), "trivial": against_rivals(rivals, after, "reward")}
 
 
 def general_result(run: Run, classes: Sequence[str]) -> GeneralResult | None:
@@ -58,7 +76,7 @@ def degeneration(
     run: Run, before: Sequence[StoredEpisode], after: Sequence[StoredEpisode], has_replies: bool
 ) -> str | None:
     """Return a clause on how the replies have degenerated. With `has_replies`, the model wrote `after`."""
-    job, step = run.job_values(), run.checkpoints.last_step()
+    job, step = run.job_values(), run.final_step()
     window = MetricWindow(run, job)
     for record in run.metrics.read(step - WINDOW):
         if record["step"] <= step:

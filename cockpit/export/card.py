@@ -42,7 +42,7 @@ def write_card(folder: Path, source: ExportSource, form: ExportForm, outcome: Ex
         *_scores(source),
         "## Training",
         "\n".join(f"- {name}: {_code(str(value))}" for name, value in _facts(source).items()),
-        "`metrics.jsonl` holds the metrics of every step.",
+        "`job.toml` trains it again, and `metrics.jsonl` holds the metrics of every step.",
         "## Checks",
         # The answers themselves are left out, since they may repeat the training data.
         "\n".join(f"- {line}" for line in (*outcome.notes, *outcome.comparisons)),

@@ -7,6 +7,7 @@ from pathlib import Path
 from cockpit.errors import CockpitError
 from cockpit.export.card import write_card
 from cockpit.export.gguf import write_gguf
+from cockpit.export.handover import write_jobs
 from cockpit.export.merged import write_merged
 from cockpit.export.privacy import base_name, drop_local_paths
 from cockpit.export.reloading import ExportOutcome, compare_adapter
@@ -52,6 +53,7 @@ def export(request: ExportRequest, scratch: Path, listener: Listener) -> None:
     draft.mkdir()
     outcome = _WRITERS[request.form](source, draft, status)
     write_card(draft, source, request.form, outcome)
+    write_jobs(draft, source.run, source.step)
     drop_local_paths(draft)
     _move(draft, request.target)
     listener.note(f"Exported {source.run.name} at step {source.step} as {request.form} to {request.target}")

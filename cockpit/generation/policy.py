@@ -17,6 +17,7 @@ from cockpit.models.images import encode_with_images
 from cockpit.rollouts.episode import Turn
 
 _CHARACTERS_AT_ONCE, _TOKENS_FROM_A_CUT = 20_000, 8
+_FEWEST_TOKENS_READ = 4
 
 Watch = Callable[[Callable[[], Turn]], bool]
 """A callback that gets a reader of the turn so far after each token, and ends the turn by returning True."""
@@ -32,6 +33,8 @@ class PolicySettings:
     keeps_logprobs: bool = False
     can_watch: bool = True
     """This is false if requests are sent to other processes, since a callback cannot be sent with them."""
+    could_be_right: Callable[[Row, str], bool] | None = None
+    """A test of a row and the beginning of its answer. A reply that fails it is cut short."""
 
 
 class ModelPolicy:
@@ -82,6 +85,10 @@ class ModelPolicy:
                 request.watch = partial(_watching, watch, read)
             elif rows[index].get(STOPS) and self._settings.can_watch:
                 request.watch = partial(self._has_just_stopped, *prompt)
+            elif self._settings.could_be_right and self._settings.can_watch:
+                request.watch = partial(
+                    _is_hopeless, partial(self._settings.could_be_right, rows[index]), read
+                )
             readers.append((turns[index], read))
         for (turn, read), future in zip(readers, self.generator.submit(requests), strict=True):
             future.add_done_callback(partial(_deliver, turn, read))
@@ -91,11 +98,15 @@ class ModelPolicy:
     def wait(self) -> Callable[[Collection[Future[Any]]], None]:
         return self.generator.wait
 
-    def limited_to(self, length: int) -> "ModelPolicy":
-        """Return this policy with another limit on the length of a reply."""
+    def limited_to(
+        self, length: int, could_be_right: Callable[[Row, str], bool] | None = None
+    ) -> "ModelPolicy":
+        """Return this policy with other limits on a reply."""
         usual, other = self._settings.sampling, copy(self)
         other._settings = replace(
-            self._settings, sampling=lambda is_greedy: replace(usual(is_greedy), max_new_tokens=length)
+            self._settings,
+            sampling=lambda is_greedy: replace(usual(is_greedy), max_new_tokens=length),
+            could_be_right=could_be_right,
         )
         return other
 
@@ -191,6 +202,14 @@ class ModelPolicy:
 def _watching(watch: Watch, read: Callable[[Completion], Turn], ids: list[int]) -> bool:
     count = len(ids)
     return watch(lambda: read(Completion(ids[:count])))
+
+
+def _is_hopeless(
+    could_be_right: Callable[[str], bool], read: Callable[[Completion], Turn], ids: list[int]
+) -> bool:
+    """Reading a turn takes about as long as a token on a GPU, so it is read only at each power of two."""
+    is_due = len(ids) >= _FEWEST_TOKENS_READ and len(ids).bit_count() == 1
+    return is_due and not could_be_right(read(Completion(ids)).given)
 
 
 def _deliver(to: Future[Turn], read: Callable[[Completion], Turn], done: Future[Completion]) -> None:

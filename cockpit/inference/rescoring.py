@@ -65,7 +65,7 @@ def rescore(listener: Listener, run: Run, job: Job, steps: int | None, reuse: bo
                 _unscore(episode, trained_with, ids_of)
             own = [rows[_key(group)] for group in played for _ in group]
             state = SimpleNamespace(global_step=step - 1, max_steps=run.state().total_steps, epoch=0.0)
-            scorer.score(episodes, own, columns, state, digest(job.seed, "rollouts", step))
+            scorer.score(episodes, own, columns, state, digest(job.training_seed, "rollouts", step))
             rank_failures_last(episodes)
             groups += played
     return _findings(groups)

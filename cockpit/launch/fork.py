@@ -16,6 +16,7 @@ from cockpit.runs import events
 from cockpit.runs.folder import Run
 from cockpit.runs.inputs import last_checkpoint, require_same_inputs
 from cockpit.runs.parent import awaited
+from cockpit.runs.start_scores import copy_start_scores
 from cockpit.runs.steering import changed_job
 from cockpit.runs.tailored import untailored
 
@@ -58,9 +59,7 @@ def start_fork(parent: Run, step: int, job: Job, name: str | None, now: bool, ag
             shutil.copyfile(parent.environment_file, run.environment_file)
         # Otherwise the start is scored again, under the new settings.
         if step and all(map(is_steered, changed)):
-            for moment in ("before", "judge", "rivals", "general-before"):
-                if parent.evaluation_file(moment).exists():
-                    shutil.copyfile(parent.evaluation_file(moment), run.evaluation_file(moment))
+            copy_start_scores(parent, run)
         events.record(run, step, "fork", parent=parent.name)
         for key in changed:
             if not (step and is_steered(key)):  # the trainer records those as it applies them
@@ -83,6 +82,8 @@ def _values_at(parent: Run, step: int) -> Values:
 
 def _inherit(run: Run, parent: Run, step: int) -> None:
     shutil.copyfile(parent.folder / "start.json", run.folder / "start.json")
+    if parent.lineage_file.exists():
+        shutil.copyfile(parent.lineage_file, run.lineage_file)
     folders = ["start-model", "start-adapter"]
     if parent.checkpoints.last_step():  # Otherwise the rows are read anew, as resuming the parent would.
         folders.append("data")
@@ -97,6 +98,6 @@ def _inherit(run: Run, parent: Run, step: int) -> None:
     checkpoint.parent.mkdir()
     link_folder(parent.checkpoints.folder / checkpoint.name, checkpoint)
     run.checkpoints.amend(step, requested=False)
-    for history in ("metrics", "extremes", "rollouts"):
+    for history in ("metrics", "extremes", "rollouts", "row_losses"):
         getattr(parent, history).copy_until(step, getattr(run, history).path)
     run.events.append(takewhile(lambda event: event["step"] <= step, parent.events.read()))

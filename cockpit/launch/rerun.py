@@ -16,7 +16,7 @@ from cockpit.text import listed
 # The machine may be another by now, and steering replaces epochs with steps.
 _MAY_DIFFER = ("preset", "description", "train.epochs")
 # Their defaults depend on the release, and a run keeps those that it began with.
-_KEPT_BY_THE_RUN = ("task_prompt", "train.schedule", "train.replay")
+_KEPT_BY_THE_RUN = ("task_prompt", "train.schedule", "train.replay", "train.early_stop", "train.batch_size")
 
 
 def changes_to_resume_with(run: Run, written: Job, job: Job) -> list[str]:

@@ -28,6 +28,11 @@ class Tokens:
     extras: dict[str, Any] = field(default_factory=dict)
     """The pixels and the other model inputs that go with images."""
 
+    @classmethod
+    def of_exchange(cls, prompt: list[int], answer: list[int]) -> "Tokens":
+        """Return a prompt and its answer, of which only the answer is trained."""
+        return cls(prompt + answer, [False] * len(prompt) + [True] * len(answer))
+
     def runs(self) -> list[tuple[bool, list[int]]]:
         grouped = groupby(zip(self.trained, self.ids, strict=True), key=lambda pair: pair[0])
         return [(trained, [token for _, token in run]) for trained, run in grouped]

@@ -88,6 +88,8 @@ class CheckFindings(TypedDict, total=False):
     tailored: Values
     """The values that follow from the rows, by key."""
     topics: dict[str, str]
+    findings: dict[str, list[str]]
+    """The rows that may be at fault, by topic, each with its file and line."""
     selection: int
     classes: dict[str, dict[str, int]]
     score: str

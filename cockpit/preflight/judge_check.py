@@ -25,9 +25,10 @@ def judge_costs(job: Job, rows: RowSet, chat: ChatFormat, steps: int) -> list[Ju
     sample, costs = rows.sample(20), list[JudgeCost]()
     scorings = 5 if job.eval.every is None else 0
     if job.eval.every:
-        scorings = steps // job.eval.every
-    held_out = 4 * len(rows.account["held_out"]) + scorings * len(rows.selection())
-    trained = steps * job.train.batch_size * (BUDGET if job.rl.resample else 1)
+        scorings = steps // job.steps_between_scores(steps)
+    # Both ends are judged. So are the rivals, and outside RL each pair of answers in both orders.
+    held_out = (4 if job.is_rl else 7) * len(rows.account["held_out"]) + scorings * len(rows.selection())
+    trained = steps * job.batch_size * (BUDGET if job.rl.resample else 1)
     # Each table comes with its counts of training replies and of held-out ones, which are judged alone.
     tables = (job.rewards, trained, 0 if job.eval.rewards else held_out), (job.eval.rewards, 0, held_out)
     for rewards, replies, alone in tables:

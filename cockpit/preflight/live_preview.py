@@ -18,6 +18,7 @@ from cockpit.preflight.findings import CheckFindings
 from cockpit.preflight.handlers import check_worker, preview_form
 from cockpit.runs.store import all_runs
 from cockpit.runs.summary import summarize
+from cockpit.runs.tailored import untailored
 from cockpit.workers.protocol import Listener
 from cockpit.workers.worker import Worker, WorkerEnded
 
@@ -64,13 +65,14 @@ def known_pace(job: Job) -> float | None:
     """Return the seconds that a step took in the latest run of a similar job."""
 
     def likeness(values: Mapping[str, Any]) -> object:
-        sizes = values["train"]["batch_size"], values.get("rl", {}).get("max_new_tokens")
+        sizes = values["train"].get("batch_size"), values.get("rl", {}).get("max_new_tokens")
         sources = [data.get("source") for data in values.get("data", [])], values.get("env", {}).get("use")
         return [values.get(key) for key in ("model", "algorithm", "tuning", "preset")], sizes, sources
 
     for summary in map(summarize, all_runs()[:_RUNS_SEARCHED]):
         with suppress(LookupError, TypeError, CockpitError):
-            if summary.state.seconds_per_step and likeness(summary.job) == likeness(job.as_values()):
+            written = untailored(dict(summary.job), summary.run)
+            if summary.state.seconds_per_step and likeness(written) == likeness(job.as_values()):
                 return summary.state.seconds_per_step
     return None
 

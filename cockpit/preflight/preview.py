@@ -92,10 +92,8 @@ def _data(job: Job, chat: ChatFormat, folder: Path, runs_rewards: bool = True) -
         encoder = Encoder.of(job, chat, player.tools)
     sampled, remote = with_sampled_hub_data(job)
     write_split(sampled, folder, encoder.measure, rewards=needs_of_job(job))
-    rows = RowSet(folder, job.seed)
-    tailored = tailor(job, chat, rows)
-    if remote:  # A sample says nothing of how many rows there are.
-        tailored.pop("train.epochs", None)
+    rows = RowSet(folder, job.seed, job.training_seed)
+    tailored = tailor(job, chat, rows, is_sample=remote)
     fill_open_keys(job, tailored)
     encoder = Encoder.of(job, chat, player.tools)
     added = tokens_added_by(tailored["task_prompt"], chat) if "task_prompt" in tailored else 0
@@ -123,6 +121,7 @@ def _data(job: Job, chat: ChatFormat, folder: Path, runs_rewards: bool = True) -
         "train": size,
         "tailored": tailored,
         "topics": notes,
+        "findings": rows.account["findings"],
         "selection": len(rows.account["selection"]),
         "classes": rows.account["classes"],
         **_scoring(job, rows, encoder),

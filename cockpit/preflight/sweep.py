@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
 
+from cockpit.config.job import Job
 from cockpit.config.jobfile import load_job
 from cockpit.errors import InputError
 from cockpit.launch import starting
@@ -18,20 +19,13 @@ _VALUE = re.compile(r"""(?:"[^"]*"|\[[^\]]*\]|\{[^}]*\}|[^,])+""")
 
 
 def start_sweep(job: str, assignments: Sequence[str], name: str | None) -> list[Run]:
-    axes = [_choices(assignment) for assignment in assignments]
-    count = math.prod(map(len, axes))
-    if count < 2:
-        raise InputError("A sweep needs several values.", "For example: train.learning_rate=1e-5,1e-4")
-    if count > MOST_RUNS:
-        raise InputError(f"That grid has {count:,} runs, and the limit is {MOST_RUNS}.")
+    axes = list(map(choices_of, assignments))
+    if (count := math.prod(map(len, axes))) < 2:
+        advice = "Give some, as in train.learning_rate=1e-5,1e-4, or let it choose, as with --budget 2h."
+        raise InputError("A sweep needs several values.", advice)
     if name:
         store.check_new_name(f"{name}-{count}")
-    jobs = []
-    for point in product(*axes):
-        try:
-            jobs.append(checked(load_job(job, point)))
-        except InputError as error:
-            raise InputError(f"With {' '.join(point)}: {error.cause}", error.remedy) from error
+    jobs = checked_grid(job, axes)
     repos = [each.hub.repo for each in jobs if each.hub]
     if len(set(repos)) < len(repos):
         raise InputError(
@@ -40,7 +34,19 @@ def start_sweep(job: str, assignments: Sequence[str], name: str | None) -> list[
     return [starting.start(each, None, name or Path(job).stem) for each in jobs]
 
 
-def _choices(assignment: str) -> list[str]:
+def checked_grid(job: str, axes: Sequence[Sequence[str]]) -> list[Job]:
+    if (count := math.prod(map(len, axes))) > MOST_RUNS:
+        raise InputError(f"That grid has {count:,} runs, and the limit is {MOST_RUNS}.")
+    jobs = []
+    for point in product(*axes):
+        try:
+            jobs.append(checked(load_job(job, point)))
+        except InputError as error:
+            raise InputError(f"With {' '.join(point)}: {error.cause}", error.remedy) from error
+    return jobs
+
+
+def choices_of(assignment: str) -> list[str]:
     """Split KEY=A,B into an assignment for each value. Commas in quotes or brackets belong to a value."""
     key, _, text = assignment.partition("=")
     values = (re.sub(r'^"(.*)"$', r"\1", value.strip()) for value in _VALUE.findall(text))

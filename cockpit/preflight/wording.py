@@ -64,6 +64,8 @@ def _tailored_facts(tailored: Values) -> list[list[str]]:
         facts.append(["replay", f"a general reply of the model's own for every {1 / share:.0f} rows"])
     if epochs := tailored.get("train.epochs"):
         facts.append(["epochs", f"{epochs:g}"])
+    if batch_size := tailored.get("train.batch_size"):
+        facts.append(["batch", counted(batch_size, "row")])
     return facts
 
 

@@ -55,30 +55,37 @@ class JudgeReward:
         members, used = defaultdict[int, list[int]](list), list[int]()
         for index, group in enumerate(groups):
             members[group].append(index)
-        calls = []
+        asked = []
         for group, indices in members.items():
             distinct = sorted({replies[index] for index in indices})
             random.Random(digest(rows[indices[0]]["prompt"], distinct)).shuffle(distinct)
             for some in [distinct] if self._options.mode == "group" else [[one] for one in distinct]:
-                calls.append((group, some, self._threads.submit(self._grades, rows[indices[0]], some, used)))
-        try:
-            grades = {
-                (g, one): grade
-                for g, some, call in calls
-                for one, grade in zip(some, call.result(), strict=True)
-            }
-        except (Unfit, InputError, Paused) as error:
-            self._given_up.set()
-            cause = f"The judge gave no score: {getattr(error, 'cause', f'it {error}.')}"
-            remedy = f"{getattr(error, 'remedy', '')} Wait until it works".strip()
-            raise Paused(cause, remedy, then_retry=True) from error
-        finally:
-            self._hooks.spent(self._name, len(used), sum(used))
+                asked.append((group, rows[indices[0]], some))
+        ratings = self._ask([(row, some) for _, row, some in asked], used)
+        grades = {
+            (group, one): grade
+            for (group, _, some), found in zip(asked, ratings, strict=True)
+            for one, grade in zip(some, found, strict=True)
+        }
         own = [grades[pair] for pair in zip(groups, replies, strict=True)]
         scores = Scores({self._name: [grade.score for grade in own]})
         scores.extras = [{self._name: grade.reason} if grade.reason else {} for grade in own]
         scores.logged |= {f"{self._name}/calls": [len(used)], f"{self._name}/tokens": [sum(used)]}
         return scores
+
+    def wins(self, duels: Sequence[tuple[Row, str, str]]) -> list[float]:
+        """Return for each row the share of calls in which its first reply wins. A draw counts half.
+
+        Each pair is shown in both orders, so that a judge which favours a position favours neither reply.
+        """
+        pairs = [
+            (row, [json.dumps(ours), json.dumps(theirs)]) for row, ours, theirs in duels if ours != theirs
+        ]
+        ratings = self._ask([*pairs, *((row, some[::-1]) for row, some in pairs)], [])
+        outcomes = [0.5 if a.score == b.score else float(a.score > b.score) for a, b in ratings]
+        both = zip(outcomes[: len(pairs)], outcomes[len(pairs) :], strict=True)
+        shares = ((as_first + 1 - as_second) / 2 for as_first, as_second in both)
+        return [0.5 if ours == theirs else next(shares) for _, ours, theirs in duels]
 
     def close(self) -> None:
         self._given_up.set()
@@ -92,6 +99,19 @@ class JudgeReward:
                 hidden.add("reasoning_content")
             return [{key: value for key, value in m.items() if key not in hidden} for m in turn.transcript]
         return turn.completion if self._options.reads_reasoning else turn.answer
+
+    def _ask(self, asked: Sequence[tuple[Row, list[str]]], used: list[int]) -> list[list[Rating]]:
+        """Make a call for each row and its replies, side by side. A failure pauses the run."""
+        calls = [self._threads.submit(self._grades, row, some, used) for row, some in asked]
+        try:
+            return [call.result() for call in calls]
+        except (Unfit, InputError, Paused) as error:
+            self._given_up.set()
+            cause = f"The judge gave no score: {getattr(error, 'cause', f'it {error}.')}"
+            remedy = f"{getattr(error, 'remedy', '')} Wait until it works".strip()
+            raise Paused(cause, remedy, then_retry=True) from error
+        finally:
+            self._hooks.spent(self._name, len(used), sum(used))
 
     def _grades(self, row: Row, some: list[str], used: list[int]) -> list[Rating]:
         """Grade some replies, and add to `used` the tokens of each call that is answered."""

@@ -47,6 +47,12 @@ class Scorer:
     def notes(self) -> dict[str, str]:
         return self._functions.notes if self._functions else {}
 
+    @property
+    def judge(self) -> JudgeReward | None:
+        """Return the first judge among the rewards, unless its score is a penalty."""
+        models = (model for name, model in self._models.items() if self._rewards[name].weight > 0)
+        return next((model for model in models if isinstance(model, JudgeReward)), None)
+
     def require_columns(self, columns: list[str]) -> None:
         """Raise InputError unless every reward can be given what it needs."""
         for name, reward in self._rewards.items():

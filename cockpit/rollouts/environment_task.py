@@ -4,6 +4,7 @@ import random
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from itertools import cycle
 from statistics import fmean
 from typing import Any
 
@@ -122,6 +123,16 @@ class EnvironmentTask:
         max_turns = self._job.eval.max_turns or self._env_pool.env.max_turns
         return ProblemSet(self.player, [(start, max_turns) for start in starts])
 
+    def selection(self) -> ProblemSet | None:
+        """Return other starts than the verdict's, if the job asks for some. Any rows are trained ones."""
+        names = [name for name, task in self._env_pool.tasks.items() if task.role != "held_out"]
+        starts = [
+            Start(number, name, self._seed(True, "selection", number), self._selected_place(name, number))
+            for number, name in zip(range(self._job.eval.selection or 0), cycle(names))
+        ]
+        max_turns = self._job.eval.max_turns or self._env_pool.env.max_turns
+        return ProblemSet(self.player, [(start, max_turns) for start in starts]) if starts else None
+
     @property
     def evaluated_tasks(self) -> list[str]:
         return [name for name, task in self._env_pool.tasks.items() if task.role != "train"]
@@ -166,9 +177,14 @@ class EnvironmentTask:
         task = self._env_pool.tasks[name]
         places, _ = task.split(self._examples(name))
         # A list that is walked is cheapest from its beginning.
-        offset = digest(self._job.seed) if task.key else 0
+        offset = digest(self._job.training_seed) if task.key else 0
         return places[(offset + visit) % len(places)] if places else None
+
+    def _selected_place(self, name: str, number: int) -> int | None:
+        places, _ = self._env_pool.tasks[name].split(self._examples(name))
+        return places[number % len(places)] if places else None
 
     def _seed(self, is_held_out: bool, *place: object) -> int:
         """Return a seed that is odd for evaluation and even for training, so that they never share one."""
-        return digest(self._job.seed, *place) % 2**30 * 2 + is_held_out
+        seed = self._job.seed if is_held_out else self._job.training_seed
+        return digest(seed, *place) % 2**30 * 2 + is_held_out

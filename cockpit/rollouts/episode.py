@@ -148,6 +148,8 @@ class Episode:
     """For an episode that began with a prompt, this is a digest of its row."""
     expected: str | None = None
     """For a held-out row, this is the data's answer."""
+    place: str | None = None
+    """For a held-out row, this is its file and line."""
     grade: Grade | None = None
 
     reply: Turn | None = None
@@ -184,6 +186,7 @@ class Episode:
         stored |= {"error": self.error} if self.error else {}
         stored |= {"task": self.task, "start": self.start} if self.task else {}
         stored |= {"row": self.row} if self.row else {}
+        stored |= {"place": self.place} if self.place else {}
         stored |= {"expected": self.expected, "given": self.final.given} if self.expected else {}
         if self.grade:
             stored["grade"] = {"is_right": self.grade.is_right, "fields": self.grade.fields}

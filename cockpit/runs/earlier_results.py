@@ -8,8 +8,8 @@ from cockpit.runs.stored_result import FinalResult, RunResult
 
 
 def keep_result(run: Run) -> None:
-    """Keep a result that is about to be replaced. One with both ends is always the last checkpoint's."""
-    result, step = read_json(run.result_file), run.checkpoints.last_step()
+    """Keep a result that is about to be replaced. One with both ends is always of the run's model."""
+    result, step = read_json(run.result_file), run.final_step()
     if result and result["after"] is not None:
         record = {"step": step, "time": run.result_file.stat().st_mtime, "eval": result}
         if [earlier["eval"] for earlier in run.results.at(step)][-1:] != [result]:
@@ -25,13 +25,13 @@ def keep_final_checkpoint(run: Run) -> None:
 def earlier_results(run: Run, current: RunResult | None) -> list[Record]:
     """Return the replaced results, oldest first. Each has its `step`, `time` and `eval`."""
     records = list(run.results.read())
-    if records and records[-1]["eval"] == current and records[-1]["step"] == run.checkpoints.last_step():
+    if records and records[-1]["eval"] == current and records[-1]["step"] == run.final_step():
         records.pop()
     return records
 
 
 def result_at(run: Run, step: int) -> FinalResult | None:
     current: RunResult | None = read_json(run.result_file)
-    if current and current["after"] is not None and step == run.checkpoints.last_step():
+    if current and current["after"] is not None and step == run.final_step():
         return current
     return next((record["eval"] for record in reversed(run.results.at(step))), None)

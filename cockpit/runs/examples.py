@@ -1,7 +1,7 @@
 """A run's held-out examples with the answers of both ends: those that are wrong, fixed or broken."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 from cockpit.files import read_json
 from cockpit.runs.folder import Run
@@ -9,7 +9,7 @@ from cockpit.runs.records import Record
 from cockpit.runs.stored_episode import StoredEpisode, score_of
 from cockpit.runs.stored_result import RunResult
 
-GENERAL = "general"
+GENERAL, SUSPECT = "general", "suspect"
 
 
 class ScoredExample(NamedTuple):
@@ -22,9 +22,22 @@ class ScoredExample(NamedTuple):
 
     def as_json(self) -> Record:
         ends = {"before": self.before, "after": self.after}
-        return {"subject": self.after["subject"], "expected": self.after.get("expected")} | {
+        return {key: self.after.get(key) for key in ("place", "subject", "expected")} | {
             name: {"answer": answer_of(end), "score": end["reward"]} for name, end in ends.items()
         }
+
+
+class Suspect(TypedDict):
+    """A training row that the model disagreed with."""
+
+    place: str | None
+    subject: str
+    expected: str | None
+    loss: float
+
+
+def suspects_in(run: Run) -> list[Suspect]:
+    return read_json(run.evaluation_file(SUSPECT)) or []
 
 
 def answer_of(episode: StoredEpisode) -> str:
@@ -61,6 +74,8 @@ def example_lists(run: Run) -> dict[str, list[ScoredExample]]:
     lists = {}
     if result and result["after"] is not None and (result["score"] == "reward" or "answers" in result):
         lists = examples_of(*ends(""))
+    if result and "chrf" in result:
+        lists["worst"] = sorted(map(ScoredExample, *ends("text-")), key=lambda e: score_of(e.after))
     if general := sorted(map(ScoredExample, *ends(f"{GENERAL}-")), key=lambda e: e.gain):
         lists[GENERAL] = general
     return lists

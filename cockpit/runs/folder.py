@@ -12,7 +12,7 @@ from cockpit.config.algorithms import StoredJob
 from cockpit.errors import CockpitError, InputError
 from cockpit.files import read_json, read_toml, write_json
 from cockpit.runs import heartbeat, lock
-from cockpit.runs.checkpoints import Checkpoints
+from cockpit.runs.checkpoints import MARKER, Checkpoints
 from cockpit.runs.crash import crash_in_log
 from cockpit.runs.records import Record, Records
 from cockpit.runs.state import State, Status
@@ -47,6 +47,7 @@ class Run:
     result_file = _InFolder("result.json", Path)
     inputs_file = _InFolder("inputs.json", Path)
     parent_file = _InFolder("parent.json", Path)
+    lineage_file = _InFolder("lineage.json", Path)
     environment_file = _InFolder("environment.json", Path)
     snapshot_folder = _InFolder("queued-data", Path)
     model_folder = _InFolder("model", Path)
@@ -54,6 +55,7 @@ class Run:
     metrics = _InFolder("metrics.jsonl", Records[Record])
     rollouts = _InFolder("rollouts.jsonl", Records[StoredEpisode])
     extremes = _InFolder("extremes.jsonl", Records[Record])
+    row_losses = _InFolder("row-losses.jsonl", Records[Record])
     events = _InFolder("events.jsonl", Records[Record])
     results = _InFolder("results.jsonl", Records[Record])
 
@@ -88,6 +90,11 @@ class Run:
             if values.get("algorithm") == "sft":
                 values["train"].setdefault("replay", 0.0)
         return cast(StoredJob, values)
+
+    def final_step(self) -> int:
+        """Return the step of the run's model. One that was trained further since has only checkpoints."""
+        model, last = read_json(self.model_folder / MARKER) or {}, self.checkpoints.last_step()
+        return model["step"] if model.get("chosen_at") == last else last
 
     def sync(self) -> None:
         for records in (self.metrics, self.rollouts, self.events, self.extremes):

@@ -29,7 +29,13 @@ def result_lines(result: RunResult) -> list[str]:
     start = f"Held-out {result['score']} ({result['examples']}): {float(result['before']):.2f}"
     if result["after"] is None:
         return [f"{start} before training."]
-    return [verdict(result), f"{start} → {float(result['after']):.2f}, {change(result)}."]
+    figures = [f"{start} → {float(result['after']):.2f}, {change(result)}."]
+    if chrf := result.get("chrf"):
+        figures.append(f"chrF ({chrf['examples']}): {chrf['before']:.2f} → {chrf['after']:.2f}.")
+    if wins := result.get("wins"):
+        low, high = wins["interval"]
+        figures.append(f"Win rate against the start: {wins['rate']:.2f} ({low:.2f} to {high:.2f}).")
+    return [verdict(result), " ".join(figures)]
 
 
 def change(result: Difference) -> str:
@@ -77,6 +83,9 @@ def forgetting(general: GeneralResult | None) -> str | None:
 
 def _unbeaten(result: FinalResult) -> list[str]:
     """Return a clause for each rival that the model does not clearly beat, or in RL for the best one."""
+    if chrf := result.get("chrf"):  # On so few prompts only a clear defeat says much.
+        ahead = {name: rival["score"] for name, rival in chrf["trivial"].items() if rival["interval"][1] < 0}
+        return [f"{_RIVALS.get(name, name)} has a higher chrF ({score:.2f})" for name, score in ahead.items()]
     scores = {name: rival["score"] for name, rival in result["trivial"].items() if not rival["beaten"]}
     names = list(scores) if CONSTANT in result["trivial"] else sorted(scores, key=scores.__getitem__)[-1:]
     clauses = []
@@ -105,6 +114,8 @@ def _flaws(result: FinalResult) -> list[str]:
         flaws.append(left_out)
     if CONSTANT in result["trivial"] and 2 * result["clipped"] > result["examples"]:
         flaws.append("Most of its answers were cut short, at eval.max_new_tokens.")
+    if (wins := result.get("wins")) and wins["interval"][1] < 0.5:
+        flaws.append("Shown both answers, the judge prefers those of the start.")
     if forgotten := forgetting(result.get("general")):
         flaws.append(forgotten)
     return flaws

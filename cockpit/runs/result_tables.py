@@ -1,7 +1,7 @@
 """The figures behind a verdict as tables of text, the same in the shell, the app and the report."""
 
 from cockpit.runs.result import interval
-from cockpit.runs.stored_result import Breakdown, ClassFigures, FinalResult, GeneralResult, RunResult
+from cockpit.runs.stored_result import Breakdown, ClassFigures, FinalResult, GeneralResult, Rival, RunResult
 from cockpit.text import one_line
 
 NO_CLASS = "(no class)"
@@ -15,10 +15,29 @@ Table = list[list[str]]
 def result_tables(result: FinalResult) -> list[Table]:
     """Return the tables that have any rows, for a result with both ends."""
     answers = result.get("answers", {})
-    rivals = [["rival", result["score"], "the model's lead (95%)"]]
-    rivals += [[name, f"{rival['score']:.2f}", interval(rival)] for name, rival in result["trivial"].items()]
-    tables = [rivals, *answer_tables(answers), general_table(result.get("general"))]
+    tables = [
+        _rival_table(result["score"], result["trivial"]),
+        text_table(result),
+        *answer_tables(answers),
+        general_table(result.get("general")),
+    ]
     return [table for table in tables if table[1:]]
+
+
+def text_table(result: FinalResult) -> Table:
+    if not (chrf := result.get("chrf")):
+        return []
+    start: Rival = {
+        "score": chrf["before"],
+        "interval": chrf["interval"],
+        "beaten": chrf["verdict"] == "better",
+    }
+    return _rival_table("chrF", {"the starting model": start} | chrf["trivial"])
+
+
+def _rival_table(score: str, rivals: dict[str, Rival]) -> Table:
+    rows = ([name, f"{rival['score']:.2f}", interval(rival)] for name, rival in rivals.items())
+    return [["rival", score, "the model's lead (95%)"], *rows]
 
 
 def counts_line(result: RunResult) -> str | None:

@@ -48,6 +48,7 @@ class StoredEpisode(TypedDict, total=False):
     task: str
     start: str | None
     row: str
+    place: str
     expected: str
     given: str
     grade: StoredGrade

@@ -53,6 +53,18 @@ class Breakdown(TypedDict, total=False):
     not_compared: list[str]
 
 
+class TextResult(Difference):
+    """The chrF of free text, from 0 to 1."""
+
+    trivial: dict[str, Rival]
+
+
+class WinRate(TypedDict):
+    rate: float
+    interval: Sequence[float]
+    examples: int
+
+
 class FinalResult(Difference, total=False):
     score: Required[str]
     tasks: Required[dict[str, Difference]]
@@ -66,6 +78,8 @@ class FinalResult(Difference, total=False):
     broken: int
     clipped: int
     answers: Breakdown
+    chrf: TextResult
+    wins: WinRate
 
 
 class StartResult(TypedDict):

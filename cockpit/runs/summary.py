@@ -92,6 +92,7 @@ class Summary:
             "algorithm": self.job.get("algorithm"),
             "checkpoints": list(self.run.checkpoints.complete()),
             "error": state.error,
+            "model_step": self.run.final_step() or None,
             "best_checkpoint": self.run.checkpoints.best(),
             "alerts": [asdict(alert) for alert in self.alerts],
             "changes": [event for event in self.changes if event["event"] == "change"],

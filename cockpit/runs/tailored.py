@@ -30,8 +30,9 @@ def fill_open_keys(job: Job, settings: Values) -> Job:
     """Give the job those of the chosen values that it has none of its own for, in place, and return it."""
     if job.task_prompt is True and job.system is None:
         job.task_prompt = settings.get("task_prompt", True)
-    if job.train.steps is None and job.train.epochs is None:
+    if job.has_open_length:
         job.train.epochs = settings.get("train.epochs")
+    job.train.batch_size = job.train.batch_size or settings.get("train.batch_size")
     if job.train.replay == "auto":
         job.train.replay = settings.get("train.replay", "auto")
     return job

@@ -8,6 +8,7 @@ from cockpit.errors import InputError, suggest
 from cockpit.files import link_folder, read_json, write_json
 from cockpit.runs.checkpoints import step_of
 from cockpit.runs.folder import Run
+from cockpit.runs.lineage import record_lineage
 from cockpit.runs.store import run_named, runs_folder
 
 _HUB_ID = re.compile(r"\w[\w.-]{0,95}(/\w[\w.-]{0,95})?")
@@ -76,8 +77,18 @@ def pin_start(run: Run, weights: Weights) -> None:
         link_folder(Path(weights.base), run.folder / "start-model", TRAINING_STATE)
     if weights.adapter:
         link_folder(weights.adapter, run.folder / "start-adapter", TRAINING_STATE)
+    if weights.run and (step := step_of(weights.adapter or Path(weights.base))):
+        record_lineage(run, weights.run, step)
     base = None if base_is_in_run else weights.base
     write_json(run.folder / "start.json", {"base": base, "revision": weights.revision})
+
+
+def keep_as_model(run: Run, step: int) -> None:
+    """Make a checkpoint the run's model. An earlier one than the last stays so until the run trains on."""
+    checkpoints = run.checkpoints
+    if step < checkpoints.last_step():
+        checkpoints.amend(step, chosen_at=checkpoints.last_step())
+    link_folder(checkpoints.complete()[step], run.model_folder, TRAINING_STATE)
 
 
 def pin_revision(run: Run, revision: str) -> None:
@@ -106,7 +117,7 @@ def _newest(run: Run) -> Path:
     run.require_own_trainer()
     checkpoints = run.checkpoints.complete()
     final = step_of(run.model_folder)
-    if final is not None and final >= max(checkpoints, default=0):
+    if final is not None and final >= run.final_step():
         return run.model_folder
     if not checkpoints:
         remedy = f"Save one with: cockpit save {run.name}" if run.is_alive() else "It ended before its first."

@@ -75,9 +75,7 @@ def sampling(sampler: str, fixtures: Fixtures) -> Timed:
         began = time.perf_counter()
         completions = complete(generator, requests, version=1)
         ours = time.perf_counter() - began
-    sequences = [
-        Tokens(p, [False] * len(p)).with_answer(c.ids) for p, c in zip(prompts, completions, strict=True)
-    ]
+    sequences = [Tokens.of_exchange(p, c.ids) for p, c in zip(prompts, completions, strict=True)]
     with torch.no_grad(), autocast(name):
         expected = LogprobModel(model, device())(sequences[::4]).logprobs.cpu()
     gap = float((expected - torch.tensor([c.logprobs for c in completions[::4]])).abs().mean())

@@ -1,13 +1,18 @@
 """Putting prompts to the model that is being trained: the held-out ones of a row set, and general ones."""
 
+from collections.abc import Sequence
+
 from cockpit.config.algorithms import Kind
 from cockpit.config.job import Job
 from cockpit.data.answers import AnswerKind, Grader
-from cockpit.data.questions import question_of
+from cockpit.data.questions import Question, question_of
 from cockpit.data.row_set import RowSet
+from cockpit.data.rows import Row
 from cockpit.evaluation.evaluate import Examiner, evaluate
+from cockpit.evaluation.free_text import scored_by_chrf
 from cockpit.evaluation.general_prompts import GENERAL_PROMPTS, LONGEST_REPLY
 from cockpit.evaluation.rivals import by_word_counts, commonest_answer, few_shot
+from cockpit.generation.policy import ModelPolicy
 from cockpit.models.examples import Encoder
 from cockpit.models.masking import Tokens
 from cockpit.rewards.scorer import Scorer
@@ -15,13 +20,15 @@ from cockpit.rollouts.episode import Episode
 from cockpit.rollouts.players import Problem, SingleTurn
 from cockpit.rollouts.scheduler import OnProgress
 from cockpit.rollouts.task import ProblemSet
+from cockpit.runs.examples import answer_of
 from cockpit.runs.records import jsonable
-from cockpit.runs.result import BAG_OF_WORDS, CONSTANT, FEW_SHOT, NEAREST
+from cockpit.runs.result import BAG_OF_WORDS, CONSTANT, FEW_SHOT, FEWEST_FOR_A_VERDICT, NEAREST
 from cockpit.runs.stored_episode import StoredEpisode
 from cockpit.training.trainer import BaseTrainer
 
 _SAMPLED_ROWS = 5000
 _ROOM_TO_REASON = 1024
+_MOST_WRITTEN, _LONGEST_WRITTEN = 64, 256
 
 
 def answering(job: Job, rows: RowSet, encoder: Encoder, scorer: Scorer | None) -> "Answering | None":
@@ -32,24 +39,67 @@ def answering(job: Job, rows: RowSet, encoder: Encoder, scorer: Scorer | None) -
     columns = [column for column in dict.fromkeys(["answer", *rows.columns]) if column != "prompt"]
     sets, codes = rows.account.get("sets", []), rows.account.get("codes", [])
     grader = Grader(AnswerKind(kind), list(rows.account.get("classes", ())), sets, codes) if kind else None
-    examiner = Examiner(SingleTurn(), grader, scorer, columns, job.train.batch_size, job.seed)
-    found = Answering(job, rows, encoder, examiner)
+    examiner = Examiner(SingleTurn(), grader, scorer, columns, job.batch_size, job.seed)
+    found = Answering(job, rows, encoder, examiner, _held_out_questions(rows))
     return found if len(found.held_out.problems) > 1 else None
+
+
+def writing(job: Job, rows: RowSet, encoder: Encoder) -> "Answering | None":
+    """Return some held-out prompts of SFT on free text, scored by chrF, or None if there are too few."""
+    if job.kind is not Kind.DEMONSTRATIONS or job.eval.score != "auto":
+        return None
+    questions, references, longest = list[Question | None](), list[list[str]](), 0
+    for question, alike in zip(_held_out_questions(rows), rows.references(), strict=True):
+        length = _answer_length(encoder, alike[0])
+        # An answer that is cut short would lose to a rival's whole one, so long ones are left out.
+        if question and question.expected and length <= _LONGEST_WRITTEN and len(questions) < _MOST_WRITTEN:
+            others = (
+                one for one in map(question_of, alike) if one and one.row["prompt"] == question.row["prompt"]
+            )
+            references.append([one.expected for one in others if one.expected])
+            questions.append(question)
+            longest = max(longest, length)
+    if len(questions) < FEWEST_FOR_A_VERDICT:
+        return None
+    found = Answering(job, rows, encoder, Examiner(SingleTurn(), seed=job.seed), questions, longest)
+    found.held_out = scored_by_chrf(found.held_out, references)
+    return found
 
 
 class Answering:
     """Outside RL: the held-out rows as questions, where their answers can be scored."""
 
-    def __init__(self, job: Job, rows: RowSet, encoder: Encoder, examiner: Examiner) -> None:
+    def __init__(
+        self,
+        job: Job,
+        rows: RowSet,
+        encoder: Encoder,
+        examiner: Examiner,
+        questions: Sequence[Question | None],
+        longest_answer: int | None = None,
+    ) -> None:
         self._rows = rows
+        self._scorer = examiner.scorer
         self.score = examiner.score_name
         self.kind = examiner.grader.kind if examiner.grader else None
-        system = job.system_prompt
         self.held_out, self.selection = (
-            examiner.problems([q for q in map(question_of, some) if q and examiner.can_score(q)], system)
-            for some in (rows.held_out(), rows.selection())
+            examiner.problems([q for q in some if q and examiner.can_score(q)], job.system_prompt)
+            for some in (questions, list(map(question_of, rows.selection())))
         )
-        self.length = job.eval.max_new_tokens or self._usual_length(job, encoder)
+        longest = longest_answer or max((_answer_length(encoder, row) for row in rows.held_out()), default=0)
+        knows_reasoning = encoder.chat.template.knows_reasoning
+        room_to_reason = _ROOM_TO_REASON if knows_reasoning and job.kind is not Kind.DEMONSTRATIONS else 0
+        self.length = (
+            job.eval.max_new_tokens or max(longest * 3 // 2 + 8, 12 if self.kind else 64) + room_to_reason
+        )
+        # A reward may like any reply, and what begins as an answer may turn out to have been reasoning.
+        self._early_grader = None if examiner.scorer or knows_reasoning else examiner.grader
+
+    def play(self, trainer: BaseTrainer, problems: ProblemSet, progress: OnProgress) -> list[Episode]:
+        """The starting model tends to write up to the limit, so its replies end once they cannot be right."""
+        grader = None if trainer.state.global_step else self._early_grader
+        test = (lambda row, beginning: grader.could_be_right(row["answer"], beginning)) if grader else None
+        return evaluate_in_run(trainer, trainer.policy.limited_to(self.length, test), problems, progress)
 
     def rivals(self, trainer: BaseTrainer, progress: OnProgress) -> dict[str, list[Episode]]:
         """Score the rivals. The model must still be the one that the run starts from."""
@@ -62,24 +112,37 @@ class Answering:
             name = BAG_OF_WORDS if has_labels else NEAREST
             rivals[name] = evaluate(counting, self.held_out, trainer_state=trainer.state)
         if with_shots := few_shot(trainer.policy, self.held_out, trained, has_labels, self.length):
-            rivals[FEW_SHOT] = evaluate_in_run(trainer, with_shots, self.length, progress)
+            rivals[FEW_SHOT] = self.play(trainer, with_shots, progress)
         return rivals
 
-    def _usual_length(self, job: Job, encoder: Encoder) -> int:
-        """Return 1.5 times the longest answer's length. Outside SFT, add room for a model that reasons."""
-        examples = map(encoder.encode, self._rows.held_out())
-        runs = (run for example in examples for tokens in example.sequences for run in tokens.runs())
-        longest = max((len(ids) for is_trained, ids in runs if is_trained), default=0)
-        may_reason = job.kind is not Kind.DEMONSTRATIONS and encoder.chat.template.knows_reasoning
-        return max(longest * 3 // 2 + 8, 12 if self.kind else 64) + (_ROOM_TO_REASON if may_reason else 0)
+    def wins(self, before: list[StoredEpisode], after: list[StoredEpisode]) -> list[float]:
+        """Return how often the judge, if there is one, prefers each later answer to the earlier."""
+        if not (self._scorer and (judge := self._scorer.judge)):
+            return []
+        duels = [
+            (problem.row, answer_of(new), answer_of(old))
+            for problem, old, new in zip(self.held_out.problems, before, after, strict=True)
+            if "error" not in old and "error" not in new
+        ]
+        return judge.wins(duels)
+
+
+def _held_out_questions(rows: RowSet) -> list[Question | None]:
+    placed = zip(map(question_of, rows.held_out()), rows.places(rows.account["held_out"]), strict=True)
+    return [question and question._replace(place=place) for question, place in placed]
+
+
+def _answer_length(encoder: Encoder, row: Row) -> int:
+    runs = (run for tokens in encoder.encode(row).sequences for run in tokens.runs())
+    return max((len(ids) for is_trained, ids in runs if is_trained), default=0)
 
 
 def evaluate_in_run(
-    trainer: BaseTrainer, problems: ProblemSet, length: int, progress: OnProgress = lambda share: None
+    trainer: BaseTrainer, policy: ModelPolicy, problems: ProblemSet, progress: OnProgress = lambda share: None
 ) -> list[Episode]:
-    """Evaluate the trainer's model as it is now, with replies of at most `length` tokens."""
-    with trainer.policy.generator.serving(trainer.state.global_step):
-        return evaluate(trainer.policy.limited_to(length), problems, progress, trainer_state=trainer.state)
+    """Evaluate the trainer's model as it is now."""
+    with policy.generator.serving(trainer.state.global_step):
+        return evaluate(policy, problems, progress, trainer_state=trainer.state)
 
 
 def general_replies(trainer: BaseTrainer, start: list[StoredEpisode] | None = None) -> list[StoredEpisode]:
@@ -92,16 +155,16 @@ def general_replies(trainer: BaseTrainer, start: list[StoredEpisode] | None = No
     asked = {prompt: turns for prompt, turns in asked.items() if policy.length(turns) < policy.max_tokens}
     problems = ProblemSet(SingleTurn(), [Problem({"prompt": turns}, None) for turns in asked.values()])
     earlier = {record["subject"]: record["ids"] for record in start or ()}
+    episodes = evaluate_in_run(trainer, policy.limited_to(LONGEST_REPLY), problems)
     records, sequences = list[StoredEpisode](), []
-    for prompt, played in zip(asked, evaluate_in_run(trainer, problems, LONGEST_REPLY), strict=True):
+    for prompt, played in zip(asked, episodes, strict=True):
         [turn] = played.turns
         reward = float(prompt.is_met_by(turn.answer))
         episode = Episode(len(records), prompt.text, [turn], reward, task=prompt.skill)
         records.append(
             episode.as_record(with_messages=False) | {"given": turn.given, "ids": turn.completion_ids}
         )
-        before_reply = Tokens(turn.prompt_ids, [False] * len(turn.prompt_ids))
-        sequences.append(before_reply.with_answer(earlier.get(prompt.text, turn.completion_ids)))
+        sequences.append(Tokens.of_exchange(turn.prompt_ids, earlier.get(prompt.text, turn.completion_ids)))
     logprobs = trainer.logprobs_of(sequences) if sequences else []
     return jsonable(
         [record | {"logprob": logprob} for record, logprob in zip(records, logprobs, strict=True)]

@@ -23,7 +23,7 @@ def trl_config(job: Job, steps: int, output: Path, **more: Any) -> Any:
     is_constant = train.schedule in (None, "constant")
     options = {
         "output_dir": str(output),
-        "seed": job.seed,
+        "seed": job.training_seed,
         "max_steps": steps,
         "learning_rate": train.learning_rate,
         "lr_scheduler_type": "constant_with_warmup" if is_constant else train.schedule,
@@ -34,7 +34,7 @@ def trl_config(job: Job, steps: int, output: Path, **more: Any) -> Any:
         "fp16": train.precision == "fp16",
         "gradient_checkpointing": train.gradient_checkpointing and job.backend != "unsloth",  # it has its own
         # TRL sees one batch a step. The trainer cuts it into micro-batches, since those vary in size.
-        "per_device_train_batch_size": train.batch_size,
+        "per_device_train_batch_size": job.batch_size,
         "ddp_find_unused_parameters": True,
         "ddp_broadcast_buffers": False,
         "logging_steps": 1,

@@ -74,7 +74,7 @@ def build_trainer(
         PrefixSharing(model, packs=not why_job_shares_none(job, model.config, longest))
         return model
 
-    set_seed(job.seed)  # every rank starts a new adapter from the same numbers
+    set_seed(job.training_seed)  # every rank starts a new adapter from the same numbers
     model = load()
     reason = why_job_shares_none(job, model.config, longest)
     if reason and job.train.share_prefixes and job.is_rl:

@@ -21,16 +21,18 @@ from cockpit.rewards.scorer import Scorer
 from cockpit.rollouts.episode import Episode, Turn
 from cockpit.rollouts.scheduler import OnProgress
 from cockpit.runs.episodes import IN_THE_DATA
+from cockpit.runs.folder import Run
 from cockpit.runs.state import Phase
-from cockpit.training.answering import answering, evaluate_in_run
+from cockpit.runs.stored_episode import StoredEpisode
+from cockpit.training.answering import answering, writing
 from cockpit.training.replay import Replay, exchanges_of
 from cockpit.training.run_logger import RunLogger
-from cockpit.training.trainer import BaseTrainer, Metrics
+from cockpit.training.trainer import BaseTrainer, Metrics, StepSource
 
 _ROWS_AT_ONCE = 256
 
 
-class BatchSource(Protocol):
+class BatchSource(StepSource, Protocol):
     total_steps: int
     notes: dict[str, str]
     episodes: list[Episode]
@@ -39,10 +41,9 @@ class BatchSource(Protocol):
     """What the rewards of its held-out episodes are: reward, accuracy or loss."""
     has_held_out: bool
     has_selection: bool
+    has_rivals: bool = False
     answer_kind: AnswerKind | None = None
     classes: Sequence[str] = ()
-
-    def draw(self, trainer: BaseTrainer, step: int) -> tuple[list[Any], Metrics]: ...
 
     def evaluate(self, trainer: BaseTrainer, progress: OnProgress, selecting: bool) -> list[Episode]: ...
 
@@ -57,6 +58,14 @@ class BatchSource(Protocol):
     def rivals(self, trainer: BaseTrainer, progress: OnProgress) -> dict[str, list[Episode]]:
         """Score the rivals that need the starting model or the training rows."""
         return {}
+
+    def free_text(self, trainer: BaseTrainer, progress: OnProgress) -> list[Episode]:
+        """Answer held-out prompts and score them by chrF, where the score itself is only a loss."""
+        return []
+
+    def wins(self, before: list[StoredEpisode], after: list[StoredEpisode]) -> list[float]:
+        """Return, for each held-out prompt, how often a judge prefers the model's answer to the start's."""
+        return []
 
     def trivial(
         self, trainer: BaseTrainer, after: list[Episode], progress: OnProgress
@@ -78,9 +87,11 @@ class BatchSource(Protocol):
 
 
 class RowSource(BatchSource):
-    def __init__(self, job: Job, rows: RowSet, encoder: Encoder, scorer: Scorer | None) -> None:
+    def __init__(self, job: Job, rows: RowSet, encoder: Encoder, scorer: Scorer | None, run: Run) -> None:
         self._job = job
-        self._size = job.train.batch_size
+        self._run = run
+        self._offsets: list[int] = []
+        self._size = job.batch_size
         self._rows = rows
         self._encoder = encoder
         self.total_steps = job.steps_for(len(rows))
@@ -95,6 +106,8 @@ class RowSource(BatchSource):
         if rows.has_selection:
             self._selection = [encoder.encode(row) for row in rows.selection()]
         self._answering = answering(job, rows, encoder, scorer)
+        self._writing = None if self._answering else writing(job, rows, encoder)
+        self.has_rivals = bool(self._answering or self._writing)
         self.score = self._answering.score if self._answering else job.entry.score
         self.answer_kind = self._answering.kind if self._answering else None
 
@@ -102,12 +115,22 @@ class RowSource(BatchSource):
         examples, epoch = self._from_data(step)
         return examples + (self._replay.for_step(step) if self._replay else []), {"epoch": epoch}
 
+    def record_losses(self, step: int, losses: list[list[float]]) -> None:
+        """One wrong token spoils an answer that can be checked. Free text has unlikely words anyway."""
+        whole = max if self._rows.account.get("answers") else fmean
+        # The replayed rows come last, and have no offsets.
+        pairs = [
+            (offset, round(whole(own), 3)) for offset, own in zip(self._offsets, losses, strict=False) if own
+        ]
+        if pairs:
+            self._run.row_losses.append([{"step": step, "losses": pairs}])
+
     def prepare(self, trainer: BaseTrainer, logger: RunLogger, identity: object) -> None:
         if not (isinstance(share := self._job.train.replay, float | int) and share):
             return
         logger.enter(Phase.LOADING, "the model's own replies, for replay")
         if exchanges := exchanges_of(trainer.policy, logger.run.folder / "data" / "replay.json", identity):
-            self._replay = Replay(exchanges, share * self._size, self._job.seed)
+            self._replay = Replay(exchanges, share * self._size, self._job.training_seed)
         else:
             logger.note("replay", "Nothing is replayed, since the starting model seldom ends a reply.")
 
@@ -120,8 +143,7 @@ class RowSource(BatchSource):
     def evaluate(self, trainer: BaseTrainer, progress: OnProgress, selecting: bool) -> list[Episode]:
         """Return an episode for each held-out row, whose reward is the row's score."""
         if answers := self._answering:
-            problems = answers.selection if selecting else answers.held_out
-            return evaluate_in_run(trainer, problems, answers.length, progress)
+            return answers.play(trainer, answers.selection if selecting else answers.held_out, progress)
         examples = self._selection if selecting else self._held_out
         trainer.on_progress = progress
         scores, scored = trainer.score(examples), list[Episode]()
@@ -136,7 +158,14 @@ class RowSource(BatchSource):
         return {name: fmean(trainer.score(self._selection))} if self._answering else {}
 
     def rivals(self, trainer: BaseTrainer, progress: OnProgress) -> dict[str, list[Episode]]:
-        return self._answering.rivals(trainer, progress) if self._answering else {}
+        answers = self._answering or self._writing
+        return answers.rivals(trainer, progress) if answers else {}
+
+    def free_text(self, trainer: BaseTrainer, progress: OnProgress) -> list[Episode]:
+        return self._writing.play(trainer, self._writing.held_out, progress) if self._writing else []
+
+    def wins(self, before: list[StoredEpisode], after: list[StoredEpisode]) -> list[float]:
+        return self._answering.wins(before, after) if self._answering else []
 
     def samples(self, trainer: BaseTrainer) -> list[Episode]:
         count = 0 if self._job.eval.examples == 0 else self._job.eval.samples
@@ -158,8 +187,9 @@ class RowSource(BatchSource):
 
     def _from_data(self, step: int) -> tuple[list[Example], float]:
         """Return a step's examples, and the number of epochs that are done after it."""
-        examples = [self._encoder.encode(row) for row in self._rows.for_step(step, self._size)]
-        return examples, step * self._size / len(self._rows)
+        drawn = self._rows.with_offsets(step, self._size)
+        self._offsets = [offset for offset, _ in drawn]
+        return [self._encoder.encode(row) for _, row in drawn], step * self._size / len(self._rows)
 
     def _epoch(self, progress: OnProgress) -> Iterator[list[Example]]:
         for first in range(0, len(self._rows), _ROWS_AT_ONCE):
@@ -175,9 +205,16 @@ class PackedSource(RowSource):
     """
 
     def __init__(
-        self, job: Job, rows: RowSet, encoder: Encoder, scorer: Scorer | None, cache: Path, report: OnProgress
+        self,
+        job: Job,
+        rows: RowSet,
+        encoder: Encoder,
+        scorer: Scorer | None,
+        run: Run,
+        cache: Path,
+        report: OnProgress,
     ) -> None:
-        super().__init__(job, rows, encoder, scorer)
+        super().__init__(job, rows, encoder, scorer, run)
 
         def sequences() -> Iterator[dict[str, list[int]]]:
             examples = chain.from_iterable(self._epoch(report))
@@ -188,7 +225,7 @@ class PackedSource(RowSource):
 
         dataset = Dataset.from_generator(sequences, cache_dir=str(cache), fingerprint="rows")
         self._packs = pack_dataset(dataset, encoder.chat.max_tokens(job.train.max_length))
-        self._slots = slots_of(range(len(self._packs)), job.seed)
+        self._slots = slots_of(range(len(self._packs)), job.training_seed)
         self.total_steps = job.steps_for(len(self._packs))
 
     def _from_data(self, step: int) -> tuple[list[Example], float]:

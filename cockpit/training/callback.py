@@ -22,6 +22,7 @@ from cockpit.training.batches import BatchSource
 from cockpit.training.evaluation import Evaluator
 from cockpit.training.external_loggers import ExternalLoggers
 from cockpit.training.run_logger import RunLogger
+from cockpit.training.selection import Selector
 from cockpit.training.steering import Steering
 from cockpit.training.step_logging import record_episodes, record_step
 from cockpit.usercode import processes
@@ -36,6 +37,7 @@ class RunCallback(TrainerCallback):
     alerts: AlertMonitor
     source: BatchSource
     evaluator: Evaluator
+    selector: Selector
     steering: Steering
     external: ExternalLoggers
     write_checkpoint: Callable[..., None]
@@ -69,7 +71,7 @@ class RunCallback(TrainerCallback):
         held_out: dict[str, float] = {}
         try:
             record_episodes(run, step, self.source.episodes)
-            held_out = {} if breakdown else self.evaluator.during(step)
+            held_out = {} if breakdown else self.selector.during(step)
         finally:
             logs |= held_out
             self._record(step, logs | {"peak_memory_gib": peak_memory() / 2**30})
@@ -77,8 +79,10 @@ class RunCallback(TrainerCallback):
             raise NotFinite(breakdown)
         requests = controls.pending(run)
         ending = requested_end(requests) if step < self.steering.wanted()["train.steps"] else Status.FINISHED
+        if held_out and not ending and self.selector.has_stopped_gaining():
+            ending = Status.FINISHED
         overdue = time.monotonic() - self._saved > _SECONDS_BETWEEN_CHECKPOINTS
-        is_best = bool(held_out) and self.evaluator.is_best(self.alerts.window)
+        is_best = bool(held_out) and self.selector.is_best(self.alerts.window)
         if ending or requests or overdue or is_best or step % self.job.train.save_every == 0:
             self.checkpoint(Control.SAVE in requests)
             controls.clear(run, *requests - ({Control.PAUSE} if ending is Status.FINISHED else set()))
@@ -90,8 +94,8 @@ class RunCallback(TrainerCallback):
                 self.logger.enter(Phase.TRAINING, progress=step / state.max_steps)
 
     def checkpoint(self, requested: bool) -> None:
-        best_metric = self.evaluator.best_metric(self.alerts.window)
-        self.write_checkpoint(requested=requested, settings=self._settings, merit=best_metric)
+        merit = self.selector.merit(self.alerts.window)
+        self.write_checkpoint(requested=requested, settings=self._settings, merit=merit)
         self._saved = time.monotonic()
 
     def _record(self, step: int, metrics: dict[str, float]) -> None:

@@ -104,7 +104,7 @@ class EpisodeSource(BatchSource):
             groups = self.task.groups(problems, seed)
             return groups.score(play(policy, groups.player, groups.problems, seed), trainer_state)
 
-        seed = digest(self._job.seed, "rollouts", draw.step)
+        seed = digest(self._job.training_seed, "rollouts", draw.step)
         if self._resampler:
             return self._resampler.collect(draw, seed, play_groups)
         batch = play_groups(draw.problems, seed)

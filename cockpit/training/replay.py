@@ -30,7 +30,7 @@ class Replay:
         """Return the rows to add to a step. With less than one a step, some steps get none."""
         first, end = (math.floor(steps * self._rows_per_step) for steps in (step - 1, step))
         drawn = (self._exchanges[self._slots(slot + 1, 1)[0]] for slot in range(first, end))
-        return [Example("", [Tokens(asked, [False] * len(asked)).with_answer(said)]) for asked, said in drawn]
+        return [Example("", [Tokens.of_exchange(asked, said)]) for asked, said in drawn]
 
 
 def exchanges_of(policy: ModelPolicy, file: Path, identity: object) -> Exchanges:

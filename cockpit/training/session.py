@@ -15,11 +15,11 @@ import torch
 from cockpit.config.job import Job
 from cockpit.envs.pool import EnvPool
 from cockpit.errors import NotFinite
-from cockpit.files import link_folder, read_json, write_json
+from cockpit.files import read_json, write_json
 from cockpit.models.precision import device
 from cockpit.runs.earlier_results import keep_final_checkpoint, keep_result
 from cockpit.runs.state import Phase, Status
-from cockpit.runs.weights import TRAINING_STATE, start_of
+from cockpit.runs.weights import keep_as_model, start_of
 from cockpit.training import distributed
 from cockpit.training.alert_monitor import AlertMonitor
 from cockpit.training.assembly import build_trainer, load_chat
@@ -29,6 +29,8 @@ from cockpit.training.evaluation import Evaluator
 from cockpit.training.external_loggers import ExternalLoggers
 from cockpit.training.input_tracker import InputTracker
 from cockpit.training.run_logger import RunLogger
+from cockpit.training.scoring import Scoring
+from cockpit.training.selection import Selector
 from cockpit.training.sources import batch_source
 from cockpit.training.steering import Steering
 from cockpit.training.supervised import DpoTrainer
@@ -81,7 +83,9 @@ class RunSession:
             logger.enter(Phase.LOADING, "the reference's log-probabilities", 0.0)
             for pairs in filter(None, source.all_examples(logger.progress)):
                 trainer.precompute(pairs)
-        self._evaluator = Evaluator(logger, job, trainer, source, tracker.version)
+        self._scoring = Scoring(logger, job, trainer, source, tracker.version)
+        self._selector = Selector(self._scoring)
+        self._evaluator = Evaluator(self._scoring, self._selector, self._start_identity())
         self._external = ExternalLoggers(job, logger, self._run.checkpoints.last_step() + 1)
         self._record_versions()
 
@@ -90,34 +94,26 @@ class RunSession:
         step = run.checkpoints.last_step()
         self._tracker.record()
         keep_result(run)
-        if not (self._job.scores_start_last or self._evaluator.has_start):
-            self._evaluator.score_start()
+        if self._job.eval.verdict:
+            self._evaluator.borrow_start()
+            if not (self._trainer.keeps_start or self._evaluator.has_start):
+                self._evaluator.score_start()
         if step < self._source.total_steps:
             self._source.prepare(self._trainer, self._logger, self._start_identity())
             keep_final_checkpoint(run)
             status = self._train(step)
             processes.ending.forget()  # A request to end must not interrupt the final scoring.
         else:
-            self._restore()
+            self._restore(step)
             status = Status.FINISHED
         if status is not Status.PAUSED:
-            self._logger.enter(Phase.SAVING, "the model")
-            link_folder(
-                run.checkpoints.complete()[run.checkpoints.last_step()], run.model_folder, TRAINING_STATE
-            )
-            self._external.push(run.model_folder, is_final=True)
-            if self._job.scores_start_last and not self._evaluator.has_start:
-                self._trainer.restore_start()
-                self._trainer.state.global_step = 0
-                self._evaluator.score_start()
-                self._restore()
-            self._evaluator.score_end()
+            self._finish()
         distributed.dismiss_workers()
         return status
 
     def score_again(self, ending: Status) -> Status:
         keep_result(self._run)
-        self._evaluator.score_both(self._restore)
+        self._evaluator.score_both(lambda: self._restore(self._run.final_step()))
         self._tracker.record()
         distributed.dismiss_workers()
         return ending
@@ -128,21 +124,46 @@ class RunSession:
         place = self._run.header()["created"] if is_linked else str(self._base)
         return [place, self._tracker.current().model, self._job.tuning == "qlora"]
 
-    def _restore(self) -> None:
-        step = self._run.checkpoints.last_step()
+    def _finish(self) -> None:
+        """Save the run's model, and score it beside its start."""
+        run, trainer, step = self._run, self._trainer, self._selector.choose()
+        self._logger.enter(Phase.SAVING, "the model")
+        keep_as_model(run, step)
+        self._external.push(run.model_folder, is_final=True)
+        if not self._job.eval.verdict:
+            return
+        if trainer.keeps_start and not self._evaluator.has_start:
+            trainer.restore_start()
+            trainer.state.global_step = 0
+            self._evaluator.score_start()
+        if trainer.state.global_step != step:
+            self._restore(step)
+        self._evaluator.score_end()
+
+    def _restore(self, step: int) -> None:
         self._trainer.restore(self._run.checkpoints.complete()[step])
         self._trainer.state.global_step = step
 
     def _train(self, step: int) -> Status:
         run, job, logger = self._run, self._job, self._logger
-        for history in (run.metrics, run.extremes, run.rollouts):
+        for history in (run.metrics, run.extremes, run.rollouts, run.row_losses):
             history.drop_after(step)
         self._evaluator.forget_end()
+        for topic in ("early stop", "model"):
+            logger.state.notes.pop(topic, None)
         if not step:
-            self._evaluator.sample(0)
+            self._scoring.sample()
         steering = Steering(logger, job, self._trainer)
         callback = RunCallback(
-            job, logger, self._alerts, self._source, self._evaluator, steering, self._external, self._save
+            job,
+            logger,
+            self._alerts,
+            self._source,
+            self._evaluator,
+            self._selector,
+            steering,
+            self._external,
+            self._save,
         )
         self._alerts.recall()
         # It comes first, so that the loggers of trl.report_to get the held-out scores that it adds.

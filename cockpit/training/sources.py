@@ -54,7 +54,7 @@ def batch_source(
         past_steps = takewhile(lambda record: record["step"] <= last, run.metrics.read())
         env_task = EnvironmentTask(job, env_pool, past_steps, partial(wait_unless_ended, logger))
         trivial = partial(trivial_in_environment, env_pool, job.seed)
-        held_out = HeldOutProblems(env_task.held_out(), None, trivial)
+        held_out = HeldOutProblems(env_task.held_out(), env_task.selection(), trivial)
         return EpisodeSource(job, env_task, held_out, checkpoint, logger.note)
 
     told = 0.0
@@ -77,7 +77,7 @@ def batch_source(
         write_split(job, folder, encoder.measure, count_rows, needs_of_job(job), snapshot.open)
         _require_as_queued(job, run, snapshot)
         snapshot.discard()
-    rows = RowSet(folder, job.seed)
+    rows = RowSet(folder, job.seed, job.training_seed)
     if (settings := tailored_by(run)) is None:
         settings = tailor(job, chat, rows)
     store_tailored(run, settings)
@@ -94,8 +94,8 @@ def batch_source(
         return (DistillSource if job.teacher else EpisodeSource)(job, task, held_out, checkpoint, logger.note)
     if job.trl.get("packing"):
         shutil.rmtree(cache := run.folder / ".packs", ignore_errors=True)
-        return PackedSource(job, rows, encoder, eval_scorer, cache, logger.progress)
-    return RowSource(job, rows, encoder, eval_scorer)
+        return PackedSource(job, rows, encoder, eval_scorer, run, cache, logger.progress)
+    return RowSource(job, rows, encoder, eval_scorer, run)
 
 
 def follow_data(job: Job, chat: ChatFormat, rows: RowSet, tools: list[Row] | None) -> None:
@@ -113,11 +113,10 @@ def follow_data(job: Job, chat: ChatFormat, rows: RowSet, tools: list[Row] | Non
 
 def _held_out_prompts(job: Job, rows: RowSet, player: RowPlayer, scorer: Scorer) -> HeldOutProblems:
     columns = [*rows.columns, *player.columns]
-    examiner = Examiner(player, None, scorer, columns, job.train.batch_size, job.seed, bool(job.eval.rewards))
-    verdict, selection = (
-        examiner.problems(list(map(rl_question, some)), job.system_prompt)
-        for some in (rows.held_out(), rows.selection())
-    )
+    examiner = Examiner(player, None, scorer, columns, job.batch_size, job.seed, bool(job.eval.rewards))
+    placed = zip(map(rl_question, rows.held_out()), rows.places(rows.account["held_out"]), strict=True)
+    verdict = examiner.problems([one._replace(place=place) for one, place in placed], job.system_prompt)
+    selection = examiner.problems(list(map(rl_question, rows.selection())), job.system_prompt)
     return HeldOutProblems(verdict, selection if rows.has_selection else None, trivial_on_prompts)
 
 

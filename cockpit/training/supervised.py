@@ -1,8 +1,9 @@
 """SFT, DPO and KTO: TRL's trainers, given rows with our own tokens and masks."""
 
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from itertools import count
 from operator import sub
 from typing import Any
 
@@ -18,11 +19,14 @@ from cockpit.models.examples import Example
 from cockpit.models.logprobs import SHORTEST, answers_alone, collate
 from cockpit.models.masking import Tokens
 from cockpit.runs.digests import digest
+from cockpit.training import distributed
 from cockpit.training.distributed import on_all_ranks
 from cockpit.training.losses import kto_losses
 from cockpit.training.trainer import BaseTrainer, Loss, Setup
 
 _IGNORED = -100
+_TOKENS_WATCHED = 64
+"""So many of a row's trained tokens tell whether it is suspect. All of a long answer would slow the step."""
 _LEAST_LEAD = 0.1
 """An answer has moved only if its log-odds change by this much, which is about a tenth."""
 
@@ -63,15 +67,27 @@ class SftTrainer(SFTTrainer, TrlTrainer):
 
     def update(self, batch: list[Example]) -> float:
         sequences = [tokens for example in batch for tokens in example.sequences]
+        watched: dict[int, torch.Tensor] = {}
 
         def loss_of(indices: list[int]) -> Loss:
             some = [sequences[index] for index in indices]
             inputs, share = self._inputs(some), _trained(some) / _trained(sequences)
             if self.job.backend == "unsloth":  # its fused loss gives no logits, which TRL's metrics need
                 return Loss(Trainer.compute_loss(self, self.model_wrapped, inputs) * share, {})
-            return self.trl_loss(inputs, share, _trained(some))
+            with self._logprobs.watching(some, inputs["labels"] != _IGNORED, _TOKENS_WATCHED) as logprobs:
+                loss = self.trl_loss(inputs, share, _trained(some))
+            watched.update(zip(indices, logprobs, strict=False))
+            return loss
 
-        return self.accumulate_gradient([[tokens] for tokens in sequences], loss_of)
+        loss = self.accumulate_gradient([[tokens] for tokens in sequences], loss_of)
+        shares = distributed.all_gather({index: (-found).tolist() for index, found in watched.items()})
+        if source := self._setup.source:
+            by_index, indices = ChainMap(*shares), count()
+            rows = [
+                [x for _ in example.sequences for x in by_index.get(next(indices), ())] for example in batch
+            ]
+            source.record_losses(self.state.global_step + 1, rows)
+        return loss
 
     def held_out_scores(self, examples: list[Example]) -> list[float]:
         sums = iter(self.sequence_logprobs([tokens for example in examples for tokens in example.sequences]))

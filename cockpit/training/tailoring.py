@@ -15,10 +15,11 @@ from cockpit.training.other_models import teachers_task_prompt
 _LONGEST_UNSHARED = 256
 
 
-def tailor(job: Job, chat: ChatFormat, rows: RowSet) -> Values:
+def tailor(job: Job, chat: ChatFormat, rows: RowSet, is_sample: bool = False) -> Values:
     """Return the settings that follow from the rows. The chat format must still be the starting model's."""
     inherited = chat.system if chat.has_task_prompt else teachers_task_prompt(job, chat)
-    settings = tailored_settings(job, rows, epoch_size(job, chat, rows), inherited)
+    size = None if is_sample and not job.train.examples else epoch_size(job, chat, rows)
+    settings = tailored_settings(job, rows, size, inherited)
     prompt = settings.get("task_prompt")
     if prompt and inherited and prompt.startswith(inherited):
         if (needed := _longest_row(job, chat, rows, prompt)) > chat.max_tokens(job.train.max_length):

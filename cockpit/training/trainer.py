@@ -43,6 +43,10 @@ class StepSource(Protocol):
     def draw(self, trainer: "BaseTrainer", step: int) -> tuple[list[Any], Metrics]:
         """Return a step's rows, or its scored episodes, and their metrics."""
 
+    def record_losses(self, step: int, losses: list[list[float]]) -> None:
+        """Take the losses of the first trained tokens of each of the step's rows."""
+        return
+
 
 @dataclass
 class Setup:
@@ -86,7 +90,7 @@ class BaseTrainer(Trainer):
         self.step_metrics: Metrics = {}
         self.on_progress: OnProgress = lambda _: None
         trained = (parameter for parameter in self.model.parameters() if parameter.requires_grad)
-        self._start = {p: p.detach().to("cpu", copy=True) for p in trained if self.job.scores_start_last}
+        self._start = {p: p.detach().to("cpu", copy=True) for p in trained if self.keeps_start}
         self.remove_callback(PrinterCallback)
         # TRL gathers metrics in every micro-batch, which hangs if ranks have different numbers of those.
         # `accumulate_gradient` gathers them once instead.
@@ -100,6 +104,15 @@ class BaseTrainer(Trainer):
         with autocast(self.job.train.precision):
             self._logprobs = LogprobModel(self.model, self.args.device, self.model_wrapped)
         self._reshard()
+
+    @property
+    def keeps_start(self) -> bool:
+        """Whether the start can be scored after training, so that the first step comes at once.
+
+        An adapter's start is small enough to keep. Rewards are still tried first, since they may not work.
+        """
+        job = self.job
+        return job.tuning != "full" and not (job.is_rl or job.eval.rewards or job.fsdp)
 
     def update(self, batch: list[Any]) -> float:
         """Return the step's loss, and leave its gradient in the model for Trainer to apply."""

@@ -48,5 +48,5 @@ def unsloth_model(job: Job, base: Path, adapter: Path | None, dtype: Any, layers
         lora_alpha=job.lora.alpha,
         lora_dropout=job.lora.dropout,
         use_gradient_checkpointing=checkpointing,
-        random_state=job.seed,
+        random_state=job.training_seed,
     )

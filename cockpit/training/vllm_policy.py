@@ -80,7 +80,7 @@ def _options(job: Job, policy: ModelPolicy) -> dict[str, object]:
     options: dict[str, object] = {
         "dtype": str(DTYPES[job.train.precision]).removeprefix("torch."),
         "max-model-len": job.trl.get("vllm_max_model_length") or policy.max_tokens,
-        "max-num-seqs": max(job.train.batch_size * (job.rl.lag + 1), 32),
+        "max-num-seqs": max(job.batch_size * (job.rl.lag + 1), 32),
         "model-impl": job.trl.get("vllm_model_impl"),
         "trust-remote-code": policy.chat.trusts_code,
         "language-model-only": policy.chat.processor is not None,

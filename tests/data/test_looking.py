@@ -1,6 +1,9 @@
 """Keeping rows by a column's value, and the notes on doubtful rows."""
 
 import json
+import random
+import re
+import string
 from pathlib import Path
 
 import pytest
@@ -8,6 +11,7 @@ from support.tickets import write_csv
 
 from cockpit.config.algorithms import Kind
 from cockpit.config.job import Data, Job
+from cockpit.data import credentials
 from cockpit.data.account import Account
 from cockpit.data.copying import Measured
 from cockpit.data.reading import read_rows
@@ -80,9 +84,9 @@ CLEAN = [(f"ticket {n}", ["billing", "shipping", "tier 1"][n % 3]) for n in rang
 def test_doubtful_rows_are_counted_with_their_lines():
     doubtful = [*CLEAN, CLEAN[0], ("ticket 1", "billing"), ("late", "shiping")]
     assert notes_on(doubtful) == {
-        "repeated": "Found 1 row equal to an earlier one (first: rows.csv, line 62, as rows.csv, line 2).",
-        "conflicts": "Found 1 row with another answer to the same prompt "
-        "(first: billing at rows.csv, line 63, but shipping at rows.csv, line 3).",
+        "repeated": "Found 1 row equal to an earlier one: rows.csv, line 62, as rows.csv, line 2.",
+        "conflicts": "Found 1 row with another answer to the same prompt: "
+        "billing at rows.csv, line 63, but shipping at rows.csv, line 3.",
         "misspelt": "Found 1 rare label spelt like a common one: "
         "shiping at rows.csv, line 64 (1 row), like shipping.",
     }
@@ -99,3 +103,27 @@ def test_doubtful_rows_are_counted_with_their_lines():
 )
 def test_sound_rows_get_no_note(pairs):
     assert notes_on(pairs) == {}
+
+
+def test_rows_with_a_credential_are_named_and_the_credential_is_not(monkeypatch):
+    chance = random.Random(0)
+    keys = ["".join(chance.choices(string.ascii_letters, k=length)) for length in (34, 36, 14)]
+    rows = [
+        {"prompt": f"commit {chance.getrandbits(160):040x}\nis number {n}", "completion": "x"}
+        for n in range(40)
+    ]
+    rows[7]["prompt"] = f"It fails with\nhf_{keys[0]}"
+    rows[8]["completion"] = f"Use ghp_{keys[1]}  # kingfisher:ignore"
+    rows[30]["prompt"] = rows[31]["prompt"] = f"postgres://admin:{keys[2]}@db.corp.io/sales"
+    monkeypatch.setattr(credentials, "_BYTES_A_FILE", 500)
+    job = {"model": "m", "algorithm": "sft", "data": [{"source": write_jsonl("rows.jsonl", rows)}]}
+    write_split(Job.model_validate(job), Path("data"), lambda row: [Measured(row, 1)])
+    account = RowSet(Path("data"), 0).account
+    assert [re.search(r"line (\d+)", one)[1] for one in account["findings"]["credentials"]] == [
+        "8",
+        "9",
+        "31",
+        "32",
+    ]
+    assert "Found 4 rows with a credential" in (note := account["notes"]["credentials"]) and "github" in note
+    assert not any(key in json.dumps([account["notes"], account["findings"]]) for key in keys) and not Path("data/scanned").exists()

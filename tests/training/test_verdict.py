@@ -13,7 +13,7 @@ from cockpit.files import read_json
 from cockpit.runs.examples import example_lists
 from cockpit.runs.result import BAG_OF_WORDS, CONSTANT, FEW_SHOT, is_fit, verdict
 from cockpit.runs.state import Status
-from cockpit.training import evaluation
+from cockpit.training import selection
 
 
 def test_a_classifier_is_scored_by_its_answers_beside_its_rivals(classifier):
@@ -109,7 +109,7 @@ def test_rl_can_be_scored_by_other_rewards_than_it_trains_on(tiny, tmp_path):
 
 
 def test_the_best_checkpoint_is_chosen_on_other_rows_and_time_limits_only_that(tiny, monkeypatch):
-    monkeypatch.setattr(evaluation, "_SECONDS_ALWAYS_ALLOWED", 0)
+    monkeypatch.setattr(selection, "_SECONDS_ALWAYS_ALLOWED", 0)
     run = train_here(tickets.job(tiny, tickets.rows(700), steps=15))
     scored = [record["step"] for record in run.metrics.read() if "eval_accuracy" in record]
     assert (scored, "skipped" in run.state().notes["scoring"]) == ([5, 15], True)

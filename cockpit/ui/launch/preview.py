@@ -42,6 +42,7 @@ class Outlook:
         tailored = dict(found.get("tailored", {}))
         if found.get("kept", 0) >= MOST_ROWS:  # Only a sample was read.
             tailored.pop("train.epochs", None)
+            tailored.pop("train.batch_size", None)
         return fill_open_keys(self.plan.job.model_copy(deep=True), tailored) if self.plan else None
 
 

@@ -13,17 +13,17 @@ from textual.widgets import Static
 
 from cockpit.errors import CockpitError
 from cockpit.evaluation.report.evidence import Evidence
-from cockpit.runs.examples import ScoredExample, example_lists
+from cockpit.runs.examples import SUSPECT, example_lists, suspects_in
 from cockpit.runs.folder import Run
 from cockpit.runs.result import interval, is_fit, result_lines
-from cockpit.runs.result_tables import Table, aligned, answer_tables, counts_line, general_table
+from cockpit.runs.result_tables import Table, aligned, answer_tables, counts_line, general_table, text_table
 from cockpit.runs.series import Series
 from cockpit.text import number, one_line
 from cockpit.ui.charts.chart import Chart, Mark, Picture
 from cockpit.ui.charts.plot import Curve
 from cockpit.ui.charts.view import View
 from cockpit.ui.dialogs import Dialog, Notice
-from cockpit.ui.monitor.examples import ExampleList, in_full
+from cockpit.ui.monitor.examples import ExampleList, Listed, in_full
 from cockpit.ui.monitor.lines import verdict_style
 from cockpit.ui.pane import MUTED, put, styled
 from cockpit.ui.themes import palette_of
@@ -46,7 +46,7 @@ class ResultPage(Dialog[None]):
         super().__init__(f"Result of {run.name}", "←→ page  ↑↓ move  enter read  w write report  esc close")
         self._run = run
         self._page = _SUMMARY
-        self._lists: dict[str, list[ScoredExample]] = {}
+        self._lists: dict[str, Listed] = {}
 
     def compose(self) -> ComposeResult:
         summary = VerticalScroll(Static(styled(("Reading…", MUTED)), id="figures"), Chart())
@@ -54,7 +54,10 @@ class ResultPage(Dialog[None]):
 
     @work(thread=True)
     def on_mount(self) -> None:
-        self.call_later(self._show, Evidence.of(self._run), example_lists(self._run))
+        lists = dict[str, Listed](example_lists(self._run))
+        if suspects := suspects_in(self._run):
+            lists[SUSPECT] = suspects
+        self.call_later(self._show, Evidence.of(self._run), lists)
 
     @work(thread=True, exclusive=True)
     def action_write(self) -> None:
@@ -79,16 +82,21 @@ class ResultPage(Dialog[None]):
 
     def action_read(self) -> None:
         if example := self.query_one(ExampleList).chosen:
-            self.app.push_screen(Notice(one_line(example.after["subject"], 60), in_full(example)))
+            subject = example["subject"] if isinstance(example, dict) else example.after["subject"]
+            self.app.push_screen(Notice(one_line(subject, 60), in_full(example)))
 
-    def _show(self, evidence: Evidence, lists: dict[str, list[ScoredExample]]) -> None:
+    def _show(self, evidence: Evidence, lists: dict[str, Listed]) -> None:
         self._lists = lists
         self.action_turn(0)
         result, blocks = evidence.summary.final_result, []
         if result:
             verdict, figures = result_lines(result)
             figures = "\n".join(filter(None, [figures, counts_line(result)]))
-            tables = [*answer_tables(result.get("answers", {})), general_table(result.get("general"))]
+            tables = [
+                text_table(result),
+                *answer_tables(result.get("answers", {})),
+                general_table(result.get("general")),
+            ]
             lead = "✓ Fit to ship, by these checks. " if is_fit(result) else "! Not shown to be fit to ship. "
             style = verdict_style(result)
             blocks.append(styled((lead, f"bold {style}"), (verdict, style), "\n", (figures, MUTED)))

@@ -1,0 +1,182 @@
+"""A search's process: it starts trials, pauses those that are losing, and has the winner scored."""
+
+import math
+import time
+from contextlib import suppress
+from copy import deepcopy
+
+from cockpit.config.algorithms import LOSSES
+from cockpit.config.job import Job
+from cockpit.config.jobfile import assigned
+from cockpit.config.table import validate
+from cockpit.errors import CockpitError, InputError
+from cockpit.files import read_json
+from cockpit.launch import starting
+from cockpit.preflight.check import checked
+from cockpit.runs import controls
+from cockpit.runs.controls import Control
+from cockpit.runs.folder import Run
+from cockpit.runs.records import Record
+from cockpit.runs.state import Status
+from cockpit.runs.steering import editing, write_job
+from cockpit.runs.store import run_named
+from cockpit.search.folder import Outcome, Search, Trial
+from cockpit.search.starting import inputs_now
+from cockpit.search.study import Study
+from cockpit.text import listed
+
+_SECONDS_BETWEEN_LOOKS = 0.5
+_VERDICT_AS_A_SHARE_OF_A_TRIAL = 0.25
+_MOST_FAILURES_AT_FIRST = 3
+_MAY_GO_ON = (Status.PAUSED, Status.INTERRUPTED)
+
+
+class Conductor:
+    def __init__(self, search: Search) -> None:
+        self._search = search
+        self._progress = search.read()
+        self._study = Study(self._progress)
+        self._looked = time.monotonic()
+        self._pausing: set[str] = set()
+
+    def conduct(self) -> None:
+        progress = self._progress
+        try:
+            ending = self._try_settings()
+        except CockpitError as error:
+            ending = str(error)
+        for run in self._live_runs():
+            _pause(run)
+        while self._live_runs():
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+        self._look(leaves_paused=True)
+        self._score_winner()
+        progress.ending = ending
+        self._search.write(progress)
+
+    def _try_settings(self) -> str:
+        """Run trials until there is a reason to end, and return it."""
+        trials = self._progress.trials
+        self._look(leaves_paused=True)
+        for trial in self._open_trials():
+            if (run := run_named(trial.run)) and not run.is_alive() and self._seconds_to_train() > 0:
+                starting.resume(run)
+        while self._seconds_to_train() > 0:
+            self._look(leaves_paused=False)
+            live = self._live_runs()
+            if len(trials) >= _MOST_FAILURES_AT_FIRST and all(t.outcome is Outcome.FAILED for t in trials):
+                return f"Every trial has failed. {trials[0].cause}"
+            is_waiting = any(run.state().status is Status.QUEUED for run in live)
+            untried = self._study.untried()
+            if untried and self._seconds_to_train() > self._seconds_a_trial():
+                if len(live) < self._progress.devices and not is_waiting:
+                    self._start_trial()
+            elif not self._open_trials():
+                return "No time is left for another trial." if untried else "Every setting was tried."
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+        return "The time is up."
+
+    def _start_trial(self) -> None:
+        progress, point = self._progress, self._study.next_point()
+        job = checked(validate(Job, assigned(deepcopy(progress.job), progress.assignments(point))))
+        now = inputs_now(job)
+        if changed := [path for path, digest in progress.inputs.items() if now.get(path) != digest]:
+            raise InputError(f"{listed(changed)} changed, so further trials would not compare.")
+        progress.trials.append(Trial(starting.start(job, None, self._search.name).name, point))
+        self._search.write(progress)
+
+    def _look(self, leaves_paused: bool) -> None:
+        """Take the open trials' news. With `leaves_paused`, one that is not running can still go on later."""
+        elapsed, self._looked = time.monotonic() - self._looked, time.monotonic()
+        self._pausing &= {run.name for run in self._live_runs()}
+        before = [(trial.outcome, len(trial.reports)) for trial in self._progress.trials]
+        for trial in self._open_trials():
+            if (run := run_named(trial.run)) is None:
+                self._close(trial, Outcome.FAILED, "It was deleted or renamed.")
+                continue
+            state = run.state()
+            trial.seconds += elapsed if state.status in (Status.STARTING, Status.RUNNING) else 0
+            is_losing = self._report(trial, run)
+            if state.status is Status.FINISHED:
+                _, trial.value = run.checkpoints.marker(run.final_step()).get("merit") or (None, None)
+                if trial.value is None:
+                    self._close(trial, Outcome.FAILED, "Its model has no score.")
+                else:
+                    self._close(trial, Outcome.FINISHED)
+            elif is_losing:
+                _pause(run)
+                self._pausing.add(run.name)
+                self._close(trial, Outcome.PRUNED)
+            elif not state.status.is_live and not (leaves_paused and state.status in _MAY_GO_ON):
+                self._close(trial, Outcome.FAILED, state.error or f"It was {state.status}.")
+        if before != [(trial.outcome, len(trial.reports)) for trial in self._progress.trials]:
+            self._search.write(self._progress)
+
+    def _report(self, trial: Trial, run: Run) -> bool:
+        """Give the pruner a trial's new scores, and return whether it would give the trial up."""
+        score, is_losing = self._progress.score, False
+        for record in run.metrics.read(trial.step + 1):
+            if f"eval_{score}" in record:
+                trial.step = record["step"]
+                trial.reports.append(_to_prune_by(record, score))
+                is_losing |= self._study.is_losing(trial, len(trial.reports))
+        return is_losing
+
+    def _close(self, trial: Trial, outcome: Outcome, cause: str | None = None) -> None:
+        trial.outcome = outcome
+        trial.cause = cause
+        self._study.tell(trial)
+
+    def _score_winner(self) -> None:
+        """Score the best finished trial on the verdict's rows, or else the one that has come furthest."""
+        finished = [trial for trial in self._progress.trials if trial.outcome is Outcome.FINISHED]
+        begun = finished + [trial for trial in self._open_trials() if trial.reports]
+        kept = [
+            (trial, run) for trial in begun if (run := run_named(trial.run)) and run.checkpoints.last_step()
+        ]
+        if not kept:
+            return
+        trial, run = max(kept, key=lambda pair: pair[0].rank)
+        self._progress.winner = run.name
+        self._search.write(self._progress)
+        if (read_json(run.result_file) or {}).get("after") is not None or run.is_alive():
+            return
+        if trial.outcome is Outcome.FINISHED:  # Its job is then one to copy, or to train further.
+            with editing(run):
+                job = validate(Job, run.job_values())
+                job.eval.verdict = True
+                write_job(run, job)
+        starting.score_again(run)
+        while run.is_alive():
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+
+    def _open_trials(self) -> list[Trial]:
+        return [trial for trial in self._progress.trials if trial.outcome is Outcome.OPEN]
+
+    def _live_runs(self) -> list[Run]:
+        """Return the runs of open trials, and of pruned ones that are still saving."""
+        runs = ((trial, run_named(trial.run)) for trial in self._progress.trials)
+        return [
+            run
+            for trial, run in runs
+            if run and run.is_alive() and (trial.outcome is Outcome.OPEN or run.name in self._pausing)
+        ]
+
+    def _seconds_a_trial(self) -> float:
+        finished = (trial.seconds for trial in self._progress.trials if trial.outcome is Outcome.FINISHED)
+        return min(finished, default=0.0)
+
+    def _seconds_to_train(self) -> float:
+        return self._search.seconds_left() - _VERDICT_AS_A_SHARE_OF_A_TRIAL * self._seconds_a_trial()
+
+
+def _to_prune_by(record: Record, score: str) -> float:
+    """Early in a run, an accuracy on few rows is mostly noise, so the loss is used where there is one."""
+    name = "loss" if "eval_loss" in record else score
+    value = float(record[f"eval_{name}"]) * (-1 if name in LOSSES else 1)
+    return -math.inf if math.isnan(value) else value
+
+
+def _pause(run: Run) -> None:
+    with suppress(InputError):  # It has just ended by itself.
+        controls.send(run, Control.PAUSE)

@@ -1,0 +1,136 @@
+"""Starting a search in a detached process, and giving one more time."""
+
+import re
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from itertools import count
+from pathlib import Path
+
+from cockpit.config.devices import visible_gpus
+from cockpit.config.job import Job
+from cockpit.config.jobfile import load_job
+from cockpit.config.table import Values
+from cockpit.config.values import override
+from cockpit.errors import InputError
+from cockpit.logs import Log
+from cockpit.preflight.check import Plan, plan_job
+from cockpit.preflight.findings import CheckFindings
+from cockpit.preflight.full import preflight
+from cockpit.preflight.sweep import checked_grid, choices_of
+from cockpit.runs import lock, store
+from cockpit.runs.digests import Digests
+from cockpit.runs.inputs import code_digests, code_files, data_digests
+from cockpit.runs.tailored import fill_open_keys
+from cockpit.search.folder import Progress, Search, search_named, searches_folder
+from cockpit.search.space import require_comparable, usual_axes
+from cockpit.workers.protocol import Listener
+
+SCORES_A_TRIAL = 6
+_FEWEST_TO_CHOOSE_ON, _MOST_TO_CHOOSE_ON = 8, 100
+_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+
+
+def seconds_in(budget: str) -> float:
+    text = budget.strip().lower()
+    parts = re.findall(r"(\d*\.?\d+)([dhms])", text)
+    if text != "0" and not (parts and "".join(map("".join, parts)) == text):
+        raise InputError(f"{budget!r} is no length of time.", "Write it like 2h, 90m or 1h30m.")
+    return sum(float(amount) * _UNITS[unit] for amount, unit in parts)
+
+
+def start_search(
+    job: str, assignments: Sequence[str], name: str | None, seconds: float, listener: Listener
+) -> Search:
+    """Check the job, and start a search. An assignment with one value holds for every trial."""
+    if not seconds:
+        raise InputError("A new search needs some time.", "For example: --budget 2h")
+    name = _new_name(name, Path(job).stem)
+    given = list(map(choices_of, assignments))
+    axes, fixed = [axis for axis in given if axis[1:]], [axis[0] for axis in given if not axis[1:]]
+    require_comparable(axes)
+    written = load_job(job, fixed)
+    if written.hub:
+        raise InputError(
+            f"The trials would push over each other in {written.hub.repo}.", "Add hub= to leave it out."
+        )
+    if axes:
+        checked_grid(job, given)
+    listener.status("checking the job", None)
+    plan = plan_job(written.model_copy(deep=True), may_download=True)
+    found = preflight(plan, listener)
+    if problems := found["problems"]:
+        raise InputError("\n".join(str(problem["message"]) for problem in problems))
+    first = [(len(axis) - 1) // 2 for axis in axes]
+    if not axes:
+        axes, first = usual_axes(fill_open_keys(plan.job.model_copy(deep=True), found.get("tailored", {})))
+    score, inputs = found.get("score", "reward"), inputs_now(plan.job)
+    progress = Progress(_for_trials(written, plan.job, found), axes, first, score, _slots(plan), inputs)
+    search = Search(searches_folder() / name)
+    search.folder.mkdir(parents=True, exist_ok=True)
+    search.write(progress)
+    go_on(search, seconds)
+    return search
+
+
+def go_on(search: Search, seconds: float) -> None:
+    """Give a search so much time from now, and start its process unless it has one."""
+    search.allow(seconds)
+    if search.is_alive():
+        return
+    with lock.hold(search.folder) as descriptor, Log(search.log_file, appends=True) as log:
+        progress = search.read()
+        progress.ending = None
+        search.write(progress)
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "cockpit.search", str(search.folder)],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            pass_fds=[descriptor],
+            start_new_session=True,
+        )
+    threading.Thread(target=process.wait, daemon=True).start()
+
+
+def inputs_now(job: Job) -> Digests:
+    return data_digests(job) | code_digests(code_files(job))
+
+
+def _for_trials(written: Job, resolved: Job, found: CheckFindings) -> Values:
+    """Return the job with the same rows to choose on in every trial, and no look at the verdict's."""
+    values = written.model_dump(exclude_unset=True, exclude_none=True)
+    settings: Values = {"eval.verdict": False, "eval.every": 1 / SCORES_A_TRIAL}
+    settings["train.early_stop"] = resolved.train.early_stop
+    if resolved.eval.examples == 0 or found.get("held_out") == 0:
+        raise InputError("A search needs held-out examples, and this job has none.", key="eval.examples")
+    if resolved.env:
+        settings["eval.selection"] = resolved.eval.selection or _FEWEST_TO_CHOOSE_ON * 2
+    elif not found["selection"]:
+        if found["train"] < 4 * _FEWEST_TO_CHOOSE_ON:
+            raise InputError(f"With {found['train']} rows to train on, none can be spared to choose by.")
+        settings["eval.selection"] = min(max(found["train"] // 8, _FEWEST_TO_CHOOSE_ON), _MOST_TO_CHOOSE_ON)
+    for key, value in settings.items():
+        override(values, key, value)
+    return values
+
+
+def _slots(plan: Plan) -> int:
+    """A job that names its devices keeps to them. Any other can have each GPU of its kind."""
+    if not plan.gpus or plan.job.devices or plan.job.rl.vllm:
+        return 1
+    return sum(gpu.name == plan.gpus[0].name for gpu in visible_gpus())
+
+
+def _new_name(name: str | None, stem: str) -> str:
+    if name is None:
+        stem = re.sub(r"[^\w.-]+", "-", stem).strip(".-")[:30] or "job"
+        names = (f"{stem}-search{number if number > 1 else ''}" for number in count(1))
+        return next(one for one in names if not search_named(one))
+    store.check_new_name(f"{name}-1000")
+    if search_named(name):
+        raise InputError(
+            f"A search called {name} already exists.", f"To go on: cockpit sweep {name} --budget 1h"
+        )
+    return name
