@@ -28,6 +28,8 @@ BENCHMARKS = {
         inference.serve,
         inference.evaluation_share,
         tasks.tasks,
+        tasks.suspects,
+        tasks.search,
         app.opening,
         app.millions,
         app.keys,

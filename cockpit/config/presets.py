@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection
 from copy import deepcopy
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import Field
 
@@ -21,7 +22,7 @@ from cockpit.home import SHIPPED, content, home
 CPU = "cpu"
 DEFAULT_STEPS = 100
 _SCORES_WITHOUT_GAIN = 2
-_RATE_AT_WIDTH_1, _HIGHEST_RATE, USUAL_ALPHA = 0.024, 1e-3, 32
+_RATE_AT_WIDTH_1, _HIGHEST_RATE, _USUAL_ALPHA = 0.024, 1e-3, 32
 SETTINGS: dict[str, dict[str, Values]] = {
     "backend": {"transformers": {}, "Unsloth": {"backend": "unsloth"}},
     "sampler": {"in-process": {"rl.compile": False}, "compiled": {}, "vLLM": {"rl.vllm": "colocate"}},
@@ -35,6 +36,13 @@ class Preset(Table):
     memory_gb: float = Field(default=0, ge=0)
     micro_batch: int | None = Field(default=None, gt=0)
     gradient_checkpointing: bool
+
+
+class Dimensions(NamedTuple):
+    width: int
+    """The model's hidden size."""
+    alpha: float | None = None
+    """That of an adapter which the job continues. It holds whatever the job's own is."""
 
 
 def preset_names() -> list[str]:
@@ -88,8 +96,8 @@ def vllm_gpus(job: Job) -> list[Gpu]:
         raise InputError(error.cause, key="rl.vllm_device") from error
 
 
-def resolve(job: Job, gpu: Gpu | None, width: int | None = None) -> Job:
-    """Return the job with its defaults filled in. `width` is the model's hidden size, if it is known."""
+def resolve(job: Job, gpu: Gpu | None, dimensions: Dimensions | None = None) -> Job:
+    """Return the job with its defaults filled in."""
     name = detect_preset(gpu) if job.preset == "auto" else job.preset
     preset = load_preset(name)
     # Every table is checked, so that a slip shows now and not on the day the job meets that card.
@@ -105,7 +113,7 @@ def resolve(job: Job, gpu: Gpu | None, width: int | None = None) -> Job:
     train = resolved.train
     train.micro_batch = train.micro_batch or (None if train.micro_batch_tokens else preset.micro_batch)
     resolved.lora.alpha = resolved.lora.alpha or 2.0 * resolved.lora.rank
-    train.learning_rate = train.learning_rate or _usual_rate(resolved, width)
+    train.learning_rate = train.learning_rate or _usual_rate(resolved, dimensions)
     if train.gradient_checkpointing is None:
         train.gradient_checkpointing = preset.gradient_checkpointing
     is_sft = resolved.kind is Kind.DEMONSTRATIONS
@@ -120,14 +128,14 @@ def resolve(job: Job, gpu: Gpu | None, width: int | None = None) -> Job:
     return resolved
 
 
-def _usual_rate(job: Job, width: int | None) -> float:
+def _usual_rate(job: Job, dimensions: Dimensions | None) -> float:
     """In SFT an adapter's rate falls with the root of the model's width, and with a higher alpha."""
     if job.tuning == "full":
         return job.entry.full_rate
-    if job.kind is not Kind.DEMONSTRATIONS or not width:
+    if job.kind is not Kind.DEMONSTRATIONS or not dimensions:
         return job.entry.adapter_rate
-    rate = min(_RATE_AT_WIDTH_1 / math.sqrt(width), _HIGHEST_RATE)
-    rate *= min(USUAL_ALPHA / (job.lora.alpha or USUAL_ALPHA), 1)
+    rate = min(_RATE_AT_WIDTH_1 / math.sqrt(dimensions.width), _HIGHEST_RATE)
+    rate *= min(_USUAL_ALPHA / (dimensions.alpha or job.lora.alpha or _USUAL_ALPHA), 1)
     return float(f"{rate:.2g}")
 
 

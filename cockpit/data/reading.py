@@ -12,20 +12,17 @@ from cockpit.config.algorithms import Kind
 from cockpit.config.job import Data
 from cockpit.data.account import Account
 from cockpit.data.ambiguity import TwoReadings, require_one_reading
-from cockpit.data.equality import are_equal, normalized
 from cockpit.data.formats.chats import is_plain_chat
-from cockpit.data.formats.columns import KNOWN_COLUMNS, MISSING, lookup, named
-from cockpit.data.formats.values import as_json_text
+from cockpit.data.formats.columns import KNOWN_COLUMNS, named
 from cockpit.data.kinds import rows_for, whole_row
 from cockpit.data.questions import ANSWER_COLUMNS, question_of, reward_columns
 from cockpit.data.rows import BadRow, LeftOut, Row, UnreadableRow
 from cockpit.data.sources import Found, Source, open_source
 from cockpit.data.unused import Shapes, is_empty, unused_columns
+from cockpit.data.where import kept_by_where
 from cockpit.errors import InputError, suggest
-from cockpit.text import listed, one_line
 
 _ROWS_TO_JUDGE_BY = 200
-_VALUES_SHOWN = 5
 _NO_COLUMN = "\0"
 
 PlacedRow = tuple[str, Row]
@@ -68,7 +65,7 @@ class Reader:
 
     def _read(self, part: str, found: Iterator[Found]) -> Iterator[PlacedRow]:
         data, kind = self.data, self.kind
-        found = self._wanted(part, found) if data.where else found
+        found = kept_by_where(data, part, found, self.account) if data.where else found
         top = list(islice(found, _ROWS_TO_JUDGE_BY))
         if not top:
             what = "prompts" if kind is Kind.PROMPTS else "rows"
@@ -97,27 +94,6 @@ class Reader:
                     self.account.drop("labelled as a bad answer", place)
                 else:
                     yield place, row
-
-    def _wanted(self, part: str, found: Iterator[Found]) -> Iterator[Found]:
-        """Yield the rows that `where` keeps, and those that cannot be read, which are reported later."""
-        where = self.data.where or {}
-        seen, has_kept, has_dropped = {name: dict[str, None]() for name in where}, False, False
-        for place, raw, folder in found:
-            cells = {name: as_json_text(cell) for name in where if (cell := lookup(raw, name)) is not MISSING}
-            matches = [_is_among(cell, where[name]) for name, cell in cells.items()]
-            if isinstance(raw, BadRow) or sum(matches) == len(where):
-                has_kept = True
-                yield place, raw, folder
-                continue
-            has_dropped = True
-            self.account.drop("not kept by where", place)
-            for name in (name for name in cells if len(seen[name]) < _VALUES_SHOWN):
-                seen[name][one_line(cells[name], 30) or "an empty cell"] = None
-        if has_dropped and not has_kept:
-            hints = [f"{name} has {listed([*some], _VALUES_SHOWN)}." for name, some in seen.items() if some]
-            hints += [f"No row has {name}." for name, some in seen.items() if not some]
-            source = f"{self.data.label} {part}".rstrip()
-            raise InputError(f"where keeps no row of {source}.", " ".join(hints), key="data.where")
 
     def _rows(self, place: str, raw: Any, folder: Path | None) -> list[Row]:
         if self.rewards.takes_whole_rows:
@@ -184,19 +160,6 @@ class Reader:
             return rows
         shown = ("prompt", "images", "tools", "chat_template_kwargs")
         return [{k: v for k, v in row.items() if k in shown or self.rewards.reads(k)} for row in rows]
-
-
-def _is_among(cell: str, wanted: object) -> bool:
-    """Compare text as text, so that "3.1" is not "3.10", and a number with any spelling of it."""
-    cell = _folded(cell)
-    return any(
-        cell == _folded(one) if isinstance(one, str) else are_equal(as_json_text(one).lower(), cell)
-        for one in (wanted if isinstance(wanted, list) else [wanted])
-    )
-
-
-def _folded(text: str) -> str:
-    return normalized(text).strip().casefold()
 
 
 def read_rows(

@@ -26,7 +26,7 @@ from cockpit.endpoints.client import is_url, key_in
 from cockpit.errors import InputError
 from cockpit.launch import queue, starting
 from cockpit.launch.fork import forked_job, start_fork
-from cockpit.preflight.model_defaults import follow_model, width_of
+from cockpit.preflight.model_defaults import dimensions_of, follow_model
 from cockpit.rewards.catalog import check_reward
 from cockpit.rewards.judge import Judge
 from cockpit.rewards.needs import needs_of, require_column
@@ -83,7 +83,7 @@ def plan_job(job: Job, may_download: bool = False) -> Plan:
         needed = plan.gpus + vllm_gpus(job)
         busy |= {gpu.uuid for gpu in needed if gpu.is_filled}
         plan.waits = not busy.isdisjoint([gpu.uuid for gpu in needed] or [queue.CPU])
-        plan.job = job = resolve(job, plan.gpus[0] if plan.gpus else None, width_of(job, may_download))
+        plan.job = job = resolve(job, plan.gpus[0] if plan.gpus else None, dimensions_of(job, may_download))
     if job.backend == "unsloth":
         with plan.checking("backend"):
             _check_unsloth(plan)

@@ -8,7 +8,7 @@ import httpx
 
 from cockpit.config.algorithms import Kind
 from cockpit.config.job import Job
-from cockpit.config.presets import USUAL_ALPHA
+from cockpit.config.presets import Dimensions
 from cockpit.data.reasoning import SYNTAXES
 from cockpit.errors import CockpitError
 from cockpit.files import read_json
@@ -36,16 +36,16 @@ def follow_model(job: Job, may_download: bool) -> None:
             job.rl.max_new_tokens = max(room, job.rl.max_new_tokens)
 
 
-def width_of(job: Job, may_download: bool) -> int | None:
-    """Return the model's hidden size where a default follows from it, and its config can be read."""
+def dimensions_of(job: Job, may_download: bool) -> Dimensions | None:
+    """Return the model's dimensions where a default follows from them, and its config can be read."""
     if job.kind is not Kind.DEMONSTRATIONS or job.train.learning_rate:
         return None
+    if not (width := _size(job, "hidden_size", may_download)):
+        return None
     with suppress(OSError, ValueError, CockpitError):  # Other checks report a bad model.
-        adapter = weights_to_check(job.model).adapter
-        # A continued adapter keeps its own alpha, which the rule for the rate would not see.
-        if adapter and read_json(adapter / "adapter_config.json").get("lora_alpha", 0) > USUAL_ALPHA:
-            return None
-    return _size(job, "hidden_size", may_download)
+        if adapter := weights_to_check(job.model).adapter:
+            return Dimensions(width, read_json(adapter / "adapter_config.json").get("lora_alpha"))
+    return Dimensions(width)
 
 
 def _size(job: Job, name: str, may_download: bool) -> int | None:

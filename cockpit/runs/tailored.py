@@ -17,7 +17,8 @@ def tailored_by(run: Run) -> Values | None:
 
 def store_tailored(run: Run, settings: Values) -> None:
     """Record the values, and put each into the run's job unless the user has set it meanwhile."""
-    write_json(run.folder / "data" / "tailored.json", settings)
+    if tailored_by(run) is None:
+        write_json(run.folder / "data" / "tailored.json", settings)
     if not (settings and run.job_file.exists()):
         return
     with editing(run):

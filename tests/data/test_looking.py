@@ -126,4 +126,7 @@ def test_rows_with_a_credential_are_named_and_the_credential_is_not(monkeypatch)
         "32",
     ]
     assert "Found 4 rows with a credential" in (note := account["notes"]["credentials"]) and "github" in note
-    assert not any(key in json.dumps([account["notes"], account["findings"]]) for key in keys) and not Path("data/scanned").exists()
+    assert (
+        not any(key in json.dumps([account["notes"], account["findings"]]) for key in keys)
+        and not Path("data/scanned").exists()
+    )
