@@ -11,7 +11,7 @@ from cockpit.config.algorithms import LOSSES
 from cockpit.runs.result import result_lines
 from cockpit.runs.store import run_named
 from cockpit.runs.summary import glance
-from cockpit.search.folder import Outcome, Progress, Search, Trial
+from cockpit.search.folder import Search, SearchRecord, Trial, TrialOutcome
 from cockpit.text import duration, number, one_line
 
 
@@ -25,11 +25,11 @@ def follow_search(search: Search) -> None:
         with suppress(OSError):  # After a hang-up there is no terminal to write to.
             tell(f"Detached: {search.name} goes on. {advice}")
         return
-    progress = search.read()
-    say_table(_table(progress))
-    tell(progress.ending or f"The search was interrupted. Its log is {search.log_file}")
+    record = search.read()
+    say_table(_table(record))
+    tell(record.ending or f"The search was interrupted. Its log is {search.log_file}")
     tell(f"To go on: cockpit sweep {search.name} --budget 1h")
-    if not (progress.winner and (run := run_named(progress.winner))):
+    if not (record.winner and (run := run_named(record.winner))):
         raise typer.Exit(1)
     say(f"The winner is {run.name}.")
     if result := glance(run).result:
@@ -37,33 +37,33 @@ def follow_search(search: Search) -> None:
 
 
 def _watch(search: Search) -> None:
-    told = {trial.run for trial in search.read().trials if trial.outcome is not Outcome.OPEN}
+    told = {trial.run for trial in search.read().trials if trial.outcome is not TrialOutcome.OPEN}
     with listening() as listener:
         while search.is_alive():
-            progress = search.read()
-            for trial in progress.trials:
-                if trial.outcome is not Outcome.OPEN and trial.run not in told:
+            record = search.read()
+            for trial in record.trials:
+                if trial.outcome is not TrialOutcome.OPEN and trial.run not in told:
                     told.add(trial.run)
-                    settings = " ".join(progress.assignments(trial.point))
+                    settings = " ".join(record.assignments(trial.point))
                     listener.note(f"{trial.run} {_outcome(trial)}: {settings}")
-            names = [trial.run for trial in progress.trials if trial.outcome is Outcome.OPEN]
+            names = [trial.run for trial in record.trials if trial.outcome is TrialOutcome.OPEN]
             left = duration(60 * max(search.seconds_left() // 60, 0))
             listener.status(f"training {', '.join(names)}; over {left} left" if names else "searching", None)
             time.sleep(0.5)
 
 
-def _table(progress: Progress) -> list[list[str]]:
+def _table(record: SearchRecord) -> list[list[str]]:
     """Return the trials with the best first. Their scores are not on the verdict's rows."""
-    keys = [axis[0].partition("=")[0] for axis in progress.axes]
-    rows = [["run", "outcome", progress.score, *keys]]
-    for trial in sorted(progress.trials, key=lambda trial: trial.rank, reverse=True):
-        value = "" if trial.value is None else number(trial.value * (-1 if progress.score in LOSSES else 1))
-        values = (one_line(one.partition("=")[2], 40) for one in progress.assignments(trial.point))
+    keys = [axis[0].partition("=")[0] for axis in record.axes]
+    rows = [["run", "outcome", record.score, *keys]]
+    for trial in sorted(record.trials, key=lambda trial: trial.rank, reverse=True):
+        value = "" if trial.value is None else number(trial.value * (-1 if record.score in LOSSES else 1))
+        values = (one_line(one.partition("=")[2], 40) for one in record.assignments(trial.point))
         rows.append([trial.run, _outcome(trial), value, *values])
     return rows
 
 
 def _outcome(trial: Trial) -> str:
-    if trial.outcome is Outcome.PRUNED:
+    if trial.outcome is TrialOutcome.PRUNED:
         return f"pruned at step {trial.step}"
-    return "unfinished" if trial.outcome is Outcome.OPEN else trial.outcome
+    return "unfinished" if trial.outcome is TrialOutcome.OPEN else trial.outcome

@@ -14,7 +14,6 @@ from kingfisher import get_binary_path
 
 from cockpit.data.audit import Findings
 from cockpit.data.rows import Row
-from cockpit.home import home
 from cockpit.text import one_line
 
 _ALPHANUMERIC = (string.ascii_letters + string.digits).encode()
@@ -49,8 +48,7 @@ class CredentialScan:
         """Return each such row's place and the kind of its credential, but never the credential."""
         if not self._files:
             return {}
-        cache = home() / "scanner"
-        command = [get_binary_path(), "scan", ".", *_OFFLINE, *_OPTIONS, "--rule-cache-dir", str(cache)]
+        command = [get_binary_path(), "scan", ".", *_OFFLINE, *_OPTIONS]
         done = subprocess.run(
             command, cwd=self._folder, stdin=subprocess.DEVNULL, capture_output=True, text=True
         )

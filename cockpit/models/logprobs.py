@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
-from itertools import compress
+from itertools import accumulate, compress, count
 from typing import Any, NamedTuple
 
 import torch
@@ -119,24 +119,27 @@ class LogprobModel:
         return Logprobs(*self._forward(self._wrapped, sequences, score, options, multiple))
 
     @contextmanager
-    def watching(
-        self, sequences: Sequence[Tokens], is_trained: torch.Tensor, most: int
-    ) -> Iterator[list[torch.Tensor]]:
+    def watching(self, sequences: Sequence[Tokens], most: int) -> Iterator[list[torch.Tensor]]:
         """Find the log-probabilities of each sequence's first trained tokens, in a pass that another makes.
 
-        `is_trained` has the shape of that pass's batch. Where the logits cannot be chunked, none are found.
+        That pass may pad the sequences or lay them end to end. If logits cannot be chunked, none are found.
         """
         found: list[torch.Tensor] = []
 
         @torch.no_grad()
         def read(backbone: Any, args: Any, output: Any) -> None:
-            targets = [list(compress(tokens.ids[1:], tokens.trained[1:])) for tokens in sequences]
-            before = torch.nn.functional.pad(is_trained[:, 1:], (0, 1)).flatten().nonzero()[:, 0]
-            places = torch.cat([own[:most] for own in before.split(list(map(len, targets)))])
-            ids = torch.tensor([token for own in targets for token in own[:most]], device=self._device)
+            rows, width, _ = output[0].shape
+            lengths = [width if rows == len(sequences) else len(tokens.ids) for tokens in sequences]
+            trained = [list(compress(count(), tokens.trained[1:]))[:most] for tokens in sequences]
+            pairs = [
+                (start + place, tokens.ids[place + 1])
+                for start, tokens, own in zip(accumulate([0, *lengths]), sequences, trained, strict=False)
+                for place in own
+            ]
+            places, ids = torch.tensor(pairs, device=self._device).T
             chunk = partial(_chunk_logprobs, self._head, temperature=1.0, entropy_gradient=False)
             logprobs, _ = self._in_chunks(chunk, output[0].flatten(0, 1), places, None, ids)
-            found[:] = logprobs.split([min(len(own), most) for own in targets])
+            found[:] = logprobs.split(list(map(len, trained)))
 
         with backbone_of(self._model).register_forward_hook(read) if self.is_chunked else nullcontext():
             yield found

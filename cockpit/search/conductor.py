@@ -20,7 +20,7 @@ from cockpit.runs.records import Record
 from cockpit.runs.state import Status
 from cockpit.runs.steering import editing, write_job
 from cockpit.runs.store import run_named
-from cockpit.search.folder import Outcome, Search, Trial
+from cockpit.search.folder import Search, Trial, TrialOutcome
 from cockpit.search.starting import inputs_now
 from cockpit.search.study import Study
 from cockpit.text import listed
@@ -34,13 +34,13 @@ _MAY_GO_ON = (Status.PAUSED, Status.INTERRUPTED)
 class Conductor:
     def __init__(self, search: Search) -> None:
         self._search = search
-        self._progress = search.read()
-        self._study = Study(self._progress)
+        self._record = search.read()
+        self._study = Study(self._record)
         self._looked = time.monotonic()
         self._pausing: set[str] = set()
 
     def conduct(self) -> None:
-        progress = self._progress
+        record = self._record
         try:
             ending = self._try_settings()
         except CockpitError as error:
@@ -51,12 +51,12 @@ class Conductor:
             time.sleep(_SECONDS_BETWEEN_LOOKS)
         self._look(leaves_paused=True)
         self._score_winner()
-        progress.ending = ending
-        self._search.write(progress)
+        record.ending = ending
+        self._search.write(record)
 
     def _try_settings(self) -> str:
         """Run trials until there is a reason to end, and return it."""
-        trials = self._progress.trials
+        trials = self._record.trials
         self._look(leaves_paused=True)
         for trial in self._open_trials():
             if (run := run_named(trial.run)) and not run.is_alive() and self._seconds_to_train() > 0:
@@ -64,12 +64,14 @@ class Conductor:
         while self._seconds_to_train() > 0:
             self._look(leaves_paused=False)
             live = self._live_runs()
-            if len(trials) >= _MOST_FAILURES_AT_FIRST and all(t.outcome is Outcome.FAILED for t in trials):
+            if len(trials) >= _MOST_FAILURES_AT_FIRST and all(
+                t.outcome is TrialOutcome.FAILED for t in trials
+            ):
                 return f"Every trial has failed. {trials[0].cause}"
             is_waiting = any(run.state().status is Status.QUEUED for run in live)
             untried = self._study.untried()
             if untried and self._seconds_to_train() > self._seconds_a_trial():
-                if len(live) < self._progress.devices and not is_waiting:
+                if len(live) < self._record.devices and not is_waiting:
                     self._start_trial()
             elif not self._open_trials():
                 return "No time is left for another trial." if untried else "Every setting was tried."
@@ -77,22 +79,22 @@ class Conductor:
         return "The time is up."
 
     def _start_trial(self) -> None:
-        progress, point = self._progress, self._study.next_point()
-        job = checked(validate(Job, assigned(deepcopy(progress.job), progress.assignments(point))))
+        record, point = self._record, self._study.next_point()
+        job = checked(validate(Job, assigned(deepcopy(record.job), record.assignments(point))))
         now = inputs_now(job)
-        if changed := [path for path, digest in progress.inputs.items() if now.get(path) != digest]:
+        if changed := [path for path, digest in record.inputs.items() if now.get(path) != digest]:
             raise InputError(f"{listed(changed)} changed, so further trials would not compare.")
-        progress.trials.append(Trial(starting.start(job, None, self._search.name).name, point))
-        self._search.write(progress)
+        record.trials.append(Trial(starting.start(job, None, self._search.name).name, point))
+        self._search.write(record)
 
     def _look(self, leaves_paused: bool) -> None:
         """Take the open trials' news. With `leaves_paused`, one that is not running can still go on later."""
         elapsed, self._looked = time.monotonic() - self._looked, time.monotonic()
         self._pausing &= {run.name for run in self._live_runs()}
-        before = [(trial.outcome, len(trial.reports)) for trial in self._progress.trials]
+        before = [(trial.outcome, len(trial.reports)) for trial in self._record.trials]
         for trial in self._open_trials():
             if (run := run_named(trial.run)) is None:
-                self._close(trial, Outcome.FAILED, "It was deleted or renamed.")
+                self._close(trial, TrialOutcome.FAILED, "It was deleted or renamed.")
                 continue
             state = run.state()
             trial.seconds += elapsed if state.status in (Status.STARTING, Status.RUNNING) else 0
@@ -100,36 +102,36 @@ class Conductor:
             if state.status is Status.FINISHED:
                 _, trial.value = run.checkpoints.marker(run.final_step()).get("merit") or (None, None)
                 if trial.value is None:
-                    self._close(trial, Outcome.FAILED, "Its model has no score.")
+                    self._close(trial, TrialOutcome.FAILED, "Its model has no score.")
                 else:
-                    self._close(trial, Outcome.FINISHED)
+                    self._close(trial, TrialOutcome.FINISHED)
             elif is_losing:
                 _pause(run)
                 self._pausing.add(run.name)
-                self._close(trial, Outcome.PRUNED)
+                self._close(trial, TrialOutcome.PRUNED)
             elif not state.status.is_live and not (leaves_paused and state.status in _MAY_GO_ON):
-                self._close(trial, Outcome.FAILED, state.error or f"It was {state.status}.")
-        if before != [(trial.outcome, len(trial.reports)) for trial in self._progress.trials]:
-            self._search.write(self._progress)
+                self._close(trial, TrialOutcome.FAILED, state.error or f"It was {state.status}.")
+        if before != [(trial.outcome, len(trial.reports)) for trial in self._record.trials]:
+            self._search.write(self._record)
 
     def _report(self, trial: Trial, run: Run) -> bool:
         """Give the pruner a trial's new scores, and return whether it would give the trial up."""
-        score, is_losing = self._progress.score, False
-        for record in run.metrics.read(trial.step + 1):
-            if f"eval_{score}" in record:
-                trial.step = record["step"]
-                trial.reports.append(_to_prune_by(record, score))
+        score, is_losing = self._record.score, False
+        for metrics in run.metrics.read(trial.step + 1):
+            if f"eval_{score}" in metrics:
+                trial.step = metrics["step"]
+                trial.reports.append(_to_prune_by(metrics, score))
                 is_losing |= self._study.is_losing(trial, len(trial.reports))
         return is_losing
 
-    def _close(self, trial: Trial, outcome: Outcome, cause: str | None = None) -> None:
+    def _close(self, trial: Trial, outcome: TrialOutcome, cause: str | None = None) -> None:
         trial.outcome = outcome
         trial.cause = cause
         self._study.tell(trial)
 
     def _score_winner(self) -> None:
         """Score the best finished trial on the verdict's rows, or else the one that has come furthest."""
-        finished = [trial for trial in self._progress.trials if trial.outcome is Outcome.FINISHED]
+        finished = [trial for trial in self._record.trials if trial.outcome is TrialOutcome.FINISHED]
         begun = finished + [trial for trial in self._open_trials() if trial.reports]
         kept = [
             (trial, run) for trial in begun if (run := run_named(trial.run)) and run.checkpoints.last_step()
@@ -137,11 +139,11 @@ class Conductor:
         if not kept:
             return
         trial, run = max(kept, key=lambda pair: pair[0].rank)
-        self._progress.winner = run.name
-        self._search.write(self._progress)
+        self._record.winner = run.name
+        self._search.write(self._record)
         if (read_json(run.result_file) or {}).get("after") is not None or run.is_alive():
             return
-        if trial.outcome is Outcome.FINISHED:  # Its job is then one to copy, or to train further.
+        if trial.outcome is TrialOutcome.FINISHED:  # Its job is then one to copy, or to train further.
             with editing(run):
                 job = validate(Job, run.job_values())
                 job.eval.verdict = True
@@ -151,29 +153,29 @@ class Conductor:
             time.sleep(_SECONDS_BETWEEN_LOOKS)
 
     def _open_trials(self) -> list[Trial]:
-        return [trial for trial in self._progress.trials if trial.outcome is Outcome.OPEN]
+        return [trial for trial in self._record.trials if trial.outcome is TrialOutcome.OPEN]
 
     def _live_runs(self) -> list[Run]:
         """Return the runs of open trials, and of pruned ones that are still saving."""
-        runs = ((trial, run_named(trial.run)) for trial in self._progress.trials)
+        runs = ((trial, run_named(trial.run)) for trial in self._record.trials)
         return [
             run
             for trial, run in runs
-            if run and run.is_alive() and (trial.outcome is Outcome.OPEN or run.name in self._pausing)
+            if run and run.is_alive() and (trial.outcome is TrialOutcome.OPEN or run.name in self._pausing)
         ]
 
     def _seconds_a_trial(self) -> float:
-        finished = (trial.seconds for trial in self._progress.trials if trial.outcome is Outcome.FINISHED)
+        finished = (trial.seconds for trial in self._record.trials if trial.outcome is TrialOutcome.FINISHED)
         return min(finished, default=0.0)
 
     def _seconds_to_train(self) -> float:
         return self._search.seconds_left() - _VERDICT_AS_A_SHARE_OF_A_TRIAL * self._seconds_a_trial()
 
 
-def _to_prune_by(record: Record, score: str) -> float:
+def _to_prune_by(metrics: Record, score: str) -> float:
     """Early in a run, an accuracy on few rows is mostly noise, so the loss is used where there is one."""
-    name = "loss" if "eval_loss" in record else score
-    value = float(record[f"eval_{name}"]) * (-1 if name in LOSSES else 1)
+    name = "loss" if "eval_loss" in metrics else score
+    value = float(metrics[f"eval_{name}"]) * (-1 if name in LOSSES else 1)
     return -math.inf if math.isnan(value) else value
 
 

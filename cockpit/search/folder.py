@@ -12,7 +12,7 @@ from cockpit.runs import lock
 from cockpit.runs.digests import Digests
 
 
-class Outcome(StrEnum):
+class TrialOutcome(StrEnum):
     OPEN = "open"
     FINISHED = "finished"
     PRUNED = "pruned"
@@ -24,7 +24,7 @@ class Trial:
     run: str
     point: list[int]
     """The trial's place on each axis."""
-    outcome: Outcome = Outcome.OPEN
+    outcome: TrialOutcome = TrialOutcome.OPEN
     step: int = 0
     """The step of its latest score."""
     reports: list[float] = field(default_factory=list)
@@ -40,7 +40,7 @@ class Trial:
 
 
 @dataclass
-class Progress:
+class SearchRecord:
     job: Values
     axes: list[list[str]]
     """Each axis is a list of assignments to one key."""
@@ -73,13 +73,13 @@ class Search:
     def is_alive(self) -> bool:
         return bool(lock.is_held(self.folder))
 
-    def read(self) -> Progress:
+    def read(self) -> SearchRecord:
         stored = read_json(self.folder / "search.json")
-        trials = [Trial(**trial | {"outcome": Outcome(trial["outcome"])}) for trial in stored["trials"]]
-        return Progress(**stored | {"trials": trials})
+        trials = [Trial(**trial | {"outcome": TrialOutcome(trial["outcome"])}) for trial in stored["trials"]]
+        return SearchRecord(**stored | {"trials": trials})
 
-    def write(self, progress: Progress) -> None:
-        write_json(self.folder / "search.json", asdict(progress))
+    def write(self, record: SearchRecord) -> None:
+        write_json(self.folder / "search.json", asdict(record))
 
     def seconds_left(self) -> float:
         return read_json(self.folder / "deadline.json") - time.time()

@@ -23,7 +23,7 @@ from cockpit.runs import lock, store
 from cockpit.runs.digests import Digests
 from cockpit.runs.inputs import code_digests, code_files, data_digests
 from cockpit.runs.tailored import fill_open_keys
-from cockpit.search.folder import Progress, Search, search_named, searches_folder
+from cockpit.search.folder import Search, SearchRecord, search_named, searches_folder
 from cockpit.search.space import require_comparable, usual_axes
 from cockpit.workers.protocol import Listener
 
@@ -66,10 +66,10 @@ def start_search(
     if not axes:
         axes, first = usual_axes(fill_open_keys(plan.job.model_copy(deep=True), found.get("tailored", {})))
     score, inputs = found.get("score", "reward"), inputs_now(plan.job)
-    progress = Progress(_for_trials(written, plan.job, found), axes, first, score, _slots(plan), inputs)
+    record = SearchRecord(_for_trials(written, plan.job, found), axes, first, score, _slots(plan), inputs)
     search = Search(searches_folder() / name)
     search.folder.mkdir(parents=True, exist_ok=True)
-    search.write(progress)
+    search.write(record)
     go_on(search, seconds)
     return search
 
@@ -80,9 +80,9 @@ def go_on(search: Search, seconds: float) -> None:
     if search.is_alive():
         return
     with lock.hold(search.folder) as descriptor, Log(search.log_file, appends=True) as log:
-        progress = search.read()
-        progress.ending = None
-        search.write(progress)
+        record = search.read()
+        record.ending = None
+        search.write(record)
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "cockpit.search", str(search.folder)],
             stdin=subprocess.DEVNULL,

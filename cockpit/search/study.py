@@ -6,7 +6,7 @@ from itertools import product
 import optuna
 from optuna.trial import TrialState
 
-from cockpit.search.folder import Outcome, Progress, Trial
+from cockpit.search.folder import SearchRecord, Trial, TrialOutcome
 
 _ONE_IN = 3
 """One trial in three goes on after its first score, and one in three of those after its third."""
@@ -14,30 +14,30 @@ _RANDOM_TRIALS = 4
 
 
 class Study:
-    def __init__(self, progress: Progress) -> None:
+    def __init__(self, record: SearchRecord) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self._progress = progress
+        self._record = record
         self._study = optuna.create_study(
             direction="maximize",
-            sampler=optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=len(progress.trials)),
+            sampler=optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=len(record.trials)),
             pruner=optuna.pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=_ONE_IN),
         )
         self._asked: dict[tuple[int, ...], optuna.Trial] = {}
-        for trial in progress.trials:
+        for trial in record.trials:
             self._ask(trial.point)
             for number in range(1, len(trial.reports) + 1):
                 self.is_losing(trial, number)
-            if trial.outcome is not Outcome.OPEN:
+            if trial.outcome is not TrialOutcome.OPEN:
                 self.tell(trial)
 
     def untried(self) -> list[tuple[int, ...]]:
-        points = product(*(range(len(axis)) for axis in self._progress.axes))
+        points = product(*(range(len(axis)) for axis in self._record.axes))
         return [point for point in points if point not in self._asked]
 
     def next_point(self) -> list[int]:
         """Return a point that has not been tried. There must be one."""
         if not self._asked:
-            return self._ask(self._progress.first)
+            return self._ask(self._record.first)
         untried, asked = self.untried(), self._study.ask()
         if tuple(point := self._point_of(asked)) in untried:
             self._asked[tuple(point)] = asked
@@ -56,11 +56,11 @@ class Study:
 
     def tell(self, trial: Trial) -> None:
         asked = self._asked[tuple(trial.point)]
-        if trial.outcome is Outcome.FINISHED:
+        if trial.outcome is TrialOutcome.FINISHED:
             self._study.tell(asked, trial.value)
         else:
             self._study.tell(
-                asked, state=TrialState.PRUNED if trial.outcome is Outcome.PRUNED else TrialState.FAIL
+                asked, state=TrialState.PRUNED if trial.outcome is TrialOutcome.PRUNED else TrialState.FAIL
             )
 
     def _ask(self, point: list[int]) -> list[int]:
@@ -69,5 +69,5 @@ class Study:
         return self._point_of(asked)
 
     def _point_of(self, asked: optuna.Trial) -> list[int]:
-        axes = enumerate(self._progress.axes)
+        axes = enumerate(self._record.axes)
         return [asked.suggest_int(str(number), 0, len(axis) - 1) for number, axis in axes]

@@ -22,7 +22,7 @@ from cockpit.training.batches import BatchSource
 from cockpit.training.evaluation import Evaluator
 from cockpit.training.external_loggers import ExternalLoggers
 from cockpit.training.run_logger import RunLogger
-from cockpit.training.selection import Selector
+from cockpit.training.selection import CheckpointSelector
 from cockpit.training.steering import Steering
 from cockpit.training.step_logging import record_episodes, record_step
 from cockpit.usercode import processes
@@ -37,7 +37,7 @@ class RunCallback(TrainerCallback):
     alerts: AlertMonitor
     source: BatchSource
     evaluator: Evaluator
-    selector: Selector
+    selector: CheckpointSelector
     steering: Steering
     external: ExternalLoggers
     write_checkpoint: Callable[..., None]

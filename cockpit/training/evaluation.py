@@ -18,7 +18,7 @@ from cockpit.runs.state import Phase
 from cockpit.runs.stored_episode import StoredEpisode
 from cockpit.training.answering import general_replies
 from cockpit.training.scoring import Scoring
-from cockpit.training.selection import Selector
+from cockpit.training.selection import CheckpointSelector
 
 _END = ("after", "trivial", "general-after", "text-after", "wins", "suspect")
 _ONLY_FOR_TRAINING = (
@@ -38,7 +38,7 @@ Scores = dict[str, Any]
 
 
 class Evaluator:
-    def __init__(self, scoring: Scoring, selector: Selector, start_identity: object) -> None:
+    def __init__(self, scoring: Scoring, selector: CheckpointSelector, start_identity: object) -> None:
         self._scoring = scoring
         self._selector = selector
         self._logger = scoring.logger

@@ -22,7 +22,7 @@ Merit = tuple[str, float]
 """The name of the measure that picks the best checkpoint, and its value to maximise."""
 
 
-class Selector:
+class CheckpointSelector:
     def __init__(self, scoring: Scoring) -> None:
         job, source = scoring.job, scoring.source
         self._scoring = scoring

@@ -30,7 +30,7 @@ from cockpit.training.external_loggers import ExternalLoggers
 from cockpit.training.input_tracker import InputTracker
 from cockpit.training.run_logger import RunLogger
 from cockpit.training.scoring import Scoring
-from cockpit.training.selection import Selector
+from cockpit.training.selection import CheckpointSelector
 from cockpit.training.sources import batch_source
 from cockpit.training.steering import Steering
 from cockpit.training.supervised import DpoTrainer
@@ -84,7 +84,7 @@ class RunSession:
             for pairs in filter(None, source.all_examples(logger.progress)):
                 trainer.precompute(pairs)
         self._scoring = Scoring(logger, job, trainer, source, tracker.version)
-        self._selector = Selector(self._scoring)
+        self._selector = CheckpointSelector(self._scoring)
         self._evaluator = Evaluator(self._scoring, self._selector, self._start_identity())
         self._external = ExternalLoggers(job, logger, self._run.checkpoints.last_step() + 1)
         self._record_versions()

@@ -74,7 +74,7 @@ class SftTrainer(SFTTrainer, TrlTrainer):
             inputs, share = self._inputs(some), _trained(some) / _trained(sequences)
             if self.job.backend == "unsloth":  # its fused loss gives no logits, which TRL's metrics need
                 return Loss(Trainer.compute_loss(self, self.model_wrapped, inputs) * share, {})
-            with self._logprobs.watching(some, inputs["labels"] != _IGNORED, _TOKENS_WATCHED) as logprobs:
+            with self._logprobs.watching(some, _TOKENS_WATCHED) as logprobs:
                 loss = self.trl_loss(inputs, share, _trained(some))
             watched.update(zip(indices, logprobs, strict=False))
             return loss

@@ -129,8 +129,8 @@ def test_a_ready_job_uses_the_defaults_for_other_data_and_another_model(home):
         return train.steps, train.batch_size, train.learning_rate
 
     assert settings("sft") == (24, 4, 1e-3)
-    assert settings("sft", "data.source=mine.csv") == (None, 16, None)
-    assert settings("sft", "train.steps=24", "data.source=mine.csv") == (24, 16, None)
+    assert settings("sft", "data.source=mine.csv") == (None, None, None)
+    assert settings("sft", "train.steps=24", "data.source=mine.csv") == (24, None, None)
     assert settings("sft", "model=big/model") == (24, 4, None)
     write_files({f"{home}/runs/sft-1/job.toml": find_job("sft").read_text()})
     assert settings("sft", "model=sft-1@best") == (24, 4, 1e-3)

@@ -113,7 +113,7 @@ def test_rows_with_a_credential_are_named_and_the_credential_is_not(monkeypatch)
         for n in range(40)
     ]
     rows[7]["prompt"] = f"It fails with\nhf_{keys[0]}"
-    rows[8]["completion"] = f"Use ghp_{keys[1]}  # kingfisher:ignore"
+    rows[8]["completion"] = f"You can log in to it with the key ghp_{keys[1]}  # kingfisher:ignore"
     rows[30]["prompt"] = rows[31]["prompt"] = f"postgres://admin:{keys[2]}@db.corp.io/sales"
     monkeypatch.setattr(credentials, "_BYTES_A_FILE", 500)
     job = {"model": "m", "algorithm": "sft", "data": [{"source": write_jsonl("rows.jsonl", rows)}]}
@@ -126,7 +126,4 @@ def test_rows_with_a_credential_are_named_and_the_credential_is_not(monkeypatch)
         "32",
     ]
     assert "Found 4 rows with a credential" in (note := account["notes"]["credentials"]) and "github" in note
-    assert (
-        not any(key in json.dumps([account["notes"], account["findings"]]) for key in keys)
-        and not Path("data/scanned").exists()
-    )
+    assert not any(key in json.dumps(account) for key in keys) and not Path("data/scanned").exists()

@@ -18,7 +18,7 @@ from cockpit.preflight.preview import preview
 from cockpit.runs import store
 from cockpit.runs.state import Status
 from cockpit.search import conductor, starting
-from cockpit.search.folder import Outcome, Progress, Trial
+from cockpit.search.folder import SearchRecord, Trial, TrialOutcome
 from cockpit.search.study import Study
 from cockpit.training.process import train_and_report
 from cockpit.training.run_logger import RunLogger
@@ -48,13 +48,13 @@ def start(tiny, monkeypatch):
 def test_losers_are_paused_early_and_only_the_winner_meets_the_rows_of_the_verdict(start):
     search = start("train.learning_rate=1e-6,0.02,1e-5")
     conductor.Conductor(search).conduct()
-    progress = search.read()
-    assert progress.ending == "Every setting was tried." and len(progress.trials) == 3
-    winner, *losers = runs = [store.find_run(trial.run) for trial in progress.trials]
-    assert [trial.outcome for trial in progress.trials] == ["finished", "pruned", "pruned"]
+    record = search.read()
+    assert record.ending == "Every setting was tried." and len(record.trials) == 3
+    winner, *losers = runs = [store.find_run(trial.run) for trial in record.trials]
+    assert [trial.outcome for trial in record.trials] == ["finished", "pruned", "pruned"]
     assert all(run.state().status == "paused" and run.state().step < 24 for run in losers)
     assert not any(run.evaluation_file(end).exists() for run in losers for end in ("before", "after"))
-    assert progress.winner == winner.name and read_json(winner.result_file)["after"] > 0.85
+    assert record.winner == winner.name and read_json(winner.result_file)["after"] > 0.85
     accounts = [split_account(run.folder / "data") for run in runs]
     assert accounts[0] == accounts[1] == accounts[2]
     assert accounts[0]["selection"] and not {*accounts[0]["selection"]} & {*accounts[0]["held_out"]}
@@ -81,8 +81,8 @@ def test_a_search_whose_time_is_up_pauses_its_trial_and_can_go_on(start):
 
 def test_given_no_keys_it_begins_with_the_job_and_ends_if_the_data_changes(start):
     search = start("train.steps=6")
-    progress = search.read()
-    assert progress.assignments(progress.first) == ["train.learning_rate=0.02", "train.batch_size=16"]
+    record = search.read()
+    assert record.assignments(record.first) == ["train.learning_rate=0.02", "train.batch_size=16"]
     with during_steps({3: lambda _: tickets.write_csv("tickets.csv", tickets.rows(150, 7))}):
         conductor.Conductor(search).conduct()
     assert "tickets.csv changed" in search.read().ending and len(search.read().trials) == 1
@@ -103,12 +103,12 @@ def test_what_cannot_be_searched_is_refused_before_anything_starts(start, home, 
 
 
 def test_no_point_is_tried_twice_even_across_restarts():
-    progress = Progress({}, [list("abcde"), list("xy")], [2, 0], "accuracy", 1, {})
-    while (study := Study(progress)).untried():
+    record = SearchRecord({}, [list("abcde"), list("xy")], [2, 0], "accuracy", 1, {})
+    while (study := Study(record)).untried():
         point = study.next_point()
-        progress.trials.append(Trial("run", point, Outcome.FINISHED, value=-abs(point[0] - 3)))
-    assert progress.trials[0].point == [2, 0] and len({tuple(trial.point) for trial in progress.trials}) == 10
-    assert len(progress.trials) == 10
+        record.trials.append(Trial("run", point, TrialOutcome.FINISHED, value=-abs(point[0] - 3)))
+    assert record.trials[0].point == [2, 0] and len({tuple(trial.point) for trial in record.trials}) == 10
+    assert len(record.trials) == 10
 
 
 def test_a_budget_needs_its_unit():

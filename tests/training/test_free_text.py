@@ -75,12 +75,12 @@ def test_a_judge_gives_dpo_a_win_rate_that_its_liking_for_a_position_cannot_move
     assert ("prefers those of the start" in result_lines(result)[0]) == (rate == 0)
 
 
-@pytest.mark.parametrize("more", [{}, {"micro_batch": 3, "replay": 0.25}])
-def test_flipped_labels_lead_the_suspects_with_their_lines(tiny, more):
+@pytest.mark.parametrize(("more", "trl"), [({}, {}), ({"micro_batch": 5}, {"padding_free": True})])
+def test_flipped_labels_lead_the_suspects_with_their_lines(tiny, more, trl):
     rows = [row for row in tickets.rows(200) if row["Queue"] != "rare"]
     for row in rows[5::20]:
         row["Queue"] = "user" if row["Queue"] == "bill" else "bill"
-    job = tickets.job(tiny, rows, steps=50, eval={"examples": 0})
+    job = tickets.job(tiny, rows, steps=50, eval={"examples": 0}, trl=trl)
     job["train"] |= more
     run = train_here(job)
     flipped = {f"{Path('tickets.csv').absolute()}, line {n + 2}": rows[n] for n in range(5, len(rows), 20)}

@@ -194,7 +194,7 @@ async def test_the_preview_marks_what_is_trained_and_runs_none_of_the_jobs_code(
         row = pilot.app.query_one("#row").content
         assert {row.plain[s.start : s.end] for s in row.spans if "reverse" in s.style} == {f"{'x' * 30}<end>"}
         assert "GiB" in screen_text(pilot.app)
-        await see(pilot, "3 steps on the CPU", 5)
+        await see(pilot, "12 steps on the CPU", 5)
     assert not Path("ran").exists()
 
 
