@@ -12,7 +12,7 @@ from cockpit.runs.result import result_lines
 from cockpit.runs.store import run_named
 from cockpit.runs.summary import glance
 from cockpit.search.folder import Search, SearchRecord, Trial, TrialOutcome
-from cockpit.text import duration, number, one_line
+from cockpit.text import number, one_line
 
 
 def follow_search(search: Search) -> None:
@@ -45,10 +45,12 @@ def _watch(search: Search) -> None:
                 if trial.outcome is not TrialOutcome.OPEN and trial.run not in told:
                     told.add(trial.run)
                     settings = " ".join(record.assignments(trial.point))
-                    listener.note(f"{trial.run} {_outcome(trial)}: {settings}")
+                    listener.note(f"{trial.run} {_outcome(trial)}: {settings} {trial.cause or ''}".strip())
             names = [trial.run for trial in record.trials if trial.outcome is TrialOutcome.OPEN]
-            left = duration(60 * max(search.seconds_left() // 60, 0))
-            listener.status(f"training {', '.join(names)}; over {left} left" if names else "searching", None)
+            end = time.strftime("%H:%M", time.localtime(time.time() + search.seconds_left()))
+            listener.status(
+                f"training {', '.join(names)}; the budget ends at {end}" if names else "searching", None
+            )
             time.sleep(0.5)
 
 
