@@ -125,7 +125,7 @@ def train(
 
 
 def score_again(run: str, *, now: bool = False, wait: bool = True) -> Record:
-    """Score a run's start and its last checkpoint again, with the rewards as they are now."""
+    """Score a run's start and its model again, with the rewards as they are now."""
     found = find_run(run)
     starting.score_again(found, now)
     outcome = _outcome(found, wait)

@@ -27,6 +27,8 @@ def follow_search(search: Search) -> None:
         return
     record = search.read()
     say_table(_table(record))
+    for trial in (trial for trial in record.trials if trial.cause):
+        tell(f"{trial.run}: {trial.cause}")
     tell(record.ending or f"The search was interrupted. Its log is {search.log_file}")
     tell(f"To go on: cockpit sweep {search.name} --budget 1h")
     if not (record.winner and (run := run_named(record.winner))):
@@ -45,9 +47,9 @@ def _watch(search: Search) -> None:
                 if trial.outcome is not TrialOutcome.OPEN and trial.run not in told:
                     told.add(trial.run)
                     settings = " ".join(record.assignments(trial.point))
-                    listener.note(f"{trial.run} {_outcome(trial)}: {settings} {trial.cause or ''}".strip())
+                    listener.note(f"{trial.run} {_outcome(trial)}: {settings}")
             names = [trial.run for trial in record.trials if trial.outcome is TrialOutcome.OPEN]
-            end = time.strftime("%H:%M", time.localtime(time.time() + search.seconds_left()))
+            end = time.strftime("%H:%M", time.localtime(search.deadline()))
             listener.status(
                 f"training {', '.join(names)}; the budget ends at {end}" if names else "searching", None
             )

@@ -189,7 +189,7 @@ def fork(
     run: RunName,
     assignments: Assignments = None,
     step: Annotated[
-        int | None, typer.Option(help="A checkpoint, or 0 for the start. Default: the last.")
+        int | None, typer.Option(help="A checkpoint, or 0 for the start. Default: the run's model.")
     ] = None,
     name: NewName = None,
     detach: Detach = False,

@@ -19,7 +19,7 @@ from cockpit.text import one_line
 _ALPHANUMERIC = (string.ascii_letters + string.digits).encode()
 _AS_LETTER_A = bytes.maketrans(_ALPHANUMERIC, b"a" * len(_ALPHANUMERIC))
 _SHORTEST_KEY = b"a" * 16
-_BYTES_A_FILE = 2**24
+_BYTES_A_FILE, _SECONDS_A_FILE = 2**24, 60
 # By default the scanner would send each key to its provider to try it, and would look for an update.
 _OFFLINE = ("--no-validate", "--no-update-check")
 _OPTIONS = ("--redact", "--no-dedup", "--no-ignore", "--turbo", "--quiet", "--format", "jsonl")
@@ -49,9 +49,18 @@ class CredentialScan:
         if not self._files:
             return {}
         command = [get_binary_path(), "scan", ".", *_OFFLINE, *_OPTIONS]
-        done = subprocess.run(
-            command, cwd=self._folder, stdin=subprocess.DEVNULL, capture_output=True, text=True
-        )
+        seconds = _SECONDS_A_FILE * (len(self._files) + 1)
+        try:
+            done = subprocess.run(
+                command,
+                cwd=self._folder,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                timeout=seconds,
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            return {"unscanned": [one_line(str(error)[-300:])]}
         if done.returncode not in (_CLEAN, _FOUND):
             return {"unscanned": [one_line(done.stderr[-300:]) or f"its status was {done.returncode}"]}
         hits = sorted(

@@ -15,7 +15,7 @@ from cockpit.text import counted, listed
 
 _FEWEST, _FEWEST_FROM_VALIDATION = 32, 200
 _LEAST_SELECTION, _MOST_SELECTION = 50, 200
-_LEAST_SPARED = 20
+_LEAST_SPARED, _LEAST_FOR_A_TRIAL = 20, 8
 _MOST_REFERENCES = 50
 
 Mask = NDArray[np.bool_]
@@ -106,7 +106,7 @@ def _needs_selection(job: Job, only_given: bool) -> bool:
     """The verdict's rows must not choose the model that they judge, nor the user's own set a checkpoint."""
     if job.eval.selection is not None:
         return job.eval.selection > 0
-    return job.eval.every != 0 and bool(only_given or job.train.early_stop)
+    return job.eval.every != 0 and bool(only_given or job.train.early_stop or not job.eval.verdict)
 
 
 def _spared(job: Job, verdict: int, candidates: int) -> int:
@@ -114,7 +114,8 @@ def _spared(job: Job, verdict: int, candidates: int) -> int:
     if job.eval.selection:
         return min(job.eval.selection, candidates // 2)
     count = min(verdict, candidates // 10, _MOST_SELECTION)
-    return count if count >= _LEAST_SPARED else 0
+    # A trial of a search has no verdict, and nothing else to be judged by.
+    return count if count >= (_LEAST_SPARED if job.eval.verdict else _LEAST_FOR_A_TRIAL) else 0
 
 
 def _notes(asked: int | None, held_out: HeldOut, distinct: int) -> dict[str, str]:

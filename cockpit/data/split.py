@@ -119,8 +119,12 @@ def _wanted(job: Job, data: Data) -> int | None:
 
 
 def _notes_on_digests(job: Job) -> Notes:
-    found = {Path(path).name: digest for path, digest in data_digests(job).items()} if job.digests else {}
-    others = [name for name, digest in found.items() if job.digests.get(name, digest) != digest]
+    found = data_digests(job) if job.digests else {}
+    others = [
+        name
+        for name, digest in job.digests.items()
+        if any(path.endswith(f"/{name}") and own != digest for path, own in found.items())
+    ]
     return (
         {"digests": f"{listed(others)}: not the same data as this job was first trained on."}
         if others

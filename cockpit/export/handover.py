@@ -19,7 +19,10 @@ _OF_THIS_MACHINE = (
     *("hub", "preset", "devices", "description", "env.directory", "rl.vllm_program", "rl.vllm_device"),
     *("train.micro_batch", "train.micro_batch_tokens", "train.gradient_checkpointing"),
 )
-_PRIVATE_KEY = re.compile(r"(^|_)(token|key|secret|password|headers|prompts|command)$")
+_PRIVATE_KEY = re.compile(
+    r"secret|passw|credential|(auth|authorization|cookie|token|key)$|^(headers|prompts|command)$",
+    re.IGNORECASE,
+)
 _PRIVATE_TEXT = re.compile(r"://|(^|[\s=:\"'])(/|~/)[\w.-]+/")
 _LIBRARIES = ("python", "training-cockpit", "torch", "transformers", "trl", "peft")
 
@@ -38,18 +41,18 @@ def _job_text(ancestor: Ancestor, parent: tuple[Ancestor, str] | None, file: str
     for key in _OF_THIS_MACHINE:
         if get_value(job, key) is not None:
             set_value(job, key, None)
-    beside = _with_names_for_paths(job)
-    job["digests"] = {Path(path).name: digest for path, digest in ancestor["data"].items()}
     if parent:
-        job["model"] = parent[0]["name"]
+        job["model"] = parent[0]["name"] + ("" if parent[0]["is_final"] else f"@{parent[0]['step']}")
+    names = _replace_paths(job)
+    job["digests"] = {names[path]: digest for path, digest in ancestor["data"].items() if path in names}
     text = as_toml(_without_private(job, "", left_out))
     versions = [f"{name} {ancestor['versions'][name]}" for name in _LIBRARIES if name in ancestor["versions"]]
     remarks = [
         f"To train it again: cockpit train {file} --name {ancestor['name']}",
         f"The weights are those of step {ancestor['step']}.",
-        parent and f"Train {parent[1]} first.",
+        parent and f"Train {parent[1]} first. This job starts from its step {parent[0]['step']}.",
         ancestor["revision"] and f"The base model was at revision {ancestor['revision']}.",
-        beside and f"Put these beside this file: {', '.join(beside)}",
+        names and f"Put these beside this file: {', '.join(names.values())}",
         left_out and f"These were left out, as they may be private: {', '.join(left_out)}",
         *(f"At step {change['step']}: {_change(change)}" for change in ancestor["changes"]),
         versions and f"Trained with {', '.join(versions)}.",
@@ -65,19 +68,30 @@ def _change(change: Values) -> str:
     return caption(change) if is_number else f"{change['key']} changed"
 
 
-def _with_names_for_paths(job: Values) -> list[str]:
-    """Replace each path by its last part, and return the files and folders that are then needed."""
-    needed = []
+def _replace_paths(job: Values) -> dict[str, str]:
+    """Replace each path by a relative one, and return those by the path that they stand for."""
+    places = []
     for table, key in path_keys(job):
-        if not (path := Path(table[key])).is_absolute():
-            continue
-        if path.is_relative_to(SHIPPED / "envs") and key == "use":
+        function = split_function(table[key])
+        path = function[0] if function else Path(table[key])
+        if path.is_relative_to(SHIPPED / "envs") and not function:
             table[key] = path.name  # Every installation has it.
-            continue
-        function = split_function(path.name)
-        table[key] = path.name if function else f"./{path.name}"
-        needed.append(str(function[0]) if function else path.name)
-    return list(dict.fromkeys(needed))
+        elif path.is_absolute():
+            places.append((table, key, path, function))
+    names = {
+        str(path): _shortest_name(path, [other for _, _, other, _ in places]) for _, _, path, _ in places
+    }
+    for table, key, path, function in places:
+        table[key] = f"{names[str(path)]}:{function[1]}" if function else f"./{names[str(path)]}"
+    return names
+
+
+def _shortest_name(path: Path, paths: list[Path]) -> str:
+    """Return a path's last part, with as many folders as tell it from the others."""
+    count = 1
+    while any(other != path and other.parts[-count:] == path.parts[-count:] for other in paths):
+        count += 1
+    return "/".join(path.parts[1:][-count:])
 
 
 def _without_private(value: Any, key: str, left_out: list[str]) -> Any:
@@ -94,5 +108,5 @@ def _without_private(value: Any, key: str, left_out: list[str]) -> Any:
         return {one: item for one, item in items if item is not None}
     if isinstance(value, list):
         kept = (_without_private(item, f"{key}.{index}", left_out) for index, item in enumerate(value))
-        return [item for item in kept if item is not None]
+        return [item for item in kept if item is not None and item != {}]
     return value

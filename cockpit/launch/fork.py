@@ -36,7 +36,7 @@ def forked_job(parent: Run, step: int | None, assignments: Sequence[str]) -> tup
     if name := awaited(parent):
         raise InputError(f"{parent.name} has no weights to fork: it has not got those of {name} yet.")
     steps = [0, *parent.checkpoints.complete()]
-    step = steps[-1] if step is None else step
+    step = parent.final_step() if step is None else step
     if step not in steps:
         raise InputError(f"{parent.name} has no checkpoint at step {step}.", suggest("", map(str, steps)))
     values = _values_at(parent, step)
@@ -97,7 +97,7 @@ def _inherit(run: Run, parent: Run, step: int) -> None:
     checkpoint = run.checkpoints.folder / f"checkpoint-{step}"
     checkpoint.parent.mkdir()
     link_folder(parent.checkpoints.folder / checkpoint.name, checkpoint)
-    run.checkpoints.amend(step, requested=False)
+    run.checkpoints.amend(step, requested=False, ends_early=False)
     for history in ("metrics", "extremes", "rollouts", "row_losses"):
         getattr(parent, history).copy_until(step, getattr(run, history).path)
     run.events.append(takewhile(lambda event: event["step"] <= step, parent.events.read()))

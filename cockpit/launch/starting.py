@@ -22,7 +22,7 @@ from cockpit.files import write_json
 from cockpit.launch import queue
 from cockpit.logs import Log
 from cockpit.rewards.judge import Judge
-from cockpit.runs import controls, heartbeat, lock, store
+from cockpit.runs import controls, events, heartbeat, lock, store
 from cockpit.runs.folder import UNFINISHED_EVAL, Run
 from cockpit.runs.inputs import (
     Inputs,
@@ -107,6 +107,7 @@ def resume(
         job = changed_job(dict(run.job_values()), assignments, require_resumable)
         step = run.checkpoints.last_step()
         total = job.train.steps or state.total_steps
+        is_extended = any(one.startswith(("train.steps=", "train.early_stop=")) for one in assignments)
         if total and (total < step or (total == step and state.status is Status.FINISHED)):
             raise InputError(
                 f"{run.name} has already trained for {step} steps.",
@@ -121,13 +122,19 @@ def resume(
         ticket = _ticket(run, job, place(job, store.gpus_in_use()), now)
         _keep_data(run, job, ticket)
         write_job(run, job)
+        # A run that was killed or paused after it had ended early has only its scoring left to do.
+        if run.checkpoints.marker(step).get("ends_early") and (
+            state.status is Status.FINISHED or is_extended
+        ):
+            run.checkpoints.amend(step, ends_early=False)
+            events.record(run, step, "going on")
         run.state_before_eval_file.unlink(missing_ok=True)
         state.notes.pop(UNFINISHED_EVAL, None)
         _spawn(run, State(step=step, total_steps=total, notes=state.notes), ticket, descriptor, foreground)
 
 
 def score_again(run: Run, now: bool = False) -> None:
-    """Score the start and the last checkpoint on the held-out set, and train no further."""
+    """Score the start and the run's model on the held-out set, and train no further."""
     run.require_own_trainer()
     state = run.state()
     state.notes.pop(UNFINISHED_EVAL, None)

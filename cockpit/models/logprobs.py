@@ -120,7 +120,7 @@ class LogprobModel:
 
     @contextmanager
     def watching(self, sequences: Sequence[Tokens], most: int) -> Iterator[list[torch.Tensor]]:
-        """Find the log-probabilities of each sequence's first trained tokens, in a pass that another makes.
+        """Find the log-probabilities of each sequence's last trained tokens, in a pass that another makes.
 
         That pass may pad the sequences or lay them end to end. If logits cannot be chunked, none are found.
         """
@@ -130,7 +130,7 @@ class LogprobModel:
         def read(backbone: Any, args: Any, output: Any) -> None:
             rows, width, _ = output[0].shape
             lengths = [width if rows == len(sequences) else len(tokens.ids) for tokens in sequences]
-            trained = [list(compress(count(), tokens.trained[1:]))[:most] for tokens in sequences]
+            trained = [list(compress(count(), tokens.trained[1:]))[-most:] for tokens in sequences]
             pairs = [
                 (start + place, tokens.ids[place + 1])
                 for start, tokens, own in zip(accumulate([0, *lengths]), sequences, trained, strict=False)

@@ -42,7 +42,12 @@ def model_choices() -> list[tuple[str, str]]:
         *((run.name, about(_size_of_run(run, sizes), "your run")) for run in saved),
         *((name, about(size, "cached")) for name, size in cached.items()),
         *((name, about(sizes[name], "")) for name in suggested if name not in cached),
-        *((f"{run.name}@{step}", "checkpoint") for run, steps in saved.items() for step in steps[:-1]),
+        *(
+            (f"{run.name}@{step}", "checkpoint")
+            for run, steps in saved.items()
+            for step in steps
+            if step != run.final_step()
+        ),
     ]
 
 

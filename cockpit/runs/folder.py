@@ -12,7 +12,7 @@ from cockpit.config.algorithms import StoredJob
 from cockpit.errors import CockpitError, InputError
 from cockpit.files import read_json, read_toml, write_json
 from cockpit.runs import heartbeat, lock
-from cockpit.runs.checkpoints import MARKER, Checkpoints
+from cockpit.runs.checkpoints import MARKER, Checkpoints, step_of
 from cockpit.runs.crash import crash_in_log
 from cockpit.runs.records import Record, Records
 from cockpit.runs.state import State, Status
@@ -46,6 +46,8 @@ class Run:
     state_before_eval_file = _InFolder("state-before-eval.json", Path)
     result_file = _InFolder("result.json", Path)
     inputs_file = _InFolder("inputs.json", Path)
+    data_digests_file = _InFolder("data/digests.json", Path)
+    """The files' digests from when the rows were copied. `inputs_file` follows later changes."""
     parent_file = _InFolder("parent.json", Path)
     lineage_file = _InFolder("lineage.json", Path)
     environment_file = _InFolder("environment.json", Path)
@@ -93,8 +95,8 @@ class Run:
 
     def final_step(self) -> int:
         """Return the step of the run's model. One that was trained further since has only checkpoints."""
-        model, last = read_json(self.model_folder / MARKER) or {}, self.checkpoints.last_step()
-        return model["step"] if model.get("chosen_at") == last else last
+        step, last = step_of(self.model_folder), self.checkpoints.last_step()
+        return step if step and read_json(self.model_folder / MARKER).get("chosen_at") == last else last
 
     def sync(self) -> None:
         for records in (self.metrics, self.rollouts, self.events, self.extremes):

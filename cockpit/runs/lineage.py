@@ -16,6 +16,7 @@ class Ancestor(TypedDict):
     """The job as it was when the run began."""
     step: int
     """The step of the weights that were taken from the run."""
+    is_final: bool
     changes: list[Record]
     data: Digests
     versions: Record
@@ -25,17 +26,19 @@ class Ancestor(TypedDict):
 def lineage_of(run: Run, step: int) -> list[Ancestor]:
     """Return the runs that led to a checkpoint, the oldest first and this one last."""
     job = dict(run.job_values())
-    changes = [event for event in run.events.read() if event["event"] == "change"]
-    # A fork that went on from a checkpoint has its parent's steps, and so began with its parent's settings.
-    changes = [event for event in changes if event["step"] and event["key"] != "train.steps"]
+    # A fork from step 0 has its changes from the start. A later one began with its parent's settings.
+    changes = [event for event in run.events.read(1) if event["event"] == "change"]
     for event in reversed(changes):
-        set_value(job, event["key"], event["old"])
+        # More steps stay, so that the job reaches these weights. A change of files is no setting.
+        if "files" not in event and event["key"] != "train.steps":
+            set_value(job, event["key"], event["old"])
     own: Ancestor = {
         "name": run.name,
         "job": job,
         "step": step,
+        "is_final": step == run.final_step(),
         "changes": [event for event in changes if event["step"] <= step],
-        "data": (read_json(run.inputs_file) or {}).get("data", {}),
+        "data": read_json(run.data_digests_file) or (read_json(run.inputs_file) or {}).get("data", {}),
         "versions": (read_json(run.folder / "versions.json") or [{}])[-1],
         "revision": (read_json(run.folder / "start.json") or {}).get("revision"),
     }

@@ -4,6 +4,7 @@ import math
 import time
 from contextlib import suppress
 from copy import deepcopy
+from statistics import fmean
 
 from cockpit.config.algorithms import LOSSES
 from cockpit.config.job import Job
@@ -12,7 +13,7 @@ from cockpit.config.table import validate
 from cockpit.errors import CockpitError, InputError
 from cockpit.files import read_json
 from cockpit.launch import starting
-from cockpit.preflight.check import checked
+from cockpit.preflight.check import checked, resolved
 from cockpit.runs import controls
 from cockpit.runs.controls import Control
 from cockpit.runs.folder import Run
@@ -28,7 +29,6 @@ from cockpit.text import listed
 _SECONDS_BETWEEN_LOOKS = 0.5
 _VERDICT_AS_A_SHARE_OF_A_TRIAL = 0.25
 _MOST_FAILURES_AT_FIRST = 3
-_MAY_GO_ON = (Status.PAUSED, Status.INTERRUPTED)
 
 
 class Conductor:
@@ -40,64 +40,73 @@ class Conductor:
         self._pausing: set[str] = set()
 
     def conduct(self) -> None:
-        record = self._record
-        try:
-            ending = self._try_settings()
-        except CockpitError as error:
-            ending = str(error)
-        for run in self._live_runs():
-            _pause(run)
-        while self._live_runs():
-            time.sleep(_SECONDS_BETWEEN_LOOKS)
-        self._look(leaves_paused=True)
-        self._score_winner()
-        record.ending = ending
-        self._search.write(record)
+        deadline = None
+        while deadline != self._search.deadline():  # More time may be given while the search winds down.
+            try:
+                self._record.ending = self._try_settings()
+            except CockpitError as error:
+                self._record.ending = str(error)
+            deadline = self._search.deadline()
+            for run in self._live_runs():
+                _pause(run)
+            while self._live_runs():
+                time.sleep(_SECONDS_BETWEEN_LOOKS)
+            self._look()
+            try:
+                self._score_winner()
+            except CockpitError as error:
+                self._record.ending += f" The winner has no verdict. {error}"
+        self._search.write(self._record)
 
     def _try_settings(self) -> str:
         """Run trials until there is a reason to end, and return it."""
-        trials = self._record.trials
-        self._look(leaves_paused=True)
+        trials, earlier = self._record.trials, len(self._record.trials)
+        self._look()
         for trial in self._open_trials():
             if (run := run_named(trial.run)) and not run.is_alive() and self._seconds_to_train() > 0:
+                self._require_same_inputs(validate(Job, run.job_values()))
                 starting.resume(run)
         while self._seconds_to_train() > 0:
-            self._look(leaves_paused=False)
             live = self._live_runs()
-            if len(trials) >= _MOST_FAILURES_AT_FIRST and all(
-                t.outcome is TrialOutcome.FAILED for t in trials
-            ):
-                return f"Every trial has failed. {trials[0].cause}"
+            self._look()
+            troubled = [trial for trial in trials[earlier:] if trial.cause]
+            if len(troubled) == len(trials) - earlier >= _MOST_FAILURES_AT_FIRST:
+                return "Every new trial has failed."
             is_waiting = any(run.state().status is Status.QUEUED for run in live)
             untried = self._study.untried()
             if untried and self._seconds_to_train() > self._seconds_a_trial():
                 if len(live) < self._record.devices and not is_waiting:
                     self._start_trial()
-            elif not self._open_trials():
+            elif not live:
                 return "No time is left for another trial." if untried else "Every setting was tried."
             time.sleep(_SECONDS_BETWEEN_LOOKS)
         return "The time is up."
 
     def _start_trial(self) -> None:
-        record, point = self._record, self._study.next_point()
+        record = self._record
+        self._require_same_inputs(validate(Job, record.job))
+        point = self._study.next_point()
         job = checked(validate(Job, assigned(deepcopy(record.job), record.assignments(point))))
-        now = inputs_now(job)
-        if changed := [path for path, digest in record.inputs.items() if now.get(path) != digest]:
-            raise InputError(f"{listed(changed)} changed, so further trials would not compare.")
         record.trials.append(Trial(starting.start(job, None, self._search.name).name, point))
         self._search.write(record)
 
-    def _look(self, leaves_paused: bool) -> None:
-        """Take the open trials' news. With `leaves_paused`, one that is not running can still go on later."""
+    def _require_same_inputs(self, job: Job) -> None:
+        now = inputs_now(resolved(job))
+        if changed := [path for path, digest in self._record.inputs.items() if now.get(path) != digest]:
+            raise InputError(f"{listed(changed)} changed, so further trials would not compare.")
+
+    def _look(self) -> None:
+        """Take the open trials' news. One that has paused or failed stays open, to be resumed later."""
         elapsed, self._looked = time.monotonic() - self._looked, time.monotonic()
         self._pausing &= {run.name for run in self._live_runs()}
-        before = [(trial.outcome, len(trial.reports)) for trial in self._record.trials]
+        before = [(trial.outcome, trial.step, trial.cause) for trial in self._record.trials]
         for trial in self._open_trials():
             if (run := run_named(trial.run)) is None:
                 self._close(trial, TrialOutcome.FAILED, "It was deleted or renamed.")
                 continue
             state = run.state()
             trial.seconds += elapsed if state.status in (Status.STARTING, Status.RUNNING) else 0
+            trial.cause = state.error
             is_losing = self._report(trial, run)
             if state.status is Status.FINISHED:
                 _, trial.value = run.checkpoints.marker(run.final_step()).get("merit") or (None, None)
@@ -109,9 +118,9 @@ class Conductor:
                 _pause(run)
                 self._pausing.add(run.name)
                 self._close(trial, TrialOutcome.PRUNED)
-            elif not state.status.is_live and not (leaves_paused and state.status in _MAY_GO_ON):
-                self._close(trial, TrialOutcome.FAILED, state.error or f"It was {state.status}.")
-        if before != [(trial.outcome, len(trial.reports)) for trial in self._record.trials]:
+            elif state.status is Status.STOPPED:
+                self._close(trial, TrialOutcome.FAILED, "It was stopped.")
+        if before != [(trial.outcome, trial.step, trial.cause) for trial in self._record.trials]:
             self._search.write(self._record)
 
     def _report(self, trial: Trial, run: Run) -> bool:
@@ -165,11 +174,13 @@ class Conductor:
         ]
 
     def _seconds_a_trial(self) -> float:
-        finished = (trial.seconds for trial in self._record.trials if trial.outcome is TrialOutcome.FINISHED)
-        return min(finished, default=0.0)
+        finished = [trial.seconds for trial in self._record.trials if trial.outcome is TrialOutcome.FINISHED]
+        return fmean(finished) if finished else 0.0
 
     def _seconds_to_train(self) -> float:
-        return self._search.seconds_left() - _VERDICT_AS_A_SHARE_OF_A_TRIAL * self._seconds_a_trial()
+        return (
+            self._search.deadline() - time.time() - _VERDICT_AS_A_SHARE_OF_A_TRIAL * self._seconds_a_trial()
+        )
 
 
 def _to_prune_by(metrics: Record, score: str) -> float:

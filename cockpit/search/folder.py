@@ -49,6 +49,8 @@ class SearchRecord:
     devices: int
     """The number of trials that the machine can train at once."""
     inputs: Digests
+    directory: str
+    """Every trial works in this folder, since the user's code may use relative paths."""
     trials: list[Trial] = field(default_factory=list)
     winner: str | None = None
     ending: str | None = None
@@ -81,8 +83,8 @@ class Search:
     def write(self, record: SearchRecord) -> None:
         write_json(self.folder / "search.json", asdict(record))
 
-    def seconds_left(self) -> float:
-        return read_json(self.folder / "deadline.json") - time.time()
+    def deadline(self) -> float:
+        return read_json(self.folder / "deadline.json")
 
     def allow(self, seconds: float) -> None:
         """Set the time that is left. It has a file of its own, so that a live search can be given more."""

@@ -7,7 +7,7 @@ from cockpit.config.job import Job
 from cockpit.config.table import Trait, keys_with
 from cockpit.errors import InputError
 
-_CHANGE_THE_SCORE = (*keys_with(Job, Trait.SCORING), "model", "algorithm", "train.early_stop")
+_CHANGE_THE_SCORE = (*keys_with(Job, Trait.SCORING), "model", "teacher", "algorithm", "train.early_stop")
 
 Axes = list[list[str]]
 
@@ -20,7 +20,7 @@ def require_comparable(axes: Sequence[Sequence[str]]) -> None:
 
 
 def usual_axes(job: Job) -> tuple[Axes, list[int]]:
-    """Return axes around the job's own values, and the place of those. The job must have every default."""
+    """Return axes around the job's own values, and the place of those."""
     assert job.train.learning_rate
     around: dict[str, tuple[float, tuple[float, ...]]] = {
         "train.learning_rate": (job.train.learning_rate, (0.25, 0.5, 1, 2, 4))
@@ -29,7 +29,7 @@ def usual_axes(job: Job) -> tuple[Axes, list[int]]:
         around["train.epochs"] = job.train.epochs, (1, 2)
     if job.is_rl:
         around["train.batch_size"] = job.batch_size, (1, 2)
-    elif job.batch_size % 4 == 0:
+    elif job.train.batch_size and job.batch_size % 4 == 0:
         around["train.batch_size"] = job.batch_size, (0.5, 1)
     if job.entry.learns_from_rewards and job.rl.beta:
         around["rl.beta"] = job.rl.beta, (0, 1)

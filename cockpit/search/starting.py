@@ -11,12 +11,11 @@ from pathlib import Path
 from cockpit.config.devices import visible_gpus
 from cockpit.config.job import Job
 from cockpit.config.jobfile import load_job
-from cockpit.config.table import Values
+from cockpit.config.table import Values, validate
 from cockpit.config.values import override
 from cockpit.errors import InputError
 from cockpit.logs import Log
 from cockpit.preflight.check import Plan, plan_job
-from cockpit.preflight.findings import CheckFindings
 from cockpit.preflight.full import preflight
 from cockpit.preflight.sweep import checked_grid, choices_of
 from cockpit.runs import lock, store
@@ -27,8 +26,8 @@ from cockpit.search.folder import Search, SearchRecord, search_named, searches_f
 from cockpit.search.space import require_comparable, usual_axes
 from cockpit.workers.protocol import Listener
 
-SCORES_A_TRIAL = 6
-_FEWEST_TO_CHOOSE_ON, _MOST_TO_CHOOSE_ON = 8, 100
+_SCORES_A_TRIAL = 6
+_EPISODES_TO_CHOOSE_BY = 16
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
@@ -58,15 +57,21 @@ def start_search(
     if axes:
         checked_grid(job, given)
     listener.status("checking the job", None)
-    plan = plan_job(written.model_copy(deep=True), may_download=True)
+    values = _for_trials(written)
+    plan = plan_job(validate(Job, values), may_download=True)
     found = preflight(plan, listener)
     if problems := found["problems"]:
         raise InputError("\n".join(str(problem["message"]) for problem in problems))
+    if plan.job.eval.examples == 0 or found.get("selection") == 0:
+        cause = "A search needs rows to choose by, beside those of the verdict, and this job holds none out."
+        raise InputError(cause, "That takes about 100 rows, or an eval.selection.")
+    # It would otherwise depend on whether a trial has epochs of its own, and the split with it.
+    override(values, "train.early_stop", plan.job.train.early_stop)
     first = [(len(axis) - 1) // 2 for axis in axes]
     if not axes:
         axes, first = usual_axes(fill_open_keys(plan.job.model_copy(deep=True), found.get("tailored", {})))
     score, inputs = found.get("score", "reward"), inputs_now(plan.job)
-    record = SearchRecord(_for_trials(written, plan.job, found), axes, first, score, _slots(plan), inputs)
+    record = SearchRecord(values, axes, first, score, _slots(plan), inputs, str(Path.cwd()))
     search = Search(searches_folder() / name)
     search.folder.mkdir(parents=True, exist_ok=True)
     search.write(record)
@@ -85,6 +90,7 @@ def go_on(search: Search, seconds: float) -> None:
         search.write(record)
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "cockpit.search", str(search.folder)],
+            cwd=record.directory if Path(record.directory).is_dir() else search.folder,
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
@@ -98,21 +104,13 @@ def inputs_now(job: Job) -> Digests:
     return data_digests(job) | code_digests(code_files(job))
 
 
-def _for_trials(written: Job, resolved: Job, found: CheckFindings) -> Values:
-    """Return the job with the same rows to choose on in every trial, and no look at the verdict's."""
+def _for_trials(written: Job) -> Values:
+    """Return the job with scores at the same shares of every trial, and none on the verdict's rows."""
     values = written.model_dump(exclude_unset=True, exclude_none=True)
-    settings: Values = {"eval.verdict": False, "eval.every": 1 / SCORES_A_TRIAL}
-    settings["train.early_stop"] = resolved.train.early_stop
-    if resolved.eval.examples == 0 or found.get("held_out") == 0:
-        raise InputError("A search needs held-out examples, and this job has none.", key="eval.examples")
-    if resolved.env:
-        settings["eval.selection"] = resolved.eval.selection or _FEWEST_TO_CHOOSE_ON * 2
-    elif not found["selection"]:
-        if found["train"] < 4 * _FEWEST_TO_CHOOSE_ON:
-            raise InputError(f"With {found['train']} rows to train on, none can be spared to choose by.")
-        settings["eval.selection"] = min(max(found["train"] // 8, _FEWEST_TO_CHOOSE_ON), _MOST_TO_CHOOSE_ON)
-    for key, value in settings.items():
-        override(values, key, value)
+    override(values, "eval.verdict", False)
+    override(values, "eval.every", 1 / _SCORES_A_TRIAL)
+    if written.env:
+        override(values, "eval.selection", written.eval.selection or _EPISODES_TO_CHOOSE_BY)
     return values
 
 

@@ -50,9 +50,10 @@ def writing(job: Job, rows: RowSet, encoder: Encoder) -> "Answering | None":
         return None
     questions, references, longest = list[Question | None](), list[list[str]](), 0
     for question, alike in zip(_held_out_questions(rows), rows.references(), strict=True):
-        length = _answer_length(encoder, alike[0])
+        if not (question and question.expected) or len(questions) == _MOST_WRITTEN:
+            continue
         # An answer that is cut short would lose to a rival's whole one, so long ones are left out.
-        if question and question.expected and length <= _LONGEST_WRITTEN and len(questions) < _MOST_WRITTEN:
+        if (length := _answer_length(encoder, alike[0])) <= _LONGEST_WRITTEN:
             others = (
                 one for one in map(question_of, alike) if one and one.row["prompt"] == question.row["prompt"]
             )

@@ -12,8 +12,9 @@ from trl import pack_dataset
 from cockpit.config.algorithms import Kind
 from cockpit.config.job import Job
 from cockpit.data.answers import AnswerKind
+from cockpit.data.questions import question_of
 from cockpit.data.row_set import RowSet, slots_of
-from cockpit.data.rows import conversation
+from cockpit.data.rows import Row, conversation
 from cockpit.errors import InputError
 from cockpit.models.examples import Encoder, Example
 from cockpit.models.masking import Tokens
@@ -90,7 +91,7 @@ class RowSource(BatchSource):
     def __init__(self, job: Job, rows: RowSet, encoder: Encoder, scorer: Scorer | None, run: Run) -> None:
         self._job = job
         self._run = run
-        self._offsets: list[int] = []
+        self._drawn: list[tuple[int, Row]] = []
         self._size = job.batch_size
         self._rows = rows
         self._encoder = encoder
@@ -116,14 +117,17 @@ class RowSource(BatchSource):
         return examples + (self._replay.for_step(step) if self._replay else []), {"epoch": epoch}
 
     def record_losses(self, step: int, losses: list[list[float]]) -> None:
-        """One wrong token spoils an answer that can be checked. Free text has unlikely words anyway."""
-        whole = max if self._rows.account.get("answers") else fmean
-        # The replayed rows come last, and have no offsets.
-        pairs = [
-            (offset, round(whole(own), 3)) for offset, own in zip(self._offsets, losses, strict=False) if own
-        ]
-        if pairs:
+        drawn = zip(self._drawn, losses, strict=False)  # The replayed rows come last, and are not the user's.
+        if pairs := [(offset, round(self._row_loss(row, own), 3)) for (offset, row), own in drawn if own]:
             self._run.row_losses.append([{"step": step, "losses": pairs}])
+
+    def _row_loss(self, row: Row, losses: list[float]) -> float:
+        """One wrong token spoils an answer that can be checked. Any other text has unlikely words anyway."""
+        is_checked = self._rows.account.get("answers") not in (None, AnswerKind.CALLS)
+        if not (is_checked and (question := question_of(row)) and question.expected):
+            return fmean(losses)
+        # The answer and its end token come after any reasoning and earlier turns.
+        return max(losses[-len(self._encoder.chat.encode(question.expected)) - 1 :])
 
     def prepare(self, trainer: BaseTrainer, logger: RunLogger, identity: object) -> None:
         if not (isinstance(share := self._job.train.replay, float | int) and share):
@@ -187,9 +191,8 @@ class RowSource(BatchSource):
 
     def _from_data(self, step: int) -> tuple[list[Example], float]:
         """Return a step's examples, and the number of epochs that are done after it."""
-        drawn = self._rows.with_offsets(step, self._size)
-        self._offsets = [offset for offset, _ in drawn]
-        return [self._encoder.encode(row) for _, row in drawn], step * self._size / len(self._rows)
+        self._drawn = self._rows.with_offsets(step, self._size)
+        return [self._encoder.encode(row) for _, row in self._drawn], step * self._size / len(self._rows)
 
     def _epoch(self, progress: OnProgress) -> Iterator[list[Example]]:
         for first in range(0, len(self._rows), _ROWS_AT_ONCE):

@@ -79,12 +79,16 @@ class RunCallback(TrainerCallback):
             raise NotFinite(breakdown)
         requests = controls.pending(run)
         ending = requested_end(requests) if step < self.steering.wanted()["train.steps"] else Status.FINISHED
-        if held_out and not ending and self.selector.has_stopped_gaining():
+        if (
+            ends_early := bool(held_out)
+            and ending is not Status.FINISHED
+            and self.selector.has_stopped_gaining()
+        ):
             ending = Status.FINISHED
         overdue = time.monotonic() - self._saved > _SECONDS_BETWEEN_CHECKPOINTS
         is_best = bool(held_out) and self.selector.is_best(self.alerts.window)
         if ending or requests or overdue or is_best or step % self.job.train.save_every == 0:
-            self.checkpoint(Control.SAVE in requests)
+            self.checkpoint(Control.SAVE in requests, ends_early)
             controls.clear(run, *requests - ({Control.PAUSE} if ending is Status.FINISHED else set()))
             if ending:
                 self.ending = ending
@@ -93,9 +97,11 @@ class RunCallback(TrainerCallback):
             else:
                 self.logger.enter(Phase.TRAINING, progress=step / state.max_steps)
 
-    def checkpoint(self, requested: bool) -> None:
+    def checkpoint(self, requested: bool, ends_early: bool = False) -> None:
         merit = self.selector.merit(self.alerts.window)
-        self.write_checkpoint(requested=requested, settings=self._settings, merit=merit)
+        self.write_checkpoint(
+            requested=requested, settings=self._settings, merit=merit, ends_early=ends_early
+        )
         self._saved = time.monotonic()
 
     def _record(self, step: int, metrics: dict[str, float]) -> None:

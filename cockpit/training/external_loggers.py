@@ -5,6 +5,7 @@ from pathlib import Path
 from cockpit.config.job import Job
 from cockpit.errors import CockpitError
 from cockpit.models.hub import push_folder
+from cockpit.runs.checkpoints import step_of
 from cockpit.runs.state import Phase
 from cockpit.runs.weights import TRAINING_STATE
 from cockpit.training.run_logger import RunLogger
@@ -31,7 +32,7 @@ class ExternalLoggers:
 
     def push(self, folder: Path, is_final: bool) -> None:
         """Push a model to the Hub if the job asks for it. A failure is noted, and the run goes on."""
-        hub, step = self._hub, self._logger.state.step
+        hub, step = self._hub, step_of(folder)
         if hub is None or not (is_final or hub.when == "save"):
             return
         self._logger.enter(Phase.UPLOADING, f"to {hub.repo}")

@@ -9,14 +9,15 @@ from cockpit.alerts.rules import chosen_collapse
 from cockpit.alerts.window import MetricWindow
 from cockpit.config.algorithms import LOSSES
 from cockpit.rollouts.scheduler import OnProgress
-from cockpit.runs.checkpoints import step_of
 from cockpit.runs.events import rescaling_steps
 from cockpit.runs.records import Record
 from cockpit.runs.state import Phase
+from cockpit.runs.weights import keep_as_model
 from cockpit.training.scoring import Scoring
 
 _SHARE_OF_TIME, _SECONDS_ALWAYS_ALLOWED = 0.05, 20
 _LEAST_FALL_IN_LOSS = 0.005
+_NEW_BEGINNINGS = ("change", "fork", "going on")
 
 Merit = tuple[str, float]
 """The name of the measure that picks the best checkpoint, and its value to maximise."""
@@ -69,27 +70,35 @@ class CheckpointSelector:
         return measure not in best or value > best[measure][0]
 
     def has_stopped_gaining(self) -> bool:
-        """Count the scores since the scale last changed, or since the user had an ended run train on."""
+        """Only the scores since the user last changed the run, or had it go on, count against it."""
         if not (self._keeps_best and self._job.train.early_stop):
             return False
-        run, model = self._run, step_of(self._run.model_folder) or 0
-        ended = run.checkpoints.marker(model).get("chosen_at", model)
-        records = run.metrics.read(max([ended, *rescaling_steps(run.events.read())]))
+        events = list(self._run.events.read())
+        records = self._run.metrics.read(max(rescaling_steps(events), default=0))
         scored = [record for record in records if f"eval_{self._score}" in record]
-        if (count := scores_without_gain(scored, self._score)) < self._job.train.early_stop:
+        began = max((event["step"] for event in events if event["event"] in _NEW_BEGINNINGS), default=0)
+        count = scores_without_gain(scored, self._score)
+        if min(count, sum(record["step"] > began for record in scored)) < self._job.train.early_stop:
             return False
         since = scored[-count - 1]["step"]
         told = f"It ended early: the held-out {self._score} has not improved since step {since}."
         self._logger.note("early stop", told)
         return True
 
-    def choose(self) -> int:
-        """Return the step whose checkpoint is to be the run's model. The trainer must have the last one."""
-        last = self._scoring.trainer.state.global_step
-        if self._keeps_best or not self._job.eval.verdict:
+    def keep_model(self) -> int:
+        """Save the run's model, and return its step. The trainer must have the last checkpoint."""
+        run, last = self._run, self._scoring.trainer.state.global_step
+
+        def keep_best_so_far() -> int:
+            self._logger.enter(Phase.SAVING, "the model")
+            keep_as_model(run, step := (self._keeps_best and run.checkpoints.best()) or last)
+            return step
+
+        step = keep_best_so_far()  # The run may be ended while its last checkpoint is scored.
+        if (self._keeps_best or not self._job.eval.verdict) and last not in self._rated:
             self._logger.enter(Phase.EVALUATING, "the last checkpoint", 0.0)
             self.rate()
-        step = (self._keeps_best and self._run.checkpoints.best()) or last
+            step = keep_best_so_far()
         if step < last:
             self._logger.note("model", f"Its model is the checkpoint of step {step}, which scored best.")
         return step
@@ -121,7 +130,8 @@ class CheckpointSelector:
         steps, pace = step - self._first_step, self._logger.state.seconds_per_step or 0
         allowed = max(_SHARE_OF_TIME * steps * pace, _SECONDS_ALWAYS_ALLOWED)
         is_wanted = self._job.eval.every is not None or step == self._scoring.trainer.args.max_steps
-        if is_wanted or self._seconds_spent + self._seconds_last <= allowed:
+        # Scores that choose the run's model are never skipped, or it would depend on the machine's pace.
+        if is_wanted or self._keeps_best or self._seconds_spent + self._seconds_last <= allowed:
             return True
         self._logger.note(
             "scoring", "Some scores in mid-run were skipped, to save time. eval.every sets them."

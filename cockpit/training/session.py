@@ -19,7 +19,7 @@ from cockpit.files import read_json, write_json
 from cockpit.models.precision import device
 from cockpit.runs.earlier_results import keep_final_checkpoint, keep_result
 from cockpit.runs.state import Phase, Status
-from cockpit.runs.weights import keep_as_model, start_of
+from cockpit.runs.weights import start_of
 from cockpit.training import distributed
 from cockpit.training.alert_monitor import AlertMonitor
 from cockpit.training.assembly import build_trainer, load_chat
@@ -85,7 +85,9 @@ class RunSession:
                 trainer.precompute(pairs)
         self._scoring = Scoring(logger, job, trainer, source, tracker.version)
         self._selector = CheckpointSelector(self._scoring)
-        self._evaluator = Evaluator(self._scoring, self._selector, self._start_identity())
+        self._evaluator = Evaluator(
+            self._scoring, self._selector, [self._start_identity(), tracker.current().images]
+        )
         self._external = ExternalLoggers(job, logger, self._run.checkpoints.last_step() + 1)
         self._record_versions()
 
@@ -98,7 +100,7 @@ class RunSession:
             self._evaluator.borrow_start()
             if not (self._trainer.keeps_start or self._evaluator.has_start):
                 self._evaluator.score_start()
-        if step < self._source.total_steps:
+        if step < self._source.total_steps and not run.checkpoints.marker(step).get("ends_early"):
             self._source.prepare(self._trainer, self._logger, self._start_identity())
             keep_final_checkpoint(run)
             status = self._train(step)
@@ -126,9 +128,7 @@ class RunSession:
 
     def _finish(self) -> None:
         """Save the run's model, and score it beside its start."""
-        run, trainer, step = self._run, self._trainer, self._selector.choose()
-        self._logger.enter(Phase.SAVING, "the model")
-        keep_as_model(run, step)
+        run, trainer, step = self._run, self._trainer, self._selector.keep_model()
         self._external.push(run.model_folder, is_final=True)
         if not self._job.eval.verdict:
             return

@@ -76,6 +76,7 @@ def batch_source(
         snapshot = Snapshot(run.snapshot_folder)
         write_split(job, folder, encoder.measure, count_rows, needs_of_job(job), snapshot.open)
         _require_as_queued(job, run, snapshot)
+        write_json(run.data_digests_file, inputs_of(run).data)
         snapshot.discard()
     rows = RowSet(folder, job.seed, job.training_seed)
     if (settings := tailored_by(run)) is None:

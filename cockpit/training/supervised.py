@@ -26,7 +26,7 @@ from cockpit.training.trainer import BaseTrainer, Loss, Setup
 
 _IGNORED = -100
 _TOKENS_WATCHED = 64
-"""So many of a row's trained tokens tell whether it is suspect. All of a long answer would slow the step."""
+"""So many of a row's last trained tokens tell whether it is suspect. More would slow the step."""
 _LEAST_LEAD = 0.1
 """An answer has moved only if its log-odds change by this much, which is about a tenth."""
 

@@ -44,7 +44,7 @@ class StepSource(Protocol):
         """Return a step's rows, or its scored episodes, and their metrics."""
 
     def record_losses(self, step: int, losses: list[list[float]]) -> None:
-        """Take the losses of the first trained tokens of each of the step's rows."""
+        """Take the losses of the last trained tokens of each of the step's rows."""
         return
 
 

@@ -10,16 +10,18 @@ from support.trainer import during_steps, train_here
 from cockpit.config.jobfile import as_toml
 from cockpit.export.handover import write_jobs
 from cockpit.files import read_toml
-from cockpit.runs import store
+from cockpit.runs import events, store
 from cockpit.runs.steering import steer
 
 
 def test_a_colleague_trains_the_same_model_from_an_export_whose_parent_is_gone(
     tiny, tmp_path, export, monkeypatch
 ):
-    first = train_here(tickets.job(tiny, tickets.rows(40), steps=2), name="first")
+    job = tickets.job(tiny, tickets.rows(40), steps=2)
+    job["train"]["save_every"] = 1
+    first = train_here(job, name="first")
     losses = [column(first, "loss")]
-    second = train_here(tickets.job("first", tickets.rows(40), steps=3, seed=5), name="second")
+    second = train_here(tickets.job("first@1", tickets.rows(40), steps=3, seed=5), name="second")
     losses.append(column(second, "loss"))
     store.delete_run(first)
     export("second", "adapter")
@@ -44,16 +46,25 @@ def test_the_job_is_the_one_that_the_run_began_with_and_has_nothing_private(tiny
     private = {
         "system": "use SECRET-OF-MINE",
         "hub": {"repo": "SECRET/name"},
-        "data": [{"prompts": ["SECRET row"]}, {"source": "/home/SECRET/rows.py:make"}],
+        "data": [
+            {"prompts": ["SECRET row"]},
+            {"source": "/home/SECRET/rows.py:make"},
+            *({"source": f"/SECRET/{one}/train.csv"} for one in ("en", "de")),
+        ],
         "rewards": [{"use": "judge", "url": "http://SECRET.corp/v1", "key_env": "KEY", "rubric": "Be kind."}],
         "env": {
             "command": ["serve", "--key", "SECRET"],
-            "tasks": {"a": {"api_key": "SECRET", "db": "/srv/SECRET/x"}},
+            "tasks": {
+                "a": dict.fromkeys(["API_KEY", "apiKey", "Password", "authorization"], "SECRET")
+                | {"db": "/srv/SECRET/x"}
+            },
         },
     }
     run.job_file.write_text(as_toml(run.job_values() | private))
+    events.record(run, 3, "change", key="model", old=None, new="digest", files=["/SECRET/model"])
     write_jobs(tmp_path, run, 3)
     text, job = Path("job.toml").read_text(), read_toml(Path("job.toml"))
     assert "SECRET" not in text and "rewards.0.url" in text and "At step 2: lr" in text
-    assert job["train"]["learning_rate"] == 0.02 and job["data"][1] == {"source": "rows.py:make"}
+    assert job["train"]["learning_rate"] == 0.02 and job["model"] == f"./{tiny.name}"
+    assert [data["source"] for data in job["data"]] == ["rows.py:make", "./en/train.csv", "./de/train.csv"]
     assert job["rewards"] == [{"use": "judge", "key_env": "KEY", "rubric": "Be kind."}]

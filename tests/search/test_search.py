@@ -103,7 +103,7 @@ def test_what_cannot_be_searched_is_refused_before_anything_starts(start, home, 
 
 
 def test_no_point_is_tried_twice_even_across_restarts():
-    record = SearchRecord({}, [list("abcde"), list("xy")], [2, 0], "accuracy", 1, {})
+    record = SearchRecord({}, [list("abcde"), list("xy")], [2, 0], "accuracy", 1, {}, ".")
     while (study := Study(record)).untried():
         point = study.next_point()
         record.trials.append(Trial("run", point, TrialOutcome.FINISHED, value=-abs(point[0] - 3)))
@@ -116,3 +116,17 @@ def test_a_budget_needs_its_unit():
     for budget in ("2", "-1h", "2 days", ""):
         with pytest.raises(InputError, match="no length of time"):
             starting.seconds_in(budget)
+
+
+def test_trials_that_fail_end_the_search_and_are_tried_again_when_it_goes_on(start):
+    search = start("train.steps=6", "train.seed=1,2,3,4")
+    with during_steps({1: lambda _: 1 / 0}):
+        conductor.Conductor(search).conduct()
+    record = search.read()
+    assert (record.ending, len(record.trials), record.winner) == ("Every new trial has failed.", 3, None)
+    assert all("ZeroDivisionError" in trial.cause for trial in record.trials)
+    for name in ("find-2", "find-3"):  # Trainers in one process would share their random numbers.
+        store.delete_run(store.find_run(name))
+    conductor.Conductor(search).conduct()
+    first, *_ = trials = search.read().trials
+    assert (first.outcome, first.cause, len(trials)) == ("finished", None, 4) and search.read().winner

@@ -8,11 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import tickets
 from support.shell import column
-from support.trainer import conducted, during_steps, resume_here, train_here, unspawned
+from support.trainer import conducted, during_steps, fork_here, resume_here, train_here, unspawned
 
 from cockpit.data.answers import AnswerKind, Grader
 from cockpit.data.row_set import split_account
 from cockpit.data.tailoring import usual_batch
+from cockpit.errors import Paused
 from cockpit.files import read_json
 from cockpit.launch import starting
 from cockpit.runs.earlier_results import result_at
@@ -51,10 +52,13 @@ def test_a_score_gains_by_a_new_high_or_a_clearly_lower_loss(accuracies, losses,
 
 def test_a_run_that_goes_wrong_ends_early_and_its_model_is_the_best_checkpoint(tiny):
     job = job_with(tiny, {"steps": 100, "early_stop": 2}, eval={"every": 0.1})
-    with during_steps({30: lambda run: steer(run, ["train.learning_rate=3.0"])}):
-        run = train_here(job)
+    with during_steps({28: lambda run: steer(run, ["train.learning_rate=3.0"])}):
+        with patch.object(Evaluator, "score_start", side_effect=Paused("It is a shutdown.")):
+            run = train_here(job, status="paused")
+        ended = run.state().step
+        resume_here(run)
     best, result = run.checkpoints.best(), read_json(run.result_file)
-    assert best <= 30 < run.state().step <= 50 and run.final_step() == best
+    assert best <= 30 < run.state().step == ended <= 60 and run.final_step() == best
     assert find_weights(run.name).adapter == run.model_folder
     assert weights(run.model_folder) == weights(run.checkpoints.complete()[best])
     last = list(run.metrics.read())[-1]
@@ -67,7 +71,9 @@ def test_a_run_that_goes_wrong_ends_early_and_its_model_is_the_best_checkpoint(t
         starting.score_again(run)
     assert read_json(conducted(run, "finished", Status.FINISHED).result_file) == result
 
-    ended = run.state().step
+    fork = fork_here(run, None, "train.learning_rate=1e-6", f"train.steps={best + 15}")
+    assert fork.state().step == best + 15 and read_json(fork.result_file)["after"] > 0.9
+
     resume_here(run, "train.early_stop=0", f"train.steps={ended + 2}")
     assert run.final_step() == ended + 2 and result_at(run, best) == result
     assert weights(run.model_folder) == weights(run.checkpoints.complete()[ended + 2])
