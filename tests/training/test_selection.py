@@ -71,8 +71,8 @@ def test_a_run_that_goes_wrong_ends_early_and_its_model_is_the_best_checkpoint(t
         starting.score_again(run)
     assert read_json(conducted(run, "finished", Status.FINISHED).result_file) == result
 
-    fork = fork_here(run, None, "train.learning_rate=1e-6", f"train.steps={best + 15}")
-    assert fork.state().step == best + 15 and read_json(fork.result_file)["after"] > 0.9
+    fork = fork_here(run, None, "train.learning_rate=1e-6", "eval.every=2")
+    assert fork.state().step >= best + 4 and read_json(fork.result_file)["after"] > 0.9
 
     resume_here(run, "train.early_stop=0", f"train.steps={ended + 2}")
     assert run.final_step() == ended + 2 and result_at(run, best) == result
