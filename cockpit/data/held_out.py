@@ -113,9 +113,11 @@ def _spared(job: Job, verdict: int, candidates: int) -> int:
     """Return how many training rows to give up for the selection."""
     if job.eval.selection:
         return min(job.eval.selection, candidates // 2)
-    count = min(verdict, candidates // 10, _MOST_SELECTION)
-    # A trial of a search has no verdict, and nothing else to be judged by.
-    return count if count >= (_LEAST_SPARED if job.eval.verdict else _LEAST_FOR_A_TRIAL) else 0
+    most = min(verdict, candidates // 10, _MOST_SELECTION)
+    if not job.eval.verdict:  # A search ranks its trials by these rows, and has nothing else to go by.
+        return most if most >= _LEAST_FOR_A_TRIAL else 0
+    # Every row counts in small data, and a few are enough to see that a run has got worse.
+    return min(max(candidates // 20, _LEAST_SPARED), most) if most >= _LEAST_SPARED else 0
 
 
 def _notes(asked: int | None, held_out: HeldOut, distinct: int) -> dict[str, str]:

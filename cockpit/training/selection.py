@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
-from statistics import fmean
+from statistics import fmean, pstdev
 
 from cockpit.alerts.rules import chosen_collapse
 from cockpit.alerts.window import MetricWindow
@@ -91,7 +91,7 @@ class CheckpointSelector:
 
         def keep_best_so_far() -> int:
             self._logger.enter(Phase.SAVING, "the model")
-            keep_as_model(run, step := (self._keeps_best and run.checkpoints.best()) or last)
+            keep_as_model(run, step := self._best_of(last) if self._keeps_best else last)
             return step
 
         step = keep_best_so_far()  # The run may be ended while its last checkpoint is scored.
@@ -111,6 +111,16 @@ class CheckpointSelector:
                 step, merit=self._held_out_merit(self._metrics(self._logger.progress))
             )
             self._rated.add(step)
+
+    def _best_of(self, last: int) -> int:
+        """The last checkpoint has had the most training, so another's lead must be more than noise."""
+        checkpoints = self._run.checkpoints
+        best = checkpoints.best() or last
+        if not (own := checkpoints.marker(last).get("merit")) or self._score in LOSSES:
+            return best
+        scores = [e.reward for e in self._scoring.episodes(selecting=True) if e.reward is not None]
+        standard_error = pstdev(scores) / math.sqrt(len(scores))
+        return best if checkpoints.marker(best)["merit"][1] - own[1] > standard_error else last
 
     def _metrics(self, progress: OnProgress | None = None) -> dict[str, float]:
         scoring = self._scoring

@@ -22,7 +22,7 @@ from cockpit.runs.state import Status
 from cockpit.runs.steering import steer
 from cockpit.runs.weights import find_weights
 from cockpit.training.evaluation import Evaluator
-from cockpit.training.selection import scores_without_gain
+from cockpit.training.selection import CheckpointSelector, scores_without_gain
 
 
 def job_with(tiny, train, **more):
@@ -144,3 +144,16 @@ def test_no_right_answer_is_cut_short(pair, length):
     assert grader.grade(expected, given.strip()).is_right
     assert grader.could_be_right(expected, given[:length].strip())
     assert grader.could_be_right(expected, "I am sorry") == (expected == "1000")
+
+
+@pytest.mark.parametrize(("lead", "step"), [(0.02, 20), (0.5, 10)])
+def test_an_earlier_checkpoint_is_the_model_only_if_its_lead_is_more_than_noise(tiny, lead, step):
+    def merit_of(selector, metrics):
+        is_last = selector._scoring.trainer.state.global_step == 20
+        return ("held out", 0.4 if is_last else 0.4 + lead) if "eval_accuracy" in metrics else None
+
+    job = job_with(tiny, {"steps": 20, "early_stop": 2}, eval={"every": 10})
+    Path("tickets.csv").write_text(Path("tickets.csv").read_text().replace("parcel", "refund"))
+    with patch.object(CheckpointSelector, "_held_out_merit", merit_of):
+        run = train_here(job)
+    assert 0.2 < list(run.metrics.read())[-1]["eval_accuracy"] < 0.9 and run.final_step() == step
