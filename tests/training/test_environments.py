@@ -12,6 +12,9 @@ from support.playing import collected, pool_of
 from support.shell import cockpit, column, show, wait_for
 from support.trainer import gradient_error, moved_trainer, plain_grpo_loss, train_here
 
+from cockpit.config.job import Job
+from cockpit.config.table import validate
+from cockpit.envs.opening import open_pool
 from cockpit.envs.remote.managed import free_url
 from cockpit.rollouts.advantages import assign_advantages
 from cockpit.rollouts.environment_task import EnvironmentTask
@@ -39,6 +42,27 @@ def last_rewards(tiny, url):
         {"model": str(tiny), "algorithm": "grpo", "env": env, "eval": {"examples": 0}} | settings
     )
     return [episode["reward"] for episode in run.rollouts.at(10)]
+
+
+def test_a_trial_in_an_environment_is_chosen_on_other_starts_than_the_verdicts(tiny, serve):
+    job = {"model": str(tiny), "algorithm": "grpo", "rl": {"max_new_tokens": 4}}
+    job["env"] = {"url": serve(text="yes"), "system": "climb", "max_turns": 2}
+    job["eval"] = {"examples": 6, "selection": 5, "every": 0.5, "verdict": False}
+    run = train_here(job | {"train": {"steps": 10, "learning_rate": 0.02, "seed": 3}})
+    scored = {
+        record["step"]: record["eval_reward"] for record in run.metrics.read() if "eval_reward" in record
+    }
+    assert scored.keys() == {5, 10} and run.checkpoints.marker(10)["merit"][1] == scored[10] > 1
+    assert not run.evaluation_file("before").exists()
+
+    trial = validate(Job, run.job_values())
+    plain = trial.model_copy(update={"train": trial.train.model_copy(update={"seed": None})})
+    with open_pool(trial.env, run.folder / "server.log", None, trial.rl) as pool:
+        tasks = [EnvironmentTask(one, pool) for one in (trial, plain)]
+        verdict, same = ({start.seed for start, _ in task.held_out().problems} for task in tasks)
+        chosen_on = {start.seed for start, _ in tasks[0].selection().problems}
+        assert verdict == same and len(chosen_on) == 5 and not verdict & chosen_on
+        assert tasks[0].draw(1).problems != tasks[1].draw(1).problems
 
 
 @pytest.mark.parametrize("capacity", [1, 8])
