@@ -17,7 +17,7 @@ from cockpit.models.images import encode_with_images
 from cockpit.rollouts.episode import Turn
 
 _CHARACTERS_AT_ONCE, _TOKENS_FROM_A_CUT = 20_000, 8
-_FEWEST_TOKENS_READ = 4
+_FIRST_READINGS, _TOKENS_BETWEEN_READINGS = (4, 8), 16
 
 Watch = Callable[[Callable[[], Turn]], bool]
 """A callback that gets a reader of the turn so far after each token, and ends the turn by returning True."""
@@ -207,8 +207,8 @@ def _watching(watch: Watch, read: Callable[[Completion], Turn], ids: list[int]) 
 def _is_hopeless(
     could_be_right: Callable[[str], bool], read: Callable[[Completion], Turn], ids: list[int]
 ) -> bool:
-    """Reading a turn takes about as long as a token on a GPU, so it is read only at each power of two."""
-    is_due = len(ids) >= _FEWEST_TOKENS_READ and len(ids).bit_count() == 1
+    """Reading a turn takes about as long as a token on a GPU, so it is read only now and then."""
+    is_due = len(ids) in _FIRST_READINGS or len(ids) % _TOKENS_BETWEEN_READINGS == 0
     return is_due and not could_be_right(read(Completion(ids)).given)
 
 

@@ -29,6 +29,8 @@ from cockpit.training.trainer import BaseTrainer
 _SAMPLED_ROWS = 5000
 _ROOM_TO_REASON = 1024
 _MOST_WRITTEN, _LONGEST_WRITTEN = 64, 256
+_TIMES_AS_LONG = 2
+"""Free text that is so much longer than the data's has said what it had to."""
 
 
 def answering(job: Job, rows: RowSet, encoder: Encoder, scorer: Scorer | None) -> "Answering | None":
@@ -93,14 +95,19 @@ class Answering:
         self.length = (
             job.eval.max_new_tokens or max(longest * 3 // 2 + 8, 12 if self.kind else 64) + room_to_reason
         )
+        self._grader = examiner.grader
         # A reward may like any reply, and what begins as an answer may turn out to have been reasoning.
-        self._early_grader = None if examiner.scorer or knows_reasoning else examiner.grader
+        self._may_cut_short = not (examiner.scorer or knows_reasoning)
 
     def play(self, trainer: BaseTrainer, problems: ProblemSet, progress: OnProgress) -> list[Episode]:
         """The starting model tends to write up to the limit, so its replies end once they cannot be right."""
-        grader = None if trainer.state.global_step else self._early_grader
-        test = (lambda row, beginning: grader.could_be_right(row["answer"], beginning)) if grader else None
+        test = self._could_be_right if self._may_cut_short and not trainer.state.global_step else None
         return evaluate_in_run(trainer, trainer.policy.limited_to(self.length, test), problems, progress)
+
+    def _could_be_right(self, row: Row, beginning: str) -> bool:
+        if self._grader:
+            return self._grader.could_be_right(row["answer"], beginning)
+        return len(beginning) <= _TIMES_AS_LONG * len(row["answer"])
 
     def rivals(self, trainer: BaseTrainer, progress: OnProgress) -> dict[str, list[Episode]]:
         """Score the rivals. The model must still be the one that the run starts from."""
