@@ -134,9 +134,12 @@ def _are_named_in(questions: Sequence[Question], names: Sequence[str]) -> bool:
 
 
 def _follow_a_template(questions: Sequence[Question]) -> bool:
-    """Return whether the prompts are of one task: nearly all begin alike, or most share a phrase."""
-    openings = Counter(tuple(_words_asked(question)[:1]) for question in questions)
-    return max(openings.values(), default=0) >= 0.9 * len(questions) or _have_instructions(questions)
+    """Return whether the rows are of one task: they have instructions, or begin alike on one side."""
+    prompts = map(_words_asked, questions)
+    answers = (_words_in((question.expected or "")[:_END_OF_A_PROMPT]) for question in questions)
+    openings = (Counter(words[0] for words in side if words) for side in (prompts, answers))
+    commonest = max(max(side.values(), default=0) for side in openings)
+    return commonest >= 0.9 * len(questions) or _have_instructions(questions)
 
 
 def _words_asked(question: Question) -> list[str]:

@@ -262,3 +262,11 @@ def test_the_nearest_training_row_is_the_rival_for_answers_that_are_no_labels(ti
     rows = asking(lambda n: f"t{n:03} {['north', 'south'][n % 2]}", lambda n: json.dumps({"side": n % 2}))
     result = read_json(train_here(job_on(tiny, rows, train={"steps": 1})).result_file)
     assert result["trivial"][NEAREST]["score"] == 1
+
+
+def test_varied_questions_whose_answers_all_begin_alike_are_one_task(tiny):
+    asked = [f"{('what', 'which', 'name', 'list')[n % 4]} rivers {n}" for n in range(40)]
+    words = "a b c d e f g h i"
+    queries = [{"prompt": text, "completion": f"SELECT {words} {n}"} for n, text in enumerate(asked)]
+    chats = [{"prompt": text, "completion": f"{n} {words}"} for n, text in enumerate(asked)]
+    assert [tailored(job_on(tiny, rows))["train.replay"] for rows in (queries, chats)] == [1 / 16, 0]
