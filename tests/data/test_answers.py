@@ -252,7 +252,7 @@ def test_the_best_checkpoint_is_never_chosen_on_the_users_own_held_out_set():
     Path("test.jsonl").write_text("\n".join(map(json.dumps, own)))
     rows = split(["ab"[n % 2] for n in range(300)], eval={"source": "test.jsonl"})
     held_out, chosen_on, trained = map(prompts, (rows.held_out(), rows.selection(), rows.sample(300)))
-    assert (len(held_out), len(chosen_on), len(trained)) == (40, 30, 270)
+    assert (len(held_out), len(chosen_on), len(trained)) == (40, 20, 280)
     assert len(held_out | chosen_on | trained) == 340
 
 

@@ -98,7 +98,7 @@ def prose(n):
         (asking("t{} yes no".format, lambda n: ["yes", "no"][n % 2]), None, 1 / 16),
         ([row | {"system": "sort it"} for row in sorted_tickets()], None, 1 / 16),
         (asking("name[t{}]".format, prose), None, 1 / 16),
-        (asking("t{} why?".format, prose), None, 0),
+        (asking("t{} why?".format, lambda n: f"w{n} {prose(n)}"), None, 0),
         ([{"text": prose(n)} for n in range(60)], None, 0),
     ],
     ids=["labels", "json", "instructed", "choices", "system", "one task", "wide chat", "plain text"],
