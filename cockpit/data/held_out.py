@@ -15,7 +15,7 @@ from cockpit.text import counted, listed
 
 _FEWEST, _FEWEST_FROM_VALIDATION = 32, 200
 _LEAST_SELECTION, _MOST_SELECTION = 50, 200
-_LEAST_SPARED, _LEAST_FOR_A_TRIAL = 20, 8
+_LEAST_SPARED = 20
 _MOST_REFERENCES = 50
 
 Mask = NDArray[np.bool_]
@@ -106,7 +106,7 @@ def _needs_selection(job: Job, only_given: bool) -> bool:
     """The verdict's rows must not choose the model that they judge, nor the user's own set a checkpoint."""
     if job.eval.selection is not None:
         return job.eval.selection > 0
-    return job.eval.every != 0 and bool(only_given or job.train.early_stop or not job.eval.verdict)
+    return job.eval.every != 0 and bool(only_given or job.train.early_stop)
 
 
 def _spared(job: Job, verdict: int, candidates: int) -> int:
@@ -114,8 +114,6 @@ def _spared(job: Job, verdict: int, candidates: int) -> int:
     if job.eval.selection:
         return min(job.eval.selection, candidates // 2)
     most = min(verdict, candidates // 10, _MOST_SELECTION)
-    if not job.eval.verdict:  # A search ranks its trials by these rows, and has nothing else to go by.
-        return most if most >= _LEAST_FOR_A_TRIAL else 0
     # Every row counts in small data, and a few are enough to see that a run has got worse.
     return min(max(candidates // 20, _LEAST_SPARED), most) if most >= _LEAST_SPARED else 0
 

@@ -28,6 +28,7 @@ from cockpit.workers.protocol import Listener
 
 _SCORES_A_TRIAL = 6
 _EPISODES_TO_CHOOSE_BY = 16
+_FEWEST_TO_CHOOSE_BY, _MOST_TO_CHOOSE_BY = 8, 200
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
@@ -62,6 +63,11 @@ def start_search(
     found = preflight(plan, listener)
     if problems := found["problems"]:
         raise InputError("\n".join(str(problem["message"]) for problem in problems))
+    if not written.env and written.eval.selection is None:
+        # The trials are ranked by these rows alone, so they get more than a single run would spare.
+        spared = min(found.get("train", 0) // 10, _MOST_TO_CHOOSE_BY)
+        found["selection"] = max(found.get("selection", 0), spared if spared >= _FEWEST_TO_CHOOSE_BY else 0)
+        override(values, "eval.selection", found["selection"])
     if plan.job.eval.examples == 0 or found.get("selection") == 0:
         cause = "A search needs rows to choose by, beside those of the verdict, and this job holds none out."
         raise InputError(cause, "That takes about 100 rows, or an eval.selection.")
