@@ -28,6 +28,8 @@ from cockpit.training.step_logging import record_episodes, record_step
 from cockpit.usercode import processes
 
 _SECONDS_BETWEEN_CHECKPOINTS = 600
+_SHARE_FOR_SAVING = 1 / 20
+_QUICK_SAVE = 5
 
 
 @dataclass(eq=False)
@@ -46,6 +48,7 @@ class RunCallback(TrainerCallback):
     """This is false from when an update begins until its loss and gradient have proved finite."""
     _durations: deque[float] = field(default_factory=lambda: deque(maxlen=10))
     _step_began: float = 0.0
+    _seconds_to_save: float = 0.0
     _saved: float = field(default_factory=time.monotonic)
 
     def __post_init__(self) -> None:
@@ -85,9 +88,8 @@ class RunCallback(TrainerCallback):
             and self.selector.has_stopped_gaining()
         ):
             ending = Status.FINISHED
-        overdue = time.monotonic() - self._saved > _SECONDS_BETWEEN_CHECKPOINTS
         is_best = bool(held_out) and self.selector.is_best(self.alerts.window)
-        if ending or requests or overdue or is_best or step % self.job.train.save_every == 0:
+        if ending or requests or is_best or self._is_save_due(step):
             self.checkpoint(Control.SAVE in requests, ends_early)
             controls.clear(run, *requests - ({Control.PAUSE} if ending is Status.FINISHED else set()))
             if ending:
@@ -98,11 +100,23 @@ class RunCallback(TrainerCallback):
                 self.logger.enter(Phase.TRAINING, progress=step / state.max_steps)
 
     def checkpoint(self, requested: bool, ends_early: bool = False) -> None:
-        merit = self.selector.merit(self.alerts.window)
+        merit, began = self.selector.merit(self.alerts.window), time.monotonic()
         self.write_checkpoint(
             requested=requested, settings=self._settings, merit=merit, ends_early=ends_early
         )
         self._saved = time.monotonic()
+        self._seconds_to_save = self._saved - began
+
+    def _is_save_due(self, step: int) -> bool:
+        """A regular save waits while it would take over a twentieth of the run's time, unless it is quick."""
+        since, seconds = time.monotonic() - self._saved, self._seconds_to_save
+        if since < _SECONDS_BETWEEN_CHECKPOINTS and step % self.job.train.save_every:
+            return False
+        if seconds > _QUICK_SAVE and seconds > _SHARE_FOR_SAVING * (since + seconds):
+            told = "Saving a checkpoint is slow, so some regular saves are left out."
+            self.logger.note("saving", f"{told} A pause, a stop and the end still save.")
+            return False
+        return True
 
     def _record(self, step: int, metrics: dict[str, float]) -> None:
         self._durations.append(time.monotonic() - self._step_began)

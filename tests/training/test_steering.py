@@ -2,6 +2,7 @@
 
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from support.folders import stored_run
@@ -17,6 +18,8 @@ from cockpit.preflight.check import check_and_start
 from cockpit.runs import controls, lock, store
 from cockpit.runs.steering import await_outcome, steer
 from cockpit.runs.weights import find_weights
+from cockpit.training import callback
+from cockpit.training.trainer import BaseTrainer
 
 CHANGES = [
     "train.learning_rate=0.01",
@@ -202,3 +205,21 @@ def test_the_best_checkpoint_is_kept_however_few_are(tiny, tmp_path):
     run = train_here(job, "train.steps=8", "eval.every=1", "train.save_every=2", "train.keep_checkpoints=1")
     assert (list(run.checkpoints.complete()), show(run.name)["best_checkpoint"]) == ([3, 8], 3)
     assert find_weights(f"{run.name}@best").adapter.name == "checkpoint-3"
+
+
+def test_slow_saves_take_at_most_a_twentieth_of_a_run(tiny, tmp_path, monkeypatch):
+    """By the callback's clock a step takes 10 s, and a save 6 s."""
+    now, usual = [0.0], BaseTrainer.save_checkpoint
+
+    def wait(seconds):
+        now[0] += seconds
+
+    monkeypatch.setattr(callback, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(BaseTrainer, "save_checkpoint", lambda *given: wait(6) or usual(*given))
+    with during_steps(dict.fromkeys(range(1, 30), lambda _: wait(10))):
+        settings = (
+            "train.steps=27 train.save_every=2 train.keep_checkpoints=99 train.batch_size=8 eval.examples=0"
+        )
+        run = train_here(write_job(tmp_path, tiny), *settings.split())
+    assert list(run.checkpoints.complete()) == [2, 14, 26, 27]
+    assert "some regular saves are left out" in run.state().notes["saving"]
