@@ -85,11 +85,12 @@ def choose_gpu(devices: list[int] | None, taken: Collection[str], never: Collect
     return max(free, key=lambda gpu: (gpu.memory - gpu.used) // GIB)
 
 
-def environment_for(gpu: Gpu | None) -> dict[str, str]:
-    """Return the environment of a child process that may use only this device."""
+def environment_for(*gpus: Gpu | None) -> dict[str, str]:
+    """Return the environment of a child process that may use only these GPUs, or else the CPU."""
     inherited = {name: value for name, value in os.environ.items() if name not in _RANK_VARIABLES}
     # By default torch's idle threads spin for long, and one busy core then slows a step many times over.
-    return {"GOMP_SPINCOUNT": "10000", **inherited, "CUDA_VISIBLE_DEVICES": gpu.uuid if gpu else ""}
+    visible = ",".join(gpu.uuid for gpu in gpus if gpu)
+    return {"GOMP_SPINCOUNT": "10000", **inherited, "CUDA_VISIBLE_DEVICES": visible}
 
 
 def driver_cuda_version() -> tuple[int, int]:

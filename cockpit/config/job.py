@@ -156,6 +156,9 @@ class Train(Table):
     gradient_checkpointing: Annotated[bool | None, Trait.RESUMABLE] = Field(
         default=None, description="Recompute activations to save memory. Default: by preset."
     )
+    compile: Annotated[bool | None, Trait.RESUMABLE] = Field(
+        default=None, description="Compile the layers. Default: on a GPU, once updates have taken a minute."
+    )
     share_prefixes: bool = Field(
         default=True, description="Compute text that sequences begin with only once."
     )
@@ -411,6 +414,11 @@ class Job(Table):
     def trains_with_noise(self) -> bool:
         """Whether training adds noise, so its log-probabilities cannot be compared with the sampler's."""
         return self.has_dropout or bool(self.trl.get("neftune_noise_alpha"))
+
+    @property
+    def has_turns(self) -> bool:
+        """Whether an episode may have several turns."""
+        return bool(self.env or self.agent or self.tools)
 
     @property
     def world_size(self) -> int:

@@ -10,9 +10,15 @@ from cockpit.config.vllm import shares_a_device
 
 _PROCESS = {False: 1.2 * GIB, True: 1.0 * GIB}  # Libraries take this on a CPU, and CUDA's context on a GPU.
 _ALLOCATOR_SLACK = 1.1
+_USABLE, _MODEST = 0.94, 0.4
+"""The sampler's share of what the model leaves of a GPU: if it is alone there, and beside other work."""
+_HELD_OUT_ROWS = 64
+_TURNS_SPREAD = 1.25
 _VLLM_OVERHEAD = 2 * GIB  # This holds its context, CUDA graphs and activations.
 _BYTES_PER_LOGIT, _LOGITS_PER_CHUNK = 16, 2**25
 _FEWEST_TOKENS, _MOST_TOKENS = 256, 16_384
+PAGE_TOKENS = {False: 16, True: 256}
+"""The size of a page of the sampler's cache, on a CPU and on a GPU, where flash attention needs 256."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,8 @@ class Shape:
     longest: int
     """The longest sequence, in tokens."""
     can_share_prefixes: bool = False
+    numbers_per_pair: int = 0
+    """How many numbers a layer holds for each pair of tokens. Fused attention without a mask holds none."""
     other_parameters: int = 0
     """The parameters of the models that share its device: a teacher, local judges and reward models."""
 
@@ -40,38 +48,51 @@ class SamplerMemory:
     requests: int
     """The most requests that are sampled at once on one device."""
     cache_tokens: int
-    spare_bytes: int
-    """The room that is left for a merged copy of the weights."""
+    merged_bytes: int
+    """The size of a merged copy of the weights, or 0 if there is to be none."""
+    is_kept: bool
+    """Whether the cache and the copy are small enough to stay during the update, for CUDA graphs."""
 
 
 def memory_needed(job: Job, shape: Shape, on_gpu: bool, device_memory: int) -> int:
-    """Return the bytes that each process needs."""
-    train = job.train
-    together = 2 if job.kind is Kind.PAIRS else 1
-    step = shape.longest * job.batch_size * together
-    is_single_turn = job.is_rl and not (job.env or job.agent or job.tools)
-    if is_single_turn and train.share_prefixes and shape.can_share_prefixes:
-        step = job.groups_per_step * shape.longest + job.batch_size * job.rl.max_new_tokens
-    budget = (train.micro_batch or 0) * shape.longest or train.micro_batch_tokens
-    budget = budget or micro_batch_tokens(job, shape, on_gpu, device_memory)
-    tokens = max(min(budget, step // job.world_size), together * shape.longest)
-    update = tokens * _bytes_per_token(job, shape, on_gpu) + _chunk_bytes(shape, tokens)
-    room = sampler_memory(job, shape, on_gpu, device_memory)
-    sampled = max(min(shape.longest * job.batch_size // job.world_size, room.cache_tokens), shape.longest)
-    cache = _cache_bytes(job, shape, on_gpu) * sampled if job.is_rl and not job.rl.vllm else 0
+    """Return the bytes that each process cannot do without."""
+    update = _update_bytes(job, shape, on_gpu, device_memory)
+    cache = _cache_bytes(job, shape, on_gpu) * shape.longest if job.is_rl and not job.rl.vllm else 0
     if shares_a_device(job):  # On a GPU, vLLM sleeps during the update.
         cache = vllm_memory(job, shape, on_gpu)[0] + (0 if on_gpu else update)
     return int(always_held(job, shape, on_gpu) + _ALLOCATOR_SLACK * max(update, cache))
 
 
+def memory_used(job: Job, shape: Shape, on_gpu: bool, device_memory: int) -> int:
+    """Return each process's peak if it has the device to itself. The sampler takes more than it needs."""
+    needed, held = memory_needed(job, shape, on_gpu, device_memory), always_held(job, shape, on_gpu)
+    if job.rl.vllm or not (job.is_rl or job.eval.examples != 0):
+        return needed
+    room = sampler_memory(job, shape, on_gpu, device_memory)
+    rows = -(-job.batch_size * (job.rl.lag + 1) // job.world_size) if job.is_rl else _HELD_OUT_ROWS
+    tokens = room.cache_tokens if room.is_kept else min(rows * shape.longest, room.cache_tokens)
+    sampler = tokens * _cache_bytes(job, shape, on_gpu) + room.merged_bytes
+    if room.is_kept:
+        return needed + sampler
+    return max(needed, int(held + sampler + (_sampling_bytes(job, shape, on_gpu) if on_gpu else 0)))
+
+
 def sampler_memory(job: Job, shape: Shape, on_gpu: bool, device_memory: int) -> SamplerMemory:
-    """Give the sampler two fifths of what the model leaves of a GPU, to fit beside the update's half."""
-    left = device_memory - always_held(job, shape, on_gpu)
-    room = max(0.4 * left / (1 if on_gpu else job.per_node), 0)
-    per_token, requests = _cache_bytes(job, shape, on_gpu), _most_requests(job)
-    wanted = 2 ** (requests - 1).bit_length() * max(2 ** (shape.longest - 1).bit_length(), 256)
-    tokens = int(min(wanted, (room if on_gpu else room / 2) / per_token))
-    return SamplerMemory(requests, tokens, int(room - tokens * per_token))
+    """The sampler may have all that the model leaves of a GPU, since it gives that back before the update."""
+    left, requests = device_memory - always_held(job, shape, on_gpu), _most_requests(job)
+    room = _USABLE * left - _sampling_bytes(job, shape, on_gpu) if on_gpu else 0.2 * left / job.per_node
+    if job.fsdp or shape.other_parameters:  # Neither other ranks nor a judge's process could recover.
+        room = min(room, _MODEST * left)
+    per_token, page = _cache_bytes(job, shape, on_gpu), PAGE_TOKENS[on_gpu]
+    tokens = int(min(requests * (shape.longest + 2 * page), max(room, 0) / per_token))
+    merged = _merged_bytes(job, shape, on_gpu)
+    merged = merged if tokens * per_token + merged <= (room if on_gpu else 2 * room) else 0
+    is_kept = job.is_rl and compiles_sampling(job, on_gpu) and tokens * per_token + merged <= _MODEST * left
+    return SamplerMemory(requests, tokens, merged, is_kept)
+
+
+def compiles_sampling(job: Job, on_gpu: bool) -> bool:
+    return _may_copy(job) and (on_gpu if job.rl.compile is None else job.rl.compile)
 
 
 def vllm_memory(job: Job, shape: Shape, on_gpu: bool) -> tuple[int, int]:
@@ -91,15 +112,19 @@ def micro_batch_tokens(job: Job, shape: Shape, on_gpu: bool, device_memory: int)
     """Return the tokens that fill half of what the model leaves of a GPU. A CPU gains nothing from many."""
     left = device_memory - always_held(job, shape, on_gpu) - _chunk_bytes(shape, _MOST_TOKENS)
     room = left / 2 if on_gpu else min(left / 2, device_memory / 10) / job.per_node
-    tokens = int(room / _bytes_per_token(job, shape, on_gpu)) // _FEWEST_TOKENS * _FEWEST_TOKENS
-    return min(max(tokens, _FEWEST_TOKENS), _MOST_TOKENS)
+    per_token = _bytes_per_token(job, shape, on_gpu)
+    tokens = int(room / per_token) // _FEWEST_TOKENS * _FEWEST_TOKENS
+    # An episode's turns must share a micro-batch, though they part a little where a reply is rendered anew.
+    episode = min(int(_TURNS_SPREAD * shape.longest), int(0.8 * left / per_token)) if job.has_turns else 0
+    return max(min(tokens, max(_MOST_TOKENS, 2 * shape.longest if job.is_rl else 0)), episode, _FEWEST_TOKENS)
 
 
-def unshared_parts(job: Job, shape: Shape, on_gpu: bool) -> tuple[float, float]:
-    """Return the shares of a token's memory that come after the backbone: any token's, and an answer's."""
-    whole, logits = _bytes_per_token(job, shape, on_gpu), _logit_bytes(job, shape)
-    of_answers = logits if job.kind is Kind.PAIRS else 0
-    return (12 * shape.width + logits - of_answers) / whole, of_answers / whole
+def unshared_part(job: Job, shape: Shape, on_gpu: bool) -> float:
+    """Return the share of a token's memory that it needs once for each branch that it is part of."""
+    stays_packed = job.entry.learns_from_rewards or job.kind is Kind.DEMONSTRATIONS
+    keys = _cache_bytes(job, shape, on_gpu) * (3 / shape.layers if job.train.gradient_checkpointing else 1)
+    unshared = keys + (0 if stays_packed else 12 * shape.width) + _logit_bytes(job, shape)
+    return unshared / _bytes_per_token(job, shape, on_gpu)
 
 
 def disk_needed(job: Job, shape: Shape) -> int:
@@ -125,9 +150,50 @@ def _bytes_per_number(job: Job, on_gpu: bool) -> int:
     return 4 if job.train.precision == "fp32" or (job.train.precision == "auto" and not on_gpu) else 2
 
 
-def _cache_bytes(job: Job, shape: Shape, on_gpu: bool) -> int:
+def cache_bytes(layers: int, key_width: int, bytes_per_number: int) -> int:
     """Return the bytes of one token's keys and values."""
-    return 2 * _bytes_per_number(job, on_gpu) * shape.layers * shape.key_value_width
+    return 2 * bytes_per_number * layers * key_width
+
+
+def _cache_bytes(job: Job, shape: Shape, on_gpu: bool) -> int:
+    return cache_bytes(shape.layers, shape.key_value_width, _bytes_per_number(job, on_gpu))
+
+
+def _update_bytes(job: Job, shape: Shape, on_gpu: bool, device_memory: int) -> int:
+    train = job.train
+    together = 2 if job.kind is Kind.PAIRS else 1
+    step = shape.longest * job.batch_size * together
+    if job.is_rl and not job.has_turns and train.share_prefixes and shape.can_share_prefixes:
+        prompt = max(shape.longest - job.rl.max_new_tokens, 0)
+        step = job.groups_per_step * prompt + job.batch_size * job.rl.max_new_tokens
+    budget = (train.micro_batch or 0) * shape.longest or train.micro_batch_tokens
+    budget = budget or micro_batch_tokens(job, shape, on_gpu, device_memory)
+    tokens = max(min(budget, step // job.world_size), together * shape.longest)
+    return tokens * _bytes_per_token(job, shape, on_gpu) + _chunk_bytes(shape, tokens)
+
+
+def _sampling_bytes(job: Job, shape: Shape, on_gpu: bool) -> int:
+    """Return the bytes beside the cache: those of a pass that reads prompts, or of a token's logits."""
+    size = _bytes_per_number(job, on_gpu)
+    reading = (
+        4096 * size * (8 * shape.width + 3 * shape.inner_width) + 2**16 * 6 * size * shape.key_value_width
+    )
+    return max(reading, 32 * shape.vocabulary * _most_requests(job))
+
+
+def _may_copy(job: Job) -> bool:
+    """A sharded model cannot be copied, and Unsloth has its own way to sample."""
+    return not (job.fsdp or job.backend == "unsloth" or job.rl.vllm)
+
+
+def _merged_bytes(job: Job, shape: Shape, on_gpu: bool) -> int:
+    """Return the bytes of the layers that have an adapter, or that autocast would convert for each token."""
+    size = _bytes_per_number(job, on_gpu)
+    is_plain = job.tuning == "lora" and not shape.is_quantized
+    if not _may_copy(job) or job.trains_with_noise or not (is_plain or (job.tuning == "full" and size == 2)):
+        return 0
+    head = 0 if is_plain else shape.vocabulary * shape.width
+    return size * (shape.parameters - shape.unquantized_parameters + head)
 
 
 def _most_requests(job: Job) -> int:
@@ -157,15 +223,16 @@ def _resident(job: Job, shape: Shape, on_gpu: bool) -> float:
 def _bytes_per_token(job: Job, shape: Shape, on_gpu: bool) -> int:
     size = _bytes_per_number(job, on_gpu)
     layer = size * (10 * shape.width + 4 * shape.inner_width + 2 * shape.key_value_width)
-    checkpointed = layer + size * shape.width * shape.layers
+    layer += size * shape.numbers_per_pair * shape.longest
+    # The layer that is being recomputed also holds its gradients, and the rows that attention gathers.
+    checkpointed = layer + size * shape.width * (shape.layers + 6)
     kept = checkpointed if job.train.gradient_checkpointing else layer * shape.layers
     return kept + 12 * shape.width + _logit_bytes(job, shape)
 
 
 def _logit_bytes(job: Job, shape: Shape) -> int:
-    """Return a token's bytes of logits. Only TRL's DPO, and SFT with another loss, take all at once."""
-    takes_all = job.kind is Kind.PAIRS or (job.kind is Kind.DEMONSTRATIONS and "loss_type" in job.trl)
-    return 12 * shape.vocabulary if takes_all and not job.trl.get("use_liger_kernel") else 0
+    """Return a token's bytes of logits. Only label smoothing takes them all at once."""
+    return 12 * shape.vocabulary if job.trl.get("label_smoothing_factor") else 0
 
 
 def _chunk_bytes(shape: Shape, tokens: int) -> int:

@@ -10,7 +10,7 @@ from cockpit.export.gguf import write_gguf
 from cockpit.export.handover import write_jobs
 from cockpit.export.merged import write_merged
 from cockpit.export.privacy import base_name, drop_local_paths
-from cockpit.export.reloading import ExportOutcome, compare_adapter
+from cockpit.export.reloading import ExportOutcome, require_same_tokens
 from cockpit.export.request import ExportForm, ExportRequest, check_target, trained_weights
 from cockpit.export.source import ExportSource, Status
 from cockpit.files import link_folder, read_json, write_json
@@ -28,8 +28,9 @@ def write_adapter(source: ExportSource, folder: Path, status: Status) -> ExportO
     base = {"base_model_name_or_path": name, "revision": weights.revision}
     write_json(folder / "adapter_config.json", config | base)
     source.chat.save(folder)
-    status("reloading the adapter")
-    outcome = ExportOutcome([compare_adapter(folder, source)])
+    status("reloading the tokenizer")
+    require_same_tokens(folder, source)
+    outcome = ExportOutcome([], ["The adapter's weights are the run's own, byte for byte."])
     if Path(weights.base).is_absolute():
         outcome.notes.append(f"The adapter needs its base, {name}, which is a local model and not included.")
     if source.weights.in_4_bits:

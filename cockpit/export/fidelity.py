@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from cockpit.errors import CockpitError
 from cockpit.export.merging import unmerged_model
+from cockpit.export.on_disk import WeightsOnDisk
 from cockpit.export.source import ExportSource
 from cockpit.imports import free_memory
 from cockpit.models.download import fetch
@@ -28,12 +29,13 @@ class TrainedChange:
     tuned: torch.Tensor
 
     @classmethod
-    def of(cls, source: ExportSource) -> Self | None:
+    def of(cls, source: ExportSource, scratch: Path) -> Self | None:
         """Measure the change, or return None if the model that the run started from is no longer there."""
 
         def under(base: Path, adapter: Path | None) -> torch.Tensor:
             free_memory()
-            return _logprobs(unmerged_model(source, base, adapter), source)
+            with WeightsOnDisk(scratch) as disk:
+                return _logprobs(unmerged_model(source, base, adapter, disk), source)
 
         start = start_of(source.run)
         if source.base_has_changed and not source.weights.adapter:

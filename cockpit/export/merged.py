@@ -5,19 +5,21 @@ from pathlib import Path
 
 from cockpit.export.fidelity import TrainedChange
 from cockpit.export.merging import merged_model
+from cockpit.export.on_disk import WeightsOnDisk
 from cockpit.export.reloading import ExportOutcome, compare_answers, reload_merged
 from cockpit.export.source import ExportSource, Status
 from cockpit.imports import free_memory
 from cockpit.models.precision import DTYPES
-from cockpit.text import number
+from cockpit.text import counted, number
 
 _LEAST_KEPT = 0.95
 
 
 def write_merged(source: ExportSource, folder: Path, status: Status) -> ExportOutcome:
     """Try fp16 first. It is eight times finer than bf16, but some models overflow it, as answers show."""
-    status("measuring what training changed")
-    if (change := TrainedChange.of(source)) is None:
+    status("asking the run for its answers")
+    status(f"measuring what training changed in {counted(len(source.examples), 'answer')}")
+    if (change := TrainedChange.of(source, folder.parent)) is None:
         only = _attempt(source, folder, "fp32", None, status)
         only.notes.append("The starting model has changed or is gone, so no smaller format could be checked.")
         return only
@@ -50,9 +52,10 @@ def _attempt(
 ) -> ExportOutcome:
     status(f"writing the model in {precision}")
     free_memory()
-    model, rounding = merged_model(source, DTYPES[precision])
-    model.save_pretrained(folder)
-    del model
+    with WeightsOnDisk(folder.parent) as disk:
+        model, rounding = merged_model(source, DTYPES[precision], disk)
+        model.save_pretrained(folder, max_shard_size="5GB")
+        del model
     source.chat.save(folder)
     for file in folder.glob("*.safetensors"):  # written as private, whatever the umask
         shutil.copymode(folder / "config.json", file)

@@ -1,15 +1,15 @@
 """Loading an export as its users will, comparing its answers, and telling how it turned out."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import transformers
 
+from cockpit.errors import CockpitError
 from cockpit.export.source import ExportSource
 from cockpit.imports import free_memory
-from cockpit.models.loading import load, model_class
-from cockpit.models.precision import device
+from cockpit.models.loading import model_class, spreading
 from cockpit.text import one_line
 
 
@@ -54,17 +54,17 @@ class ExportOutcome:
 
 def reload_merged(folder: Path, source: ExportSource) -> Any:
     free_memory()
-    # A model trained in 4 bits may not fit its GPU in 16.
-    placing = "auto" if device().type == "cuda" else None
-    loader = model_class(source.chat)
-    return loader.from_pretrained(folder, device_map=placing, trust_remote_code=source.chat.trusts_code)
+    options = {"trust_remote_code": source.chat.trusts_code, "use_kernels": False}
+    return model_class(source.chat).from_pretrained(folder, **options, **spreading())
 
 
-def compare_adapter(folder: Path, source: ExportSource) -> Comparison:
-    # The base is no part of the export, so it is loaded as in training.
-    model = load(replace(source.weights, adapter=folder), source.base, source.chat)
-    model.get_base_model().generation_config = transformers.GenerationConfig.from_pretrained(folder)
-    return compare_answers("peft", model, folder, source)
+def require_same_tokens(folder: Path, source: ExportSource) -> None:
+    """Check what an adapter's export does not copy byte for byte: its tokenizer and its stop tokens."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=source.chat.trusts_code)
+    stops = transformers.GenerationConfig.from_pretrained(folder).eos_token_id
+    encoded = tokenizer(source.prompts, add_special_tokens=False)["input_ids"]
+    if encoded != list(map(source.chat.encode, source.prompts)) or stops != list(source.chat.stop_ids):
+        raise CockpitError("The exported tokenizer does not give the run's tokens, so nothing was exported.")
 
 
 def compare_answers(loader: str, model: Any, folder: Path, source: ExportSource) -> Comparison:

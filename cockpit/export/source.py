@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Self
 
 from cockpit.errors import CockpitError
 from cockpit.files import read_json
 from cockpit.generation.chat_model import ChatModel
+from cockpit.generation.generator import Use
 from cockpit.imports import free_memory
 from cockpit.models.chat_format import ChatFormat
 from cockpit.models.download import fetch
@@ -46,7 +47,6 @@ class ExportSource:
     base: Path
     """The folder of the whole model: the adapter's base, or the tuned model itself."""
     chat: ChatFormat
-    examples: list[SampleAnswer]
     base_has_changed: bool
 
     @classmethod
@@ -54,15 +54,21 @@ class ExportSource:
         base = fetch(weights, lambda share: status(f"downloading {share // 0.1 / 10:.0%}"))
         step = step_of(weights.adapter or base)
         assert weights.run and step is not None
-        status("asking the run for its answers")
-        chat_model = ChatModel(weights, base)
-        chat = chat_model.chat
-        examples = _answers(chat_model, sample_prompts(weights.run, partial(_as_prompt, chat)))
+        chat = ChatFormat.load(base, weights.adapter, weights.trusts_code)
+        return cls(weights.run, step, weights, base, chat, base_has_changed)
+
+    @cached_property
+    def prompts(self) -> list[str]:
+        return sample_prompts(self.run, partial(_as_prompt, self.chat))
+
+    @cached_property
+    def examples(self) -> list[SampleAnswer]:
+        """The run's answers to the prompts. Reading this loads the model."""
+        examples = _answers(ChatModel(self.weights, self.base), self.prompts)
         if not examples:
             raise CockpitError("No prompt leaves room for an answer, so an export cannot be compared.")
-        del chat_model
         free_memory()
-        return cls(weights.run, step, weights, base, chat, examples, base_has_changed)
+        return examples
 
     @property
     def sees_images(self) -> bool:
@@ -85,7 +91,7 @@ def _answers(model: ChatModel, prompts: list[str]) -> list[SampleAnswer]:
         ids = model.chat.encode(prompt)
         length = model.chat.max_tokens(len(ids) + LENGTH) - len(ids)
         if length > 0:
-            with model.policy("tuned", length, 0) as policy:
+            with model.policy("tuned", length, 0, Use.REFERENCE) as policy:
                 [turn] = policy.continue_greedily([ids], 0, length)
             examples.append(SampleAnswer(prompt, length, turn.completion_ids))
     return examples

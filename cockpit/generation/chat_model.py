@@ -9,23 +9,27 @@ from typing import Any
 
 import psutil
 
+from cockpit.config.memory import cache_bytes
 from cockpit.data.reasoning import open_syntax
 from cockpit.data.rows import Message, Unfit
 from cockpit.errors import CockpitError, InputError
 from cockpit.generation.continuous import can_batch_continuously
-from cockpit.generation.engine import Engine, EngineOptions
+from cockpit.generation.engine import STEPS_WORTH_COMPILING, Engine, EngineOptions
 from cockpit.generation.fairness import FairEngines
-from cockpit.generation.generator import Sampling
+from cockpit.generation.generator import Sampling, Use
 from cockpit.generation.in_process import InProcessGenerator
+from cockpit.generation.merged import ScratchModel, merged_bytes
 from cockpit.generation.policy import ModelPolicy, PolicySettings
 from cockpit.models.chat_format import ChatFormat
 from cockpit.models.download import fetch
-from cockpit.models.loading import load
-from cockpit.models.precision import device
+from cockpit.models.loading import is_spread, key_width, load
+from cockpit.models.precision import device, free_bytes
 from cockpit.rollouts.episode import Turn
 from cockpit.runs.weights import Weights, start_of
 
 _LONGEST_UNLESS_STATED, _MOST_REQUESTS = 8192, 64
+_SHARE_FOR_THE_CACHE = 0.45
+"""This share of the free memory may go to a cache, which grows as needed. A server has two."""
 
 
 class ChatModel:
@@ -34,6 +38,7 @@ class ChatModel:
         self._weights = weights
         self._folder = base_folder
         self._start: Any = None
+        self._merged: dict[str, Any] = {}
 
     @cached_property
     def tuned(self) -> Any:
@@ -65,7 +70,7 @@ class ChatModel:
             return watch(f"{syntax.opener}\n{turn.completion}" if syntax else turn.completion)
 
         # Nothing waits here: leaving the block samples the reply to its end.
-        with self.policy(side, length, temperature) as policy:
+        with self.policy(side, length, temperature, Use.CHAT) as policy:
             [reply] = policy.submit(
                 [messages], [randbits(64)], [row], show, top_p=top_p if top_p < 1 else None
             )
@@ -75,17 +80,25 @@ class ChatModel:
 
     @contextmanager
     def policy(
-        self, side: str, length: int, temperature: float, is_shared: bool = False
+        self, side: str, length: int, temperature: float, use: Use = Use.MANY_PROMPTS
     ) -> Iterator[ModelPolicy]:
-        """Yield a policy that samples while this thread waits. If `is_shared`, no request holds up others."""
+        """Yield a policy that samples while this thread waits."""
         longest, stop_ids = self.chat.context or _LONGEST_UNLESS_STATED, tuple(self.chat.stop_ids)
         settings = PolicySettings(
             longest, lambda greedy: Sampling(length, 0 if greedy else temperature, stop_ids)
         )
         with self.model(side) as model:
-            is_continuous = can_batch_continuously(model.config, longest)
-            options = EngineOptions(is_continuous=is_continuous, most_requests=_MOST_REQUESTS)
-            engine = FairEngines(model, options) if is_shared else Engine(model, options)
+            # Only transformers' own loop takes a model across devices.
+            is_plain = use is Use.REFERENCE or is_spread(model)
+            sampling_model = model if is_plain else self._merged_if_it_fits(side, model)
+            options = EngineOptions(
+                is_continuous=can_batch_continuously(model.config, longest) and not is_spread(model),
+                compiles=device().type == "cuda" and use is not Use.CHAT and not is_plain,
+                compiles_after=0 if use is Use.SERVING else STEPS_WORTH_COMPILING,
+                most_requests=_MOST_REQUESTS,
+                cache_tokens=_room_in_tokens(model),
+            )
+            engine = (FairEngines if use is Use.SERVING else Engine)(sampling_model, options)
             with (generator := InProcessGenerator(engine)).serving(0):
                 yield ModelPolicy(model, self.chat, generator, settings)
 
@@ -110,10 +123,27 @@ class ChatModel:
             with self.tuned.disable_adapter():
                 yield self.tuned
 
+    def _merged_if_it_fits(self, side: str, model: Any) -> Any:
+        """Return a copy with the adapter merged, which takes under half the kernels for each token."""
+        if side not in self._merged and 0 < merged_bytes(model) < free_bytes() / 2:
+            scratch = ScratchModel(model, model.dtype, merges=True)
+            scratch.refresh()
+            self._merged[side] = scratch.model
+        return self._merged.get(side, model)
+
     def _load(self, weights: Weights, folder: Path) -> Any:
         if device().type == "cpu":
             _require_memory(folder)
         return load(weights, folder, self.chat, in_4_bits=self._weights.in_4_bits).eval()
+
+
+def _room_in_tokens(model: Any) -> int:
+    layers = model.config.get_text_config().num_hidden_layers
+    return int(
+        _SHARE_FOR_THE_CACHE
+        * free_bytes()
+        / cache_bytes(layers, key_width(model.config), model.dtype.itemsize)
+    )
 
 
 def _require_memory(folder: Path) -> None:

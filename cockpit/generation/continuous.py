@@ -1,26 +1,27 @@
 """Continuous batching: requests join between tokens, and a finished one gives up its row at once."""
 
 from collections import defaultdict
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
-from transformers import DynamicCache
 
-from cockpit.generation.cache import RowCache
+from cockpit.config.memory import PAGE_TOKENS
+from cockpit.generation.cache import PagedCache
 from cockpit.generation.compiled import CompiledStep
-from cockpit.generation.sampling import RunningRequest, draw_tokens, to_device
-from cockpit.models.prefix_sharing import attention_masks, tree_inputs, why_not_shared
-from cockpit.models.prefix_tree import depth_first_tree, shared_length
+from cockpit.generation.decoding import can_read_in_place, decode_step, is_hybrid
+from cockpit.generation.pages import CachePage, PageTree
+from cockpit.generation.prefill import Prefill
+from cockpit.generation.sampling import RunningRequest, draw_tokens
+from cockpit.models.precision import to_device
+from cockpit.models.prefix_sharing import why_not_shared
 
-HYBRID_ARCHITECTURES = ("qwen3_5_text", "qwen3_5_moe_text", "qwen3_next", "lfm2")
-_TOKENS_PER_TREE = 2048
-_PREFILL_CHUNK = {"cpu": 512, "cuda": 2048}
-
-
-def is_hybrid(config: Any) -> bool:
-    return config.get_text_config().model_type in HYBRID_ARCHITECTURES
+_TOKENS_AHEAD = 256
+"""A request joins only if every request could then write this many more tokens, or all that it may."""
+_GATHERED_CACHES = 2
+"""Where a layer gathers its rows' pages, they may be this many times its own cache."""
 
 
 def can_batch_continuously(config: Any, longest: int) -> bool:
@@ -32,168 +33,215 @@ class _Row:
     """A row of the batch, which requests share for as long as their tokens are the same."""
 
     tokens: list[int]
-    """All tokens but the last are in the cache."""
     requests: list[RunningRequest]
+    pages: list[CachePage]
+    cached: int
+    """Once the row runs, all its tokens but the last are in the cache."""
 
 
 class ContinuousBatch:
-    def __init__(self, model: Any, cache_tokens: int, compiled: CompiledStep | None = None) -> None:
+    """Requests get pages as they need them. When none is left, the newest waits and is later read again."""
+
+    def __init__(
+        self, model: Any, most_requests: int, cache_tokens: int, compiled: CompiledStep | None = None
+    ) -> None:
         self.model = model
+        self._most_requests = most_requests
         self._cache_tokens = cache_tokens
         self._compiled = compiled
-        self._is_hybrid = is_hybrid(model.config)
+        self._is_static = bool(compiled and compiled.uses_graphs)
+        self._reads_in_place: bool | None = None
+        self._cache = self._new_cache()
+        self._pages = PageTree(self._cache.page_size, cache_tokens)
         self._rows: list[_Row] = []
-        self._cache: Any = None
+        self._reading: _Row | None = None
+        """A row whose prompt did not fit into the last pass."""
 
     @property
     def requests(self) -> list[RunningRequest]:
         return [running for row in self._rows for running in row.requests]
 
-    def shape(self, rows: int, length: int) -> tuple[int, int]:
-        """Return the shape rounded up, so that it seldom changes. Each compiled shape is a CUDA graph."""
-        if self._compiled:
-            return max(2 ** (rows - 1).bit_length(), 2), _round_up(length, max(_quarter_of(length), 256))
-        return rows, _round_up(length, 32)
+    @property
+    def is_reading(self) -> bool:
+        return self._reading is not None
 
-    def join(self, requests: Sequence[RunningRequest], in_small_pieces: bool) -> Iterator[None]:
-        """Read the prompts, and yield between pieces of that work. The batch may decode meanwhile."""
-        by_prompt = defaultdict[tuple[int, ...], list[RunningRequest]](list)
-        for running in requests:
-            by_prompt[tuple(running.request.prompt)].append(running)
-        new = [_Row(list(prompt), by_prompt[prompt]) for prompt in sorted(by_prompt)]
-        waiting, longest = len(new), max(len(row.tokens) for row in new)
-        pieces = ([row] for row in new) if self._is_hybrid else _trees_of(new)
-        for rows in pieces:
-            if waiting < len(new):
-                yield
-            if self._is_hybrid:
-                filled, paths = self._read_alone(rows[0])
-            else:
-                filled, paths = yield from self._read_as_tree(rows, in_small_pieces)
-            self._cache = self._cache or RowCache(filled, self._cache_tokens, bool(self._compiled))
-            self._resize(len(self._rows) + waiting, max([longest, *(len(row.tokens) for row in self._rows)]))
-            waiting -= len(rows)
-            for row, path in zip(rows, paths, strict=True):
-                self._cache.write(len(self._rows), filled, path[: len(row.tokens) - 1])
-                self._rows.append(row)
+    def admit(
+        self, waiting: list[RunningRequest], may_join: Callable[[RunningRequest], bool], in_small_pieces: bool
+    ) -> bool:
+        """Read one pass of prompts from the front of `waiting`, and return whether there is more to read."""
+        prefill, donors = Prefill(self.model, self._cache), list[CachePage]()
+        promised = sum(
+            map(self._pages_ahead, self.requests + (self._reading.requests if self._reading else []))
+        )
+        if self._reading:
+            self._read(self._reading, prefill, in_small_pieces)
+        while waiting and may_join(running := waiting[0]) and not (self._reading or prefill.is_full):
+            promised += self._pages_ahead(running)
+            if not self._join(running, promised, prefill, donors, in_small_pieces):
+                break
+            del waiting[0]
+            if in_small_pieces and is_hybrid(self.model.config):  # Its prompt has had a pass of its own.
+                break
+        self._cache.make_room(self._pages.count, len(self._rows))
+        prefill.run()
+        self._pages.leave(donors)
+        return self.is_reading or (prefill.is_full and bool(waiting))
 
-    def decode(self) -> None:
-        """Draw one more token for every request."""
-        rows, width = self._resize(len(self._rows), max(len(row.tokens) for row in self._rows))
-        last = [(row.tokens[-1], len(row.tokens) - 1) for row in self._rows]
-        padding = [(0, 0)] * (rows - len(last))
-        tokens, positions = to_device([*zip(*last, *padding, strict=True)], self._device)
-        distances = (positions[:, None] - torch.arange(width, device=self._device))[:, None, None]
-        masks = attention_masks(self.model, distances >= 0, lambda window: distances < window)
-        if self._is_hybrid:
-            masks = {"full_attention": masks, "linear_attention": None, "conv": None}
-        inputs = self.model, self._cache, tokens.clone(), positions.clone(), masks
+    def decode(self) -> list[RunningRequest]:
+        """Draw one more token for every request, and return those that had to leave for want of room."""
+        evicted = self._give_pages()
+        rows, width = self._shape(len(self._rows), max(len(row.pages) for row in self._rows))
+        self._cache.make_room(self._pages.count, rows)
+        last, table = np.zeros((2, rows), np.int64), np.zeros((rows, width), np.int64)
+        for index, row in enumerate(self._rows):
+            last[:, index] = row.tokens[-1], row.cached
+            table[index, : len(row.pages)] = [page.number for page in row.pages]
+            row.pages[-1].tokens.append(row.tokens[-1])
+            row.cached += 1
+        if self._reads_in_place is None:
+            self._reads_in_place = can_read_in_place(self.model, self._cache)
+        tensors = (to_device(values.copy(), self.model.device) for values in (*last, table))
+        inputs: tuple[Any, ...] = self.model, self._cache, self._reads_in_place, *tensors
         logits = self._compiled(decode_step, *inputs) if self._compiled else decode_step(*inputs)
         readers = [(index, running) for index, row in enumerate(self._rows) for running in row.requests]
         draw_tokens(logits[: len(self._rows)], readers)
-        self._regroup()
+        return evicted + self._regroup()
 
     def clear(self) -> None:
         self._rows = []
+        self._reading = None
+        self._pages = PageTree(self._cache.page_size, self._cache_tokens)
+        if not self._is_static:
+            self._cache = self._new_cache()
+
+    def _new_cache(self) -> PagedCache:
+        layers = self.model.config.get_text_config().num_hidden_layers
+        size = PAGE_TOKENS[self.model.device.type == "cuda"]
+        return PagedCache(layers, size, self._cache_tokens, self._is_static)
+
+    def _pages_ahead(self, running: RunningRequest) -> int:
+        """One more page is for a row that parts from others, or that is near the end of its page."""
+        return min(running.tokens_left, _TOKENS_AHEAD) // self._pages.page_size + 1
+
+    def _join(
+        self,
+        running: RunningRequest,
+        promised: int,
+        prefill: Prefill,
+        donors: list[CachePage],
+        is_small: bool,
+    ) -> bool:
+        """Give a request its row, unless that would leave fewer pages than have been promised."""
+        tokens, size = running.tokens, self._pages.page_size
+        if twin := next((row for row in reversed(self._rows) if row.tokens == tokens), None):
+            if has_room := self._has_room(len(tokens), promised):
+                twin.requests.append(running)
+            return has_room
+        prompt = tokens[:-1]
+        # A recurrent layer's state is only that of a whole sequence, so no beginning can be taken over.
+        found, known = ([], 0) if is_hybrid(self.model.config) else self._pages.find(prompt)
+        pages = found[: known // size]  # A page that matches only in part is a donor, and is not shared.
+        new, revived = self._pages.pages_for(len(prompt)) - len(pages), sum(not page.users for page in found)
+        if self._rows and not self._has_room(len(tokens), new + revived + promised):
+            return False
+        self._pages.use(found)
+        for start in range(len(pages) * size, len(prompt), size):
+            pages.append(self._pages.add(pages, prompt[start : start + size]))
+        if known % size:
+            donors.append(found[-1])
+            prefill.borrow(pages[known // size], found[-1], known % size)
+        self._read(_Row(tokens, [running], pages, known), prefill, is_small)
+        return True
+
+    def _has_room(self, length: int, pages: int) -> bool:
+        requests = sum(len(row.requests) for row in self._rows) + 1
+        gathered = requests * max(length, *(len(row.tokens) for row in self._rows))
+        can_gather = self._reads_in_place or gathered <= _GATHERED_CACHES * self._cache_tokens
+        return requests <= self._most_requests and pages <= self._pages.room and can_gather
+
+    def _read(self, row: _Row, prefill: Prefill, is_small: bool) -> None:
+        prompt = row.tokens[:-1]
+        if is_hybrid(self.model.config):
+            self._read_alone(prompt, prefill.slots(row.pages)[: len(prompt)])
+            row.cached = len(prompt)
+        row.cached = prefill.add(prompt, row.pages, row.cached, is_small)
+        self._reading = row if row.cached < len(prompt) else None
+        if not self._reading:
+            self._rows.append(row)
+
+    def _read_alone(self, prompt: list[int], slots: Any) -> None:
+        """Read a prompt by itself, since a recurrent layer takes no mask that could keep prompts apart."""
+        tokens, slots = (to_device(values, self.model.device) for values in ([prompt], slots))
+        positions = torch.arange(len(prompt), device=tokens.device)[None]
+        output = self.model(input_ids=tokens, position_ids=positions, use_cache=True, logits_to_keep=1)
+        self._cache.make_room(self._pages.count, len(self._rows))
+        self._cache.fill(len(self._rows), slots, output.past_key_values)
+
+    def _give_pages(self) -> list[RunningRequest]:
+        """Give a page to each row that has filled its last, and return the requests that made room."""
+        evicted, size = list[RunningRequest](), self._pages.page_size
+        while len(self._rows) > 1 and sum(row.cached % size == 0 for row in self._rows) > max(
+            self._pages.room, 0
+        ):
+            self._pages.leave((row := self._rows.pop()).pages)
+            evicted = row.requests + evicted
+        for row in self._rows:
+            if row.cached % size == 0:
+                row.pages.append(self._pages.add(row.pages, []))
+        return evicted
+
+    def _shape(self, rows: int, pages: int) -> tuple[int, int]:
+        """A compiled step gets a shape that seldom changes, since each may be a CUDA graph."""
         if not self._compiled:
-            self._cache = None
+            return rows, pages
+        rows = max(min(_next_power_of_two(rows), _round_up(rows, 32)), 2)
+        return rows, max(_round_up(pages, max(_next_power_of_two(pages) // 4, 1)), 2)
 
-    @property
-    def _device(self) -> torch.device:
-        return self.model.device
-
-    def _resize(self, rows: int, length: int) -> tuple[int, int]:
-        rows, width = self.shape(rows, length)
-        self._cache.resize(rows, width, kept=len(self._rows))
-        return rows, width
-
-    def _regroup(self) -> None:
-        """Drop ended requests and part those that drew different tokens, moving as few rows as possible."""
-        branches: list[tuple[int, _Row]] = []
+    def _regroup(self) -> list[RunningRequest]:
+        """Drop ended requests and part those that drew different tokens. Return any that found no room."""
+        branches, evicted, copies = list[tuple[int, _Row]](), list[RunningRequest](), list[tuple[int, int]]()
         for index, row in enumerate(self._rows):
             by_token = defaultdict[int, list[RunningRequest]](list)
             for running in row.requests:
                 if not running.has_ended:
                     by_token[running.completion.ids[-1]].append(running)
-            branches += [(index, _Row([*row.tokens, token], some)) for token, some in by_token.items()]
-        placed: dict[int, _Row] = {}
-        moving = []
-        for source, row in branches:
-            if source < len(branches) and source not in placed:
-                placed[source] = row
-            else:
-                moving.append((source, row))
-        if moving:
-            targets = [index for index in range(len(branches)) if index not in placed]
-            self._resize(max(len(branches), len(self._rows)), self._cache.width)
-            self._cache.copy_rows([source for source, _ in moving], targets)
-            placed |= zip(targets, (row for _, row in moving), strict=True)
-        self._rows = [placed[index] for index in range(len(placed))]
+            if not by_token:
+                self._pages.leave(row.pages)
+                continue
+            (first, row.requests), *others = by_token.items()
+            branches.append((index, row))
+            for token, requests in others:
+                if self._pages.room > 0:
+                    branches.append(
+                        (index, _Row([*row.tokens, token], requests, self._fork(row, copies), row.cached))
+                    )
+                else:
+                    evicted += requests
+            row.tokens.append(first)
+        self._cache.make_room(self._pages.count, len(branches))
+        self._cache.copy_slots([source for source, _ in copies], [target for _, target in copies])
+        self._place(branches)
+        return evicted
 
-    def _read_as_tree(
-        self, rows: list[_Row], in_small_pieces: bool
-    ) -> Generator[None, None, tuple[Any, torch.Tensor]]:
-        """Return a cache that computes each shared prefix once, and each prompt's places in it."""
-        prompts = [row.tokens[:-1] for row in rows]
-        paths, tokens, positions, ends = (to_device(a, self._device) for a in depth_first_tree(prompts))
-        # The tree begins with what all its prompts share, which a running row may hold already.
-        common = prompts[0][: shared_length(min(prompts), max(prompts))]
-        known, donor = max(
-            ((shared_length(common, row.tokens[:-1]), index) for index, row in enumerate(self._rows)),
-            default=(0, 0),
-        )
-        filled = self._cache.read(donor, known) if known else DynamicCache()
-        order, chunk = torch.arange(len(tokens), device=self._device), _PREFILL_CHUNK[self._device.type]
-        end = known
-        while (start := end) < len(tokens):
-            if start > known:
-                yield
-            # A token takes longer the more come before it, so pieces of equal time grow smaller.
-            small_piece = max(chunk * _TOKENS_PER_TREE // (start + 2 * _TOKENS_PER_TREE), 32)
-            end += small_piece if in_small_pieces else chunk
-            own = order[start:end, None]
-            sees = (own >= order[:end]) & (own < ends[:end])
-            inputs = tree_inputs(self.model, tokens[start:end], positions[:end], sees)
-            self.model(**inputs, past_key_values=filled, use_cache=True, logits_to_keep=1)
-        return filled, paths
+    def _fork(self, row: _Row, copies: list[tuple[int, int]]) -> list[CachePage]:
+        """Return pages for another row with the same past. A page that is still being written is copied."""
+        size = self._pages.page_size
+        self._pages.use(pages := row.pages[: row.cached // size])
+        if row.cached % size:
+            last = row.pages[-1]
+            pages.append(own := self._pages.add(pages, last.tokens.copy()))
+            copies += [(last.number * size + n, own.number * size + n) for n in range(len(own.tokens))]
+        return pages
 
-    def _read_alone(self, row: _Row) -> tuple[Any, torch.Tensor]:
-        """Read one prompt by itself, since a recurrent layer takes no mask that could keep prompts apart."""
-        tokens = to_device([row.tokens[:-1]], self._device)
-        positions = torch.arange(tokens.size(1), device=self._device)[None]
-        output = self.model(input_ids=tokens, position_ids=positions, use_cache=True, logits_to_keep=1)
-        return output.past_key_values, positions
+    def _place(self, branches: list[tuple[int, _Row]]) -> None:
+        """Make these the rows. Each comes with the place of its recurrent states, which follow it."""
+        moves = [(source, target) for target, (source, _) in enumerate(branches) if source != target]
+        self._cache.copy_states([source for source, _ in moves], [target for _, target in moves])
+        self._rows = [row for _, row in branches]
 
 
-def decode_step(
-    model: Any, cache: RowCache, tokens: torch.Tensor, positions: torch.Tensor, masks: Any
-) -> torch.Tensor:
-    """Return the logits after each row's last token."""
-    width = (masks["full_attention"] if isinstance(masks, dict) else masks).size(-1)
-    return model(
-        input_ids=tokens[:, None],
-        position_ids=positions[:, None],
-        attention_mask=masks,
-        past_key_values=cache.for_decoding(positions, width),
-        use_cache=True,
-    ).logits[:, -1]
-
-
-def _trees_of(rows: list[_Row]) -> Iterator[list[_Row]]:
-    """Split sorted rows into small trees, since attention grows with the square of a tree's size."""
-    tree, size = rows[:1], 0
-    for row in rows[1:]:
-        size += len(row.tokens) - shared_length(tree[-1].tokens, row.tokens)
-        if size > _TOKENS_PER_TREE:
-            yield tree
-            tree, size = [], 0
-        tree.append(row)
-    yield tree
-
-
-def _quarter_of(length: int) -> int:
-    """Return a quarter of the next power of two."""
-    return 2 ** (length - 1).bit_length() // 4
+def _next_power_of_two(number: int) -> int:
+    return 2 ** (number - 1).bit_length()
 
 
 def _round_up(number: int, multiple: int) -> int:

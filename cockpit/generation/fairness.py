@@ -9,7 +9,7 @@ from cockpit.generation.engine import Engine, EngineOptions
 from cockpit.generation.generator import Completion, Request
 
 _LONG_PROMPT = 2048
-"""The most tokens in a short prompt. Every row of a batch attends over as many places as the longest has."""
+"""The most tokens in a short prompt. Each token of a batch waits for the attention of its longest row."""
 
 
 @dataclass(eq=False)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any, Protocol
 
 from cockpit.errors import NotFinite
@@ -51,6 +52,19 @@ class Completion:
             )
         self.ids.append(token)
         self.logprobs.append(logprob)
+
+
+class Use(Enum):
+    """What a trained model is loaded for. Compiling a large one takes about a minute."""
+
+    CHAT = auto()
+    """It is never compiled, since a person would have to wait."""
+    REFERENCE = auto()
+    """It is neither merged nor compiled, since a merged export is to be checked against it."""
+    MANY_PROMPTS = auto()
+    """It is compiled once it has been busy for about that long."""
+    SERVING = auto()
+    """It is compiled at once, and no request holds up others."""
 
 
 class Generator(Protocol):

@@ -11,13 +11,16 @@ from peft.tuners import lora
 from cockpit.models.loading import without_adapter
 
 
-def merged_bytes(model: Any, dtype: torch.dtype) -> int:
-    return sum(layer.weight.numel() * dtype.itemsize for _, layer in _mergeable(model, dtype))
+def merged_bytes(model: Any) -> int:
+    """Return the size of the layers that an adapter changes, in the dtype of the model."""
+    return sum(
+        layer.weight.nbytes for layer in model.modules() if _is_lora(layer) and not layer.disable_adapters
+    )
 
 
 def merged_weight(layer: Any) -> torch.Tensor:
     """Return a LoRA layer's merged weight. bf16 is rounded at random, or a young adapter would vanish."""
-    exact = layer.weight.float() + layer.get_delta_weight("default")
+    exact = layer.weight.float() + layer.get_delta_weight(layer.active_adapters[0])
     if layer.weight.dtype != torch.bfloat16:
         return exact
     chance = torch.Generator(exact.device).manual_seed(0)
@@ -74,6 +77,6 @@ def _is_lora(layer: Any) -> bool:
     return (
         type(layer) is lora.Linear
         and type(layer.base_layer) is torch.nn.Linear
-        and "default" in layer.lora_A
-        and not (layer.lora_variant or layer.lora_bias["default"])
+        and layer.active_adapters[0] in layer.lora_A
+        and not (layer.lora_variant or any(layer.lora_bias.values()))
     )

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from cockpit.generation.sampling import RunningRequest, draw_tokens, to_device
+from cockpit.generation.sampling import RunningRequest, draw_tokens
+from cockpit.models.precision import to_device
 
 _NO_TOKEN = 2**31 - 1
 

@@ -3,12 +3,12 @@
 import random
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from transformers import MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 from cockpit.generation.generator import Completion, Request, Sampling
+from cockpit.models.precision import to_device
 
 _LOWEST_TEMPERATURE = 1e-6
 """This temperature is as good as greedy. Dividing by a far lower one would overflow."""
@@ -24,6 +24,14 @@ class RunningRequest:
     @property
     def longest(self) -> int:
         return len(self.request.prompt) + self.request.sampling.max_new_tokens
+
+    @property
+    def tokens(self) -> list[int]:
+        return self.request.prompt + self.completion.ids
+
+    @property
+    def tokens_left(self) -> int:
+        return self.request.sampling.max_new_tokens - len(self.completion.ids)
 
     def append(self, token: int, logprob: float) -> None:
         ids, sampling = self.completion.ids, self.request.sampling
@@ -61,11 +69,6 @@ def draw(logits: torch.Tensor, sampling: Sampling, rows: list[int], uniforms: li
         points = to_device(uniforms, logits.device, torch.float64)[:, None] * cumulative[:, -1:]
         tokens = torch.searchsorted(cumulative, points, right=True)[:, 0].clamp(max=logits.size(1) - 1)
     return torch.stack([tokens.double(), logprobs[index, tokens].double()], 1)
-
-
-def to_device(values: Any, device: torch.device, dtype: torch.dtype = torch.long) -> torch.Tensor:
-    """Copy values to the device, without waiting for it to finish its work."""
-    return torch.as_tensor(values, dtype=dtype).to(device, non_blocking=True)
 
 
 def _filtered(scores: torch.Tensor, sampling: Sampling) -> torch.Tensor:

@@ -15,6 +15,7 @@ from cockpit.data.rows import Message, Row, conversation, text_of
 from cockpit.endpoints import server
 from cockpit.endpoints.protocol import ChatRequest, Reply
 from cockpit.errors import InputError
+from cockpit.generation.generator import Use
 from cockpit.generation.in_process import InProcessGenerator
 from cockpit.generation.named_model import NamedModel
 from cockpit.rollouts.episode import Turn
@@ -45,7 +46,7 @@ def serve(listener: Listener, request: ServeRequest) -> None:
 
     with server.listen(request.host, request.port) as socket:
         named = NamedModel(request.model, listener.status)
-        with named.load().policy(named.side, _LONGEST_REPLY, request.temperature, is_shared=True) as policy:
+        with named.load().policy(named.side, _LONGEST_REPLY, request.temperature, Use.SERVING) as policy:
             backend = ModelBackend(policy, named.name, named.identity)
             with server.serving(socket, backend_for) as url:
                 listener.part(url)

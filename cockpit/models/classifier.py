@@ -32,7 +32,7 @@ class Classifier:
         config, self._tokenizer = AutoConfig.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
         self._index = label_index(config, name, label)
         self._model = AutoModelForSequenceClassification.from_pretrained(
-            folder, dtype=DTYPES[choose_precision(config)], device_map=device()
+            folder, use_kernels=False, dtype=DTYPES[choose_precision(config)], device_map=device()
         ).eval()
         # The score is read at the last token that is not padding, by the id in the config.
         pad_id = self._tokenizer.pad_token_id

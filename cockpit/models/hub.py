@@ -3,9 +3,8 @@
 from collections.abc import Collection
 from pathlib import Path
 
-import httpx
 from huggingface_hub import HfApi, errors, get_token
-from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
+from huggingface_hub.utils import httpx, validate_repo_id  # type: ignore[attr-defined]
 
 from cockpit.errors import CockpitError, InputError
 from cockpit.text import one_line

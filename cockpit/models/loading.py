@@ -1,14 +1,18 @@
 """Loading a language model's weights."""
 
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
+import numpy as np
+import psutil
 import torch
 from peft import PeftModel
 from safetensors import SafetensorError
-from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, BitsAndBytesConfig
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, BitsAndBytesConfig, Mxfp4Config
 from transformers.quantizers import AutoHfQuantizer
 
+from cockpit.config.devices import visible_gpus
 from cockpit.errors import CockpitError, InputError
 from cockpit.files import read_json
 from cockpit.models import precision
@@ -18,6 +22,8 @@ from cockpit.models.embeddings import resize_embeddings
 from cockpit.models.precision import DTYPES, choose_precision
 from cockpit.runs.weights import Weights
 from cockpit.text import one_line
+
+_SHARE_FOR_WEIGHTS = 0.88
 
 
 def load(
@@ -30,31 +36,44 @@ def load(
     in_4_bits: bool | None = None,
     is_trainable: bool = False,
 ) -> Any:
-    """Return the base in `folder` with any adapter of the weights. By default it is as it was trained."""
-    model = load_base(
-        folder,
-        chat,
-        dtype or DTYPES[choose_precision(chat.config)],
-        place or precision.device(),
-        weights.in_4_bits if in_4_bits is None else in_4_bits,
+    """Return the base in `folder` with any adapter of the weights. By default it is as it was trained.
+
+    Without a `place`, what does not fit the first GPU goes onto the next, and lastly into main memory.
+    """
+    in_4_bits = weights.in_4_bits if in_4_bits is None else in_4_bits
+    placing = (
+        {"device_map": place} if place else spreading(may_offload=not (in_4_bits or is_quantized(folder)))
     )
+    model = load_base(folder, chat, dtype or DTYPES[choose_precision(chat.config)], placing, in_4_bits)
     if weights.adapter:
-        return PeftModel.from_pretrained(
-            model, weights.adapter, is_trainable=is_trainable, torch_device="cpu"
+        # PEFT places a model anew if part of it is in main memory.
+        options = {"is_trainable": is_trainable, "torch_device": "cpu"} | (
+            placing if is_spread(model) else {}
         )
+        return PeftModel.from_pretrained(model, weights.adapter, **options)
     return model
 
 
 def load_base(
-    folder: Path, chat: ChatFormat, dtype: torch.dtype, device: torch.device, in_4_bits: bool = False
+    folder: Path,
+    chat: ChatFormat,
+    dtype: torch.dtype,
+    place: torch.device | dict[str, Any],
+    in_4_bits: bool = False,
 ) -> Any:
+    """`place` is one device, or the options from `spreading`."""
     require_loadable(folder)
     options = {
         "dtype": dtype,
-        "device_map": device,
         "trust_remote_code": chat.trusts_code,
         "output_loading_info": True,
+        "use_kernels": False,  # transformers would download code from the Hub, and run it in place of layers.
     }
+    options |= place if isinstance(place, dict) else {"device_map": place}
+    if (
+        _quantization(folder).get("quant_method") == "mxfp4"
+    ):  # It cannot be trained, and needs the Hub's code.
+        options["quantization_config"] = Mxfp4Config(dequantize=True)
     if in_4_bits and not is_quantized(folder):
         options["quantization_config"] = BitsAndBytesConfig(
             load_in_4bit=True,
@@ -86,6 +105,23 @@ def load_base(
     return model
 
 
+def spreading(may_offload: bool = True) -> dict[str, Any]:
+    """Return the options that load a model onto as few devices as will hold it. Main memory is last."""
+    gpus = visible_gpus() if precision.device().type == "cuda" else []
+    if not gpus or (len(gpus) == 1 and not may_offload):
+        return {"device_map": precision.device()}
+    # Asking torch for the free memory of each GPU would take some of it.
+    room: dict[Any, int] = {
+        n: int(_SHARE_FOR_WEIGHTS * (gpu.memory - gpu.used)) for n, gpu in enumerate(gpus)
+    }
+    room |= {"cpu": psutil.virtual_memory().available} if may_offload else {}
+    return {"device_map": "sequential", "max_memory": room}
+
+
+def is_spread(model: Any) -> bool:
+    return len(set(getattr(model, "hf_device_map", {}).values())) > 1
+
+
 def require_loadable(folder: Path) -> None:
     if not has_weights(folder):
         remedy = "Use the model that the GGUF file was made from." if any(folder.glob("*.gguf")) else ""
@@ -97,7 +133,7 @@ def require_loadable(folder: Path) -> None:
 def require_quantization_package(folder: Path) -> None:
     if not is_quantized(folder):
         return
-    config = read_json(folder / "config.json")["quantization_config"]
+    config = _quantization(folder)
     try:
         AutoHfQuantizer.from_config(config, pre_quantized=True).validate_environment(device_map=None)
     except ImportError as error:
@@ -112,7 +148,11 @@ def require_quantization_package(folder: Path) -> None:
 
 
 def is_quantized(folder: Path) -> bool:
-    return "quantization_config" in read_json(folder / "config.json")
+    return bool(_quantization(folder))
+
+
+def _quantization(folder: Path) -> dict[str, Any]:
+    return read_json(folder / "config.json").get("quantization_config") or {}
 
 
 def model_class(chat: ChatFormat) -> Any:
@@ -128,3 +168,29 @@ def without_adapter(model: Any) -> Any:
 def backbone_of(model: Any) -> Any:
     """Return the model without its output layer."""
     return without_adapter(model).base_model
+
+
+def _layer_configs(config: Any) -> list[Any]:
+    text = config.get_text_config()
+    return list(text.per_layer_config) if text.is_heterogeneous else [text]
+
+
+def inner_width(config: Any) -> int:
+    """Return the mean width of the feed-forward parts, counting every expert that a token passes through."""
+    widths = []
+    for layer in _layer_configs(config):
+        inner = getattr(layer, "moe_intermediate_size", None) or getattr(layer, "intermediate_size", None)
+        widths.append(
+            np.mean(inner or 4 * layer.hidden_size) * (getattr(layer, "num_experts_per_tok", None) or 1)
+        )
+    return round(fmean(widths))
+
+
+def key_width(config: Any) -> int:
+    """Return the mean width of a layer's keys. A model without attention is taken to have one wide head."""
+    widths = []
+    for layer in _layer_configs(config):
+        heads = getattr(layer, "num_attention_heads", None) or 1
+        head = getattr(layer, "head_dim", None) or layer.hidden_size // heads
+        widths.append(head * (getattr(layer, "num_key_value_heads", None) or heads))
+    return round(fmean(widths))

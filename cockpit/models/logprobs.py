@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
-from itertools import accumulate, compress, count
 from typing import Any, NamedTuple
 
 import torch
@@ -14,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 from cockpit.models.loading import backbone_of, without_adapter
 from cockpit.models.masking import Tokens
+from cockpit.models.prefix_sharing import staying_packed
 
 _LOGITS_PER_CHUNK = 2**25
 SHORTEST = Tokens([1, 2], [False, True])
@@ -24,8 +24,14 @@ class Logprobs(NamedTuple):
 
     logprobs: torch.Tensor
     entropies: torch.Tensor
+    is_likeliest: torch.Tensor
     aux_loss: torch.Tensor | None
     """The load-balancing loss of a mixture of experts, if it was asked for."""
+
+
+def last_place(device: torch.device) -> torch.Tensor:
+    """Return the `logits_to_keep` of one token. Given a number, Gemma 4 would drop the others' states too."""
+    return torch.full((1,), -1, device=device)
 
 
 def collate(sequences: Sequence[Tokens], device: torch.device, multiple: int | None = None) -> dict[str, Any]:
@@ -104,45 +110,22 @@ class LogprobModel:
     ) -> Logprobs:
         def score(states: torch.Tensor, nodes: torch.Tensor | None, output: Any) -> Logprobs:
             trained = [torch.tensor(tokens.trained[1:]).nonzero()[:, 0] for tokens in sequences]
-            places = torch.cat([own + row * states.size(1) for row, own in enumerate(trained)])
-            places = places.to(self._device)
+            width = (states if nodes is None else nodes).size(1)
+            places = torch.cat([own + row * width for row, own in enumerate(trained)]).to(self._device)
             next_ids = [torch.tensor(s.ids)[own + 1] for s, own in zip(sequences, trained, strict=True)]
             targets = torch.cat(next_ids).to(self._device)
             chunk = partial(_chunk_logprobs, head, temperature=temperature, entropy_gradient=entropy_gradient)
-            found = self._in_chunks(chunk, states.flatten(0, 1), places, nodes, targets)
+            places = places if nodes is None else nodes.flatten()[places]
+            found = self._in_chunks(chunk, states.flatten(0, 1), places, targets)
             lengths = list(map(len, trained))
-            logprobs, entropies = (pad_sequence(list(flat.split(lengths)), True) for flat in found)
-            return Logprobs(logprobs, entropies, output.aux_loss if aux_loss else None)
+            logprobs, entropies, is_likeliest = (
+                pad_sequence(list(flat.split(lengths)), True) for flat in found
+            )
+            return Logprobs(logprobs, entropies, is_likeliest, output.aux_loss if aux_loss else None)
 
         head = self._head if self.is_chunked else torch.nn.Identity()
         options = {"output_router_logits": True} if aux_loss else {}
         return Logprobs(*self._forward(self._wrapped, sequences, score, options, multiple))
-
-    @contextmanager
-    def watching(self, sequences: Sequence[Tokens], most: int) -> Iterator[list[torch.Tensor]]:
-        """Find the log-probabilities of each sequence's last trained tokens, in a pass that another makes.
-
-        That pass may pad the sequences or lay them end to end. If logits cannot be chunked, none are found.
-        """
-        found: list[torch.Tensor] = []
-
-        @torch.no_grad()
-        def read(backbone: Any, args: Any, output: Any) -> None:
-            rows, width, _ = output[0].shape
-            lengths = [width if rows == len(sequences) else len(tokens.ids) for tokens in sequences]
-            trained = [list(compress(count(), tokens.trained[1:]))[-most:] for tokens in sequences]
-            pairs = [
-                (start + place, tokens.ids[place + 1])
-                for start, tokens, own in zip(accumulate([0, *lengths]), sequences, trained, strict=False)
-                for place in own
-            ]
-            places, ids = torch.tensor(pairs, device=self._device).T
-            chunk = partial(_chunk_logprobs, self._head, temperature=1.0, entropy_gradient=False)
-            logprobs, _ = self._in_chunks(chunk, output[0].flatten(0, 1), places, None, ids)
-            found[:] = logprobs.split(list(map(len, trained)))
-
-        with backbone_of(self._model).register_forward_hook(read) if self.is_chunked else nullcontext():
-            yield found
 
     def _forward(
         self,
@@ -166,8 +149,9 @@ class LogprobModel:
         with (
             backbone_of(self._model).register_forward_hook(lambda *call: inner.append(call[2])),
             self._model.register_forward_hook(replace_output, prepend=True),
+            staying_packed() if self.is_chunked else nullcontext(),
         ):
-            last_only = {"logits_to_keep": 1} if self.is_chunked else {}
+            last_only = {"logits_to_keep": last_place(self._device)} if self.is_chunked else {}
             return model(**batch, **options, use_cache=False, **last_only)
 
     def _in_chunks(
@@ -175,14 +159,13 @@ class LogprobModel:
         chunk: Any,
         states: torch.Tensor,
         places: torch.Tensor,
-        nodes: torch.Tensor | None,
         targets: torch.Tensor,
     ) -> list[torch.Tensor]:
         """Apply `chunk` to the states in pieces. Tokens that follow one node of a tree share their logits."""
-        keys, order = (places if nodes is None else nodes.flatten()[places]).sort(stable=True)
-        _, rows, counts = keys.unique_consecutive(return_inverse=True, return_counts=True)
+        keys, order = places.sort(stable=True)
+        keys, rows, counts = keys.unique_consecutive(return_inverse=True, return_counts=True)
         size = max(_LOGITS_PER_CHUNK // self._model.config.get_text_config().vocab_size, 1)
-        distinct = states[places[order][counts.cumsum(0) - 1]].split(size)
+        distinct = states[keys].split(size)
         sizes = [int(some.sum()) for some in counts.cpu().split(size)]
         if len(distinct) > 1 and torch.is_grad_enabled():
             chunk = partial(checkpoint, chunk, use_reentrant=False)
@@ -209,9 +192,10 @@ def _chunk_logprobs(
     targets: torch.Tensor,
     temperature: float,
     entropy_gradient: bool,
-) -> tuple[torch.Tensor, torch.Tensor]:
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     # The KL term would overflow in half precision.
-    logprobs = (head(states).float() / temperature).log_softmax(-1)
+    logits = head(states).float()
+    logprobs = (logits if temperature == 1 else logits / temperature).log_softmax(-1)
     with torch.set_grad_enabled(entropy_gradient and torch.is_grad_enabled()):
         entropies = -(logprobs.exp() * logprobs).sum(-1)
-    return logprobs[rows, targets], entropies[rows]
+    return logprobs[rows, targets], entropies[rows], logits.argmax(-1)[rows] == targets

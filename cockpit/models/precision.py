@@ -57,8 +57,20 @@ def total_memory() -> int:
     return psutil.virtual_memory().total
 
 
+def free_bytes() -> int:
+    """Return the bytes that this process could still have on the GPU, or else of the machine's memory."""
+    if device().type == "cuda":
+        return torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+    return psutil.virtual_memory().available
+
+
 def peak_memory() -> int:
     """Return the most bytes that have been held on the GPU, or else by this process."""
     if device().type == "cuda":
         return torch.cuda.max_memory_reserved()
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def to_device(values: Any, place: torch.device, dtype: torch.dtype = torch.long) -> torch.Tensor:
+    """Copy values to the device, without waiting for it to finish its work."""
+    return torch.as_tensor(values, dtype=dtype).to(place, non_blocking=True)

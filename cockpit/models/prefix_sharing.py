@@ -4,18 +4,23 @@ A batch that is padded on the right is packed into a tree, run as one sequence, 
 calls the model sees the same hidden states as without this.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
 from torch.nn.functional import embedding
 
 from cockpit.config.job import Job
+from cockpit.models.attention import EAGER, accept_given_attention, inputs_for, sliding_window
+from cockpit.models.branches import BranchAttention
 from cockpit.models.loading import backbone_of
 from cockpit.models.prefix_tree import depth_first_tree
 
-LARGEST_TREE = 8192
-"""The most tokens in a tree. Its mask is dense, so a larger batch is padded for the fused causal kernel."""
+TREE_OVERHEAD = 1.04
+"""A token in a tree costs this much more than one in a row, since its keys and queries are gathered."""
+_stays_packed = ContextVar("stays_packed", default=False)
 
 # In these models tokens meet only through attention, under the mask and the positions that they are given.
 SHARING_ARCHITECTURES = (
@@ -31,7 +36,7 @@ def why_not_shared(config: Any, longest: int) -> str | None:
     text = config.get_text_config()
     if text.model_type not in SHARING_ARCHITECTURES:
         return f"the {text.model_type} architecture is not known to allow it"
-    if text._attn_implementation not in ("sdpa", "eager"):
+    if text._attn_implementation not in ("sdpa", "eager", EAGER):
         return f"{text._attn_implementation} takes no custom mask"
     if _looks_ahead(text):
         return "the model's attention looks ahead"
@@ -45,43 +50,19 @@ def why_not_shared(config: Any, longest: int) -> str | None:
     return None
 
 
-def pass_cost(rows: int, length: int, width: int, is_tree: bool = False) -> float:
-    """Return the cost in tokens through linear layers. Under a tree's mask, attention cannot skip half."""
-    return rows * length * (1 + length / (width * (6 if is_tree else 12)))
+def pass_cost(length: Any, width: int) -> Any:
+    """Return the cost of a sequence with its attention, in tokens through linear layers."""
+    return length * (1 + length / (12 * width))
 
 
-def is_worth_packing(nodes: int, rows: int, length: int, width: int) -> bool:
-    return nodes <= LARGEST_TREE and pass_cost(1, nodes, width, True) < pass_cost(rows, length, width)
-
-
-def tree_inputs(
-    model: Any, tokens: torch.Tensor, positions: torch.Tensor, sees: torch.Tensor
-) -> dict[str, Any]:
-    """Return inputs for a tree's last `tokens`. `sees` has a row for each, and `positions` has all nodes."""
-    own = positions[len(positions) - len(tokens) :, None]
-
-    def within(window: int) -> torch.Tensor | None:
-        # The window counts positions, not places in the tree.
-        return positions > own - window if len(positions) > window else None
-
-    masks = attention_masks(model, sees[None, None], within)
-    return {"input_ids": tokens[None], "position_ids": own.T, "attention_mask": masks}
-
-
-def attention_masks(model: Any, sees: torch.Tensor, within: Callable[[int], torch.Tensor | None]) -> Any:
-    """Return the model's masks. `within` says what lies in a sliding window, or None if everything does."""
-    text, dtype = model.config.get_text_config(), model.get_input_embeddings().weight.dtype
-
-    def mask(seen: torch.Tensor) -> torch.Tensor:
-        return torch.zeros_like(seen, dtype=dtype).masked_fill_(~seen, -torch.inf)
-
-    # A config may carry keys that its architecture ignores.
-    window = text.sliding_window if hasattr(type(text), "sliding_window") else None
-    if not window or (near := within(window)) is None:
-        return mask(sees)
-    if hasattr(type(text), "layer_types"):
-        return {"full_attention": mask(sees), "sliding_attention": mask(sees & near)}
-    return mask(sees & near)
+@contextmanager
+def staying_packed() -> Iterator[None]:
+    """Leave a tree's hidden states in their one row, for a caller that finds them by `tree_nodes`."""
+    token = _stays_packed.set(True)
+    try:
+        yield
+    finally:
+        _stays_packed.reset(token)
 
 
 class PrefixSharing:
@@ -91,6 +72,8 @@ class PrefixSharing:
         self._packs = packs
         self._nodes: torch.Tensor | None = None
         text = model.config.get_text_config()
+        if packs:
+            accept_given_attention(model)
         is_causal = text.model_type in SHARING_ARCHITECTURES or hasattr(type(text), "layer_types")
         if is_causal and not _looks_ahead(text):
             backbone_of(model).register_forward_pre_hook(self._pack, with_kwargs=True)
@@ -100,34 +83,47 @@ class PrefixSharing:
         self._nodes = None
         if args or (lengths := _lengths_if_plain(inputs)) is None:
             return None
-        ids, width = inputs["input_ids"], backbone.config.get_text_config().hidden_size
-        if self._packs:
-            rows = [row[:length] for row, length in zip(ids.tolist(), lengths, strict=True)]
-            nodes, tokens, positions, ends = depth_first_tree(rows)
-            if is_worth_packing(len(tokens), len(rows), ids.size(1), width):
-                nodes, tokens, positions, ends = (
-                    torch.from_numpy(array).to(ids.device) for array in (nodes, tokens, positions, ends)
-                )
-                self._nodes = torch.nn.functional.pad(nodes, (0, ids.size(1) - nodes.size(1)))
-                order = torch.arange(len(tokens), device=ids.device)[:, None]
-                sees = (order >= order.T) & (order < ends)
-                return args, inputs | tree_inputs(backbone, tokens, positions, sees)
-        return args, inputs | {"attention_mask": None}
+        ids, inputs = inputs["input_ids"], inputs | {"attention_mask": None}
+        if not self._packs:
+            return args, inputs
+        tree = depth_first_tree(
+            [row[:length].tolist() for row, length in zip(ids.cpu(), lengths, strict=True)]
+        )
+        is_dense = _attends_densely(backbone.config, ids.size(1))
+        if is_dense or len(tree.tokens) * TREE_OVERHEAD < ids.numel():
+            nodes, tokens, positions = (
+                torch.from_numpy(array).to(ids.device) for array in (tree.nodes, tree.tokens, tree.positions)
+            )
+            self._nodes = torch.nn.functional.pad(nodes, (0, ids.size(1) - nodes.size(1)))
+            inputs["input_ids"] = tokens[None]
+            if is_dense or len(tree.branches) > 1:  # Otherwise the tree is one ordinary sequence.
+                inputs |= inputs_for(BranchAttention(tree.branches, ids.device), ids.device)
+                inputs["position_ids"] = positions[None]
+        return args, inputs
 
     def _scatter(self, backbone: Any, args: Any, output: Any) -> None:
         if (nodes := self._nodes) is None:
             return
-        # An embedding's backward pass is deterministic, where that of indexing is not.
-        output.last_hidden_state = embedding(nodes, output.last_hidden_state[0])
+        if _stays_packed.get():
+            output.tree_nodes = nodes
+        else:
+            # An embedding's backward pass is deterministic, where that of indexing is not.
+            output.last_hidden_state = embedding(nodes, output.last_hidden_state[0])
         if router_logits := getattr(output, "router_logits", None):
             output.router_logits = tuple(embedding(nodes.flatten(), layer) for layer in router_logits)
-        output.tree_nodes = nodes
+
+
+def _attends_densely(config: Any, length: int) -> bool:
+    """Return whether transformers would hold a score or a mask for every pair of a row's tokens."""
+    return config.get_text_config()._attn_implementation == EAGER or length > (
+        sliding_window(config) or length
+    )
 
 
 def _lengths_if_plain(inputs: dict[str, Any]) -> list[int] | None:
     """Return the lengths of the rows, if the batch is only text that is padded on the right."""
     given = {name for name, value in inputs.items() if not isinstance(value, bool | int | None)}
-    if given != {"input_ids", "attention_mask"} or inputs.get("use_cache") is not False:
+    if given - {"logits_to_keep"} != {"input_ids", "attention_mask"} or inputs.get("use_cache") is not False:
         return None
     mask = inputs["attention_mask"]
     is_plain = torch.is_tensor(mask) and mask.ndim == 2 and (mask[:, :-1] >= mask[:, 1:]).all()

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 import psutil
 
 from cockpit.config.devices import GIB
-from cockpit.config.memory import Shape, change_that_fits, disk_needed, memory_needed
+from cockpit.config.memory import Shape, change_that_fits, disk_needed, memory_needed, memory_used
 from cockpit.config.values import parse_assignment
 from cockpit.errors import CockpitError, Fix, InputError, as_input_error
 from cockpit.home import home
@@ -66,6 +66,7 @@ def _memory(plan: Plan, shape: Shape, problems: list[InputError]) -> Space:
         else:
             problems.append(InputError(cause, "Use a smaller model or train.max_length.", key="model"))
     device = plan.gpus[0].name if on_gpu else "CPU"
+    needed = max(needed, min(memory_used(job, shape, on_gpu, total), free))
     return {"device": device, "needed": needed, "free": free, "change": change}
 
 

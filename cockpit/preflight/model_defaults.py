@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-import httpx
+from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
 
 from cockpit.config.algorithms import Kind
 from cockpit.config.job import Job

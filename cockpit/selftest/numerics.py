@@ -145,4 +145,5 @@ CHECKS: dict[str, Callable[[Fixtures], str]] = {
     "sampler, continuous batching": sampler,
     "sampler, merged adapter": partial(sampler, merges=True),
     "sampler, compiled": partial(sampler, merges=True, compiles=True),
+    "sampler, compiled with CUDA graphs": partial(sampler, merges=True, compiles=True, keeps_memory=True),
 }

@@ -71,8 +71,7 @@ def fastest(results: list[CheckResult]) -> dict[str, str]:
 def run_checks(gpus: list[Gpu], only: str, owner: Listener) -> Iterator[CheckResult]:
     """Run the checks whose name contains `only`, and yield their results."""
     with tempfile.TemporaryDirectory(prefix="cockpit-selftest-") as folder:
-        environment = environment_for(None) | {
-            "CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid for gpu in gpus),
+        environment = environment_for(*gpus) | {
             "COCKPIT_HOME": f"{folder}/home",
             "COCKPIT_WEBHOOK": "",
             "HF_HUB_OFFLINE": "1",

@@ -151,7 +151,9 @@ def _plain_trl(fixtures: Fixtures, rows: list[Row]) -> list[float]:
 
 def _adapted(fixtures: Fixtures) -> tuple[Any, str]:
     name = choose_precision(random_model().config)
-    model = AutoModelForCausalLM.from_pretrained(fixtures.large, dtype=DTYPES[name], device_map=device())
+    model = AutoModelForCausalLM.from_pretrained(
+        fixtures.large, dtype=DTYPES[name], device_map=device(), use_kernels=False
+    )
     config = LoraConfig(task_type="CAUSAL_LM", r=16, lora_alpha=32, target_modules="all-linear")
     model = get_peft_model(model, config).eval()
     for path, parameter in model.named_parameters():

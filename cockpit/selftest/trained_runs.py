@@ -64,11 +64,11 @@ def resume(fixtures: Fixtures) -> str:
 
 
 def out_of_memory(fixtures: Fixtures) -> str:
-    """Check that a run recovers when the logits of its whole batch take more than a limit leaves."""
-    model = str(fixtures.saved("wide", random_model(vocab_size=50_000, hidden_size=32)))
+    """Check that a run recovers when the activations of its whole batch take more than a limit leaves."""
+    model = str(fixtures.saved("wide", random_model(intermediate_size=8192, hidden_size=32)))
     rows = [{"prompt": f"{n} " * 20, "completion": "so"} for n in range(10, 42)]
     train = {"steps": 1, "batch_size": 32, "precision": "fp32", "micro_batch": 32}
-    job = fixtures.job("sft", rows, train, model=model, trl={"loss_type": "nll"})
+    job = fixtures.job("sft", rows, train, model=model)
     roomy = fixtures.train(job | {"train": job["train"] | {"micro_batch": 2}})
     with _memory_limit(400 * 2**20):
         run = fixtures.train(job)

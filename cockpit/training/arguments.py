@@ -18,7 +18,7 @@ def on_one_device(kind: Any) -> Any:
     return type(kind.__name__, (kind,), properties)
 
 
-def trl_config(job: Job, steps: int, output: Path, **more: Any) -> Any:
+def trl_config(job: Job, steps: int, output: Path) -> Any:
     train, kind = job.train, resolve_name(job.entry.config)
     is_constant = train.schedule in (None, "constant")
     options = {
@@ -51,7 +51,7 @@ def trl_config(job: Job, steps: int, output: Path, **more: Any) -> Any:
     if "beta" in acting_keys(job.algorithm):  # It then means something else, and only [trl] sets it.
         del options["beta"]
     # Packing and dropout have been dealt with. TRL's way with dropout would also undo lora.dropout.
-    options |= more | acting_options(job) | {"packing": False, "disable_dropout": False}
+    options |= acting_options(job) | {"packing": False, "disable_dropout": False}
     known = {field.name for field in fields(kind)}
     if "router_aux_loss_coef" in options:  # a model's config refuses a whole number
         options["router_aux_loss_coef"] = float(job.trl["router_aux_loss_coef"])

@@ -7,12 +7,11 @@ from typing import Any
 
 import huggingface_hub.constants
 import torch
-from peft.tuners.tuners_utils import BaseTunerLayer
 from transformers import set_seed
 from transformers.utils.logging import disable_progress_bar
 
 from cockpit.config.job import Job
-from cockpit.config.memory import Shape, micro_batch_tokens, unshared_parts
+from cockpit.config.memory import Shape, micro_batch_tokens, unshared_part
 from cockpit.config.trl_options import acting_options
 from cockpit.errors import InputError
 from cockpit.generation.in_process import InProcessGenerator
@@ -87,7 +86,7 @@ def build_trainer(
     engine = sampler if job.world_size > 1 or job.backend == "unsloth" else sampler.engine
     policy = ModelPolicy(model, chat, InProcessGenerator(engine), policy_settings(job, chat))
     batcher = _micro_batcher(job, shape, checkpoints, shares_prefixes=not reason)
-    config = trl_config(job, steps, checkpoints.drafts, **_sft_loss(job, model))
+    config = trl_config(job, steps, checkpoints.drafts)
     setup = Setup(job, source, policy, sampler, batcher, lambda: load(True), continues_adapter, note, teacher)
     return resolve_name(job.entry.trainer)(setup, config)
 
@@ -107,19 +106,8 @@ def _micro_batcher(job: Job, shape: Shape, checkpoints: Checkpoints, shares_pref
     on_gpu = device().type == "cuda"
     saved = checkpoints.marker(checkpoints.last_step()).get("micro_batch_tokens")
     tokens = job.train.micro_batch_tokens or saved or micro_batch_tokens(job, shape, on_gpu, total_memory())
-    parts, prefers_small = unshared_parts(job, shape, on_gpu), not (on_gpu or job.train.micro_batch_tokens)
-    return MicroBatcher(tokens, job.train.micro_batch, shape.width, shares_prefixes, *parts, prefers_small)
-
-
-def _sft_loss(job: Job, model: Any) -> dict[str, str]:
-    """TRL's default loss bypasses the model's own output layer, which some models and options need."""
-    needs_logits = (
-        job.backend == "unsloth"
-        or job.trl.get("label_smoothing_factor")
-        or isinstance(model.get_output_embeddings(), BaseTunerLayer)
-        or getattr(model.config.get_text_config(), "logits_scaling", 1) != 1
-    )
-    return {"loss_type": "nll"} if job.algorithm == "sft" and needs_logits else {}
+    share, prefers_small = unshared_part(job, shape, on_gpu), not (on_gpu or job.train.micro_batch_tokens)
+    return MicroBatcher(tokens, job.train.micro_batch, shape.width, shares_prefixes, share, prefers_small)
 
 
 def _note_adapter(job: Job, model: Any, chat: ChatFormat, continues_adapter: bool, note: Note) -> None:

@@ -46,7 +46,7 @@ def load_weights(model: Any, chat: ChatFormat, folder: Path) -> None:
     is_sharded, weights = isinstance(model, FSDPModule), {}
     if not (is_sharded and distributed.rank()):
         options = {"dtype": torch.float32, "trust_remote_code": chat.trusts_code}
-        weights = model_class(chat).from_pretrained(folder, **options).state_dict()
+        weights = model_class(chat).from_pretrained(folder, use_kernels=False, **options).state_dict()
     if is_sharded:
         fsdp.load_weights(model, weights)
     else:

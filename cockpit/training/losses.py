@@ -64,7 +64,7 @@ def grpo_loss(
         losses = losses * _sampler_weights(inputs, config)
     if inputs.ref_logprobs is not None:
         gap = inputs.ref_logprobs - inputs.logprobs
-        kl = (gap.exp() - gap - 1) * (ratio if config.use_bias_correction_kl else 1)
+        kl = (gap.exp() - gap - 1) * (log_ratio.exp() if config.use_bias_correction_kl else 1)
         losses, metrics["kl"] = losses + beta * kl, kl
 
     divisors: dict[str, Tensor | int] = {

@@ -3,10 +3,15 @@
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from cockpit.models.masking import Tokens
-from cockpit.models.prefix_sharing import LARGEST_TREE, is_worth_packing, pass_cost
-from cockpit.models.prefix_tree import shared_length, tree_size
+from cockpit.models.prefix_sharing import TREE_OVERHEAD, pass_cost
+from cockpit.models.prefix_tree import cheapest_cuts, shared_length, tree_size
 
 _COST_OF_A_PASS = 64
 """A pass costs this many tokens besides its own. Otherwise many small passes would always look best."""
@@ -26,9 +31,7 @@ class MicroBatcher:
     width: int
     shares_prefixes: bool
     padded_share: float
-    """How much of a token's memory is still needed where it is shared, or is padding."""
-    answer_share: float = 0.0
-    """The further share of a token's memory that is needed where it is part of an answer."""
+    """How much of a token's memory is needed again for each branch that it is part of."""
     prefers_small: bool = False
     """On a CPU, half the budget is as fast or faster, unless it cuts through what is shared."""
 
@@ -50,26 +53,21 @@ class MicroBatcher:
 
     def shrink(self, failed: Sequence[Item]) -> bool:
         """Halve the limit after a micro-batch ran out of memory, and return whether that was possible."""
-        if len(failed) < 2:
+        # The turns of one episode take no more memory than the last alone.
+        if len(failed) < 2 or (self.shares_prefixes and _size(failed) == max(map(_length, failed))):
             return False
         if self.sequences:
             self.sequences //= 2
             return self.sequences > 0
-        self.tokens = max(min(self.tokens, sum(map(len, failed)) * max(map(_length, failed))) // 2, 1)
-        return True
+        padded = sum(map(len, failed)) * max(map(_length, failed))
+        self.tokens = min(self.tokens, _size(failed) if self.shares_prefixes else padded) // 2
+        return self.tokens > 0
 
     def _best(self, items: Sequence[Item], texts: list[int], limit: int) -> tuple[float, Plan]:
-        longest = max(_length(items[index]) for index in texts)
-        plans = [self._padded(items, texts, limit)]
-        if self.shares_prefixes:
-            # Beyond a few times the model's width, attention within a tree outweighs what it saves.
-            nodes = min(limit, LARGEST_TREE, max(2 * longest, 4 * self.width))
-            trees = _evenly(lambda most: self._trees(items, texts, most, limit), nodes)
-            plans.append([])
-            for tree in trees:
-                plans[-1] += [tree] if self._is_packed(items, tree) else self._padded(items, tree, limit)
-        costs = [sum(_COST_OF_A_PASS + self._cost(items, batch) for batch in plan) for plan in plans]
-        return min(costs), plans[costs.index(min(costs))]
+        plan = self._padded(items, texts, limit)
+        shapes = ((sum(len(items[index]) for index in batch), _length(items[batch[0]])) for batch in plan)
+        cost = sum(_COST_OF_A_PASS + rows * pass_cost(length, self.width) for rows, length in shapes)
+        return min((cost, plan), self._trees(items, texts, limit)) if self.shares_prefixes else (cost, plan)
 
     def _padded(self, items: Sequence[Item], indices: list[int], limit: int) -> Plan:
         by_length = sorted(indices, key=lambda index: -_length(items[index]))
@@ -86,29 +84,35 @@ class MicroBatcher:
 
         return _evenly(fill, limit)
 
-    def _trees(self, items: Sequence[Item], indices: list[int], most_nodes: int, limit: int) -> Plan:
-        plan, nodes, rows, length, answer = Plan(), 0, 0, 0, 0
-        for index in sorted(indices, key=lambda index: items[index][0].ids):
-            item = items[index]
-            own = tree_size(tokens.ids for tokens in item)
-            nodes += own - (shared_length(items[plan[-1][-1]][0].ids, item[0].ids) if plan else 0)
-            rows, length = rows + len(item), max(length, _length(item))
-            answer = max(answer, _answer_length(item))
-            unshared = self.padded_share * (rows * length - nodes)
-            unshared += self.answer_share * (rows * answer - nodes)
-            if nodes > most_nodes or nodes + unshared > limit or not plan:
-                plan.append([])
-                nodes, rows, length, answer = own, len(item), _length(item), _answer_length(item)
-            plan[-1].append(index)
-        return plan
+    def _trees(self, items: Sequence[Item], indices: list[int], limit: int) -> tuple[float, Plan]:
+        """Sort the items, and cut them where the least is shared. What a cut parts is computed twice."""
+        order = sorted(indices, key=lambda index: items[index][0].ids)
+        ordered = [items[index] for index in order]
+        shared = np.array([0, *(shared_length(a[0].ids, b[0].ids) for a, b in pairwise(ordered))])
+        lengths, rows, sizes = np.array([(_length(item), len(item), _size([item])) for item in ordered]).T
+        # An item that the next one only continues is no branch of its own.
+        branches = np.where(np.append(shared[1:], 0) < lengths, rows, 0)
+        own_costs = sizes / lengths * pass_cost(lengths, self.width) - pass_cost(shared, self.width)
 
-    def _is_packed(self, items: Sequence[Item], batch: list[int]) -> bool:
-        return self.shares_prefixes and is_worth_packing(*_sizes(items, batch), self.width)
+        def costs(last: int) -> NDArray[Any]:
+            """Return the cost of the tree from each item to the last, or infinity where it does not fit."""
+            repeated = shared[: last + 1]  # A tree's first item shares nothing with the one before.
+            nodes, longest = _to(last, np.add, sizes - shared) + repeated, _to(last, np.maximum, lengths)
+            leaves = _to(last, np.add, branches) - branches[last] + rows[last]
+            memory = nodes + self.padded_share * (leaves * longest - nodes)
+            fits = (memory <= limit) | (leaves == 1)  # An episode takes no more than its last turn alone.
+            fits[last] = True
+            cost = _to(last, np.add, own_costs) + pass_cost(repeated, self.width)
+            return np.where(fits, _COST_OF_A_PASS + TREE_OVERHEAD * cost, np.inf)
 
-    def _cost(self, items: Sequence[Item], batch: list[int]) -> float:
-        nodes, rows, length = _sizes(items, batch)
-        is_tree = self._is_packed(items, batch)
-        return pass_cost(1, nodes, self.width, True) if is_tree else pass_cost(rows, length, self.width)
+        plan = cheapest_cuts(order, costs)
+        ends = np.cumsum([0, *map(len, plan)])
+        return sum(costs(end - 1)[first] for first, end in pairwise(ends)), plan
+
+
+def _to(last: int, combine: np.ufunc, values: NDArray[Any]) -> NDArray[Any]:
+    """Return the sum or the maximum of the values from each place to `last`."""
+    return combine.accumulate(values[last::-1])[::-1]
 
 
 def _evenly(fill: Callable[[int], Plan], limit: int) -> Plan:
@@ -123,11 +127,5 @@ def _length(item: Item) -> int:
     return max(len(tokens.ids) for tokens in item)
 
 
-def _answer_length(item: Item) -> int:
-    return max(len(tokens.ids) - [*tokens.trained, True].index(True) + 1 for tokens in item)
-
-
-def _sizes(items: Sequence[Item], batch: list[int]) -> tuple[int, int, int]:
-    """Return the size of a micro-batch's prefix tree, its number of rows, and their greatest length."""
-    rows = [tokens.ids for index in batch for tokens in items[index]]
-    return tree_size(rows), len(rows), max(map(len, rows))
+def _size(items: Sequence[Item]) -> int:
+    return tree_size(tokens.ids for item in items for tokens in item)

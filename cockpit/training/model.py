@@ -3,11 +3,11 @@
 import re
 from copy import deepcopy
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
+from peft.tuners.tuners_utils import BaseTunerLayer
 from peft.utils import TrainableTokensWrapper
 from transformers.pytorch_utils import Conv1D
 
@@ -15,17 +15,19 @@ from cockpit.config.job import Job
 from cockpit.config.memory import Shape
 from cockpit.errors import InputError
 from cockpit.files import read_json
+from cockpit.models.attention import sliding_window
 from cockpit.models.chat_format import ChatFormat
 from cockpit.models.embeddings import token_layers, untrained_tokens
-from cockpit.models.loading import is_quantized, load, model_class, without_adapter
+from cockpit.models.loading import inner_width, is_quantized, key_width, load, model_class, without_adapter
 from cockpit.models.precision import DTYPES, device
-from cockpit.models.prefix_sharing import why_not_shared
+from cockpit.models.prefix_sharing import why_job_shares_none, why_not_shared
 from cockpit.runs.weights import Weights
 from cockpit.training import distributed
 from cockpit.training.other_models import other_parameters
 from cockpit.training.unsloth_backend import unsloth_model
 
 _LINEAR = (torch.nn.Linear, Conv1D)
+_COPIES_OF_SCORES = 4
 _LAYOUT = ("target_modules", "target_parameters", "rank_pattern", "alpha_pattern", "trainable_token_indices")
 # PEFT takes a feed-forward layer's name to mean every expert too.
 _FEED_FORWARD = {"mlp", "feed_forward", "block_sparse_moe", "experts", "router", "gate"}
@@ -48,6 +50,8 @@ def starting_model(
         for name, module in model.named_modules():
             if ".lora_dropout." in name and isinstance(module, torch.nn.Dropout):
                 module.p = job.lora.dropout
+            if isinstance(module, BaseTunerLayer) and job.train.precision != "fp32":
+                module.cast_input_dtype_enabled = False  # Autocast would only cast each input back from fp32.
         if isinstance(head := model.get_output_embeddings(), TrainableTokensWrapper):
             vars(head)["bias"] = head.original_module.bias  # TRL reads it, and PEFT passes on only the weight
         # Saved adapters name their base as others would load it, not by its place in this machine's cache.
@@ -126,32 +130,29 @@ def shape_of(job: Job, chat: ChatFormat, base: Path, longest: int) -> Shape:
         linear = sum(m.weight.numel() for m in model.modules() if isinstance(m, _LINEAR) and m is not head)
         adapted = get_peft_model(model, lora_config(job, model))
     text = chat.config.get_text_config()
-    layers = text.per_layer_config if text.is_heterogeneous else [text]
-    inner_width, key_value_width = (round(fmean(some)) for some in zip(*map(_widths, layers), strict=True))
     return Shape(
         parameters=parameters,
         unquantized_parameters=parameters - linear,
         adapter_parameters=sum(p.numel() for p in adapted.parameters() if p.requires_grad),
         layers=text.num_hidden_layers,
         width=text.hidden_size,
-        inner_width=inner_width,
-        key_value_width=key_value_width,
+        inner_width=inner_width(text),
+        key_value_width=key_width(text),
         vocabulary=text.vocab_size,
         is_quantized=is_quantized(base),
         longest=longest,
         can_share_prefixes=why_not_shared(model.config, longest) is None,
+        numbers_per_pair=_numbers_per_pair(job, model.config, longest),
         other_parameters=other_parameters(job),
     )
 
 
-def _widths(layer: Any) -> tuple[int, int]:
-    """Return the widths of a layer's feed-forward part and of its keys."""
-    head = getattr(layer, "head_dim", None) or layer.hidden_size // layer.num_attention_heads
-    inner = getattr(layer, "moe_intermediate_size", None) or getattr(layer, "intermediate_size", None)
-    return (
-        (inner or 4 * layer.hidden_size) * (getattr(layer, "num_experts_per_tok", None) or 1),
-        head * (getattr(layer, "num_key_value_heads", None) or layer.num_attention_heads),
-    )
+def _numbers_per_pair(job: Job, config: Any, longest: int) -> int:
+    """Eager attention holds several copies of each head's scores, and a sliding window holds a mask."""
+    text, has_branches = config.get_text_config(), why_job_shares_none(job, config, longest) is None
+    if text._attn_implementation == "eager" and not (has_branches and text.model_type == "gpt_oss"):
+        return _COPIES_OF_SCORES * text.num_attention_heads
+    return 2 if not has_branches and longest > (sliding_window(config) or longest) else 0
 
 
 def _cast_head_to_fp32(head: Any) -> None:

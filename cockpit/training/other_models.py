@@ -14,7 +14,7 @@ from cockpit.models.chat_format import ChatFormat
 from cockpit.models.classifier import label_index
 from cockpit.models.download import fetch
 from cockpit.models.loading import is_quantized, load
-from cockpit.models.precision import DTYPES
+from cockpit.models.precision import DTYPES, device
 from cockpit.rewards.builtin import RewardModel
 from cockpit.rewards.catalog import check_reward
 from cockpit.rewards.judge import Judge
@@ -45,7 +45,9 @@ def other_parameters(job: Job) -> int:
 def load_teacher(job: Job, student: ChatFormat) -> Any:
     chat = _teacher_chat(job, student)
     weights, folder = _files(job, job.teacher or "")
-    model = load(weights, fetch(weights, lambda _: None), chat, dtype=DTYPES[job.train.precision])
+    model = load(
+        weights, fetch(weights, lambda _: None), chat, dtype=DTYPES[job.train.precision], place=device()
+    )
     if weights.adapter:
         # TRL reads the output layer's weights. Merging into 4 bits would round the adapter away.
         in_4_bits = weights.in_4_bits or is_quantized(folder)

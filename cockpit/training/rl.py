@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from peft import PeftModel
 from torch import Tensor
@@ -107,7 +108,7 @@ class RlTrainer(BaseTrainer):
         entropies = [found for _, found in self.token_logprobs(samples)]
         counted = torch.cat([own for own, one in zip(entropies, samples, strict=True) if not one.is_masked])
         # Equal prefixes give entropies that differ only by rounding, and those stay on one side.
-        least = counted.quantile(1 - quantile) * (1 - 1e-5)
+        least = float(np.quantile(counted.numpy(), 1 - quantile)) * (1 - 1e-5)  # torch's has a limit of 16M.
         for sample, own in zip(samples, entropies, strict=True):
             sample.entropy_mask = own >= least
         return int((counted >= least).sum())

@@ -7,15 +7,14 @@ from typing import Any
 import torch
 
 from cockpit.config.job import Job
-from cockpit.config.memory import Shape, sampler_memory
+from cockpit.config.memory import Shape, compiles_sampling, sampler_memory
 from cockpit.generation.continuous import can_batch_continuously
-from cockpit.generation.engine import Engine, EngineOptions
+from cockpit.generation.engine import STEPS_WORTH_COMPILING, Engine, EngineOptions
 from cockpit.generation.generator import Completion, Request, Sampling
-from cockpit.generation.merged import merged_bytes
 from cockpit.generation.policy import PolicySettings
 from cockpit.models.chat_format import ChatFormat
 from cockpit.models.loading import backbone_of
-from cockpit.models.precision import DTYPES, autocast, device, total_memory
+from cockpit.models.precision import autocast, device, total_memory
 from cockpit.training import distributed, fsdp
 from cockpit.training.distributed import on_all_ranks
 
@@ -42,20 +41,18 @@ def engine_options(job: Job, model: Any, shape: Shape) -> EngineOptions:
     """Size the engine by total memory and not by what is free, so that a resumed run rounds as it did."""
     on_gpu = device().type == "cuda"
     room = sampler_memory(job, shape, on_gpu, total_memory())
-    # A sharded model cannot be copied, and Unsloth has its own way to sample.
-    may_copy = job.is_rl and not (job.fsdp or job.backend == "unsloth" or job.rl.vllm)
-    merges = 0 < merged_bytes(model, DTYPES[job.train.precision]) <= room.spare_bytes
     return EngineOptions(
         job.train.precision,
         is_continuous=job.train.share_prefixes
         and job.backend != "unsloth"
         and can_batch_continuously(model.config, shape.longest),
-        merges=may_copy and merges and not job.trains_with_noise,
-        compiles=may_copy and (on_gpu if job.rl.compile is None else job.rl.compile),
+        merges=room.merged_bytes > 0,
+        compiles=compiles_sampling(job, on_gpu),
+        compiles_after=0 if job.is_rl else STEPS_WORTH_COMPILING,
+        keeps_memory=room.is_kept,
         most_requests=room.requests,
         cache_tokens=room.cache_tokens,
         may_shrink=not job.fsdp,
-        gathers_experts=on_gpu and not job.fsdp,  # there running out of memory would fail the run
     )
 
 

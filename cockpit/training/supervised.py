@@ -8,6 +8,7 @@ from operator import sub
 from typing import Any
 
 import torch
+from accelerate.utils import send_to_device
 from datasets import Dataset
 from peft import PeftModel
 from transformers import Trainer
@@ -16,17 +17,18 @@ from trl.trainer.kto_trainer import KTOTrainer
 from trl.trainer.sft_trainer import SFTTrainer
 
 from cockpit.models.examples import Example
-from cockpit.models.logprobs import SHORTEST, answers_alone, collate
+from cockpit.models.logprobs import SHORTEST, Logprobs, answers_alone, collate
 from cockpit.models.masking import Tokens
 from cockpit.runs.digests import digest
 from cockpit.training import distributed
+from cockpit.training.adapted_head import head_with_its_adapter
 from cockpit.training.distributed import on_all_ranks
 from cockpit.training.losses import kto_losses
 from cockpit.training.trainer import BaseTrainer, Loss, Setup
 
 _IGNORED = -100
 _TOKENS_WATCHED = 64
-"""So many of a row's last trained tokens tell whether it is suspect. More would slow the step."""
+"""So many of a row's last trained tokens tell whether it is suspect."""
 _LEAST_LEAD = 0.1
 """An answer has moved only if its log-odds change by this much, which is about a tenth."""
 
@@ -38,12 +40,9 @@ class TrlTrainer(BaseTrainer):
         model = setup.policy.model
         trained = {parameter: parameter.data for parameter in model.parameters() if parameter.requires_grad}
         dataset = Dataset.from_list([columns] * 2)
-        yield {
-            "model": model,
-            "args": args,
-            "train_dataset": dataset,
-            "processing_class": setup.policy.chat.tokenizer,
-        }
+        tokenizer = setup.policy.chat.tokenizer
+        with head_with_its_adapter(model):
+            yield {"model": model, "args": args, "train_dataset": dataset, "processing_class": tokenizer}
         for parameter, data in trained.items():
             parameter.data = data  # on a 4-bit model TRL has rounded them to bf16
         if isinstance(model, PeftModel) and "ref" in model.peft_config and not setup.continues_adapter:
@@ -52,7 +51,8 @@ class TrlTrainer(BaseTrainer):
 
     def trl_loss(self, inputs: dict[str, Any], share: float, weight: float) -> Loss:
         """Return TRL's loss of a micro-batch, which has this `share` of the step and `weight` in metrics."""
-        loss, metrics = self.compute_loss(self.model_wrapped, inputs), dict[str, float]()
+        with head_with_its_adapter(self.model):
+            loss, metrics = self.compute_loss(self.model_wrapped, inputs), dict[str, float]()
         self.log(metrics)  # TRL adds its own
         metrics.pop("num_tokens", None)
         return Loss(loss * share, {name: (value, weight) for name, value in metrics.items()})
@@ -67,20 +67,24 @@ class SftTrainer(SFTTrainer, TrlTrainer):
 
     def update(self, batch: list[Example]) -> float:
         sequences = [tokens for example in batch for tokens in example.sequences]
-        watched: dict[int, torch.Tensor] = {}
+        token_losses: dict[int, torch.Tensor] = {}
 
         def loss_of(indices: list[int]) -> Loss:
             some = [sequences[index] for index in indices]
-            inputs, share = self._inputs(some), _trained(some) / _trained(sequences)
+            count, share = _trained(some), _trained(some) / _trained(sequences)
             if self.job.backend == "unsloth":  # its fused loss gives no logits, which TRL's metrics need
-                return Loss(Trainer.compute_loss(self, self.model_wrapped, inputs) * share, {})
-            with self._logprobs.watching(some, _TOKENS_WATCHED) as logprobs:
-                loss = self.trl_loss(inputs, share, _trained(some))
-            watched.update(zip(indices, logprobs, strict=False))
-            return loss
+                return Loss(Trainer.compute_loss(self, self.model_wrapped, self._inputs(some)) * share, {})
+            if self.args.label_smoothing_factor or self.args.padding_free:
+                return self.trl_loss(self._inputs(some), share, count)
+            found = self._logprobs(
+                some, aux_loss=self.aux_loss_enabled, multiple=self.args.pad_to_multiple_of
+            )
+            for index, row in zip(indices, found.logprobs.detach().cpu(), strict=True):
+                token_losses[index] = -row[: sum(sequences[index].trained)][-_TOKENS_WATCHED:]
+            return self._loss(found, share, count)
 
         loss = self.accumulate_gradient([[tokens] for tokens in sequences], loss_of)
-        shares = distributed.all_gather({index: (-found).tolist() for index, found in watched.items()})
+        shares = distributed.all_gather({index: found.tolist() for index, found in token_losses.items()})
         if source := self._setup.source:
             by_index, indices = ChainMap(*shares), count()
             rows = [
@@ -93,13 +97,26 @@ class SftTrainer(SFTTrainer, TrlTrainer):
         sums = iter(self.sequence_logprobs([tokens for example in examples for tokens in example.sequences]))
         return [-sum(next(sums) for _ in e.sequences) / _trained(e.sequences) for e in examples]
 
+    def _loss(self, found: Logprobs, share: float, count: int) -> Loss:
+        """Return TRL's loss and metrics, from logits that are taken once for each node of a prefix tree."""
+        weights = found.logprobs.detach().exp() if self.args.loss_type == "dft" else 1
+        loss = -(weights * found.logprobs).sum() / count
+        metrics = {
+            "entropy": found.entropies.sum() / count,
+            "mean_token_accuracy": found.is_likeliest.sum() / count,
+        }
+        if found.aux_loss is not None:
+            loss = loss + self.router_aux_loss_coef * found.aux_loss
+            metrics["aux_loss"] = found.aux_loss
+        return Loss(loss * share, {name: (value.item(), count) for name, value in metrics.items()})
+
     def _inputs(self, sequences: list[Tokens]) -> dict[str, Any]:
         if sequences[0].extras:
             inputs = collate(sequences, self.args.device)
             is_trained = inputs.pop("completion_mask").bool()
             return inputs | {"labels": inputs["input_ids"].where(is_trained, _IGNORED)}
         inputs = self.data_collator(list(map(_labelled, sequences)))
-        return {name: tensor.to(self.args.device) for name, tensor in inputs.items()}
+        return send_to_device(inputs, self.args.device)
 
 
 class _PreferenceTrainer(TrlTrainer):
@@ -149,7 +166,10 @@ class DpoTrainer(DPOTrainer, _PreferenceTrainer):
         """Keep the start's log-probabilities for the loss and the score, which differ under `ld_alpha`."""
 
         def for_loss(indices: list[int]) -> list[list[float]]:
-            with self._batch([pairs[index] for index in indices]) as inputs:
+            with (
+                self._batch([pairs[index] for index in indices]) as inputs,
+                head_with_its_adapter(self.model),
+            ):
                 return torch.stack(self.compute_ref_log_probs(self.model, inputs), 1).tolist()
 
         found = self.infer([pair.sequences for pair in pairs], for_loss)
@@ -168,7 +188,7 @@ class DpoTrainer(DPOTrainer, _PreferenceTrainer):
         return [_agreement(won - lost) for won, lost in zip(ratios[::2], ratios[1::2], strict=True)]
 
     def _batch(self, pairs: list[Example]) -> AbstractContextManager[dict[str, Any]]:
-        """TRL takes the logits of every token in it, unless Liger computes the loss."""
+        """On a CPU, TRL takes the logits of every token in it, trained or not."""
         sides = [pair.sequences[side] for side in (0, 1) for pair in pairs]
         has_own_kernels = self.args.use_liger_kernel or self.job.backend == "unsloth"
         if has_own_kernels or sides[0].extras or not self._logprobs.is_chunked:

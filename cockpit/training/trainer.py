@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -29,6 +30,7 @@ from cockpit.models.precision import autocast
 from cockpit.rollouts.scheduler import OnProgress
 from cockpit.runs.digests import derived_seed
 from cockpit.training import checkpointing, distributed, fsdp
+from cockpit.training.compiled_layers import CompiledLayers, trained_in_layers
 from cockpit.training.distributed import on_all_ranks
 from cockpit.training.micro_batches import Item, MicroBatcher
 from cockpit.training.sampler import Sampler
@@ -104,6 +106,7 @@ class BaseTrainer(Trainer):
         with autocast(self.job.train.precision):
             self._logprobs = LogprobModel(self.model, self.args.device, self.model_wrapped)
         self._reshard()
+        self._layers = CompiledLayers(self.model, self.job, setup.note)
 
     @property
     def keeps_start(self) -> bool:
@@ -137,11 +140,14 @@ class BaseTrainer(Trainer):
         """Return the step's loss. `loss_of` gets one micro-batch, as indices into the step's `items`."""
 
         def accumulate() -> list[tuple[float, dict[str, tuple[float, float]]]]:
-            self.model.zero_grad()
             self.model.train()
+            if items:
+                self._layers.compile_if_due(lambda: self._trial_gradient(items))
+            self.model.zero_grad()
             done = []
             for indices, is_real in self._micro_batches(items):
-                with self.accelerator.no_sync(self.model_wrapped):  # FSDP still reduces each one
+                # FSDP still reduces each micro-batch's gradient.
+                with self.accelerator.no_sync(self.model_wrapped), self._layers.in_use():
                     with autocast(self.job.train.precision):
                         loss = loss_of(indices)
                     # DDP and FSDP take the mean over the ranks, where the sum is wanted.
@@ -171,7 +177,7 @@ class BaseTrainer(Trainer):
             self.model.eval()
             found: dict[int, Result] = {}
             for indices, _ in self._micro_batches(items):
-                with autocast(self.job.train.precision):
+                with autocast(self.job.train.precision), self._layers.in_use():
                     found |= zip(indices, compute(indices), strict=True)
                 self.on_progress(min(len(found) * distributed.world_size() / len(items), 1.0))
             return found
@@ -285,20 +291,37 @@ class BaseTrainer(Trainer):
             self._current = [items[index] for index in indices]  # in case it runs out of memory
             yield indices, number < len(plan)
 
+    def _trial_gradient(self, items: Sequence[Item]) -> torch.Tensor:
+        """Return a gradient of the first trained weights, on which every later layer has had an effect."""
+        self.model.zero_grad()
+        self._current = [items[index] for index in self.batcher.split(items)[0]]
+        with self.accelerator.no_sync(self.model_wrapped):
+            with autocast(self.job.train.precision):
+                found = self._logprobs([tokens for item in self._current for tokens in item])
+            found.logprobs.mean(1).sum().backward()
+        gradients = (weight.grad for weight in trained_in_layers(self.model) if weight.grad is not None)
+        return torch.cat([gradient.flatten() for gradient in islice(gradients, 4)])
+
     def _within_memory(self, work: Callable[[], Result]) -> Result:
-        """Repeat the work in smaller micro-batches if memory runs out. It must change no weight."""
+        """Repeat the work if memory runs out or compiling fails. It must change no weight."""
         while True:
             try:
                 return work()
             except (RuntimeError, MemoryError) as error:
-                if not is_out_of_memory(error) or self.job.fsdp:
-                    raise
-                if self.batcher.shrink(self._current):
-                    told = f"Memory ran out, so the micro-batch is now {self.batcher}. The batch is the same."
-                    self._setup.note("memory", told)
-                elif not self.sampler.engine.give_up_memory():
+                if not (self._use_less_memory() if is_out_of_memory(error) else self._layers.recover(error)):
                     raise
             torch.cuda.empty_cache()
+
+    def _use_less_memory(self) -> bool:
+        """Give up the sampler's idle memory, or else half the micro-batch. Return whether it could."""
+        if self.job.fsdp:
+            return False
+        if self.sampler.engine.give_up_memory():
+            return True
+        if has_shrunk := self.batcher.shrink(self._current):
+            told = f"Memory ran out, so the micro-batch is now {self.batcher}. The batch is the same."
+            self._setup.note("memory", told)
+        return has_shrunk
 
     def _resume(self, checkpoint: Path) -> None:
         """Load the optimizer's moments and the schedule's position, but keep the job's settings."""

@@ -1,16 +1,20 @@
 import json
 from pathlib import Path
 
+import psutil
 import pytest
 import torch
 from peft import PeftModel
 from safetensors.torch import load_file
+from support.templates import CHATML, byte_tokenizer
 from support.tiny import build_tiny_model, random_model
 from support.trainer import train_here
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from cockpit.errors import CockpitError, InputError
-from cockpit.export.source import QUESTIONS, sample_prompts
+from cockpit.export.merging import merged_model
+from cockpit.export.on_disk import WeightsOnDisk
+from cockpit.export.source import QUESTIONS, ExportSource, sample_prompts
 from cockpit.files import read_json
 from cockpit.generation.chat_model import ChatModel
 from cockpit.models.chat_format import ChatFormat
@@ -45,11 +49,14 @@ def test_a_merged_export_answers_as_chat_does(unbroken, tiny, export):
     assert dtypes() == {torch.float16}
 
 
-def test_a_checkpoint_of_a_live_run_carries_its_own_history_and_no_secret(unbroken, tmp_path, export):
+def test_a_checkpoint_of_a_live_run_carries_its_own_history_and_no_secret(
+    unbroken, tmp_path, export, monkeypatch
+):
+    monkeypatch.delattr("cockpit.models.loading.load_base")  # An adapter is exported without its base.
     with unbroken.job_file.open("a") as job:
         job.write('\n[[data]]\nsource = "https://host/rows?key=SECRET"\n[env.headers]\nkey = "SECRET"\n')
     with lock.hold(unbroken.folder, ""):
-        assert "peft, it gives the run's greedy answer to 8 of 8" in export("unbroken@20", "adapter")
+        assert "byte for byte" in export("unbroken@20", "adapter")
     saved = unbroken.checkpoints.complete()[20] / "adapter_model.safetensors"
     assert (OUT / saved.name).read_bytes() == saved.read_bytes()
     assert list(Records(OUT / "metrics.jsonl").read()) == list(unbroken.metrics.read())[:20]
@@ -102,7 +109,7 @@ def test_a_run_on_plain_text_is_exported(tiny, export):
         run = train_here(
             "sft", f"model={tiny}", "data.source=rows.jsonl", "train.steps=1", f"eval.samples={samples}"
         )
-        assert f"answer to {samples or 4} of {samples or 4}" in export(run.name, "adapter", run.name)
+        assert f" of {samples or 4} prompts" in export(run.name, "merged", run.name)
 
 
 def test_a_model_that_overflows_fp16_is_exported_in_bf16(tmp_path, make_run, export):
@@ -139,7 +146,7 @@ def test_a_failed_push_keeps_the_export(tiny, make_run, export, hub):
     hub.refusal = 500
     with pytest.raises(CockpitError, match=r"answered 500.*The export is kept"):
         export("made", "adapter", repo="ada/tuned")
-    assert "3 of 3 prompts" in (OUT / "README.md").read_text()
+    assert "byte for byte" in (OUT / "README.md").read_text()
     assert load_file(OUT / "adapter_model.safetensors")
 
 
@@ -160,3 +167,28 @@ def test_a_classifiers_card_says_how_to_ask_it_and_how_well_it_does(classifier, 
     assert "one of these labels: `bill`, `ship`, `user`, `rare`" in card
     assert "Held-out accuracy (60): 0.00 → 0.97" in card and "It never answers rare." in card
     assert "refund" not in card
+
+
+def test_an_adapter_whose_tokenizer_comes_out_otherwise_is_not_exported(tiny, make_run, export, monkeypatch):
+    def save(chat, folder, usual=ChatFormat.save):
+        usual(chat, folder)
+        byte_tokenizer(CHATML).save_pretrained(folder)
+
+    make_run(tiny)
+    monkeypatch.setattr(ChatFormat, "save", save)
+    with pytest.raises(CockpitError, match="does not give the run's tokens"):
+        export("made", "adapter")
+    assert not OUT.exists()
+
+
+@pytest.mark.parametrize("tuning", ["lora", "qlora", "full"])
+def test_a_merged_model_is_held_in_files_and_not_in_memory(tmp_path, make_run, tuning):
+    make_run(build_tiny_model(tmp_path / "base", hidden_size=64, head_dim=16), tuning)
+    source = ExportSource.load(find_weights("made"), False, lambda _: None)
+    with WeightsOnDisk(tmp_path) as disk:
+        model, _ = merged_model(source, torch.float16, disk)
+        files = [
+            one.addr.split("-") for one in psutil.Process().memory_maps(False) if ".safetensors" in one.path
+        ]
+        spans = [range(int(start, 16), int(end, 16)) for start, end in files]
+        assert all(any(weight.data_ptr() in span for span in spans) for weight in model.parameters())

@@ -77,6 +77,6 @@ async def test_the_app_exports_and_stays_in_use_meanwhile(unbroken, export, monk
         await see(pilot, "Exporting unbroken: waiting")
         await pilot.press("d", "y", "2")
         may_start.set()
-        await see(pilot, "8 of 8 prompts")
+        await see(pilot, "byte for byte")
     assert Path("unbroken-adapter/adapter_model.safetensors").is_file()
     assert unbroken.folder.is_dir()

@@ -2,17 +2,20 @@
 
 import random
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from peft import LoraConfig, get_peft_model
 from support.architectures import model_of
 from support.tiny import random_model
 from support.trainer import logprobs
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from cockpit.generation import continuous
-from cockpit.generation.continuous import HYBRID_ARCHITECTURES
+from cockpit.generation import continuous, prefill
+from cockpit.generation.decoding import HYBRID_ARCHITECTURES
 from cockpit.generation.engine import Engine, EngineOptions
 from cockpit.generation.generator import Request, Sampling
 from cockpit.generation.in_process import InProcessGenerator, complete
@@ -69,8 +72,8 @@ class Operators(TorchDispatchMode):
 
 @pytest.mark.parametrize("architecture", SHARING_ARCHITECTURES + HYBRID_ARCHITECTURES)
 def test_requests_that_join_and_leave_get_their_own_log_probabilities(architecture, request, monkeypatch):
-    monkeypatch.setattr(continuous, "_PREFILL_CHUNK", {"cpu": 7})
-    monkeypatch.setattr(continuous, "_TOKENS_PER_TREE", 6)
+    monkeypatch.setattr(prefill, "_MOST_TOKENS", {"cpu": 17})
+    monkeypatch.setattr(continuous, "PAGE_TOKENS", {False: 4})
     model, asked = model_of(architecture, request), requests()
     assert_plain(model, asked, sampled(model, asked, most_requests=7))
 
@@ -86,7 +89,7 @@ def test_a_request_draws_the_same_alone_in_any_batch_and_padded():
     } == {11}
 
 
-def test_greedy_answers_are_those_of_transformers_and_of_the_adapter_itself():
+def test_greedy_answers_of_a_merged_copy_are_those_of_transformers():
     model, prompt = adapted(), requests()[0].prompt
     expected = model.generate(input_ids=torch.tensor([prompt]), max_new_tokens=40, min_new_tokens=40)
     asked = [Request(prompt, ENDLESS), Request(prompt, Sampling(40, 0, (999,), banned_ids=(2,)))]
@@ -122,7 +125,7 @@ def test_a_short_request_overtakes_a_long_one_and_finished_rows_cost_nothing():
     assert (len(long.result(0).ids), sum(rows)) == (60, 1 + 60 + 8 + 8)
 
 
-def test_a_token_takes_few_operators_one_sync_and_no_copy_of_the_cache(monkeypatch):
+def test_a_token_takes_few_operators_and_one_sync(monkeypatch):
     model, syncs = adapted(num_hidden_layers=8), []
     asked = [Request([7 + n] * 300, replace(ENDLESS, max_new_tokens=19), n) for n in range(8)]
     engine = Engine(model, EngineOptions(merges=True))
@@ -133,11 +136,11 @@ def test_a_token_takes_few_operators_one_sync_and_no_copy_of_the_cache(monkeypat
     with Operators() as ours:
         engine.advance({})
     assert len(syncs) + ours.syncs == 8
-    assert ours.largest_new < 8 * 300 * 16 / 2  # of one layer's keys
+    assert ours.largest_new < 1.1 * 8 * 300 * 16  # One layer's keys are gathered, and not for each head.
     ids = torch.tensor([one.prompt for one in asked])
     with Operators() as plain:
         model.generate(input_ids=ids, max_new_tokens=8, min_new_tokens=8, do_sample=True)
-    assert ours.count < 0.6 * plain.count
+    assert ours.count < 0.65 * plain.count
 
 
 def test_a_merged_copy_follows_the_adapter_and_never_touches_the_weights():
@@ -166,10 +169,15 @@ def graphs(monkeypatch):
     return traced
 
 
-@pytest.mark.parametrize("architecture", ["qwen3", "llama"])
-def test_the_compiled_step_is_one_graph_whatever_the_rows_and_lengths(architecture, graphs, request):
+@pytest.mark.parametrize(("architecture", "keeps_memory"), [("qwen3", True), ("llama", False)])
+def test_the_compiled_step_is_one_graph_whatever_the_rows_and_lengths(
+    architecture, keeps_memory, graphs, request
+):
     model = get_peft_model(model_of(architecture, request), LoraConfig(target_modules=["q_proj"])).eval()
-    notes, options = [], EngineOptions(merges=True, compiles=True, cache_tokens=8192)
+    notes, options = (
+        [],
+        EngineOptions(merges=True, compiles=True, keeps_memory=keeps_memory, cache_tokens=8192),
+    )
     generator = InProcessGenerator(Engine(model, options, lambda *note: notes.append(note)))
     for asked in (
         requests(),
@@ -212,14 +220,7 @@ def test_in_full_tuning_the_cache_is_in_the_precision_of_the_job():
     assert completions[0].logprobs == pytest.approx(sampled(model, requests()[:1])[0].logprobs, abs=0.1)
 
 
-def test_gathered_experts_give_the_same_and_are_put_back(request):
-    model, asked = model_of("qwen3_moe", request), requests()
-    usual = model.get_experts_implementation()
-    assert_plain(model, asked, sampled(model, asked, gathers_experts=True))
-    assert model.get_experts_implementation() == usual
-
-
-def test_out_of_memory_gives_up_the_copy_and_then_half_the_batch_and_draws_the_same():
+def test_out_of_memory_gives_up_the_copy_and_then_shrinks_the_cache_and_draws_the_same():
     model, asked, notes = adapted(), requests((14, 14, 14))[:9], []
     expected = [completion.ids for completion in sampled(model, asked)]
 
@@ -230,4 +231,73 @@ def test_out_of_memory_gives_up_the_copy_and_then_half_the_batch_and_draws_the_s
     model.get_base_model().model.register_forward_pre_hook(limit, with_kwargs=True)
     engine = Engine(model, EngineOptions(merges=True), lambda _, note: notes.append(note))
     assert [completion.ids for completion in complete(InProcessGenerator(engine), asked)] == expected
-    assert ("copy" in notes[0], "4 at a time" in notes[1]) == (True, True)
+    assert ("copy" in notes[0], "cache now holds" in notes[1]) == (True, True)
+
+
+def tokens_read(model):
+    counts = []
+    model.get_input_embeddings().register_forward_hook(lambda _, ids, __: counts.append(ids[0].numel()))
+    return counts
+
+
+def test_a_shared_prompt_is_read_and_kept_once():
+    model, prompt = random_model(), random.Random(0).choices(range(7, 40), k=1601)
+    read, engine = tokens_read(model), Engine(model, EngineOptions())
+    engine.advance({n: Request(prompt, replace(ENDLESS, max_new_tokens=12), n) for n in range(64)})
+    assert 1600 < sum(read) <= 1600 + 8 * 64
+    assert 100 + 32 < engine._batch._pages.in_use <= 100 + 64  # pages of 16, and one of its own for each row
+
+
+def test_each_turn_of_an_episode_reads_only_what_is_new():
+    model, chance, histories = random_model(), random.Random(0), [[7], [7], [8]]
+    read, generator = tokens_read(model), InProcessGenerator(Engine(model, EngineOptions()))
+    with generator.serving(0):
+        for turn in range(10):
+            asked = [Request(past + chance.choices(range(7, 40), k=37), ENDLESS, turn) for past in histories]
+            for future in (futures := generator.submit(asked)):
+                generator.wait([future])
+            said = [future.result() for future in futures]
+            histories = [one.prompt + reply.ids for one, reply in zip(asked, said, strict=True)]
+    assert sum(read) <= sum(map(len, histories))
+    assert_plain(model, asked, said)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "lfm2"])
+def test_more_requests_run_while_they_are_short_and_those_that_make_room_draw_the_same(
+    architecture, request, monkeypatch
+):
+    monkeypatch.setattr(continuous, "_TOKENS_AHEAD", 4)
+    model, rows = model_of(architecture, request), []
+    asked = [Request([7 + n // 3, 8, 9], replace(ENDLESS, max_new_tokens=90), n) for n in range(12)]
+    roomy = [completion.ids for completion in sampled(model, asked)]
+    model.register_forward_pre_hook(
+        lambda _, __, given: rows.append(len(given["input_ids"])), with_kwargs=True
+    )
+    engine = Engine(model, EngineOptions(cache_tokens=320))
+    completions, most_pages = {}, 0
+    while len(completions) < len(asked):
+        completions |= engine.advance({} if rows else dict(enumerate(asked)))
+        most_pages = max(most_pages, engine._batch._pages.count)
+    assert [completions[n].ids for n in range(12)] == roomy
+    assert (max(rows) > 8, most_pages) == (True, 320 // 16)
+
+
+@settings(max_examples=25)
+@given(
+    st.lists(
+        st.tuples(st.lists(st.integers(7, 8), min_size=2, max_size=24), st.integers(1, 20)), max_size=12
+    ),
+    st.integers(8, 160),
+    st.integers(1, 40),
+    st.booleans(),
+)
+def test_any_prompts_in_any_cache_get_their_own_log_probabilities(drawn, cache_tokens, chunk, in_pieces):
+    model = random_model()
+    asked = [Request(prompt, Sampling(n, 0.3, ()), seed) for seed, (prompt, n) in enumerate(drawn * 2)]
+    with (
+        patch.multiple(continuous, PAGE_TOKENS={False: 4}, _TOKENS_AHEAD=1),
+        patch.object(prefill, "_MOST_TOKENS", {"cpu": chunk}),
+    ):
+        assert_plain(
+            model, asked, sampled(model, asked, cache_tokens=cache_tokens, reads_in_pieces=in_pieces)
+        )

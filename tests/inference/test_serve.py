@@ -26,7 +26,7 @@ from cockpit.generation.chat_model import ChatModel
 from cockpit.generation.continuous import ContinuousBatch
 from cockpit.generation.engine import EngineOptions
 from cockpit.generation.fairness import FairEngines
-from cockpit.generation.generator import Request, Sampling
+from cockpit.generation.generator import Request, Sampling, Use
 from cockpit.generation.in_process import InProcessGenerator
 from cockpit.generation.sampling import RunningRequest
 from cockpit.generation.serving import ModelBackend, sample_until
@@ -51,7 +51,7 @@ def served(name):
     end, started = Future(), Future()
 
     def run():
-        with loaded(name).policy("tuned", 4000, 0.7, is_shared=True) as policy:
+        with loaded(name).policy("tuned", 4000, 0.7, Use.SERVING) as policy:
             started.set_result(ModelBackend(policy, name, ""))
             sample_until(end, policy)
 
@@ -109,7 +109,7 @@ def test_concurrent_requests_share_a_batch_and_get_what_they_would_alone(tiny):
 
     def decode(batch):
         sizes.append(len(batch.requests))
-        usual(batch)
+        return usual(batch)
 
     def ask(seed):
         return client.chat.completions.create(**asking(f"q{seed}"), seed=seed, max_tokens=60).choices[0]

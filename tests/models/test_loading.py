@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from support.shell import column
 from support.templates import CHATML, byte_tokenizer
 from support.tiny import build_tiny_model, random_model, tiny_tokenizer
@@ -19,9 +19,11 @@ from cockpit.config.job import Job
 from cockpit.errors import CockpitError
 from cockpit.export.exporting import export
 from cockpit.export.request import ExportForm, ExportRequest
-from cockpit.files import read_json
+from cockpit.files import read_json, write_json
 from cockpit.generation.chat_model import ChatModel
+from cockpit.models.chat_format import ChatFormat
 from cockpit.models.download import has_weights
+from cockpit.models.loading import load_base
 from cockpit.preflight.check import checked
 from cockpit.preflight.preview import preview
 from cockpit.runs.weights import find_weights
@@ -53,7 +55,9 @@ def assert_exports(run, answer):
             scratch,
             Listener(note=said.append),
         )
-        assert re.search(r"answer to (\d) of \1 prompts", str(said))
+    assert re.search(r"answer to (\d) of \1 prompts", str(said))
+    for file in ("adapter_model.safetensors", "tokenizer.json"):
+        assert Path("adapter-out", file).read_bytes() == (run.model_folder / file).read_bytes()
     model, tokenizer = (kind.from_pretrained("merged-out") for kind in (AutoModelForCausalLM, AutoTokenizer))
     asked = [{"role": "user", "content": "question 77?"}]
     prompt = tokenizer.apply_chat_template(asked, add_generation_prompt=True, return_tensors="pt")
@@ -184,3 +188,30 @@ def test_a_cached_model_is_whole_without_the_shards_of_its_other_format(tmp_path
         (tmp_path / shard).touch()
         assert has_weights(tmp_path)
         (tmp_path / shard).unlink()
+
+
+def test_no_kernel_is_fetched_from_the_hub(tiny):
+    model = load_base(tiny, ChatFormat.load(tiny), torch.float32, torch.device("cpu"))
+    assert not model.use_kernels
+
+
+def test_a_model_in_mxfp4_is_trained_in_ordinary_floats(tmp_path):
+    base = build_tiny_model(
+        tmp_path / "oss", architecture="gpt_oss", num_local_experts=4, intermediate_size=32
+    )
+    weights = load_file(base / "model.safetensors")
+    for name in [name for name in weights if name.endswith(("experts.gate_up_proj", "experts.down_proj"))]:
+        experts, inputs, outputs = weights.pop(name).shape
+        weights[f"{name}_blocks"] = torch.randint(
+            256, (experts, outputs, inputs // 32, 16), dtype=torch.uint8
+        )
+        weights[f"{name}_scales"] = torch.full((experts, outputs, inputs // 32), 122, dtype=torch.uint8)
+    save_file(weights, base / "model.safetensors", {"format": "pt"})
+    write_json(
+        base / "config.json",
+        read_json(base / "config.json") | {"quantization_config": {"quant_method": "mxfp4"}},
+    )
+    Path("rows.jsonl").write_text("".join(f'{{"prompt": "{n}?", "completion": "yes"}}\n' for n in range(20)))
+    settings = "data.source=rows.jsonl train.steps=15 train.learning_rate=0.02 eval.examples=0"
+    losses = column(train_here("sft", f"model={base}", *settings.split()), "loss")
+    assert losses[-1] < 0.5 * losses[0]

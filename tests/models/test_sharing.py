@@ -7,7 +7,7 @@ import torch
 from support.architectures import model_of
 from support.tiny import random_model
 
-from cockpit.models import logprobs
+from cockpit.models import branches, logprobs
 from cockpit.models.logprobs import LogprobModel
 from cockpit.models.masking import Tokens
 from cockpit.models.prefix_sharing import SHARING_ARCHITECTURES, PrefixSharing, why_not_shared
@@ -57,6 +57,8 @@ def rows_seen(model):
 @pytest.mark.parametrize("architecture", [*SHARING_ARCHITECTURES, "gpt2", "lfm2"])
 def test_logprobs_and_gradients(model, architecture, monkeypatch):
     monkeypatch.setattr(logprobs, "_LOGITS_PER_CHUNK", 10 * model.config.get_text_config().vocab_size)
+    monkeypatch.setattr(branches, "_MASKED_QUERIES", 9)
+    monkeypatch.setattr(branches, "_PAIRS_IN_A_CALL", {"cpu": 2000})
     rows, can_share = samples(), why_not_shared(model.config, 99) is None
     weights, expected = torch.arange(len(rows))[:, None], plain_logprobs(model, rows)
     wanted = gradient(model, (weights * expected).sum())

@@ -2,17 +2,17 @@
 
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from support.shell import cockpit
 
 from cockpit.generation import sampling
-from cockpit.models import logprobs, prefix_sharing
+from cockpit.models import branches, logprobs
 from cockpit.selftest import numerics, speed, trained_runs
 from cockpit.selftest.fixtures import Failed, Fixtures
 from cockpit.selftest.runner import CheckResult, fastest
-from cockpit.training import supervised
 
 CHECKS = numerics.CHECKS | trained_runs.CHECKS | speed.CHECKS
 # Run by every Python process that the test starts.
@@ -52,12 +52,20 @@ def test_the_fastest_is_not_recommended_if_another_check_of_it_failed():
 
 
 def open_mask(usual):
-    return lambda model, tokens, positions, sees: usual(model, tokens, positions, sees | sees.T)
+    return lambda sees, dtype: usual(sees | True, dtype)
 
 
 BREAKAGES = {
-    "loss mask": (supervised, "_labelled", lambda _: lambda t: {"input_ids": t.ids, "labels": t.ids}),
-    "prefix sharing, llama": (prefix_sharing, "tree_inputs", open_mask),
+    "loss mask": (
+        logprobs.LogprobModel,
+        "__call__",
+        lambda usual: (
+            lambda model, rows, **options: usual(
+                model, [replace(row, trained=[True] * len(row.ids)) for row in rows], **options
+            )
+        ),
+    ),
+    "prefix sharing, llama": (branches, "additive", open_mask),
     "precision fp32": (
         logprobs,
         "_chunk_logprobs",

@@ -154,7 +154,7 @@ def test_a_change_too_small_to_matter_is_not_called_better(tiny, algorithm):
 def test_dpo_that_wins_every_pair_by_making_both_replies_unlikely_is_not_better(tiny):
     train_here(job(tiny, "sft", [{"prompt": q, "completion": "yes it is"} for q in QUESTIONS]), name="first")
     pairs = [{"prompt": q, "chosen": "yes it is", "rejected": "yes it is no"} for q in QUESTIONS]
-    run = train_here(job("first", "dpo", pairs, rate=0.3))
+    run = train_here(job("first", "dpo", pairs, rate=0.1))
     result = read_json(run.result_file)
     assert (result["after"] > 0.9, result["verdict"]) == (True, "worse")
     assert "its replies have degenerated: the log-probability of the chosen ones" in verdict(result)
@@ -173,3 +173,11 @@ def test_a_reward_that_rises_as_the_replies_become_a_loop_is_not_better(tiny, tm
     result = read_json(train_here(write_job(tmp_path, tiny), *settings).result_file)
     assert result["difference"] > 1 and result["verdict"] == "worse"
     assert "repeat themselves" in result["degenerated"]
+
+
+@pytest.mark.parametrize("algorithm", ["sft", "dpo"])
+def test_an_adapter_on_the_output_layer_alone_learns(tiny, algorithm):
+    run = train_here(job(tiny, algorithm, PAIRS, lora={"modules": ["lm_head"]}, train={"compile": True}))
+    losses = [record["loss"] for record in run.metrics.read()]
+    assert losses[-1] < 0.5 * losses[0]
+    assert read_json(run.result_file)["verdict"] == "better"

@@ -75,7 +75,9 @@ def test_a_judge_gives_dpo_a_win_rate_that_its_liking_for_a_position_cannot_move
     assert ("prefers those of the start" in result_lines(result)[0]) == (rate == 0)
 
 
-@pytest.mark.parametrize(("more", "trl"), [({}, {}), ({"micro_batch": 5}, {"padding_free": True})])
+@pytest.mark.parametrize(
+    ("more", "trl"), [({}, {}), ({"micro_batch": 5}, {"loss_type": "nll", "pad_to_multiple_of": 8})]
+)
 def test_flipped_labels_lead_the_suspects_with_their_lines(tiny, more, trl):
     rows = [row for row in tickets.rows(200) if row["Queue"] != "rare"]
     for row in rows[5::20]:

@@ -18,6 +18,7 @@ OPTIONS = [
         "epsilon_high": 0.1,
         "use_bias_correction_kl": False,
     },
+    {"importance_sampling_level": "sequence"},
     {"delta": 1.3, "entropy_coef": 0.2, "top_entropy_quantile": 0.5, "off_policy_mask_threshold": 0.02},
 ]
 
@@ -57,7 +58,7 @@ def test_grpo_equals_trl(tiny, loss_type, options):
         inputs.entropy_mask = trainer.get_high_entropy_mask(inputs.entropies, inputs.mask, 0.5)
         gap = 0.2 * torch.randn(6, 5) * inputs.mask
         inputs.sampler_logprobs = batch["sampling_per_token_logps"] = inputs.old_logprobs - gap
-        batch["importance_sampling_ratio"] = gap.exp()
+        trainer.vllm_importance_sampling_mode = "token_truncate"
         trainer.use_vllm = True
     expected = trainer.compute_loss(trainer.model, batch | {"num_items_in_batch": inputs.mask.sum()})
     tokens = int(inputs.mask.sum())
@@ -71,7 +72,7 @@ def test_grpo_equals_trl(tiny, loss_type, options):
 
 def test_those_are_all_of_trls_loss_types():
     described = GRPOConfig.__dataclass_fields__["loss_type"].metadata["help"]
-    assert set(re.findall(r"'(\w+)'", described.partition(".")[2].partition(".")[0])) == set(LOSS_TYPES)
+    assert set(re.findall(r"`'(\w+)'`[^`.]{0,10}:", described)) == set(LOSS_TYPES)
 
 
 def test_rloo_has_trls_gradient(tiny):

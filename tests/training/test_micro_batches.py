@@ -1,16 +1,18 @@
 """The micro-batch changes memory, and never the result."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from support.shell import column, write_job
 from support.trainer import resume_here, train_here
+from torch.utils._pytree import tree_map_only
 
 from cockpit.models.masking import Tokens
-from cockpit.models.prefix_sharing import is_worth_packing
 from cockpit.models.prefix_tree import tree_size
 from cockpit.training.micro_batches import MicroBatcher
 
@@ -32,8 +34,7 @@ def test_every_item_is_in_one_micro_batch_within_the_budget(rows, budget, shares
     for batch in (batch for batch in plan if len(batch) > 1):
         own = [ids for index in batch for ids in rows[index]]
         nodes, length = tree_size(own), max(map(len, own))
-        is_packed = shares and is_worth_packing(nodes, len(own), length, 32)
-        assert (nodes if is_packed else len(own) * length) <= budget
+        assert (nodes if shares else len(own) * length) <= budget or (shares and nodes == length)
 
 
 @pytest.mark.parametrize(
@@ -80,3 +81,53 @@ def test_a_cpu_takes_half_the_budget_unless_that_repeats_a_shared_prefix():
         for shared, own in ((0, 170), (500, 30))
     )
     assert (list(map(len, batcher.split(apart))), len(batcher.split(alike))) == ([4] * 4, 1)
+
+
+def turns_of(episode, turns, system=40):
+    ids = [1] * system + [2 + episode] * (100 * turns)
+    return [
+        [Tokens.of_exchange(ids[: end - 10], ids[end - 10 : end])] for end in range(140, len(ids) + 1, 100)
+    ]
+
+
+@pytest.mark.parametrize(("budget", "batches"), [(64, 3), (2100, 3), (4300, 2)])
+def test_an_episode_is_not_cut_whatever_the_budget(budget, batches):
+    items = [item for episode in range(3) for item in turns_of(episode, 20)]
+    batcher = MicroBatcher(budget, None, 32, True, 0.1)
+    plan = batcher.split(items)
+    assert sum(tree_size(items[index][0].ids for index in batch) for batch in plan) == 6000 + 40 * batches
+    assert not batcher.shrink(items[:20])
+
+
+def test_compiled_layers_give_the_same_run_and_a_wrong_or_failing_compiler_is_given_up(
+    tiny, tmp_path, monkeypatch
+):
+    def train(compiler):
+        monkeypatch.setattr(torch, "compile", compiler)
+        settings = "train.steps=3 eval.examples=0 train.learning_rate=0.01 train.gradient_checkpointing=true"
+        run = train_here(
+            write_job(tmp_path, tiny), *settings.split(), f"train.compile={bool(compiler)}".lower()
+        )
+        return column(run, "grad_norm"), run.state().notes.get("compiled layers", "")
+
+    def traced(graph, inputs):
+        graphs.append(graph)
+        return graph.forward
+
+    def failing(*args, **kwargs):
+        raise RuntimeError("no compiler")
+
+    def doubling(forward, dynamic):
+        return lambda *args, **kwargs: tree_map_only(torch.Tensor, lambda x: 2 * x, forward(*args, **kwargs))
+
+    graphs, usual = [], torch.compile
+    torch.compiler.reset()
+    plain = pytest.approx(train(None)[0], rel=1e-3)
+    assert train(partial(usual, backend=traced)) == (plain, "")
+    assert 3 <= len(graphs) < 20
+    for compiler, reason in (
+        (doubling, "differs from the plain one"),
+        (lambda *_, **__: failing, "no compiler"),
+    ):
+        norms, note = train(compiler)
+        assert (norms, reason in note) == (plain, True)
