@@ -110,23 +110,44 @@ def _by_schema(text: str, schema: Schema) -> Any:
 
 
 def _unescaped_literal(text: str, schema: Schema) -> Any:
-    """Parse a value of LFM2.5's text template, which puts a string between apostrophes, unescaped."""
-    return text[1:-1] if len(text) > 1 and text[0] == text[-1] == "'" else _literal(text)
+    """Parse a value of LFM2.5's templates, which put a string between quotes, unescaped."""
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else _literal(text)
 
 
-def _python_calls(read_value: Callable[[str, Schema], Any]) -> CallFormat:
-    opening, closing = r"<\|tool_call_start\|>\s*\[", rf"\)(?:\s*\]\s*<\|tool_call_end\|>|(?=,\s*{_NAME}\())"
-    following = rf",\s*{_NAME}\(|{opening}"
-    body = _Arguments(rf"(?:(?<=\()|,\s*)(?P<key>{_NAME})=", "", closing, following, read_value)
+def _maybe_cdata(text: str, schema: Schema) -> Any:
+    if text.startswith("<![CDATA["):
+        return _after(r"<!\[CDATA\[(.*)\]\]>\Z", text, 0)[1]
+    return _by_schema(text, schema)
+
+
+def _marked_value(text: str, schema: Schema) -> Any:
+    """Parse a value of DeepSeek V4, which follows the attribute that says whether it is a string."""
+    is_string, _, value = text.partition('">')
+    return value if is_string == "true" else _literal(value)
+
+
+def _python_calls(
+    read_value: Callable[[str, Schema], Any], marker: str, opening: str, ending: str, between: str
+) -> CallFormat:
+    """Return a format of calls as Python writes them. The last three are patterns."""
+    next_call = rf"{between}\s*{_NAME}\("
+    closing = rf"\)(?:\s*{ending}|(?={next_call}))"
+    body = _Arguments(
+        rf"(?:(?<=\()|,\s*)(?P<key>{_NAME})=",
+        "",
+        closing,
+        rf"(?:{between}\s*)?{_NAME}\(|{opening}",
+        read_value,
+    )
 
     def read(start: re.Match[str], tools: Tools) -> tuple[list[ToolCall], int]:
-        found, position = list[ToolCall](), start.end()
-        while not found or start.string.startswith(",", position):
-            some, position = body(_after(rf",?\s*(?P<name>{_NAME})\(", start.string, position), tools)
+        text, found, position = start.string, list[ToolCall](), start.end()
+        while not found or text[position - 1] == ")":  # The last call has taken the ending too.
+            some, position = body(_after(rf"(?:{between})?\s*(?P<name>{_NAME})\(", text, position), tools)
             found += some
         return found, position
 
-    return CallFormat(opening, read, ("<|tool_call_start|>",))
+    return CallFormat(opening, read, (marker,))
 
 
 def _gemma_value(text: str, position: int) -> tuple[Any, int]:
@@ -157,6 +178,8 @@ def _gemma_body(opening: re.Match[str], tools: Tools) -> tuple[list[ToolCall], i
 HERMES = CallFormat(r"<tool_call>", json_body(r"\s*(?:</tool_call>|\Z)"), ("<tool_call>",))
 """The format of Qwen up to version 3, and of templates which have none of their own."""
 
+_LFM = "<|tool_call_start|>", r"<\|tool_call_start\|>\s*\[", r"\]\s*<\|tool_call_end\|>", ","
+_OLMO = "<function_calls>", "<function_calls>", "</function_calls>", r"\n"
 _MUSE_HEADER = r"(?:<\|eom\|>)?(?:<\|start\|>assistant)? ?[^\s<]+<\|message\|>"
 
 FORMATS = (
@@ -196,8 +219,27 @@ FORMATS = (
         _MUSE_HEADER,
     ),
     CallFormat(r"<\|tool_call>call:(?P<name>[^\s{]+)(?=\{)", _gemma_body, ("<|tool_call>",)),
-    _python_calls(_unescaped_literal),
-    _python_calls(lambda text, schema: _literal(text)),
+    CallFormat(  # MiniCPM
+        r'<function name="(?P<name>[^"]+)">',
+        _Arguments(
+            r'\s*<param name="(?P<key>[^"]+)">', "</param>", r"\s*</function>", "<function ", _maybe_cdata
+        ),
+        ("<function ",),
+    ),
+    CallFormat(  # DeepSeek V4.1
+        r'(?:<｜DSML｜ calls>\s*)?<｜DSML｜ invoke name="(?P<name>[^"]+)">',
+        _Arguments(
+            r'\s*<｜DSML｜ parameter name="(?P<key>[^"]+)" string="',
+            "</｜DSML｜ parameter>",
+            r"\s*</｜DSML｜ invoke>(?:\s*</｜DSML｜ calls>)?",
+            "<｜DSML｜",
+            _marked_value,
+        ),
+        ("<｜DSML｜",),
+    ),
+    _python_calls(_unescaped_literal, *_LFM),
+    _python_calls(lambda text, schema: _literal(text), *_LFM),
+    _python_calls(lambda text, schema: _literal(text), *_OLMO),
     CallFormat(  # gpt-oss names the function before or after the channel. Its template knows only the first.
         r"(?:<\|start\|>assistant)?(?:<\|channel\|>\w+)?\s*to=functions\.(?P<name>[^\s<]+)"
         r"(?:[^<]|<\|c\w+\|>)*<\|message\|>",

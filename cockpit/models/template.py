@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
-from itertools import groupby
+from itertools import count, groupby
 from typing import Any
 
 from jinja2 import TemplateError
@@ -74,6 +75,8 @@ class Template:
         """Return the template's own rendering of messages that have been through `recast`."""
         if self._needs_parts:
             messages = [message | {"content": _as_parts(message["content"])} for message in messages]
+        if any(message.get("tool_calls") for message in messages) and self._needs_short_ids:
+            messages = _with_short_ids(messages)
         if tools and self._needs_descriptions:
             tools = _described(tools)
         try:
@@ -177,6 +180,17 @@ class Template:
         return False
 
     @cached_property
+    def _needs_short_ids(self) -> bool:
+        def takes(call_id: str) -> bool:
+            call = calling("MARKCALL")
+            call["tool_calls"][0]["id"] = call_id
+            with suppress(TemplateError, TypeError):
+                return bool(self._apply([QUESTION, call], False, None, None))
+            return False
+
+        return takes("callid000") and not takes("call_0")
+
+    @cached_property
     def _holds_system(self) -> bool:
         return self._shows([_RULE, QUESTION], "MARKRULE")
 
@@ -247,6 +261,20 @@ def _results_in_order(messages: Sequence[Message]) -> list[Message]:
         places = {call["id"]: place for place, call in enumerate(calls) if call.get("id")}
         ordered += sorted(some, key=lambda message: places.get(message.get("tool_call_id"), len(places)))
     return ordered
+
+
+def _with_short_ids(messages: Sequence[Message]) -> list[Message]:
+    """Number the calls with the nine letters and digits that Mistral insists on. Results come in order."""
+    numbered, unanswered, numbers = list[Message](), list[str](), count()
+    for message in messages:
+        if calls := message.get("tool_calls"):
+            unanswered = [f"call{next(numbers):05}" for _ in calls]
+            pairs = zip(calls, unanswered, strict=True)
+            message = message | {"tool_calls": [call | {"id": own} for call, own in pairs]}
+        elif message["role"] == "tool" and unanswered:
+            message = message | {"tool_call_id": unanswered.pop(0)}
+        numbered.append(message)
+    return numbered
 
 
 def _one_call_a_turn(messages: list[Message]) -> list[Message]:

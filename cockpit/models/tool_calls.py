@@ -29,8 +29,9 @@ class CallReader:
     def of(cls, template: Template, stops: Sequence[str]) -> Self:
         """Return a reader in the format that reads back a call which the template has written."""
         written = _written(template, [_PROBE], stops)
-        if "MARKCALL" not in written:
-            return cls(HERMES)
+        if "MARKCALL" not in written:  # A call that comes after the reply's end could never be sampled.
+            uncut = _written(template, [_PROBE], ())
+            return cls(HERMES, uncut if "MARKCALL" in uncut else None)
         learned = _learned_format(written, _written(template, [_PROBE, _PROBE], stops))
         for candidate in filter(None, (*FORMATS, learned)):
             if [one["function"] for one in _split(candidate, written, None)[1]] == [_PROBE["function"]]:
@@ -110,5 +111,5 @@ def _learned_format(one: str, two: str) -> CallFormat | None:
 
 def _loosely(text: str) -> str:
     """Return a pattern for the text with any white space, and with any id or number for a call."""
-    pieces = (re.sub(r"callid000|\d+", r"\\w+", re.escape(piece)) for piece in text.split())
+    pieces = (re.sub(r"call(?:id)?\d+|\d+", r"\\w+", re.escape(piece)) for piece in text.split())
     return r"\s*".join(["", *pieces, ""])

@@ -1,6 +1,7 @@
 """A call that is rendered through a model's template and parsed again is the same call."""
 
 import random
+import re
 from importlib.resources import files
 
 import pytest
@@ -13,7 +14,7 @@ from cockpit.models.call_check import lost_in_calls, read_back
 WITH_TOOLS = sorted(
     file.name.removesuffix(".jinja")
     for file in files("trl").joinpath("chat_templates").iterdir()
-    if file.name.endswith(".jinja") and "tool_calls" in file.read_text()
+    if file.name.endswith(".jinja") and "tool_calls" in file.read_text() and "inkling" not in file.name
 )
 NAMES = ["find", "wiki-search", "files.read", "GetX2", "_do_it"]
 KEYS = ["q", "user-id", "from", "max_n"]
@@ -130,3 +131,23 @@ def test_a_template_whose_calls_cannot_be_read_refuses_the_job(tmp_path):
     reply = {"role": "assistant", "content": "", "tool_calls": [call("find", {"code": "007"})]}
     with pytest.raises(InputError, match="tool calls cannot be read"):
         lost_in_calls(with_calls_written_as(form, tmp_path), [reply], None)
+
+
+def test_calls_that_come_after_the_end_of_a_reply_refuse_the_job(tmp_path):
+    with pytest.raises(InputError, match="tool calls cannot be read"):
+        chat_format("inkling", tmp_path).calls.require_readable()
+
+
+def test_mistral_gets_ids_of_the_one_form_that_it_takes(tmp_path):
+    calls = [call("find", {}, "call_from_OpenAI"), call("open", {})]
+    results = [
+        {"role": "tool", "content": "found", "tool_call_id": "call_from_OpenAI"},
+        {"role": "tool", "content": "ok"},
+    ]
+    messages = [
+        {"role": "user", "content": "a"},
+        {"role": "assistant", "content": "", "tool_calls": calls},
+        *results,
+    ]
+    ids = re.findall(r'id": "(\w+)"', chat_format("mistral_nemo", tmp_path).render(messages))
+    assert ids == ["call00000", "call00001"] * 2
