@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test faults bench test-gpu lint
+.PHONY: install demo test test-card faults bench test-gpu lint
 
 install: .venv/installed
 
@@ -16,7 +16,10 @@ demo: install
 	$(BIN)/cockpit demo
 
 test: install
-	$(BIN)/pytest -q -n 2 --dist loadgroup
+	$(BIN)/pytest -q -n 2 --dist loadgroup --ignore tests/card
+
+test-card: install
+	$(BIN)/pytest -q -rs -n 2 tests/card
 
 faults: install
 	$(BIN)/pytest -q tests/faults/test_kills.py --kills 100

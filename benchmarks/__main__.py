@@ -8,7 +8,7 @@ from contextlib import chdir
 from pathlib import Path
 
 import cockpit
-from benchmarks import app, inference, rollouts, tasks, training
+from benchmarks import app, card, inference, rollouts, tasks, training
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
@@ -27,6 +27,8 @@ BENCHMARKS = {
         rollouts.resample,
         inference.serve,
         inference.evaluation_share,
+        card.card,
+        card.card_memory,
         tasks.tasks,
         tasks.suspects,
         tasks.search,

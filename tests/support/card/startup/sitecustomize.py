@@ -1,0 +1,24 @@
+"""Every process that loads torch gets the card. The commands load none, and stay quick."""
+
+import sys
+
+if {"cockpit.training", "cockpit.workers"} & set(sys.orig_argv):
+    import torch
+    from support.card import kernels, operators
+
+    def compile_without_kernels(function, mode=None, usual=torch.compile, **options):
+        """Graphs are traced and differentiated as on a GPU, and then run operator by operator."""
+        return usual(function, backend="aot_eager", **options)
+
+    torch.compile = compile_without_kernels
+    kernels.mend_triton_interpreter()
+    operators.install()
+
+if "cockpit.workers" in sys.orig_argv and sys.orig_argv[-1] == "selftest":
+    from cockpit.selftest import fixtures, speed
+
+    # The CPU could not compute a model of 3B, and the card's times mean nothing.
+    fixtures.Fixtures.large = fixtures.Fixtures.small
+    speed._SLOWEST = 0
+    speed._SAMPLED = speed._ANSWER = 4
+    speed._PROMPT = 16
