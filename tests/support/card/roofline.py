@@ -46,7 +46,7 @@ class DryCard(Card):
         if operator.overloadpacket in operators.INDEXING:
             args = args[0], [part for index in args[1] for part in without_mask(index)], *args[2:]
         given = tensors_in((args, kwargs))
-        has_floats = not given or "dtype" in kwargs or any(tensor.is_floating_point() for tensor in given)
+        has_floats = not given or "dtype" in kwargs or any(map(holds_values, given))
         if operator.overloadpacket in operators.SYNCING or not has_floats:
             return super().run(operator, args, kwargs, to_card)
         key = (
@@ -82,7 +82,12 @@ def without_mask(index):
 
 
 def is_large(tensor):
-    return tensor.is_floating_point() and tensor.numel() > MOST_COMPUTED
+    return holds_values(tensor) and tensor.numel() > MOST_COMPUTED
+
+
+def holds_values(tensor):
+    """Indices and masks are always computed. A matrix of int32 is the bits of a weight, as it is merged."""
+    return tensor.is_floating_point() or (tensor.dtype is torch.int32 and tensor.numel() > 10**5)
 
 
 def stored_bytes(tensor):
