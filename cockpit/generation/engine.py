@@ -17,7 +17,7 @@ from cockpit.generation.sampling import RunningRequest
 from cockpit.models.attention import accept_given_attention, use_our_attention
 from cockpit.models.precision import DTYPES, autocast
 
-STEPS_WORTH_COMPILING = 2048
+STEPS_WORTH_COMPILING = 4096
 """So many plain steps of a large model take about as long as compiling it."""
 _TOKENS_BETWEEN_JOINS = 8
 """New prompts are let in together, because reading them holds up the whole batch."""

@@ -55,7 +55,7 @@ class Completion:
 
 
 class Use(Enum):
-    """What a trained model is loaded for. Compiling a large one takes about a minute."""
+    """What a trained model is loaded for. Compiling a large one takes a minute or two."""
 
     CHAT = auto()
     """It is never compiled, since a person would have to wait."""

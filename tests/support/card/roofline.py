@@ -104,7 +104,7 @@ def planned(operator, args, kwargs):
         meta, (args, kwargs | ({"device": torch.device("meta")} if kwargs.get("device") else {}))
     )
     inputs = tensors_in((args, kwargs))
-    kwargs.pop("generator", None)
+    kwargs |= {"generator": None} if "generator" in kwargs else {}
     try:
         output = None if "_fused_adam" in name else operator(*args, **kwargs)
     except (RuntimeError, NotImplementedError):  # The shape of its output depends on its values.
