@@ -13,7 +13,7 @@ _ALLOCATOR_SLACK = 1.1
 _USABLE, _MODEST = 0.94, 0.4
 """The sampler's share of what the model leaves of a GPU: if it is alone there, and beside other work."""
 _HELD_OUT_ROWS = 64
-_TURNS_SPREAD = 1.25
+_TURNS_SPREAD, _SEQUENCES_THAT_SHARE = 1.25, 4
 _VLLM_OVERHEAD = 2 * GIB  # This holds its context, CUDA graphs and activations.
 _BYTES_PER_LOGIT, _LOGITS_PER_CHUNK = 16, 2**25
 _FEWEST_TOKENS, _MOST_TOKENS = 256, 16_384
@@ -37,6 +37,7 @@ class Shape:
     longest: int
     """The longest sequence, in tokens."""
     can_share_prefixes: bool = False
+    experts_per_token: int = 0
     numbers_per_pair: int = 0
     """How many numbers a layer holds for each pair of tokens. Fused attention without a mask holds none."""
     other_parameters: int = 0
@@ -114,9 +115,11 @@ def micro_batch_tokens(job: Job, shape: Shape, on_gpu: bool, device_memory: int)
     room = left / 2 if on_gpu else min(left / 2, device_memory / 10) / job.per_node
     per_token = _bytes_per_token(job, shape, on_gpu)
     tokens = int(room / per_token) // _FEWEST_TOKENS * _FEWEST_TOKENS
+    # Larger micro-batches gain only where sequences share a long beginning.
+    most = max(_MOST_TOKENS, _SEQUENCES_THAT_SHARE * shape.longest if job.is_rl else 0)
     # An episode's turns must share a micro-batch, though they part a little where a reply is rendered anew.
     episode = min(int(_TURNS_SPREAD * shape.longest), int(0.8 * left / per_token)) if job.has_turns else 0
-    return max(min(tokens, max(_MOST_TOKENS, 2 * shape.longest if job.is_rl else 0)), episode, _FEWEST_TOKENS)
+    return max(min(tokens, most), episode, _FEWEST_TOKENS)
 
 
 def unshared_part(job: Job, shape: Shape, on_gpu: bool) -> float:
@@ -223,7 +226,7 @@ def _resident(job: Job, shape: Shape, on_gpu: bool) -> float:
 def _bytes_per_token(job: Job, shape: Shape, on_gpu: bool) -> int:
     size = _bytes_per_number(job, on_gpu)
     layer = size * (10 * shape.width + 4 * shape.inner_width + 2 * shape.key_value_width)
-    layer += size * shape.numbers_per_pair * shape.longest
+    layer += size * (3 * shape.width * shape.experts_per_token + shape.numbers_per_pair * shape.longest)
     # The layer that is being recomputed also holds its gradients, and the rows that attention gathers.
     checkpointed = layer + size * shape.width * (shape.layers + 6)
     kept = checkpointed if job.train.gradient_checkpointing else layer * shape.layers

@@ -142,6 +142,7 @@ def shape_of(job: Job, chat: ChatFormat, base: Path, longest: int) -> Shape:
         is_quantized=is_quantized(base),
         longest=longest,
         can_share_prefixes=why_not_shared(model.config, longest) is None,
+        experts_per_token=getattr(text, "num_experts_per_tok", None) or 0,
         numbers_per_pair=_numbers_per_pair(job, model.config, longest),
         other_parameters=other_parameters(job),
     )
