@@ -4,6 +4,7 @@ import faulthandler
 import os
 import shutil
 import traceback
+import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -105,6 +106,8 @@ def run_to_its_end(run: Run, arguments: Sequence[str], pid: int | None) -> NoRet
     """`pid` is that of the process which holds the run's lock."""
     faulthandler.enable()  # into the log, where whoever finds the run dead looks for the cause
     os.register_at_fork(after_in_child=faulthandler.disable)
+    # These are the names that every supported version takes, and a user can do nothing about them.
+    warnings.filterwarnings("ignore", "`(past_key_values|gradient_checkpointing)` is deprecated")
     logger = RunLogger(run, pid=pid)
     # For trl.report_to, whose files would go among the checkpoint drafts and be deleted with them.
     os.environ.setdefault("TENSORBOARD_LOGGING_DIR", str(run.folder / "tensorboard"))
