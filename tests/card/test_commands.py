@@ -157,18 +157,20 @@ from pathlib import Path
 from support.card import operators
 operators.install()
 from cockpit.generation.chat_model import ChatModel
-from cockpit.models.loading import is_spread
+from cockpit.models import loading
 from cockpit.runs.weights import Weights
+loading._SHARE_FOR_WEIGHTS = float(sys.argv[2])
 model, said = ChatModel(Weights(sys.argv[1]), Path(sys.argv[1])), []
 model.answer("tuned", [{"role": "user", "content": "why?"}], 0, 4, said.append)
-print(is_spread(model.tuned), said[-1])
+print(loading.is_spread(model.tuned), said[-1])
 """
 
 
 def test_a_model_too_large_for_the_card_is_spread_and_answers_the_same(on_card, tmp_path):
     """There is one card, so the rest goes into main memory, through the same hooks as onto a second card."""
     model, said = build_tiny_model(tmp_path / "deep", intermediate_size=8192, num_hidden_layers=8), []
-    for size in ("1", "0.01"):  # The weights take 12 MiB.
-        on_card(CARD_GIB=size, CARD_LEFT_MIB="100")
-        said.append(subprocess.check_output([sys.executable, "-c", ASKING, model], text=True).split(" ", 1))
+    on_card()
+    for share in ("0.9", "0.0001"):  # The weights take 12 MiB, and the second share is 8.
+        printed = subprocess.check_output([sys.executable, "-c", ASKING, model, share], text=True)
+        said.append(printed.split(" ", 1))
     assert said == [["False", said[0][1]], ["True", said[0][1]]]

@@ -29,8 +29,8 @@ def test_an_update_computes_what_is_shared_once_and_within_the_estimate(measure)
     shallow, group = {"algorithm": "grpo", "layers": 2}, {"rows": 8, "prompt": 8000, "answer": 500}
     sinks = {"model": "gpt-oss-20b", "algorithm": "sft", "shape": {"rows": 1, "prompt": 4000, "answer": 4000}}
     episodes, completions, gpt_oss = results = measure(
-        ("update", EIGHT | shallow | {"shape": EPISODES, "rl": {"generations": 2}}),
-        ("update", EIGHT | shallow | {"shape": group}),
+        ("update", EIGHT | shallow | {"shape": EPISODES, "rl": {"generations": 2, "compile": False}}),
+        ("update", EIGHT | shallow | {"shape": group, "rl": {"compile": False}}),
         ("update", sinks),
     )
     assert 1.9 * 32_000 < episodes["tokens"] < 2 * 32_000

@@ -62,7 +62,7 @@ class Card(TorchDispatchMode):
         given, target = tensors_in((args, kwargs)), kwargs.get("device")
         has_cuda = any(tensor.is_cuda for tensor in given)
         to_card = target.type == "cuda" if target else has_cuda
-        if not (to_card or has_cuda):
+        if not (to_card or has_cuda) or (target and target.type == "meta"):
             return operator(*args, **kwargs)
         if any(type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for tensor in given):
             return NotImplemented

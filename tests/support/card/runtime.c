@@ -8,7 +8,7 @@
 #include "driver_types.h"
 
 #define MOST_BLOCKS (1 << 16)
-#define CONTEXT_BYTES (total() > 1ul << 30 ? 600ul << 20 : 0)
+#define CONTEXT_BYTES (600ul << 20)
 
 static struct { void *address; size_t size; } blocks[MOST_BLOCKS];
 static size_t used;
