@@ -31,7 +31,8 @@ def tasks():
     for name, train, test in _tasks():
         yield from _measure(name, train, test)
         if os.environ.get("BENCH_PEER") != "0":
-            yield from _plain_trl(name, train, test)
+            score = json.loads(store.find_run(name).result_file.read_text())["score"]
+            yield from _plain_trl(name, train, test, is_free_text=score == "loss")
 
 
 def suspects():
@@ -108,7 +109,7 @@ def _measure(name, train, test):
     yield f"{name}, the whole run against its {len(steps)} steps", f"{whole / in_steps:.2f}×"
 
 
-def _plain_trl(name, train, test):
+def _plain_trl(name, train, test, is_free_text):
     """TRL's model is scored by cockpit, on the same rows and in the same way."""
     columns, model = _columns(train), f"./{name}-by-trl"
     roles = {"prompt": "user", "completion": "assistant"}
@@ -120,7 +121,7 @@ def _plain_trl(name, train, test):
     began = time.time()
     output(sys.executable, "-P", Path(__file__).with_name("plain_sft.py"), workloads.MODEL, model)
     yield f"{name}, plain TRL, training alone", f"{time.time() - began:.0f} s"
-    if json.loads(store.find_run(name).result_file.read_text())["score"] == "loss":
+    if is_free_text:
         yield f"{name}, plain TRL, BLEU", f"{_bleu(model, test):.1f}"
     else:
         mapped = [f"data.columns.{key}={layout}" for key, layout in columns.items()]
