@@ -1,11 +1,18 @@
-"""A workload's job as a plain TRL script. Run in the job's folder; prints its figures as JSON."""
+"""A workload's job as a plain TRL script. Run in the job's folder; prints its figures as JSON.
+
+With the argument `unsloth`, the model is loaded as in Unsloth's notebooks.
+"""
 
 import json
 import resource
 import runpy
+import sys
 import time
 import tomllib
 from pathlib import Path
+
+if WITH_UNSLOTH := "unsloth" in sys.argv:  # It must be imported before the libraries that it patches.
+    from unsloth import FastLanguageModel
 
 import torch
 from datasets import Dataset
@@ -13,7 +20,7 @@ from peft import LoraConfig
 from transformers import TrainerCallback
 from trl import DPOConfig, DPOTrainer, GRPOConfig, GRPOTrainer, SFTConfig, SFTTrainer
 
-MICRO_BATCH = 4
+MICRO_BATCH = 16 if torch.cuda.is_available() else 4
 """In sequences, of which a pair has two."""
 
 
@@ -25,7 +32,7 @@ class Clock(TrainerCallback):
 
 
 job = tomllib.loads(Path("job.toml").read_text())
-rows_at_once = MICRO_BATCH // (2 if job["algorithm"] == "dpo" else 1)
+rows_at_once = min(MICRO_BATCH // (2 if job["algorithm"] == "dpo" else 1), job["train"]["batch_size"])
 on_gpu = torch.cuda.is_available()
 settings = {
     "output_dir": "trl-output",
@@ -33,7 +40,7 @@ settings = {
     "per_device_train_batch_size": rows_at_once,
     "gradient_accumulation_steps": job["train"]["batch_size"] // rows_at_once,
     "learning_rate": 5e-5,
-    "gradient_checkpointing": False,
+    "gradient_checkpointing": on_gpu,  # This is TRL's default, which on a CPU would only slow it.
     "bf16": on_gpu,
     "use_cpu": not on_gpu,
     "model_init_kwargs": {"dtype": "bfloat16" if on_gpu else "float32"},
@@ -46,6 +53,10 @@ common = {
     "peft_config": LoraConfig(r=16, lora_alpha=32, target_modules="all-linear", task_type="CAUSAL_LM"),
     "callbacks": [Clock()],
 }
+if WITH_UNSLOTH:
+    del settings["model_init_kwargs"], common["peft_config"]
+    model, common["processing_class"] = FastLanguageModel.from_pretrained(job["model"], load_in_4bit=False)
+    common["model"] = FastLanguageModel.get_peft_model(model, r=16, lora_alpha=32)
 if job["algorithm"] == "sft":
     trainer = SFTTrainer(args=SFTConfig(**settings), **common)
 elif job["algorithm"] == "dpo":

@@ -81,6 +81,6 @@ class Prefill:
             position_ids=to_device(positions[None], device),
             past_key_values=layers,
             use_cache=True,
-            logits_to_keep=last_place(device),
+            logits_to_keep=last_place(self._model, device),
             **inputs_for(attention, device),
         )

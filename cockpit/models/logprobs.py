@@ -29,9 +29,12 @@ class Logprobs(NamedTuple):
     """The load-balancing loss of a mixture of experts, if it was asked for."""
 
 
-def last_place(device: torch.device) -> torch.Tensor:
-    """Return the `logits_to_keep` of one token. Given a number, Gemma 4 would drop the others' states too."""
-    return torch.full((1,), -1, device=device)
+def last_place(model: Any, device: torch.device) -> torch.Tensor | int:
+    """Return the `logits_to_keep` of one token.
+
+    Given a number, Gemma 4 would drop the others' states too. Given a tensor, Unsloth would keep all logits.
+    """
+    return torch.full((1,), -1, device=device) if model.config.model_type.startswith("gemma4") else 1
 
 
 def collate(sequences: Sequence[Tokens], device: torch.device, multiple: int | None = None) -> dict[str, Any]:
@@ -151,7 +154,7 @@ class LogprobModel:
             self._model.register_forward_hook(replace_output, prepend=True),
             staying_packed() if self.is_chunked else nullcontext(),
         ):
-            last_only = {"logits_to_keep": last_place(self._device)} if self.is_chunked else {}
+            last_only = {"logits_to_keep": last_place(self._model, self._device)} if self.is_chunked else {}
             return model(**batch, **options, use_cache=False, **last_only)
 
     def _in_chunks(

@@ -111,7 +111,7 @@ def training(backend: str, fixtures: Fixtures) -> Timed:
         {"prompt": message("user", _PROMPT - 3, n), "completion": message("assistant", _ANSWER - 1, n)}
         for n in range(_ROWS * _STEPS)
     ]
-    train = {"steps": _STEPS, "batch_size": _ROWS, "gradient_checkpointing": on_gpu()}
+    train = {"steps": _STEPS, "batch_size": _ROWS, "gradient_checkpointing": on_gpu(), "replay": 0}
     job = fixtures.job("sft", rows, train, model=str(fixtures.large), backend=backend.lower())
     # Unsloth changes the libraries of the process that imports it.
     ours = column((fixtures.train_by_command if backend == "Unsloth" else fixtures.train)(job), "time")

@@ -33,6 +33,7 @@ from cockpit.selftest.fixtures import (
 from cockpit.training.assembly import load_chat
 from cockpit.training.model import shape_of
 
+_LOSSES = ("loss", "grad_norm")
 _REWARD = "def letters(completions, **others):\n    return [text.count('b') / 4 for text in completions]\n"
 
 
@@ -44,6 +45,17 @@ def learns(algorithm: str, fixtures: Fixtures, **more: Any) -> str:
 def unsloth(algorithm: str, fixtures: Fixtures) -> str:
     need("unsloth", gpus=1)
     return _learned(fixtures.train_by_command(_job(fixtures, algorithm, backend="unsloth")))
+
+
+def unsloth_agrees(algorithm: str, fixtures: Fixtures) -> str:
+    """Both backends continue one adapter, since each would draw a new one from its own random numbers."""
+    need("unsloth", gpus=1)
+    start = fixtures.train(_job(fixtures, algorithm, train={"steps": 3}))
+    job = _job(fixtures, algorithm, train={"steps": 1 if algorithm == "grpo" else 4}, model=start.name)
+    theirs, ours = fixtures.train_by_command(job | {"backend": "unsloth"}), fixtures.train(job)
+    if algorithm == "grpo":  # Its first loss is 0 whatever the model, and a few tokens are drawn otherwise.
+        return _same(theirs, ours, ("entropy", "reward", "grad_norm"), "transformers'", tolerance=0.15)
+    return _same(theirs, ours, _LOSSES, "transformers'", tolerance=0.05)
 
 
 def vllm(fixtures: Fixtures) -> str:
@@ -60,7 +72,7 @@ def resume(fixtures: Fixtures) -> str:
     job = validate(Job, run.job_values())
     job.train.steps = 6
     write_job(run, job)
-    return _same_losses(fixtures.go_on(run), unbroken, "an unbroken run's")
+    return _same(fixtures.go_on(run), unbroken, _LOSSES, "an unbroken run's")
 
 
 def out_of_memory(fixtures: Fixtures) -> str:
@@ -73,7 +85,7 @@ def out_of_memory(fixtures: Fixtures) -> str:
     with _memory_limit(400 * 2**20):
         run = fixtures.train(job)
     verdict("memory" in run.state().notes, "memory did not run out")
-    return _same_losses(run, roomy, "those with enough memory")
+    return _same(run, roomy, _LOSSES, "those with enough memory")
 
 
 def memory_estimate(fixtures: Fixtures) -> str:
@@ -95,7 +107,7 @@ def several_gpus(fsdp: bool, fixtures: Fixtures) -> str:
     need(gpus=2)
     job = _job(fixtures, "sft", train={"steps": 4, "precision": "fp32"})
     divided = fixtures.train_by_command(job | {"devices": [0, 1], "fsdp": fsdp})
-    return _same_losses(divided, fixtures.train(job), "one GPU's")
+    return _same(divided, fixtures.train(job), _LOSSES, "one GPU's")
 
 
 def _job(fixtures: Fixtures, algorithm: str, train: Values | None = None, **more: Any) -> Values:
@@ -120,10 +132,10 @@ def _learned(run: Run) -> str:
     return verdict(has_learned, f"the {name} went from {first:.2f} to {last:.2f}")
 
 
-def _same_losses(run: Run, other: Run, what: str) -> str:
-    found, expected = (torch.tensor([column(r, "loss"), column(r, "grad_norm")]) for r in (run, other))
+def _same(run: Run, other: Run, metrics: tuple[str, ...], what: str, tolerance: float = 1e-3) -> str:
+    found, expected = (torch.tensor([column(one, name) for name in metrics]) for one in (run, other))
     gap = float(((found - expected) / expected).abs().max())
-    return verdict(gap < 1e-3, f"losses and gradient norms differ by {gap:.1e} from {what}")
+    return verdict(gap < tolerance, f"{' and '.join(metrics)} differ by {gap:.1e} from {what}")
 
 
 @contextmanager
@@ -155,6 +167,7 @@ CHECKS: dict[str, Callable[[Fixtures], str]] = {
     "out of memory": out_of_memory,
     "two GPUs, DDP": partial(several_gpus, False),
     "two GPUs, FSDP": partial(several_gpus, True),
-    **{f"Unsloth, {name}": partial(unsloth, name) for name in ("sft", "grpo")},
+    **{f"Unsloth, {name}": partial(unsloth, name) for name in ("sft", "dpo", "grpo")},
+    **{f"Unsloth agrees, {name}": partial(unsloth_agrees, name) for name in ("sft", "grpo")},
     "vLLM": vllm,
 }

@@ -38,7 +38,8 @@ def starting_model(
 ) -> Any:
     """Load the model that the run starts from, with the layers that its `checkpoint` needs."""
     if job.backend == "unsloth":
-        model = unsloth_model(job, base, start.adapter, DTYPES[job.train.precision], language_layers)
+        dtype = DTYPES[job.train.precision]
+        model = unsloth_model(job, base, start.adapter, dtype, language_layers, bool(chat.processor))
         without_adapter(model).generation_config = chat.generation_config()
     else:
         model = _with_transformers(job, start, base, chat, checkpoint)

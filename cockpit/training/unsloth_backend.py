@@ -23,25 +23,28 @@ def import_unsloth(job: Job, run_folder: Path) -> None:
         import_module(module)
 
 
-def unsloth_model(job: Job, base: Path, adapter: Path | None, dtype: Any, layers: Any) -> Any:
+def unsloth_model(
+    job: Job, base: Path, adapter: Path | None, dtype: Any, layers: Any, sees_images: bool
+) -> Any:
     from peft import PeftModel
-    from unsloth import FastModel
+    from unsloth import FastLanguageModel, FastModel
 
+    # Only FastLanguageModel has the fused LoRA kernels. It passes other architectures on to FastModel.
+    loader = FastModel if sees_images else FastLanguageModel
     checkpointing = "unsloth" if job.train.gradient_checkpointing else False
-    model, _ = FastModel.from_pretrained(
+    model, _ = loader.from_pretrained(
         str(base),
         max_seq_length=job.train.max_length,
         dtype=dtype,
         load_in_4bit=job.tuning == "qlora",
         use_gradient_checkpointing=checkpointing,
         trust_remote_code=job.trust_remote_code,
-        return_logits=job.algorithm != "sft",
-        use_exact_model_name=True,  # it would otherwise swap in a copy of its own from the Hub
+        use_exact_model_name=True,  # It would otherwise swap in a copy of its own from the Hub.
     )
     if adapter:
         model = PeftModel.from_pretrained(model, adapter, is_trainable=True)
-        return FastModel.post_patch_model(model, use_gradient_checkpointing=checkpointing)
-    return FastModel.get_peft_model(
+        return loader.patch_peft_model(model, use_gradient_checkpointing=checkpointing)
+    return loader.get_peft_model(
         model,
         r=job.lora.rank,
         target_modules=job.lora.modules or layers(model),

@@ -1,4 +1,4 @@
-"""Real steps of full-size models on the dry card. Only their weights and their data are made up.
+"""Real steps of full-size models, on the dry card or on a GPU. Only their weights and data are made up.
 
 `python -m support.card.full_size` takes a JSON list of [function, keywords], and prints a line for each.
 """
@@ -9,6 +9,7 @@ import os
 import random
 import sys
 import tempfile
+import time
 from pathlib import Path
 from unittest.mock import Mock, patch
 
@@ -16,7 +17,6 @@ import torch
 from accelerate.state import AcceleratorState
 from datasets import Dataset
 from peft import LoraConfig, get_peft_model
-from support.card import operators, roofline
 from support.tiny import tiny_tokenizer
 from transformers import AutoConfig, AutoModelForCausalLM, TrainerCallback
 from trl import SFTConfig, SFTTrainer
@@ -38,6 +38,10 @@ from cockpit.runs.checkpoints import Checkpoints
 from cockpit.runs.weights import Weights
 from cockpit.training.assembly import build_trainer, load_chat
 from cockpit.training.model import shape_of
+
+ON_GPU = "CARD_GIB" not in os.environ
+if not ON_GPU:
+    from support.card import operators, roofline
 
 GIB = 2**30
 SIZES = ["hidden_size", "intermediate_size", "num_hidden_layers"]
@@ -74,9 +78,10 @@ def folder_of(name, layers=None):
 
 
 def empty_model(folder, chat=None, dtype=torch.bfloat16, *others):
-    with torch.device("meta"):
+    with torch.device("cuda" if ON_GPU else "meta"):
         model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder), dtype=dtype)
-    model.to_empty(device="cuda").tie_weights()
+    if not ON_GPU:
+        model.to_empty(device="cuda").tie_weights()
     torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
     return model
@@ -120,19 +125,27 @@ class Meter:
             self.tokens += inputs[0].numel()
 
     def reset(self):
-        self.tokens = 0
-        for counter in (operators.kernels, operators.syncs, roofline.seconds):
+        self.tokens, self._began = 0, clock()
+        for counter in () if ON_GPU else (operators.kernels, operators.syncs, roofline.seconds):
             counter.clear()
 
     def read(self):
+        peak = torch.cuda.max_memory_reserved() / GIB + 0.6  # The context takes the rest.
+        if ON_GPU:
+            return {"tokens": self.tokens, "peak": peak, "seconds": clock() - self._began}
         return {
             "tokens": self.tokens,
+            "peak": peak,
             "kernels": operators.kernels.total(),
             "syncs": operators.syncs.total(),
             "seconds": roofline.seconds.total(),
             "parts": {name: round(seconds, 4) for name, seconds in roofline.seconds.items()},
-            "peak": torch.cuda.max_memory_reserved() / GIB + 0.6,  # The context takes the rest.
         }
+
+
+def clock():
+    torch.cuda.synchronize()
+    return time.perf_counter()
 
 
 def episodes(rows, prompt, answer, turns=1, group=8, system=0, observation=0):
@@ -150,7 +163,7 @@ def episodes(rows, prompt, answer, turns=1, group=8, system=0, observation=0):
 
 
 def update(model, algorithm, shape, steps=1, **job):
-    """Return the counts of a step's update. With two `steps`, the first takes any compiling."""
+    """Return the counts of a step's update. With two `steps`, the first warms up and compiles."""
     played = episodes(**shape)
     longest = len(played[0].final.prompt_ids) + shape["answer"]
     if algorithm == "grpo":
@@ -194,7 +207,7 @@ def fill_cache(sampler, played):
     sampler.advance({n: Request(ids, Sampling(1, 0.9, ())) for n, ids in enumerate(ends)})
 
 
-def plain_update(model, shape, micro_batch):
+def plain_update(model, shape, micro_batch, steps=1):
     """Plain TRL with LoRA and its defaults. An episode is one sequence, with loss on its replies."""
     rows = []
     for episode in episodes(**shape):
@@ -207,12 +220,15 @@ def plain_update(model, shape, micro_batch):
         "per_device_train_batch_size": micro_batch,
         "gradient_accumulation_steps": len(rows) // micro_batch,
     }
-    config = SFTConfig("plain", max_steps=1, max_length=None, save_strategy="no", disable_tqdm=True, **batch)
+    config = SFTConfig(
+        "plain", max_steps=steps, max_length=None, save_strategy="no", disable_tqdm=True, **batch
+    )
     trained = adapted(folder_of(model))
     trainer = SFTTrainer(
         trained, config, train_dataset=Dataset.from_list(rows), processing_class=tiny_tokenizer()
     )
     meter = Meter(trained)
+    trainer.add_callback(type("Reset", (TrainerCallback,), {"on_step_begin": lambda *_, **__: meter.reset()}))
     trainer.train()
     return meter.read()
 
@@ -229,7 +245,7 @@ def requests(rows, prompt, answer, group=8):
     return {n: Request(e.final.prompt_ids, Sampling(answer, 0.9, ()), n) for n, e in enumerate(played)}
 
 
-def token(model, rows, prompt, answer, use=None, group=8, **job):
+def token(model, rows, prompt, answer, use=None, group=8, mean_of=1, **job):
     """Return the counts of one sampled token: in a run, or in a trained model's `use`."""
     if use:
         chat_model = ChatModel(Weights("base"), folder := folder_of(model))
@@ -246,10 +262,17 @@ def token(model, rows, prompt, answer, use=None, group=8, **job):
         sampler.advance(requests(rows, prompt, answer, group))
         while len(sampler._batch._rows) < rows:
             sampler.advance({})
+        for _ in range(mean_of // 8):  # A group's rows part, and each new shape is recorded as a graph.
+            sampler.advance({})
         meter.reset()
-        sampler.advance({})
-    pages = sampler._batch._pages
-    return meter.read() | {"pages": pages.in_use, "page_size": pages.page_size}
+        for _ in range(mean_of):
+            sampler.advance({})
+    pages, found = sampler._batch._pages, meter.read()
+    return found | {
+        "seconds": found["seconds"] / mean_of,
+        "pages": pages.in_use,
+        "page_size": pages.page_size,
+    }
 
 
 def at_once(model, rows, prompt, answer, **job):
@@ -289,7 +312,8 @@ def episode_read(model, turns, answer, observation):
 
 
 def main():
-    roofline.install()
+    if not ON_GPU:
+        roofline.install()
     with patch("cockpit.models.loading.load_base", empty_model):
         for name, keywords in json.loads(sys.argv[1]):
             print("result", json.dumps(globals()[name](**keywords)), flush=True)

@@ -6,9 +6,9 @@ if {"cockpit.training", "cockpit.workers"} & set(sys.orig_argv):
     import torch
     from support.card import kernels, operators
 
-    def compile_without_kernels(function, mode=None, usual=torch.compile, **options):
+    def compile_without_kernels(*function, mode=None, options=None, usual=torch.compile, **others):
         """Graphs are traced and differentiated as on a GPU, and then run operator by operator."""
-        return usual(function, backend="aot_eager", **options)
+        return usual(*function, **others | {"backend": "aot_eager"})
 
     torch.compile = compile_without_kernels
     kernels.mend_triton_interpreter()
