@@ -153,8 +153,10 @@ class Train(Table):
     precision: Annotated[Literal["auto", "bf16", "fp16", "fp32"], AnyCase, Trait.RESUMABLE] = Field(
         default="auto", description="auto is bf16 on GPUs that have it, fp16 on others, fp32 on a CPU."
     )
-    gradient_checkpointing: Annotated[bool | None, Trait.RESUMABLE] = Field(
-        default=None, description="Recompute activations to save memory. Default: by preset."
+    gradient_checkpointing: Annotated[bool | Literal["auto"] | None, Trait.RESUMABLE] = Field(
+        default=None,
+        description="Recompute activations to save memory. With auto, a GPU keeps those that fit. "
+        "Default: by preset.",
     )
     compile: Annotated[bool | None, Trait.RESUMABLE] = Field(
         default=None, description="Compile the layers. Default: on a GPU, once updates have taken a minute."

@@ -12,6 +12,7 @@ _PROCESS = {False: 1.2 * GIB, True: 1.0 * GIB}  # Libraries take this on a CPU, 
 _ALLOCATOR_SLACK = 1.1
 _USABLE, _MODEST = 0.94, 0.4
 """The sampler's share of what the model leaves of a GPU: if it is alone there, and beside other work."""
+SHARE_FOR_ACTIVATIONS = 0.88
 _HELD_OUT_ROWS = 64
 _TURNS_SPREAD, _SEQUENCES_THAT_SHARE = 1.25, 4
 _VLLM_OVERHEAD = 2 * GIB  # This holds its context, CUDA graphs and activations.
@@ -55,6 +56,21 @@ class SamplerMemory:
     """Whether the cache and the copy are small enough to stay during the update, for CUDA graphs."""
 
 
+@dataclass(frozen=True)
+class ActivationMemory:
+    room: int
+    """The bytes that an update may take in order to recompute less, or 0 if it is not to."""
+    needed_per_token: int
+    """What a token takes when every layer is recomputed."""
+    kept_per_token: int
+    """What it takes besides when none is."""
+
+    @property
+    def kept_tokens(self) -> int:
+        """The size of the largest micro-batch in which nothing is recomputed."""
+        return self.room // (self.needed_per_token + self.kept_per_token)
+
+
 def memory_needed(job: Job, shape: Shape, on_gpu: bool, device_memory: int) -> int:
     """Return the bytes that each process cannot do without."""
     update = _update_bytes(job, shape, on_gpu, device_memory)
@@ -65,12 +81,15 @@ def memory_needed(job: Job, shape: Shape, on_gpu: bool, device_memory: int) -> i
 
 
 def memory_used(job: Job, shape: Shape, on_gpu: bool, device_memory: int) -> int:
-    """Return each process's peak if it has the device to itself. The sampler takes more than it needs."""
+    """Return each process's peak if it has the device to itself, and so takes more than it needs."""
     needed, held = memory_needed(job, shape, on_gpu, device_memory), always_held(job, shape, on_gpu)
+    activations = activation_memory(job, shape, on_gpu, device_memory)
+    all_kept = _update_tokens(job, shape, on_gpu, device_memory) * activations.kept_per_token
+    needed = int(max(needed, min(needed + all_kept, held + activations.room)))
     if job.rl.vllm or not (job.is_rl or job.eval.examples != 0):
         return needed
     room = sampler_memory(job, shape, on_gpu, device_memory)
-    rows = -(-job.batch_size * (job.rl.lag + 1) // job.world_size) if job.is_rl else _HELD_OUT_ROWS
+    rows = _episodes_at_once(job) if job.is_rl else _HELD_OUT_ROWS
     tokens = room.cache_tokens if room.is_kept else min(rows * shape.longest, room.cache_tokens)
     sampler = tokens * _cache_bytes(job, shape, on_gpu) + room.merged_bytes
     if room.is_kept:
@@ -90,6 +109,20 @@ def sampler_memory(job: Job, shape: Shape, on_gpu: bool, device_memory: int) -> 
     merged = merged if tokens * per_token + merged <= (room if on_gpu else 2 * room) else 0
     is_kept = job.is_rl and compiles_sampling(job, on_gpu) and tokens * per_token + merged <= _MODEST * left
     return SamplerMemory(requests, tokens, merged, is_kept)
+
+
+def activation_memory(job: Job, shape: Shape, on_gpu: bool, device_memory: int) -> ActivationMemory:
+    left = device_memory - always_held(job, shape, on_gpu) - _chunk_bytes(shape, _MOST_TOKENS)
+    if (sampler := sampler_memory(job, shape, on_gpu, device_memory)).is_kept:
+        left -= sampler.cache_tokens * _cache_bytes(job, shape, on_gpu) + sampler.merged_bytes
+    # Under FSDP a run cannot recover when memory runs out, and Unsloth recomputes in its own way.
+    is_auto = job.train.gradient_checkpointing == "auto" and not (job.fsdp or job.backend == "unsloth")
+    share = _MODEST if shape.other_parameters else SHARE_FOR_ACTIVATIONS
+    return ActivationMemory(
+        int(max(share * left, 0)) if is_auto and on_gpu else 0,
+        _bytes_per_token(job, shape, on_gpu),
+        _layer_bytes(job, shape, on_gpu) * shape.layers,
+    )
 
 
 def compiles_sampling(job: Job, on_gpu: bool) -> bool:
@@ -163,6 +196,12 @@ def _cache_bytes(job: Job, shape: Shape, on_gpu: bool) -> int:
 
 
 def _update_bytes(job: Job, shape: Shape, on_gpu: bool, device_memory: int) -> int:
+    tokens = _update_tokens(job, shape, on_gpu, device_memory)
+    return tokens * _bytes_per_token(job, shape, on_gpu) + _chunk_bytes(shape, tokens)
+
+
+def _update_tokens(job: Job, shape: Shape, on_gpu: bool, device_memory: int) -> int:
+    """Return the size of the largest micro-batch."""
     train = job.train
     together = 2 if job.kind is Kind.PAIRS else 1
     step = shape.longest * job.batch_size * together
@@ -171,8 +210,7 @@ def _update_bytes(job: Job, shape: Shape, on_gpu: bool, device_memory: int) -> i
         step = job.groups_per_step * prompt + job.batch_size * job.rl.max_new_tokens
     budget = (train.micro_batch or 0) * shape.longest or train.micro_batch_tokens
     budget = budget or micro_batch_tokens(job, shape, on_gpu, device_memory)
-    tokens = max(min(budget, step // job.world_size), together * shape.longest)
-    return tokens * _bytes_per_token(job, shape, on_gpu) + _chunk_bytes(shape, tokens)
+    return max(min(budget, step // job.world_size), together * shape.longest)
 
 
 def _sampling_bytes(job: Job, shape: Shape, on_gpu: bool) -> int:
@@ -201,7 +239,11 @@ def _merged_bytes(job: Job, shape: Shape, on_gpu: bool) -> int:
 
 def _most_requests(job: Job) -> int:
     fewest = 32 if job.is_rl else 128  # Outside RL, a held-out set is all that is sampled.
-    return min(max(-(-job.batch_size * (job.rl.lag + 1) // job.world_size), fewest), 512)
+    return min(max(_episodes_at_once(job), fewest), 512)
+
+
+def _episodes_at_once(job: Job) -> int:
+    return -(-job.batch_size * (job.rl.lag + 1) // job.world_size)
 
 
 def _resident(job: Job, shape: Shape, on_gpu: bool) -> float:
@@ -223,10 +265,15 @@ def _resident(job: Job, shape: Shape, on_gpu: bool) -> float:
     return whole / job.world_size + gathered * (size + 4 if is_full else size)
 
 
+def _layer_bytes(job: Job, shape: Shape, on_gpu: bool) -> int:
+    """Return the bytes of one token's activations in one layer."""
+    numbers = 10 * shape.width + 4 * shape.inner_width + 2 * shape.key_value_width
+    numbers += 3 * shape.width * shape.experts_per_token + shape.numbers_per_pair * shape.longest
+    return numbers * _bytes_per_number(job, on_gpu)
+
+
 def _bytes_per_token(job: Job, shape: Shape, on_gpu: bool) -> int:
-    size = _bytes_per_number(job, on_gpu)
-    layer = size * (10 * shape.width + 4 * shape.inner_width + 2 * shape.key_value_width)
-    layer += size * (3 * shape.width * shape.experts_per_token + shape.numbers_per_pair * shape.longest)
+    size, layer = _bytes_per_number(job, on_gpu), _layer_bytes(job, shape, on_gpu)
     # The layer that is being recomputed also holds its gradients, and the rows that attention gathers.
     checkpointed = layer + size * shape.width * (shape.layers + 6)
     kept = checkpointed if job.train.gradient_checkpointing else layer * shape.layers

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from copy import deepcopy
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from pydantic import Field
 
@@ -35,7 +35,7 @@ class Preset(Table):
     cards: list[str] = Field(default=[], description="Words in the names of the GPUs that it is meant for.")
     memory_gb: float = Field(default=0, ge=0)
     micro_batch: int | None = Field(default=None, gt=0)
-    gradient_checkpointing: bool
+    gradient_checkpointing: bool | Literal["auto"]
 
 
 class Dimensions(NamedTuple):

@@ -4,8 +4,8 @@ import os
 import random
 import string
 import time
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -111,7 +111,7 @@ def training(backend: str, fixtures: Fixtures) -> Timed:
         {"prompt": message("user", _PROMPT - 3, n), "completion": message("assistant", _ANSWER - 1, n)}
         for n in range(_ROWS * _STEPS)
     ]
-    train = {"steps": _STEPS, "batch_size": _ROWS, "gradient_checkpointing": on_gpu(), "replay": 0}
+    train = {"steps": _STEPS, "batch_size": _ROWS, "replay": 0}
     job = fixtures.job("sft", rows, train, model=str(fixtures.large), backend=backend.lower())
     # Unsloth changes the libraries of the process that imports it.
     ours = column((fixtures.train_by_command if backend == "Unsloth" else fixtures.train)(job), "time")
@@ -119,6 +119,16 @@ def training(backend: str, fixtures: Fixtures) -> Timed:
     plain = _plain_trl(fixtures, rows)
     tokens = (_STEPS - 1) * _ROWS * (_PROMPT + _ANSWER)
     return _compared(tokens, ours[-1] - ours[0], plain[-1] - plain[0], "plain TRL")
+
+
+@contextmanager
+def torchs_own_attention() -> Iterator[None]:
+    """Give a rival cuDNN's attention, which it would have in a process of its own."""
+    torch.backends.cuda.enable_cudnn_sdp(True)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(False)
 
 
 def _plain_trl(fixtures: Fixtures, rows: list[Row]) -> list[float]:
@@ -145,7 +155,8 @@ def _plain_trl(fixtures: Fixtures, rows: list[Row]) -> list[float]:
     )
     tokenizer = AutoTokenizer.from_pretrained(fixtures.large)
     data = Dataset.from_list(rows)
-    SFTTrainer(model, config, train_dataset=data, processing_class=tokenizer, callbacks=[Clock()]).train()
+    with torchs_own_attention():
+        SFTTrainer(model, config, train_dataset=data, processing_class=tokenizer, callbacks=[Clock()]).train()
     return ends
 
 

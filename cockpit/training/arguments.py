@@ -32,7 +32,8 @@ def trl_config(job: Job, steps: int, output: Path) -> Any:
         "use_cpu": device().type == "cpu",
         "bf16": train.precision == "bf16",
         "fp16": train.precision == "fp16",
-        "gradient_checkpointing": train.gradient_checkpointing and job.backend != "unsloth",  # it has its own
+        # Unsloth has its own.
+        "gradient_checkpointing": bool(train.gradient_checkpointing) and job.backend != "unsloth",
         # TRL sees one batch a step. The trainer cuts it into micro-batches, since those vary in size.
         "per_device_train_batch_size": job.batch_size,
         "ddp_find_unused_parameters": True,

@@ -11,7 +11,13 @@ from transformers import set_seed
 from transformers.utils.logging import disable_progress_bar
 
 from cockpit.config.job import Job
-from cockpit.config.memory import Shape, micro_batch_tokens, unshared_part
+from cockpit.config.memory import (
+    ActivationMemory,
+    Shape,
+    activation_memory,
+    micro_batch_tokens,
+    unshared_part,
+)
 from cockpit.config.trl_options import acting_options
 from cockpit.errors import InputError
 from cockpit.generation.in_process import InProcessGenerator
@@ -22,7 +28,7 @@ from cockpit.models.prefix_sharing import SHARING_ARCHITECTURES, PrefixSharing, 
 from cockpit.runs.checkpoints import Checkpoints
 from cockpit.runs.weights import Weights
 from cockpit.training.arguments import trl_config
-from cockpit.training.micro_batches import MicroBatcher
+from cockpit.training.micro_batches import MicroBatcher, cost_of_a_pass
 from cockpit.training.model import shape_of, starting_model
 from cockpit.training.other_models import check_other_models, load_teacher
 from cockpit.training.sampler import Sampler, engine_options, policy_settings
@@ -85,9 +91,21 @@ def build_trainer(
     sampler = Sampler(model, job, engine_options(job, model, shape), note)
     engine = sampler if job.world_size > 1 or job.backend == "unsloth" else sampler.engine
     policy = ModelPolicy(model, chat, InProcessGenerator(engine), policy_settings(job, chat))
-    batcher = _micro_batcher(job, shape, checkpoints, shares_prefixes=not reason)
+    activations = activation_memory(job, shape, device().type == "cuda", total_memory())
+    batcher = _micro_batcher(job, shape, checkpoints, activations, shares_prefixes=not reason)
     config = trl_config(job, steps, checkpoints.drafts)
-    setup = Setup(job, source, policy, sampler, batcher, lambda: load(True), continues_adapter, note, teacher)
+    setup = Setup(
+        job,
+        source,
+        policy,
+        sampler,
+        batcher,
+        activations,
+        lambda: load(True),
+        continues_adapter,
+        note,
+        teacher,
+    )
     return resolve_name(job.entry.trainer)(setup, config)
 
 
@@ -101,13 +119,23 @@ def require_rows_kept_apart(job: Job, chat: ChatFormat) -> None:
         )
 
 
-def _micro_batcher(job: Job, shape: Shape, checkpoints: Checkpoints, shares_prefixes: bool) -> MicroBatcher:
+def _micro_batcher(
+    job: Job, shape: Shape, checkpoints: Checkpoints, activations: ActivationMemory, shares_prefixes: bool
+) -> MicroBatcher:
     """A resumed run keeps the budget that it had, since another would round otherwise."""
     on_gpu = device().type == "cuda"
     saved = checkpoints.marker(checkpoints.last_step()).get("micro_batch_tokens")
     tokens = job.train.micro_batch_tokens or saved or micro_batch_tokens(job, shape, on_gpu, total_memory())
-    share, prefers_small = unshared_part(job, shape, on_gpu), not (on_gpu or job.train.micro_batch_tokens)
-    return MicroBatcher(tokens, job.train.micro_batch, shape.width, shares_prefixes, share, prefers_small)
+    return MicroBatcher(
+        tokens,
+        job.train.micro_batch,
+        shape.width,
+        shares_prefixes,
+        padded_share=unshared_part(job, shape, on_gpu),
+        prefers_small=not (on_gpu or job.train.micro_batch_tokens),
+        cost_of_a_pass=cost_of_a_pass(shape.width, on_gpu),
+        kept_tokens=activations.kept_tokens,
+    )
 
 
 def _note_adapter(job: Job, model: Any, chat: ChatFormat, continues_adapter: bool, note: Note) -> None:

@@ -21,6 +21,7 @@ from transformers import PrinterCallback, Trainer, TrainerCallback, set_seed
 from trl.trainer.utils import use_adapter
 
 from cockpit.config.job import Job
+from cockpit.config.memory import ActivationMemory
 from cockpit.config.values import steer_job
 from cockpit.errors import is_out_of_memory
 from cockpit.generation.policy import ModelPolicy
@@ -30,6 +31,7 @@ from cockpit.models.precision import autocast
 from cockpit.rollouts.scheduler import OnProgress
 from cockpit.runs.digests import derived_seed
 from cockpit.training import checkpointing, distributed, fsdp
+from cockpit.training.activations import KeptActivations
 from cockpit.training.compiled_layers import CompiledLayers, trained_in_layers
 from cockpit.training.distributed import on_all_ranks
 from cockpit.training.micro_batches import Item, MicroBatcher
@@ -58,6 +60,7 @@ class Setup:
     policy: ModelPolicy
     sampler: Sampler
     batcher: MicroBatcher
+    activations: ActivationMemory
     load_reference: Callable[[], Any]
     """A function that loads a second copy of the starting model, which full tuning needs."""
     continues_adapter: bool
@@ -107,6 +110,7 @@ class BaseTrainer(Trainer):
             self._logprobs = LogprobModel(self.model, self.args.device, self.model_wrapped)
         self._reshard()
         self._layers = CompiledLayers(self.model, self.job, setup.note)
+        self._activations = KeptActivations(self.model, setup.activations)
 
     @property
     def keeps_start(self) -> bool:
@@ -148,7 +152,7 @@ class BaseTrainer(Trainer):
             for indices, is_real in self._micro_batches(items):
                 # FSDP still reduces each micro-batch's gradient.
                 with self.accelerator.no_sync(self.model_wrapped), self._layers.in_use():
-                    with autocast(self.job.train.precision):
+                    with autocast(self.job.train.precision), self._activations.in_use():
                         loss = loss_of(indices)
                     # DDP and FSDP take the mean over the ranks, where the sum is wanted.
                     self.accelerator.backward(loss.value * (distributed.world_size() if is_real else 0))
@@ -313,10 +317,10 @@ class BaseTrainer(Trainer):
             torch.cuda.empty_cache()
 
     def _use_less_memory(self) -> bool:
-        """Give up the sampler's idle memory, or else half the micro-batch. Return whether it could."""
+        """Keep fewer activations, or else no idle cache, or else halve the micro-batch, if it can."""
         if self.job.fsdp:
             return False
-        if self.sampler.engine.give_up_memory():
+        if self._activations.keep_less() or self.sampler.engine.give_up_memory():
             return True
         if has_shrunk := self.batcher.shrink(self._current):
             told = f"Memory ran out, so the micro-batch is now {self.batcher}. The batch is the same."

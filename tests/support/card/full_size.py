@@ -10,6 +10,7 @@ import random
 import sys
 import tempfile
 import time
+from contextlib import nullcontext
 from pathlib import Path
 from unittest.mock import Mock, patch
 
@@ -36,6 +37,7 @@ from cockpit.preflight.check import resolved
 from cockpit.rollouts.episode import Episode, Turn
 from cockpit.runs.checkpoints import Checkpoints
 from cockpit.runs.weights import Weights
+from cockpit.selftest.speed import torchs_own_attention
 from cockpit.training.assembly import build_trainer, load_chat
 from cockpit.training.model import shape_of
 
@@ -229,7 +231,8 @@ def plain_update(model, shape, micro_batch, steps=1):
     )
     meter = Meter(trained)
     trainer.add_callback(type("Reset", (TrainerCallback,), {"on_step_begin": lambda *_, **__: meter.reset()}))
-    trainer.train()
+    with torchs_own_attention() if ON_GPU else nullcontext():
+        trainer.train()
     return meter.read()
 
 
