@@ -3,7 +3,7 @@
 import math
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import ConfigDict, Field, WrapValidator, field_validator, model_validator
+from pydantic import ConfigDict, Field, NonNegativeInt, WrapValidator, field_validator, model_validator
 
 from cockpit.config.algorithms import ALGORITHMS, Algorithm, Kind
 from cockpit.config.env import Env
@@ -235,9 +235,14 @@ class Rl(Table):
     vllm_program: Annotated[str | None, Trait.RESUMABLE] = Field(
         default=None, description="The vllm to start, as from another venv. Default: the installed one."
     )
-    vllm_device: Annotated[int | None, Trait.RESUMABLE] = Field(
-        default=None, ge=0, description="A GPU for vLLM alone, as in devices. Default: the trainer's."
+    vllm_device: Annotated[NonNegativeInt | list[NonNegativeInt] | None, Trait.RESUMABLE] = Field(
+        default=None, description="A GPU for vLLM alone, or a list, as in devices. Default: the trainer's."
     )
+
+    @property
+    def vllm_devices(self) -> list[int]:
+        given = [self.vllm_device] if isinstance(self.vllm_device, int) else self.vllm_device
+        return list(dict.fromkeys(given or []))
 
 
 class Preference(Table):
@@ -519,11 +524,9 @@ class Job(Table):
             raise KeyProblem("fsdp", "it is for lora or full tuning, on several devices.")
         if self.fsdp and self.train.precision == "fp16":
             raise KeyProblem("fsdp", "it needs bf16 or fp32.")
-        if self.rl.vllm and (self.fsdp or self.tuning == "qlora"):
-            raise KeyProblem("rl.vllm", "it is for lora or full tuning, without fsdp.")
-        if self.rl.vllm_device is not None and self.rl.vllm != "colocate":
+        if self.rl.vllm_devices and self.rl.vllm != "colocate":
             raise KeyProblem("rl.vllm_device", 'it is for the vLLM that rl.vllm = "colocate" starts.')
-        if self.rl.vllm_device in (self.devices or ()):
+        if set(self.rl.vllm_devices) & set(self.devices or ()):
             raise KeyProblem("rl.vllm_device", "this GPU is in devices. To share one, leave the key out.")
         if self.rl.lag and self.trains_with_noise:
             raise KeyProblem("rl.lag", "with dropout or NEFTune, older samples cannot be corrected for.")

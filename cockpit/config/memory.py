@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from cockpit.config.algorithms import Kind
 from cockpit.config.devices import GIB
 from cockpit.config.job import Job
-from cockpit.config.vllm import shares_a_device
+from cockpit.config.vllm import shares_a_device, vllm_gpu_count
 
 _PROCESS = {False: 1.2 * GIB, True: 1.0 * GIB}  # Libraries take this on a CPU, and CUDA's context on a GPU.
 _ALLOCATOR_SLACK = 1.1
@@ -130,9 +130,9 @@ def compiles_sampling(job: Job, on_gpu: bool) -> bool:
 
 
 def vllm_memory(job: Job, shape: Shape, on_gpu: bool) -> tuple[int, int]:
-    """Return the least that vLLM starts with, and what it needs to sample a whole step at once."""
-    fixed = _VLLM_OVERHEAD + _bytes_per_number(job, on_gpu) * shape.parameters
-    sequence = _cache_bytes(job, shape, on_gpu) * shape.longest
+    """Return the least that vLLM starts with on each device, and what it needs to sample a whole step."""
+    fixed = _VLLM_OVERHEAD + _bytes_per_number(job, on_gpu) * shape.parameters // vllm_gpu_count(job)
+    sequence = _cache_bytes(job, shape, on_gpu) * shape.longest // vllm_gpu_count(job)
     return fixed + sequence, fixed + sequence * _most_requests(job) * job.world_size
 
 

@@ -87,11 +87,9 @@ def place(job: Job, taken: Collection[str]) -> list[Gpu]:
 
 
 def vllm_gpus(job: Job) -> list[Gpu]:
-    """Return a list of the GPU that is vLLM's alone, if there is one."""
-    if job.rl.vllm_device is None:
-        return []
+    """Return the GPUs that are vLLM's alone."""
     try:
-        return list(filter(None, [choose_gpu([job.rl.vllm_device], ())]))
+        return list(filter(None, (choose_gpu([index], ()) for index in job.rl.vllm_devices)))
     except InputError as error:
         raise InputError(error.cause, key="rl.vllm_device") from error
 

@@ -25,7 +25,12 @@ def vllm_program(job: Job) -> Path:
 
 
 def shares_a_device(job: Job) -> bool:
-    return job.rl.vllm == "colocate" and job.rl.vllm_device is None
+    return job.rl.vllm == "colocate" and not job.rl.vllm_devices
+
+
+def vllm_gpu_count(job: Job) -> int:
+    """Return how many GPUs hold vLLM's model. One that is sharded for training would not fit on one."""
+    return len(job.rl.vllm_devices or (job.devices if job.fsdp else None) or [0])
 
 
 def server_url(job: Job) -> str:

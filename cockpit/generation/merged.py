@@ -18,10 +18,10 @@ def merged_bytes(model: Any) -> int:
     )
 
 
-def merged_weight(layer: Any) -> torch.Tensor:
-    """Return a LoRA layer's merged weight. bf16 is rounded at random, or a young adapter would vanish."""
-    exact = layer.weight.float() + layer.get_delta_weight(layer.active_adapters[0])
-    if layer.weight.dtype != torch.bfloat16:
+def with_update(weight: torch.Tensor, update: torch.Tensor) -> torch.Tensor:
+    """Return a weight with an adapter merged. bf16 is rounded at random, or a young adapter would vanish."""
+    exact = weight.float() + update
+    if weight.dtype != torch.bfloat16:
         return exact
     chance = torch.Generator(exact.device).manual_seed(0)
     noise = torch.randint(2**16, exact.shape, generator=chance, dtype=torch.int32, device=exact.device)
@@ -53,7 +53,9 @@ class ScratchModel:
     def refresh(self) -> None:
         """Update the merged weights in place, where a compiled step expects them."""
         for layer, merged in self._layers:
-            weight = merged_weight(layer) if _is_lora(layer) else layer.weight
+            weight = layer.weight
+            if _is_lora(layer):
+                weight = with_update(weight, layer.get_delta_weight(layer.active_adapters[0]))
             if merged.shape != weight.shape or merged.dtype != self._dtype:
                 merged.data = torch.empty_like(weight, dtype=self._dtype)
             merged.copy_(weight)

@@ -20,14 +20,15 @@ _MOST_AT_ONCE = 512
 
 
 class WeightSender(Protocol):
-    has_adapter: bool
-
     def save_adapter(self, folder: Path) -> None: ...
 
     def save_whole(self, folder: Path) -> None: ...
 
     def verify(self, sample: Callable[[Request], Completion]) -> None:
         """Raise unless `sample` draws from the same model."""
+
+    def verify_adapter(self, send_and_sample: Callable[[Request], Completion]) -> None:
+        """Raise unless every layer of an adapter that is sent has its effect."""
 
 
 @dataclass(eq=False)
@@ -40,16 +41,18 @@ class VllmGenerator:
     local: Generator
     is_ours: bool
     sleeps: bool
+    sends_adapters: bool
+    verifies: bool
 
     def __post_init__(self) -> None:
         self.resources = ExitStack()
         """What is closed with the generator, such as the server's process."""
-        self._sends_adapters = self.weights.has_adapter
         self._base = self.client.base_model()
         self._threads = ThreadPoolExecutor(_MOST_AT_ONCE)
         self._lock = threading.Lock()
         self._model = ""
         self._version = -1
+        self._versions_sent = 0
         self._is_open = self._is_asleep = False
         self._held: list[tuple[Request, Future[Completion]]] = []
         self._unfinished: set[Future[Completion]] = set()
@@ -101,7 +104,7 @@ class VllmGenerator:
     def close(self) -> None:
         self.cancel()
         self._threads.shutdown(wait=False, cancel_futures=True)
-        if self._sends_adapters and not self.is_ours:
+        if self.sends_adapters and not self.is_ours:
             for name in self._calls:
                 with suppress(CockpitError):
                     self.client.unload_adapter(name)
@@ -109,23 +112,35 @@ class VllmGenerator:
 
     def _send_weights(self, version: int) -> str:
         """Send the weights and return their name, which is new so that the server reuses no earlier cache."""
-        name, is_first = f"cockpit-{version}-{token_hex(4)}", not self._model
-        if self._sends_adapters:
+        name, is_first = f"cockpit-{version}-{token_hex(4)}", not self._versions_sent
+        if self.sends_adapters:
             self.weights.save_adapter(self.folder / name)
             try:
                 self.client.load_adapter(name, self.folder / name)
             except VllmRefused:
                 if self.is_ours or not is_first:
                     raise
-                self._sends_adapters = False  # A server from `trl vllm-serve` takes only whole weights.
-        if not self._sends_adapters:
+                self.sends_adapters = False  # A server from `trl vllm-serve` takes only whole weights.
+        if not self.sends_adapters:
             self._drain()
             self._load_whole(self.folder / "whole")
             name = self._base
         self._calls.setdefault(name, [])
-        if is_first:
+        if self.verifies and self._versions_sent < 2:  # The second is the first that training has changed.
             self.weights.verify(lambda request: self.client.complete(name, request))
+        if self.verifies and is_first and self.sends_adapters:
+            self.weights.verify_adapter(self._try_adapter)
+        self._versions_sent += 1
         return name
+
+    def _try_adapter(self, request: Request) -> Completion:
+        self.weights.save_adapter(folder := self.folder / f"cockpit-trial-{token_hex(4)}")
+        self.client.load_adapter(folder.name, folder)
+        try:
+            return self.client.complete(folder.name, request)
+        finally:
+            self.client.unload_adapter(folder.name)
+            shutil.rmtree(folder)
 
     def _load_whole(self, folder: Path) -> None:
         self.weights.save_whole(folder)

@@ -38,16 +38,16 @@ _NOT_INHERITED = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF", "TORCHELASTIC
 
 class VllmServer:
     def __init__(
-        self, program: Path, model: Path, options: Mapping[str, object], gpu: str, log: Path
+        self, program: Path, model: Path, options: Mapping[str, object], gpus: str, log: Path
     ) -> None:
-        """Start the server, on the CPU if there is no `gpu`. An option that is True becomes a flag."""
+        """Start the server, on the CPU if there are no `gpus`. An option that is True becomes a flag."""
         self._log = Log(log)
         self._folder = tempfile.TemporaryDirectory(prefix="cockpit-vllm-")  # Only its user can open it.
         self.socket = Path(self._folder.name, "socket")
         given = {**_OPTIONS, **options, "uds": self.socket}.items()
         words = [f"--{name}" if value is True else f"--{name}={value}" for name, value in given if value]
         inherited = {n: v for n, v in environment_for(None).items() if not n.startswith(_NOT_INHERITED)}
-        own = {"CUDA_VISIBLE_DEVICES": gpu, "PATH": f"{program.parent}{os.pathsep}{os.environ['PATH']}"}
+        own = {"CUDA_VISIBLE_DEVICES": gpus, "PATH": f"{program.parent}{os.pathsep}{os.environ['PATH']}"}
         with self._log as file:
             self._guard = subprocess.Popen(
                 guarded(program, "serve", model, *words),

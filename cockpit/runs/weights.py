@@ -13,8 +13,10 @@ from cockpit.runs.store import run_named, runs_folder
 
 _HUB_ID = re.compile(r"\w[\w.-]{0,95}(/\w[\w.-]{0,95})?")
 RESAMPLING_FILE = "resampling.json"
+SHARDED_OPTIMIZER = "optimizer"
 TRAINING_STATE = (
     "optimizer.pt",
+    f"{SHARDED_OPTIMIZER}/*",
     "scheduler.pt",
     "scaler.pt",
     "rng_state.pth",

@@ -2,7 +2,6 @@
 
 import time
 from collections import deque
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, cast
@@ -22,14 +21,11 @@ from cockpit.training.batches import BatchSource
 from cockpit.training.evaluation import Evaluator
 from cockpit.training.external_loggers import ExternalLoggers
 from cockpit.training.run_logger import RunLogger
+from cockpit.training.saving import CheckpointSaver
 from cockpit.training.selection import CheckpointSelector
 from cockpit.training.steering import Steering
 from cockpit.training.step_logging import record_episodes, record_step
 from cockpit.usercode import processes
-
-_SECONDS_BETWEEN_CHECKPOINTS = 600
-_SHARE_FOR_SAVING = 1 / 20
-_QUICK_SAVE = 5
 
 
 @dataclass(eq=False)
@@ -42,14 +38,12 @@ class RunCallback(TrainerCallback):
     selector: CheckpointSelector
     steering: Steering
     external: ExternalLoggers
-    write_checkpoint: Callable[..., None]
+    saver: CheckpointSaver
     ending: Status = Status.FINISHED
     weights_are_sound: bool = True
     """This is false from when an update begins until its loss and gradient have proved finite."""
     _durations: deque[float] = field(default_factory=lambda: deque(maxlen=10))
     _step_began: float = 0.0
-    _seconds_to_save: float = 0.0
-    _saved: float = field(default_factory=time.monotonic)
 
     def __post_init__(self) -> None:
         self._settings = self.steering.in_effect
@@ -88,9 +82,12 @@ class RunCallback(TrainerCallback):
             and self.selector.has_stopped_gaining()
         ):
             ending = Status.FINISHED
+        self.saver.wait(None if held_out else 0)  # A score is compared with those of whole checkpoints.
         is_best = bool(held_out) and self.selector.is_best(self.alerts.window)
-        if ending or requests or is_best or self._is_save_due(step):
+        if ending or requests or is_best or self.saver.is_due(step):
             self.checkpoint(Control.SAVE in requests, ends_early)
+            if ending or requests:
+                self.saver.wait()
             controls.clear(run, *requests - ({Control.PAUSE} if ending is Status.FINISHED else set()))
             if ending:
                 self.ending = ending
@@ -100,23 +97,8 @@ class RunCallback(TrainerCallback):
                 self.logger.enter(Phase.TRAINING, progress=step / state.max_steps)
 
     def checkpoint(self, requested: bool, ends_early: bool = False) -> None:
-        merit, began = self.selector.merit(self.alerts.window), time.monotonic()
-        self.write_checkpoint(
-            requested=requested, settings=self._settings, merit=merit, ends_early=ends_early
-        )
-        self._saved = time.monotonic()
-        self._seconds_to_save = self._saved - began
-
-    def _is_save_due(self, step: int) -> bool:
-        """A regular save waits while it would take over a twentieth of the run's time, unless it is quick."""
-        since, seconds = time.monotonic() - self._saved, self._seconds_to_save
-        if since < _SECONDS_BETWEEN_CHECKPOINTS and step % self.job.train.save_every:
-            return False
-        if seconds > _QUICK_SAVE and seconds > _SHARE_FOR_SAVING * (since + seconds):
-            told = "Saving a checkpoint is slow, so some regular saves are left out."
-            self.logger.note("saving", f"{told} A pause, a stop and the end still save.")
-            return False
-        return True
+        merit = self.selector.merit(self.alerts.window)
+        self.saver.save(requested=requested, settings=self._settings, merit=merit, ends_early=ends_early)
 
     def _record(self, step: int, metrics: dict[str, float]) -> None:
         self._durations.append(time.monotonic() - self._step_began)

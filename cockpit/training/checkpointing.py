@@ -9,30 +9,25 @@ from typing import Any
 
 import torch
 from peft import PeftModel, load_peft_weights, set_peft_model_state_dict
-from torch.distributed.fsdp import FSDPModule
 from transformers import TrainerState
 
 from cockpit.models.chat_format import ChatFormat
 from cockpit.models.loading import model_class
-from cockpit.training import distributed, fsdp
+from cockpit.training import distributed, fsdp, sharded_checkpoints
 
 
-def save(trainer: Any, chat: ChatFormat, folder: Path, whole: tuple[Any, Any] | None) -> None:
-    """`whole` has the weights and the optimizer's state of a sharded model, gathered."""
-    model, (weights, moments) = trainer.model, whole or (None, trainer.optimizer.state_dict())
+def save(trainer: Any, chat: ChatFormat, folder: Path, adapter: dict[str, Any] | None = None) -> None:
+    """Write all but a sharded model's slices. `adapter` has that of a sharded model, gathered."""
+    model = trainer.model
+    folder.mkdir(parents=True, exist_ok=True)
     if isinstance(model, PeftModel):
         options = {"selected_adapters": ["default"], "save_embedding_layers": chat.has_own_embeddings}
-        model.save_pretrained(folder, state_dict=weights, **options)
-    elif weights:
-        # Gathering has made two tensors of each tied pair, which would load untied.
-        untied = {name: tensor for name, tensor in weights.items() if name not in model.all_tied_weights_keys}
-        model.save_pretrained(folder, state_dict=untied)
-        model.config.architectures = [name.removeprefix("FSDP") for name in model.config.architectures]
-        model.config.save_pretrained(folder)
-    else:
+        model.save_pretrained(folder, state_dict=adapter, **options)
+    elif not fsdp.is_sharded(model):
         model.save_pretrained(folder)
     chat.save(folder)
-    torch.save(moments, folder / "optimizer.pt")
+    if not fsdp.is_sharded(model):
+        torch.save(trainer.optimizer.state_dict(), folder / "optimizer.pt")
     torch.save(trainer.lr_scheduler.state_dict(), folder / "scheduler.pt")
     if scaler := trainer.accelerator.scaler:
         torch.save(scaler.state_dict(), folder / "scaler.pt")
@@ -43,7 +38,7 @@ def load_weights(model: Any, chat: ChatFormat, folder: Path) -> None:
     if isinstance(model, PeftModel):
         set_peft_model_state_dict(model, load_peft_weights(str(folder), device="cpu"))
         return
-    is_sharded, weights = isinstance(model, FSDPModule), {}
+    is_sharded, weights = fsdp.is_sharded(model), {}
     if not (is_sharded and distributed.rank()):
         options = {"dtype": torch.float32, "trust_remote_code": chat.trusts_code}
         weights = model_class(chat).from_pretrained(folder, use_kernels=False, **options).state_dict()
@@ -55,13 +50,16 @@ def load_weights(model: Any, chat: ChatFormat, folder: Path) -> None:
 
 def load_optimizer(trainer: Any, folder: Path) -> tuple[int, int]:
     """Return the step, and the schedule's position, which is behind it where fp16 has skipped updates."""
-    optimizer, is_sharded = trainer.optimizer, isinstance(trainer.model, FSDPModule)
+    optimizer = trainer.optimizer
     settings = [{key: value for key, value in g.items() if key != "params"} for g in optimizer.param_groups]
-    state = {} if is_sharded and distributed.rank() else torch.load(folder / "optimizer.pt", "cpu")
-    if is_sharded:
+    file = folder / "optimizer.pt"
+    if fsdp.is_sharded(trainer.model) and not file.exists():
+        sharded_checkpoints.load_optimizer(trainer.model, optimizer.optimizer, folder)
+    elif fsdp.is_sharded(trainer.model):  # Up to 0.3.0 its state was gathered into one file.
+        state = {} if distributed.rank() else torch.load(file, "cpu")
         fsdp.load_optimizer(trainer.model, optimizer.optimizer, state)
     else:
-        optimizer.load_state_dict(state)
+        optimizer.load_state_dict(torch.load(file, "cpu"))
     for group, own in zip(optimizer.param_groups, settings, strict=True):
         group.update(own)
     if (scaler := trainer.accelerator.scaler) and (folder / "scaler.pt").exists():

@@ -14,6 +14,7 @@ from accelerate.utils import check_cuda_p2p_ib_support
 Value = TypeVar("Value")
 Method = TypeVar("Method", bound=Callable[..., Any])
 
+PATIENCE = timedelta(days=1)
 _receivers: list[object] = []
 
 
@@ -29,7 +30,7 @@ def init(store: Path) -> None:
         f"file://{store}",
         rank=int(os.environ["RANK"]),
         world_size=int(os.environ["WORLD_SIZE"]),
-        timeout=timedelta(days=1),
+        timeout=PATIENCE,
     )
 
 
@@ -39,6 +40,11 @@ def rank() -> int:
 
 def world_size() -> int:
     return dist.get_world_size() if dist.is_initialized() else 1
+
+
+def ranks_here() -> int:
+    """Return the number of ranks on this machine."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
 
 def share_of(items: Sequence[Value], index: int) -> Sequence[Value]:

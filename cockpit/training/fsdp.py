@@ -43,12 +43,31 @@ def reshard(model: Any) -> None:
             module.reshard()
 
 
-def whole_state(model: Any, optimizer: Any, with_frozen: bool) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Gather the weights and the optimizer's state on rank 0. The other ranks get nothing."""
-    options = states.StateDictOptions(
-        full_state_dict=True, cpu_offload=True, ignore_frozen_params=not with_frozen
-    )
-    return states.get_state_dict(model, optimizer, options=options)
+def is_sharded(model: Any) -> bool:
+    return isinstance(model, FSDPModule)
+
+
+def whole(tensor: torch.Tensor) -> torch.Tensor:
+    """Gather a tensor if it is sharded, in which case every rank must call this."""
+    return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
+
+
+def own_slice(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.to_local() if isinstance(tensor, DTensor) else tensor
+
+
+def adapter_state(model: Any, with_embeddings: bool) -> dict[str, Any] | None:
+    """Gather what PEFT saves of a sharded model, on every rank. It can read any other model itself."""
+    if not is_sharded(model):
+        return None
+    reshard(model)
+    layers = (model.get_input_embeddings(), model.get_output_embeddings()) if with_embeddings else ()
+    embeddings = {parameter for layer in layers for parameter in layer.parameters()}
+    return {
+        name: whole(parameter.detach()).cpu()
+        for name, parameter in model.named_parameters(remove_duplicate=False)
+        if parameter.requires_grad or parameter in embeddings
+    }
 
 
 def load_weights(model: Any, weights: dict[str, Any]) -> None:

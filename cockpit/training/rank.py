@@ -26,12 +26,13 @@ def serve_rank_0(run: Run, job: Job) -> None:
     with importing():
         from cockpit.training import distributed
         from cockpit.training.assembly import build_trainer, load_chat
+        from cockpit.training.sent_weights import SentWeights
 
     chat = load_chat(job, start_of(run), base)
     distributed.init(rendezvous_folder(run) / "store")
     steps, chat.tokenizer.chat_template, chat.tokens_in_data = distributed.receive()
     trainer = build_trainer(job, start_of(run), base, run.checkpoints, chat, steps, lambda *_: None)
-    distributed.serve(trainer, trainer.sampler)
+    distributed.serve(trainer, trainer.sampler, SentWeights(trainer.model, chat, job.train.precision))
 
 
 def _end_with_run(run: Run) -> None:

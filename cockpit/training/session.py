@@ -1,14 +1,10 @@
 """One start of a run on rank 0, from loaded libraries to a saved and scored model."""
 
-import errno
-import os
 import platform
-import shutil
 import time
 from contextlib import ExitStack, closing, suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -29,6 +25,7 @@ from cockpit.training.evaluation import Evaluator
 from cockpit.training.external_loggers import ExternalLoggers
 from cockpit.training.input_tracker import InputTracker
 from cockpit.training.run_logger import RunLogger
+from cockpit.training.saving import CheckpointSaver
 from cockpit.training.scoring import Scoring
 from cockpit.training.selection import CheckpointSelector
 from cockpit.training.sources import batch_source
@@ -154,6 +151,7 @@ class RunSession:
         if not step:
             self._scoring.sample()
         steering = Steering(logger, job, self._trainer)
+        saver = CheckpointSaver(job, logger, self._trainer, self._source, self._tracker, self._external)
         callback = RunCallback(
             job,
             logger,
@@ -163,7 +161,7 @@ class RunSession:
             self._selector,
             steering,
             self._external,
-            self._save,
+            saver,
         )
         self._alerts.recall()
         # It comes first, so that the loggers of trl.report_to get the held-out scores that it adds.
@@ -182,30 +180,11 @@ class RunSession:
                     callback.checkpoint(requested=False)
             raise
         finally:
+            with suppress(Exception):  # Only after a failure can a checkpoint still be unfinished.
+                saver.wait()
             self._source.stop(self._trainer)
             self._external.close()
         return callback.ending
-
-    def _save(self, **details: Any) -> None:
-        step, checkpoints = self._trainer.state.global_step, self._run.checkpoints
-        self._logger.enter(Phase.SAVING, f"checkpoint {step}")
-        self._tracker.record()
-        inputs = self._tracker.current().as_json()
-        self._run.sync()  # a checkpoint must not outlive the record of the steps before it
-        shutil.rmtree(checkpoints.drafts, ignore_errors=True)
-        try:
-            self._trainer.save_checkpoint(checkpoints.drafts / f"checkpoint-{step}")
-            self._source.save(checkpoints.drafts / f"checkpoint-{step}")
-            details["micro_batch_tokens"] = self._trainer.batcher.tokens
-            checkpoints.publish(step, self._job.train.keep_checkpoints, inputs=inputs, **details)
-        except Exception as error:
-            if shutil.disk_usage(self._run.folder).free < 2**20:  # torch's error does not name a full disk.
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from error
-            raise
-        finally:
-            shutil.rmtree(checkpoints.drafts, ignore_errors=True)
-        if step < self._trainer.args.max_steps:
-            self._external.push(checkpoints.complete()[step], is_final=False)
 
     def _record_versions(self) -> None:
         """Add an entry for this start of the run to versions.json."""

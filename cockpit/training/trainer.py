@@ -30,7 +30,7 @@ from cockpit.models.masking import Tokens
 from cockpit.models.precision import autocast
 from cockpit.rollouts.scheduler import OnProgress
 from cockpit.runs.digests import derived_seed
-from cockpit.training import checkpointing, distributed, fsdp
+from cockpit.training import checkpointing, distributed, fsdp, sharded_checkpoints
 from cockpit.training.activations import KeptActivations
 from cockpit.training.compiled_layers import CompiledLayers, trained_in_layers
 from cockpit.training.distributed import on_all_ranks
@@ -244,15 +244,25 @@ class BaseTrainer(Trainer):
         for parameter, start in self._start.items():
             parameter.data.copy_(start)
 
-    def save_checkpoint(self, folder: Path) -> None:
-        """Without FSDP a save needs no other rank, so it still works when one has died."""
-        whole = self.gather_state() if self.job.fsdp else None
-        checkpointing.save(self, self.policy.chat, folder, whole)
+    def save_checkpoint(self, folder: Path) -> Callable[[], None] | None:
+        """Return any function that must end before the checkpoint is whole. Training need not wait for it.
+
+        Without FSDP a save needs no other rank, so it still works when one has died.
+        """
+        if self.job.fsdp:
+            return self.save_slices(folder)
+        checkpointing.save(self, self.policy.chat, folder)
+        return None
 
     @on_all_ranks
-    def gather_state(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        with_frozen = self.policy.chat.has_own_embeddings or not isinstance(self.model, PeftModel)
-        return fsdp.whole_state(self.model, self.optimizer.optimizer, with_frozen)
+    def save_slices(self, folder: Path) -> Callable[[], None]:
+        self._reshard()
+        chat, is_adapted = self.policy.chat, isinstance(self.model, PeftModel)
+        adapter = fsdp.adapter_state(self.model, chat.has_own_embeddings) if is_adapted else None
+        finish = sharded_checkpoints.begin_saving(self.model, self.optimizer.optimizer, folder)
+        if distributed.rank() == 0:
+            checkpointing.save(self, chat, folder, adapter)
+        return finish
 
     @on_all_ranks
     def score(self, examples: list[Any]) -> list[float]:

@@ -1,11 +1,9 @@
-"""vLLM for a job: the server that it starts or uses, and the trained weights as the server takes them."""
+"""vLLM for a job: the server that it starts or uses."""
 
 import shutil
 import time
-from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import torch
@@ -15,48 +13,60 @@ from peft.tuners.lora import LoraLayer
 from cockpit.config.job import Job
 from cockpit.config.memory import Shape, always_held, memory_needed, vllm_memory
 from cockpit.config.presets import CPU
-from cockpit.config.vllm import server_url, shares_a_device, vllm_program
+from cockpit.config.vllm import server_url, shares_a_device, vllm_gpu_count, vllm_program
 from cockpit.errors import CockpitError, InputError, Paused
-from cockpit.generation.generator import Completion, Request, Sampling
-from cockpit.generation.merged import merged_weight
 from cockpit.generation.policy import ModelPolicy
 from cockpit.generation.vllm_client import VllmClient
 from cockpit.generation.vllm_generator import VllmGenerator
 from cockpit.generation.vllm_server import VllmServer
 from cockpit.models.loading import without_adapter
-from cockpit.models.precision import DTYPES, autocast, device, total_memory
+from cockpit.models.precision import DTYPES, device, total_memory
 from cockpit.runs.folder import Run
-from cockpit.text import number
 from cockpit.training.model import shape_of
+from cockpit.training.sent_weights import SentWeights, is_in_4_bits
 
 _RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
-_LARGEST_GAP = 0.25
-"""The largest mean gap in a token's log-probability, which allows for rounding in bf16."""
 
 
 def vllm_generator(job: Job, policy: ModelPolicy, base: Path, run: Run, gpus: list[str]) -> VllmGenerator:
-    """Start vLLM or connect to it. `gpus` are the run's, and one that is vLLM's alone comes last."""
+    """Start vLLM or connect to it. `gpus` are the run's, and those that are vLLM's alone come last."""
     require_sendable(job, policy.model, policy.chat.has_own_embeddings)
     folder, regex = run.folder / ".vllm", job.trl.get("vllm_structured_outputs_regex")
     on_gpu, is_ours = device().type == "cuda", job.rl.vllm == "colocate"
     sleeps = is_ours and job.trl.get("vllm_enable_sleep_mode", on_gpu and shares_a_device(job))
+    weights, in_4_bits = (
+        SentWeights(policy.model, policy.chat, job.train.precision),
+        is_in_4_bits(policy.model),
+    )
     shutil.rmtree(folder, ignore_errors=True)
     with ExitStack() as stack:
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
         if is_ours:
             shape = shape_of(job, policy.chat, base, policy.max_tokens)
             options = _options(job, policy) | _memory_options(job, shape, sleeps)
-            gpu = "".join(gpus[:1] if shares_a_device(job) else gpus[-1:])
+            count = vllm_gpu_count(job)
+            own = ",".join(gpus[:count] if shares_a_device(job) else gpus[-count:])
+            if in_4_bits:
+                weights.save_base(base := folder / "base")
             torch.cuda.empty_cache()
-            server = VllmServer(vllm_program(job), base, options, gpu, run.folder / "vllm.log")
+            server = VllmServer(vllm_program(job), base, options, own, run.folder / "vllm.log")
             stack.callback(server.close)
             client = stack.enter_context(closing(VllmClient(socket=server.socket, regex=regex)))
             server.wait_until_up(client)
         else:
             client = stack.enter_context(closing(VllmClient(server_url(job), regex=regex)))
             _require_usable(client, job)
-        weights = _TrainedWeights(policy, job.train.precision, verifies=not regex)
-        generator = VllmGenerator(client, weights, folder, policy.generator, is_ours, sleeps)
+        generator = VllmGenerator(
+            client,
+            weights,
+            folder,
+            policy.generator,
+            is_ours,
+            sleeps,
+            # Another's server does not have the rounded weights that QLoRA's adapter is trained beside.
+            sends_adapters=isinstance(policy.model, PeftModel) and (is_ours or not in_4_bits),
+            verifies=not regex,  # A constraint changes the log-probabilities.
+        )
         generator.resources = stack.pop_all()
         return generator
 
@@ -81,6 +91,7 @@ def _options(job: Job, policy: ModelPolicy) -> dict[str, object]:
         "dtype": str(DTYPES[job.train.precision]).removeprefix("torch."),
         "max-model-len": job.trl.get("vllm_max_model_length") or policy.max_tokens,
         "max-num-seqs": max(job.batch_size * (job.rl.lag + 1), 32),
+        "tensor-parallel-size": vllm_gpu_count(job),
         "model-impl": job.trl.get("vllm_model_impl"),
         "trust-remote-code": policy.chat.trusts_code,
         "language-model-only": policy.chat.processor is not None,
@@ -126,46 +137,3 @@ def _require_usable(client: VllmClient, job: Job) -> None:
             "The vLLM server gives log-probabilities from before the temperature, which would skew training.",
             "Start it with --logprobs-mode processed_logprobs, then resume the run.",
         )
-
-
-class _TrainedWeights:
-    def __init__(self, policy: ModelPolicy, precision: str, verifies: bool) -> None:
-        self._model = policy.model
-        self._chat = policy.chat
-        self._precision = precision
-        self._verifies = verifies
-        self.has_adapter = isinstance(policy.model, PeftModel)
-
-    def save_adapter(self, folder: Path) -> None:
-        self._model.save_pretrained(folder, selected_adapters=["default"], save_embedding_layers=False)
-
-    @torch.no_grad()
-    def save_whole(self, folder: Path) -> None:
-        """An adapter is added to a copy of each weight, in main memory."""
-        model, weights = without_adapter(self._model), {}
-        for name, tensor in model.state_dict().items():
-            path, is_adapted, part = name.partition(".base_layer.")
-            if is_adapted and part == "weight":
-                tensor = merged_weight(model.get_submodule(path))
-            name = name.replace(".base_layer.", ".")
-            if "lora_" not in name and name not in model.all_tied_weights_keys:
-                weights[name] = tensor.to("cpu", DTYPES[self._precision] if tensor.ndim > 1 else None)
-        model.save_pretrained(folder, state_dict=weights)
-
-    @torch.no_grad()
-    def verify(self, sample: Callable[[Request], Completion]) -> None:
-        if not self._verifies:  # a constraint changes the log-probabilities
-            return
-        prompt = self._chat.encode(self._chat.render([{"role": "user", "content": "Tell me a story."}]))
-        room = min(self._chat.max_tokens(10**9) - len(prompt), 24)
-        said = sample(Request(prompt, Sampling(room, 1.0, ())))
-        with autocast(self._precision):
-            ids = torch.tensor([prompt + said.ids], device=device())
-            logits = self._model.eval()(input_ids=ids[:, :-1], use_cache=False).logits[0, len(prompt) - 1 :]
-        own = logits.float().log_softmax(-1)[range(len(said.ids)), said.ids].tolist()
-        gap = fmean(abs(ours - theirs) for ours, theirs in zip(own, said.logprobs, strict=True))
-        if gap > _LARGEST_GAP:
-            raise CockpitError(
-                f"vLLM is not running this model: its log-probabilities are {number(gap)} a token from ours.",
-                "A server of your own must serve the job's base model, unchanged.",
-            )

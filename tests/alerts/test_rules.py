@@ -111,7 +111,7 @@ def test_a_sampler_that_sees_other_weights(tiny, monkeypatch):
         ["train.steps=8", "train.learning_rate=0.03"],
     )
     assert max(column(rewarded_by(tiny, scores, *settings), "sampler_mismatch")) < 1e-4
-    monkeypatch.setattr("cockpit.generation.merged.merged_weight", lambda layer: layer.weight)
+    monkeypatch.setattr("cockpit.generation.merged.with_update", lambda weight, update: weight)
     assert (
         "a token from the trainer's"
         in alerts(rewarded_by(tiny, scores, *settings))["sampler_mismatch"].message

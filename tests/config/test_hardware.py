@@ -7,6 +7,7 @@ from cockpit.config import devices
 from cockpit.config.devices import GIB, Gpu, choose_gpu, visible_gpus
 from cockpit.config.jobfile import load_job
 from cockpit.config.presets import detect_preset, place, resolve
+from cockpit.config.vllm import vllm_gpu_count
 from cockpit.errors import CockpitError, InputError
 from cockpit.launch import queue
 from cockpit.launch.starting import _ticket
@@ -132,3 +133,15 @@ def test_a_gpu_for_vllm_alone_is_never_trained_on_and_is_held_in_the_queue(monke
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
     with pytest.raises(InputError, match="only beside one to train on"):
         place(job, ())
+
+
+def test_vllm_spreads_over_its_own_gpus_or_over_those_of_a_sharded_run(monkeypatch):
+    installed = [card("A", 80, 0, f"GPU-{n}") for n in range(4)]
+    monkeypatch.setattr(devices, "_installed_gpus", lambda: installed)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1,2,3")
+    job = load_job("prompts", ["rl.vllm=colocate", "rl.vllm_device=[0,2]", "devices=[1,3]", "fsdp=true"])
+    ticket = _ticket(SimpleNamespace(name="run"), job, place(job, ()), now=False)
+    assert (ticket.choices, ticket.count, vllm_gpu_count(job)) == (["GPU-1", "GPU-3", "GPU-0", "GPU-2"], 4, 2)
+    for sharded, count in (("true", 3), ("false", 1)):
+        job = load_job("prompts", ["rl.vllm=colocate", "devices=[0,1,2]", f"fsdp={sharded}"])
+        assert vllm_gpu_count(job) == count

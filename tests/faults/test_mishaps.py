@@ -23,7 +23,7 @@ from cockpit.runs import controls, lock, store
 from cockpit.runs.state import State
 from cockpit.runs.steering import steer
 from cockpit.runs.summary import summarize
-from cockpit.training import callback
+from cockpit.training import saving
 from cockpit.ui.app import Cockpit
 
 
@@ -111,7 +111,7 @@ def test_sigterm_and_sighup_save_and_exit_and_a_frozen_trainer_shows_as_stalled(
 
 
 def test_a_slow_run_is_saved_by_the_clock(tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr(callback, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr(saving, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
     assert list(train_here(write_job(tmp_path, tiny), "train.steps=3").checkpoints.complete()) == [1, 2, 3]
 
 

@@ -19,7 +19,7 @@ from cockpit.generation.decoding import HYBRID_ARCHITECTURES
 from cockpit.generation.engine import Engine, EngineOptions
 from cockpit.generation.generator import Request, Sampling
 from cockpit.generation.in_process import InProcessGenerator, complete
-from cockpit.generation.merged import ScratchModel, merged_weight
+from cockpit.generation.merged import ScratchModel, with_update
 from cockpit.models.prefix_sharing import SHARING_ARCHITECTURES
 
 ENDLESS = Sampling(8, 0.7, (999,))
@@ -207,7 +207,8 @@ def test_a_small_update_survives_merging_in_bf16():
     layer = adapted(hidden_size=512).get_submodule("base_model.model.model.layers.0.mlp.up_proj")
     layer.base_layer.bfloat16()
     layer.lora_B["default"].weight.data *= 1e-3
-    delta, kept = layer.get_delta_weight("default"), merged_weight(layer).bfloat16().float() - layer.weight
+    delta = layer.get_delta_weight("default")
+    kept = with_update(layer.weight, delta).bfloat16().float() - layer.weight
     assert ((kept * delta).sum() / delta.square().sum()).item() == pytest.approx(1, abs=0.15)
 
 

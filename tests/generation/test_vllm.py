@@ -124,7 +124,7 @@ class Desk:
 
 def generator_at(desk, sleeps):
     local = InProcessGenerator(Engine(random_model(), EngineOptions()))
-    return VllmGenerator(desk, desk, Path("weights"), local, is_ours=True, sleeps=sleeps)
+    return VllmGenerator(desk, desk, Path("weights"), local, True, sleeps, desk.has_adapter, verifies=True)
 
 
 def test_each_version_has_a_new_name_and_is_kept_until_its_last_request_has_ended():
@@ -139,6 +139,7 @@ def test_each_version_has_a_new_name_and_is_kept_until_its_last_request_has_ende
     generator._drain()  # A request's thread ends a moment after it has given its result.
     [later] = complete(generator, asked, version=2)
     assert (later.ids != first.ids, later.version, desk.done.count("unload_adapter")) == (True, 2, 2)
+    assert [name for name in desk.done if "verify" in name] == ["verify", "verify_adapter", "verify"]
     assert [folder.name for folder in Path("weights").iterdir()] == later.ids
 
 
@@ -150,5 +151,5 @@ def test_a_sleeping_server_is_asked_nothing_until_it_has_the_new_weights():
     [ahead] = generator.submit(asked)
     with generator.serving(1):
         generator.wait([ahead])
-    assert desk.done[3:] == ["complete", "sleep", "wake_up", "load_weights", "complete", "sleep"]
+    assert desk.done[3:] == ["complete", "sleep", "wake_up", "load_weights", "verify", "complete", "sleep"]
     assert (ahead.result().version, type(given_up.exception())) == (1, CancelledError)

@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
+from safetensors.torch import load_file
 from support.shell import cockpit, column, command, show, wait_for, write_job
 from support.tiny import build_tiny_model
 from support.trainer import train_here
@@ -82,3 +83,48 @@ def test_a_killed_rank_fails_the_run_and_no_step_is_lost(job):
     assert (show("two")["status"], run.checkpoints.last_step()) == ("failed", 4)
     alone = train_here(job, *JOBS["grpo"], "train.steps=4")
     assert column(run, "loss") == pytest.approx(column(alone, "loss"), rel=2e-3, abs=1e-5)
+
+
+SLOW_DISK = """
+import os, pathlib, time
+
+def fsync(file, usual=os.fsync):
+    \"\"\"While there is a file called `stall`, the slices of checkpoint 4 do not reach the disk.\"\"\"
+    path = os.readlink(f"/proc/self/fd/{file}")
+    while "checkpoint-4/" in path and path.endswith(".distcp") and os.path.exists(os.environ["STALL"]):
+        time.sleep(0.05)
+    usual(file)
+
+os.fsync = fsync
+"""
+
+
+def test_a_sharded_run_that_is_killed_while_saving_resumes_on_three_ranks_and_is_exported(job, monkeypatch):
+    Path("site").mkdir()
+    Path("site/sitecustomize.py").write_text(SLOW_DISK)
+    (stall := Path("stall").absolute()).touch()
+    monkeypatch.setenv("PYTHONPATH", str(Path("site").absolute()), prepend=os.pathsep)
+    monkeypatch.setenv("STALL", str(stall))
+    settings = [*JOBS["sft"], "tuning=full", "train.save_every=2", "eval.every=0", "train.replay=0"]
+    settings += ["train.steps=7", "eval.general=false"]
+    cockpit("train", job, *settings, "fsdp=true", "processes=2", "--name", "two", "--detach")
+    run = store.find_run("two")
+    wait_for(lambda: run.state().step >= 5 or not run.is_alive())  # Training has gone on past the save.
+    assert len(list(run.checkpoints.drafts.glob("checkpoint-4/optimizer/*.distcp"))) == 2
+    for process in [leader := psutil.Process(run.state().pid), *leader.children(recursive=True)]:
+        process.kill()
+    wait_for(lambda: not run.is_alive())
+    assert list(run.checkpoints.complete()) == [2]
+
+    stall.unlink()
+    cockpit("resume", "two", "processes=3")
+    alone = train_here(job, *settings)
+    for name in ("loss", "grad_norm"):
+        assert column(run, name) == pytest.approx(column(alone, name), rel=1e-4)
+    assert show("two")["eval"]["after"] == pytest.approx(read_json(alone.result_file)["after"], rel=1e-4)
+    assert len(list(run.checkpoints.folder.glob("checkpoint-7/optimizer/*.distcp"))) == 3
+    # This one was written while the next step changed the weights.
+    saved, expected = (load_file(one.checkpoints.complete()[6] / "model.safetensors") for one in (run, alone))
+    torch.testing.assert_close(saved, expected, atol=2e-4, rtol=0)
+    assert "Loaded by transformers" in cockpit("export", "two", "--as", "merged", "--to", "out").stdout
+    assert AutoModelForCausalLM.from_pretrained("out").config.architectures == ["LlamaForCausalLM"]

@@ -18,7 +18,7 @@ from cockpit.preflight.check import check_and_start
 from cockpit.runs import controls, lock, store
 from cockpit.runs.steering import await_outcome, steer
 from cockpit.runs.weights import find_weights
-from cockpit.training import callback
+from cockpit.training import saving
 from cockpit.training.trainer import BaseTrainer
 
 CHANGES = [
@@ -208,13 +208,13 @@ def test_the_best_checkpoint_is_kept_however_few_are(tiny, tmp_path):
 
 
 def test_slow_saves_take_at_most_a_twentieth_of_a_run(tiny, tmp_path, monkeypatch):
-    """By the callback's clock a step takes 10 s, and a save 6 s."""
+    """By the saver's clock a step takes 10 s, and a save 6 s."""
     now, usual = [0.0], BaseTrainer.save_checkpoint
 
     def wait(seconds):
         now[0] += seconds
 
-    monkeypatch.setattr(callback, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(saving, "time", SimpleNamespace(monotonic=lambda: now[0]))
     monkeypatch.setattr(BaseTrainer, "save_checkpoint", lambda *given: wait(6) or usual(*given))
     with during_steps(dict.fromkeys(range(1, 30), lambda _: wait(10))):
         settings = (

@@ -87,6 +87,15 @@ def test_full_tuning_learns_through_a_server_that_sleeps(job, program, tmp_path)
     assert_learned(train_here(job, *SETTINGS, *vllm, untied, "tuning=full", "train.steps=12"), 12)
 
 
+@pytest.mark.parametrize("settings", ["tuning=lora", "tuning=full", "tuning=qlora fsdp=false processes=1"])
+def test_grpo_learns_with_a_model_that_is_sharded_or_in_4_bits(job, program, tmp_path, monkeypatch, settings):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    vllm = ["rl.vllm=colocate", f"rl.vllm_program={program}", "fsdp=true", "processes=2", *settings.split()]
+    untied = f"model={build_tiny_model(tmp_path / 'untied', **SIZES)}"
+    cockpit("train", job, *SETTINGS, *vllm, untied, "train.steps=20", "--name", "run")
+    assert_learned(store.find_run("run"), 20)
+
+
 @contextmanager
 def own_server(program, *options, **variables):
     url = free_url()
@@ -124,3 +133,9 @@ def test_a_server_as_trl_starts_it_takes_merged_weights(job, program):
 def test_a_server_that_gives_raw_log_probabilities_is_refused(job, program):
     with own_server(program) as vllm:
         assert "--logprobs-mode" in train_here(job, *vllm, status="failed").state().error
+
+
+def test_an_adapter_whose_layers_the_server_skips_is_refused(job, program):
+    options = ["--logprobs-mode=processed_logprobs", "--enable-lora", "--lora-target-modules=o_proj"]
+    with own_server(program, *options, VLLM_ALLOW_RUNTIME_LORA_UPDATING="1") as vllm:
+        assert "vLLM ignores this adapter" in train_here(job, *vllm, status="failed").state().error
