@@ -1,6 +1,6 @@
 """A workload's job as a plain TRL script. Run in the job's folder; prints its figures as JSON.
 
-With the argument `unsloth`, the model is loaded as in Unsloth's notebooks.
+With the argument `Unsloth`, the model is loaded as in Unsloth's notebooks.
 """
 
 import json
@@ -11,7 +11,7 @@ import time
 import tomllib
 from pathlib import Path
 
-if WITH_UNSLOTH := "unsloth" in sys.argv:  # It must be imported before the libraries that it patches.
+if WITH_UNSLOTH := "Unsloth" in sys.argv:  # It must be imported before the libraries that it patches.
     from unsloth import FastLanguageModel
 
 import torch

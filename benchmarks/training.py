@@ -1,6 +1,7 @@
 """Seconds a step, beside plain TRL and beside cockpit's own plain path."""
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -14,12 +15,12 @@ from benchmarks.terminal import COCKPIT, terminal
 
 def yardstick():
     workloads.write(workloads.yardstick, Path(), steps=3)
-    plain, ours = _plain_trl(), trained("job.toml", "train.steps=6")
+    ours = trained("job.toml", "train.steps=6")
     with terminal(*COCKPIT, "train", "job.toml", "train.steps=6", "--name", "watched") as following:
         following.wait(lambda screen: "watched" in screen)
     with terminal(*COCKPIT):
         subprocess.run([*COCKPIT, "logs", "watched", "--follow"], capture_output=True, check=True)
-    yield "The yardstick against plain TRL", compared(ours, plain)
+    yield from _against_peers("The yardstick", ours)
     yield "The yardstick with the app attached, against without", compared(_figures_of("watched"), ours)
 
 
@@ -31,17 +32,17 @@ def workflow():
 
 def sft():
     workloads.write(workloads.sft, Path(), steps=7)
-    yield "SFT against plain TRL", compared(trained("job.toml"), _plain_trl())
+    yield from _against_peers("SFT", trained("job.toml"))
 
 
 def shared_sft():
     workloads.write(workloads.shared_sft, Path(), steps=4)
-    yield "SFT with a shared system prompt, against plain TRL", compared(trained("job.toml"), _plain_trl())
+    yield from _against_peers("SFT with a shared system prompt", trained("job.toml"))
 
 
 def shared_dpo():
     workloads.write(workloads.shared_dpo, Path(), steps=3)
-    yield "DPO with a shared system prompt, against plain TRL", compared(trained("job.toml"), _plain_trl())
+    yield from _against_peers("DPO with a shared system prompt", trained("job.toml"))
 
 
 def logits():
@@ -66,10 +67,7 @@ def large_file():
 
 def long_completions():
     workloads.write(workloads.long_completions, Path(), steps=3)
-    yield (
-        "GRPO, short prompts and long completions, against plain TRL",
-        compared(trained("job.toml"), _plain_trl()),
-    )
+    yield from _against_peers("GRPO, short prompts and long completions", trained("job.toml"))
 
 
 def trained(*arguments):
@@ -81,8 +79,12 @@ def _figures_of(run):
     return {"ends": [step["time"] for step in steps], "peak_gib": steps[-1]["peak_memory_gib"]}
 
 
-def _plain_trl():
-    return json.loads(output(sys.executable, "-P", Path(__file__).with_name("plain_trl.py")).splitlines()[-1])
+def _against_peers(label, ours):
+    """`UNSLOTH_PYTHON` names a Python that has Unsloth, which needs an older TRL and a GPU."""
+    for peer, python in (("plain TRL", sys.executable), ("Unsloth", os.environ.get("UNSLOTH_PYTHON"))):
+        if python:
+            printed = output(python, "-P", Path(__file__).with_name("plain_trl.py"), peer)
+            yield f"{label}, against {peer}", compared(ours, json.loads(printed.splitlines()[-1]))
 
 
 def output(*command):
@@ -100,6 +102,6 @@ def seconds_per_step(figures):
 def compared(ours, other):
     mine, theirs = seconds_per_step(ours), seconds_per_step(other)
     return (
-        f"{mine:.1f} s against {theirs:.1f} s a step: {theirs / mine:.2f}×; "
+        f"{mine:.3g} s against {theirs:.3g} s a step: {theirs / mine:.2f}×; "
         f"{ours['peak_gib']:.1f} GiB against {other['peak_gib']:.1f} GiB"
     )

@@ -13,6 +13,7 @@ _ALLOCATOR_SLACK = 1.1
 _USABLE, _MODEST = 0.94, 0.4
 """The sampler's share of what the model leaves of a GPU: if it is alone there, and beside other work."""
 SHARE_FOR_ACTIVATIONS = 0.88
+_SAVED_FOR_BACKWARD = 0.75  # The rest of what a layer holds on a GPU is gone once it has run.
 _HELD_OUT_ROWS = 64
 _TURNS_SPREAD, _SEQUENCES_THAT_SHARE = 1.25, 4
 _VLLM_OVERHEAD = 2 * GIB  # This holds its context, CUDA graphs and activations.
@@ -121,7 +122,7 @@ def activation_memory(job: Job, shape: Shape, on_gpu: bool, device_memory: int) 
     return ActivationMemory(
         int(max(share * left, 0)) if is_auto and on_gpu else 0,
         _bytes_per_token(job, shape, on_gpu),
-        _layer_bytes(job, shape, on_gpu) * shape.layers,
+        int(_SAVED_FOR_BACKWARD * _layer_bytes(job, shape, on_gpu) * shape.layers),
     )
 
 

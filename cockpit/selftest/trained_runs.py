@@ -14,7 +14,7 @@ import torch
 
 from cockpit.config.devices import GIB
 from cockpit.config.job import Job
-from cockpit.config.memory import memory_needed
+from cockpit.config.memory import memory_used
 from cockpit.config.table import Values, validate
 from cockpit.models.precision import total_memory
 from cockpit.runs.folder import Run
@@ -97,7 +97,7 @@ def memory_estimate(fixtures: Fixtures) -> str:
     reading = "system/gpu0_memory_gib" if on_gpu() else "system/ram_gib"
     verdict(last.get(reading, 0) > 0, f"the run has no {reading}")
     shape = shape_of(job, load_chat(job, start_of(run), fixtures.large), fixtures.large, longest=485)
-    estimate, peak = memory_needed(job, shape, on_gpu(), total_memory()) / GIB, last["peak_memory_gib"]
+    estimate, peak = memory_used(job, shape, on_gpu(), total_memory()) / GIB, last["peak_memory_gib"]
     found = f"the estimate is {estimate:.1f} GiB, the peak {peak:.1f} GiB"
     found += f", the device's reading {last[reading]:.1f} GiB"
     return verdict(peak / 1.25 < estimate < 2 * peak + 1, found)

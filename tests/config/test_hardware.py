@@ -42,7 +42,7 @@ def test_presets_are_detected(gpu, preset):
 def test_the_command_line_wins_over_a_preset_table_which_wins_over_the_job():
     tables = ["presets.t4.train.batch_size=4", "presets.t4.train.steps=7"]
     job = resolve(load_job("prompts", [*tables, "train.steps=3"]), card("Tesla T4", 15))
-    assert (job.train.batch_size, job.train.steps, job.train.gradient_checkpointing) == (4, 3, True)
+    assert (job.train.batch_size, job.train.steps, job.train.gradient_checkpointing) == (4, 3, "auto")
     assert resolve(load_job("prompts", tables), None).train.batch_size == 8
 
 
