@@ -53,8 +53,6 @@ class SamplerMemory:
     cache_tokens: int
     merged_bytes: int
     """The size of a merged copy of the weights, or 0 if there is to be none."""
-    is_kept: bool
-    """Whether the cache and the copy are small enough to stay during the update, for CUDA graphs."""
 
 
 @dataclass(frozen=True)
@@ -91,10 +89,8 @@ def memory_used(job: Job, shape: Shape, on_gpu: bool, device_memory: int) -> int
         return needed
     room = sampler_memory(job, shape, on_gpu, device_memory)
     rows = _episodes_at_once(job) if job.is_rl else _HELD_OUT_ROWS
-    tokens = room.cache_tokens if room.is_kept else min(rows * shape.longest, room.cache_tokens)
+    tokens = min(rows * shape.longest, room.cache_tokens)
     sampler = tokens * _cache_bytes(job, shape, on_gpu) + room.merged_bytes
-    if room.is_kept:
-        return needed + sampler
     return max(needed, int(held + sampler + (_sampling_bytes(job, shape, on_gpu) if on_gpu else 0)))
 
 
@@ -108,14 +104,11 @@ def sampler_memory(job: Job, shape: Shape, on_gpu: bool, device_memory: int) -> 
     tokens = int(min(requests * (shape.longest + 2 * page), max(room, 0) / per_token))
     merged = _merged_bytes(job, shape, on_gpu)
     merged = merged if tokens * per_token + merged <= (room if on_gpu else 2 * room) else 0
-    is_kept = job.is_rl and compiles_sampling(job, on_gpu) and tokens * per_token + merged <= _MODEST * left
-    return SamplerMemory(requests, tokens, merged, is_kept)
+    return SamplerMemory(requests, tokens, merged)
 
 
 def activation_memory(job: Job, shape: Shape, on_gpu: bool, device_memory: int) -> ActivationMemory:
     left = device_memory - always_held(job, shape, on_gpu) - _chunk_bytes(shape, _MOST_TOKENS)
-    if (sampler := sampler_memory(job, shape, on_gpu, device_memory)).is_kept:
-        left -= sampler.cache_tokens * _cache_bytes(job, shape, on_gpu) + sampler.merged_bytes
     # Under FSDP a run cannot recover when memory runs out, and Unsloth recomputes in its own way.
     is_auto = job.train.gradient_checkpointing == "auto" and not (job.fsdp or job.backend == "unsloth")
     share = _MODEST if shape.other_parameters else SHARE_FOR_ACTIVATIONS

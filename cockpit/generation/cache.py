@@ -23,19 +23,17 @@ class PagedCache:
     A hybrid model's other layers have a state for each row.
     """
 
-    def __init__(self, layers: int, page_size: int, most_tokens: int, is_static: bool) -> None:
-        """A static cache has all its slots from the start, so that a CUDA graph can keep their address."""
+    def __init__(self, layers: int, page_size: int, most_tokens: int) -> None:
         self.page_size = page_size
         self.buffers: dict[int, list[Tensor]] = {}
         self._layers = layers
         self._most_pages = most_tokens // page_size
-        self._pages = self._most_pages if is_static else 0
-        self._is_static = is_static
+        self.pages = 0
         self._recurrent: dict[int, Any] = {}
 
     def make_room(self, pages: int, rows: int) -> None:
-        if pages > self._pages:
-            self._pages = max(pages, min(2 * self._pages, self._most_pages))
+        if pages > self.pages:
+            self.pages = max(pages, min(2 * self.pages, self._most_pages))
             for pair in self.buffers.values():
                 for side, old in enumerate(pair):
                     pair[side] = self._new_buffer(old, old.dtype)
@@ -82,11 +80,8 @@ class PagedCache:
 
     def _new_buffer(self, like: Tensor, dtype: torch.dtype) -> Tensor:
         # A mask would not hide a NaN in a slot that was never written.
-        buffer = like.new_zeros(self._pages * self.page_size, *like.shape[1:], dtype=dtype)
-        if self._is_static:
-            torch._dynamo.mark_static_address(buffer)  # A CUDA graph could not write to it otherwise.
-        else:
-            torch._dynamo.maybe_mark_dynamic(buffer, 0)
+        buffer = like.new_zeros(self.pages * self.page_size, *like.shape[1:], dtype=dtype)
+        torch._dynamo.maybe_mark_dynamic(buffer, 0)
         return buffer
 
 

@@ -91,10 +91,13 @@ class ChatModel:
             # Only transformers' own loop takes a model across devices.
             is_plain = use is Use.REFERENCE or is_spread(model)
             sampling_model = model if is_plain else self._merged_if_it_fits(side, model)
+            is_fast = device().type == "cuda" and not is_plain
             options = EngineOptions(
                 is_continuous=can_batch_continuously(model.config, longest) and not is_spread(model),
-                compiles=device().type == "cuda" and use is not Use.CHAT and not is_plain,
-                compiles_after=0 if use is Use.SERVING else STEPS_WORTH_COMPILING,
+                # A server does not compile, since its clients would all wait for that.
+                compiles=is_fast and use is Use.MANY_PROMPTS,
+                compiles_after=STEPS_WORTH_COMPILING,
+                records=is_fast,
                 most_requests=_MOST_REQUESTS,
                 cache_tokens=_room_in_tokens(model),
             )

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from cockpit.config.memory import PAGE_TOKENS
 from cockpit.generation.cache import PagedCache
 from cockpit.generation.compiled import CompiledStep
 from cockpit.generation.decoding import can_read_in_place, decode_step, is_hybrid
+from cockpit.generation.graphs import StepGraphs
 from cockpit.generation.pages import CachePage, PageTree
 from cockpit.generation.prefill import Prefill
 from cockpit.generation.sampling import RunningRequest, draw_tokens
@@ -43,13 +45,14 @@ class ContinuousBatch:
     """Requests get pages as they need them. When none is left, the newest waits and is later read again."""
 
     def __init__(
-        self, model: Any, most_requests: int, cache_tokens: int, compiled: CompiledStep | None = None
+        self, model: Any, most_requests: int, cache_tokens: int, compiles_after: int | None, records: bool
     ) -> None:
         self.model = model
         self._most_requests = most_requests
         self._cache_tokens = cache_tokens
-        self._compiled = compiled
-        self._is_static = bool(compiled and compiled.uses_graphs)
+        self._compiled = None if compiles_after is None else CompiledStep(decode_step, compiles_after)
+        self._graphs = StepGraphs() if records else None
+        self._recorded_pages = 0
         self._reads_in_place: bool | None = None
         self._cache = self._new_cache()
         self._pages = PageTree(self._cache.page_size, cache_tokens)
@@ -100,9 +103,7 @@ class ContinuousBatch:
             row.cached += 1
         if self._reads_in_place is None:
             self._reads_in_place = can_read_in_place(self.model, self._cache)
-        tensors = (to_device(values.copy(), self.model.device) for values in (*last, table))
-        inputs: tuple[Any, ...] = self.model, self._cache, self._reads_in_place, *tensors
-        logits = self._compiled(decode_step, *inputs) if self._compiled else decode_step(*inputs)
+        logits = self._step(*(to_device(values.copy(), self.model.device) for values in (*last, table)))
         readers = [(index, running) for index, row in enumerate(self._rows) for running in row.requests]
         draw_tokens(logits[: len(self._rows)], readers)
         return evicted + self._regroup()
@@ -111,13 +112,25 @@ class ContinuousBatch:
         self._rows = []
         self._reading = None
         self._pages = PageTree(self._cache.page_size, self._cache_tokens)
-        if not self._is_static:
-            self._cache = self._new_cache()
+        self._cache = self._new_cache()
+        if self._graphs:
+            self._graphs.forget()
+
+    def _step(self, *tensors: torch.Tensor) -> torch.Tensor:
+        fixed = self.model, self._cache, bool(self._reads_in_place)
+        has_compiled = self._compiled and self._compiled.compile_if_due(*fixed, *tensors)
+        step = partial(self._compiled or decode_step, *fixed)
+        if not self._graphs:
+            return step(*tensors)
+        if has_compiled or self._recorded_pages != self._cache.pages:  # A cache that has grown has moved.
+            self._graphs.forget()
+            self._recorded_pages = self._cache.pages
+        return self._graphs(step, *tensors)
 
     def _new_cache(self) -> PagedCache:
         layers = self.model.config.get_text_config().num_hidden_layers
         size = PAGE_TOKENS[self.model.device.type == "cuda"]
-        return PagedCache(layers, size, self._cache_tokens, self._is_static)
+        return PagedCache(layers, size, self._cache_tokens)
 
     def _pages_ahead(self, running: RunningRequest) -> int:
         """One more page is for a row that parts from others, or that is near the end of its page."""
@@ -191,8 +204,8 @@ class ContinuousBatch:
         return evicted
 
     def _shape(self, rows: int, pages: int) -> tuple[int, int]:
-        """A compiled step gets a shape that seldom changes, since each may be a CUDA graph."""
-        if not self._compiled:
+        """Return a shape that seldom changes, as each has its own graph. A size of 1 would compile anew."""
+        if not (self._compiled or self._graphs):
             return rows, pages
         rows = max(min(_next_power_of_two(rows), _round_up(rows, 32)), 2)
         return rows, max(_round_up(pages, max(_next_power_of_two(pages) // 4, 1)), 2)

@@ -7,18 +7,19 @@ from typing import Any
 import torch
 
 from cockpit.errors import is_out_of_memory
-from cockpit.generation.compiled import CompiledStep, NotCompiled
+from cockpit.generation.compiled import NotCompiled
 from cockpit.generation.continuous import ContinuousBatch
 from cockpit.generation.decoding import is_hybrid
 from cockpit.generation.generator import Completion, Request
+from cockpit.generation.graphs import NotRecorded
 from cockpit.generation.merged import ScratchModel
 from cockpit.generation.padded import generate_padded
 from cockpit.generation.sampling import RunningRequest
 from cockpit.models.attention import accept_given_attention, use_our_attention
 from cockpit.models.precision import DTYPES, autocast
 
-STEPS_WORTH_COMPILING = 4096
-"""So many plain steps of a large model take about as long as compiling it."""
+STEPS_WORTH_COMPILING = 32_768
+"""In so many steps of a large model, compiling saves about as much time as it takes."""
 _TOKENS_BETWEEN_JOINS = 8
 """New prompts are let in together, because reading them holds up the whole batch."""
 
@@ -33,8 +34,8 @@ class EngineOptions:
     compiles: bool = False
     compiles_after: int = 0
     """The number of steps that are first taken without compiling."""
-    keeps_memory: bool = False
-    """Whether the whole cache and the merged copy stay between uses, as CUDA graphs need them to."""
+    records: bool = False
+    """Whether steps are replayed as CUDA graphs."""
     most_requests: int = 256
     cache_tokens: int = 2**40
     may_shrink: bool = True
@@ -48,19 +49,20 @@ class Engine:
     def __init__(
         self, model: Any, options: EngineOptions, note: Callable[[str, str], None] | None = None
     ) -> None:
-        use_our_attention()
         if options.is_continuous:
             accept_given_attention(model)
+        else:
+            use_our_attention()
         self.model = model
         self._note = note or (lambda *_: None)
         self._unfinished: dict[int, RunningRequest] = {}
         self._waiting: list[RunningRequest] = []
         self._is_fresh = False
-        # Experts and recurrent layers sync with the host, which a CUDA graph cannot.
         has_experts = any(name.endswith(".experts") for name, _ in model.named_modules())
-        is_plain = options.is_continuous and not (has_experts or is_hybrid(model.config))
-        compiles = options.compiles and is_plain
-        self._options = replace(options, compiles=compiles, keeps_memory=options.keeps_memory and compiles)
+        # A recurrent layer's step cannot be taken twice, and the shapes in experts follow the data.
+        is_repeatable = options.is_continuous and not is_hybrid(model.config)
+        compiles = options.compiles and is_repeatable and not has_experts
+        self._options = replace(options, compiles=compiles, records=options.records and is_repeatable)
         has_copy = options.merges or compiles
         self._scratch = ScratchModel(model, DTYPES[options.precision], options.merges) if has_copy else None
         self._batch = self._new_batch()
@@ -73,7 +75,7 @@ class Engine:
             self._waiting.append(self._unfinished[key])
         try:
             self._run()
-        except (NotCompiled, RuntimeError, MemoryError) as error:
+        except (NotCompiled, NotRecorded, RuntimeError, MemoryError) as error:
             self._recover(error)
         ended = [key for key, running in self._unfinished.items() if running.has_ended]
         return {key: self._unfinished.pop(key).completion for key in ended}
@@ -84,16 +86,8 @@ class Engine:
         self._waiting = []
         self._is_fresh = False
         self._batch.clear()
-        if self._scratch and not self._options.keeps_memory:
+        if self._scratch:
             self._scratch.free()
-
-    def give_up_memory(self) -> bool:
-        """Free what is kept between steps, for an update that has run out. Return whether there was any."""
-        if not self._options.keeps_memory:
-            return False
-        self._use(replace(self._options, keeps_memory=False))
-        self._note("compile", "Memory ran out, so sampling keeps none between steps, and has no CUDA graphs.")
-        return True
 
     def _run(self) -> None:
         if self.model.training:
@@ -101,7 +95,8 @@ class Engine:
         if self._scratch and not self._is_fresh and self._waiting:
             self._scratch.refresh()
             self._is_fresh = True
-        with autocast(self._options.precision):
+        # A graph would keep the address of a weight that autocast has converted, and later frees.
+        with autocast(self._options.precision, keeps_weights=not self._options.records):
             if self._waiting and self._needs_padding(self._waiting[0]):
                 generate_padded(self._batch.model, self._take_padded())
             elif self._waiting or self._batch.is_reading:
@@ -140,14 +135,15 @@ class Engine:
         """Fall back to safer options and restart the requests with the same random numbers, or else raise."""
         options, waiting = self._options, set(self._waiting)
         running = [one for one in self._unfinished.values() if one not in waiting]
-        if isinstance(error, NotCompiled):
-            self._use(replace(options, compiles=False, keeps_memory=False))
+        if isinstance(error, NotCompiled | NotRecorded):
+            is_graph = isinstance(error, NotRecorded)
+            self._use(replace(options, records=False) if is_graph else replace(options, compiles=False))
             self._note("compile", f"Sampling is slower than it could be, because {error}.")
         elif not (is_out_of_memory(error) and options.may_shrink and (len(running) > 1 or self._scratch)):
             raise error
         elif self._scratch:
             self._scratch = None
-            self._use(replace(options, merges=False, compiles=False, keeps_memory=False))
+            self._use(replace(options, merges=False, compiles=False))
             self._note("sampling", "Memory ran out, so sampling no longer has a copy of the model.")
         else:
             most = len(running) // 2
@@ -168,5 +164,7 @@ class Engine:
 
     def _new_batch(self) -> ContinuousBatch:
         options, model = self._options, self._scratch.model if self._scratch else self.model
-        compiled = CompiledStep(options.keeps_memory, options.compiles_after) if options.compiles else None
-        return ContinuousBatch(model, options.most_requests, options.cache_tokens, compiled)
+        compiles_after = options.compiles_after if options.compiles else None
+        return ContinuousBatch(
+            model, options.most_requests, options.cache_tokens, compiles_after, options.records
+        )

@@ -62,9 +62,9 @@ class Use(Enum):
     REFERENCE = auto()
     """It is neither merged nor compiled, since a merged export is to be checked against it."""
     MANY_PROMPTS = auto()
-    """It is compiled once it has been busy for about that long."""
+    """It is compiled once it has been busy for long enough to gain by it."""
     SERVING = auto()
-    """It is compiled at once, and no request holds up others."""
+    """It is never compiled, and no request holds up others."""
 
 
 class Generator(Protocol):

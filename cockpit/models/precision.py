@@ -45,9 +45,9 @@ def overflows_fp16(config: Any) -> bool:
     return config.model_type.startswith(_OVERFLOW_FP16)
 
 
-def autocast(precision: str) -> torch.autocast:
+def autocast(precision: str, keeps_weights: bool = True) -> torch.autocast:
     dtype = None if precision == "fp32" else DTYPES[precision]
-    return torch.autocast(device().type, dtype, enabled=dtype is not None)
+    return torch.autocast(device().type, dtype, enabled=dtype is not None, cache_enabled=keeps_weights)
 
 
 def total_memory() -> int:

@@ -62,7 +62,7 @@ def prefix_sharing(architecture: str, fixtures: Fixtures) -> str:
 
 
 def sampler(fixtures: Fixtures, **options: Any) -> str:
-    need(gpus=1 if "compiles" in options else 0)
+    need(gpus=1 if options.keys() & {"compiles", "records"} else 0)
     reference = _adapted("llama")
     name = choose_precision(reference.config)
     model, prompts = _on_device(reference, name), [s.ids[: s.trained.index(True)] for s in _sequences()]
@@ -145,5 +145,6 @@ CHECKS: dict[str, Callable[[Fixtures], str]] = {
     "sampler, continuous batching": sampler,
     "sampler, merged adapter": partial(sampler, merges=True),
     "sampler, compiled": partial(sampler, merges=True, compiles=True),
-    "sampler, compiled with CUDA graphs": partial(sampler, merges=True, compiles=True, keeps_memory=True),
+    "sampler, CUDA graphs": partial(sampler, records=True),
+    "sampler, compiled with CUDA graphs": partial(sampler, merges=True, compiles=True, records=True),
 }

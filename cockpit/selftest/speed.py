@@ -71,7 +71,7 @@ def sampling(sampler: str, fixtures: Fixtures) -> Timed:
     theirs = time.perf_counter() - began
     requests = [Request(prompt, Sampling(_SAMPLED, 1.0, ()), seed) for seed, prompt in enumerate(prompts)]
     with closing(_generator(sampler, model, name, fixtures)) as generator:
-        complete(generator, requests, version=0)  # This pass compiles, and records each shape.
+        complete(generator, requests, version=0)  # This pass loads the kernels.
         began = time.perf_counter()
         completions = complete(generator, requests, version=1)
         ours = time.perf_counter() - began
@@ -85,7 +85,7 @@ def sampling(sampler: str, fixtures: Fixtures) -> Timed:
 
 def _generator(sampler: str, model: Any, precision: str, fixtures: Fixtures) -> Generator:
     """Return the generator that a job with this sampler would have."""
-    rl = {"compile": sampler != "in-process"} | ({"vllm": "colocate"} if sampler == "vLLM" else {})
+    rl = {key.removeprefix("rl."): value for key, value in SETTINGS["sampler"][sampler].items()}
     train = {"batch_size": _ROWS, "max_length": 512, "precision": precision}
     job = resolved(validate(Job, fixtures.job("grpo", [], train, rl=rl, rewards=[{"use": "length"}])))
     chat = ChatFormat.load(fixtures.large)

@@ -327,10 +327,10 @@ class BaseTrainer(Trainer):
             torch.cuda.empty_cache()
 
     def _use_less_memory(self) -> bool:
-        """Keep fewer activations, or else no idle cache, or else halve the micro-batch, if it can."""
+        """Keep fewer activations, or else halve the micro-batch. Return whether either was possible."""
         if self.job.fsdp:
             return False
-        if self._activations.keep_less() or self.sampler.engine.give_up_memory():
+        if self._activations.keep_less():
             return True
         if has_shrunk := self.batcher.shrink(self._current):
             told = f"Memory ran out, so the micro-batch is now {self.batcher}. The batch is the same."

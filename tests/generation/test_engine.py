@@ -165,18 +165,16 @@ def graphs(monkeypatch):
         traced.append(graph)
         return graph.forward
 
-    monkeypatch.setattr(torch, "compile", lambda step, mode, **more: usual(step, backend=backend, **more))
+    monkeypatch.setattr(torch, "compile", lambda step, **more: usual(step, backend=backend, **more))
     return traced
 
 
-@pytest.mark.parametrize(("architecture", "keeps_memory"), [("qwen3", True), ("llama", False)])
-def test_the_compiled_step_is_one_graph_whatever_the_rows_and_lengths(
-    architecture, keeps_memory, graphs, request
-):
+@pytest.mark.parametrize("architecture", ["qwen3", "llama"])
+def test_the_compiled_step_is_one_graph_whatever_the_rows_and_lengths(architecture, graphs, request):
     model = get_peft_model(model_of(architecture, request), LoraConfig(target_modules=["q_proj"])).eval()
     notes, options = (
         [],
-        EngineOptions(merges=True, compiles=True, keeps_memory=keeps_memory, cache_tokens=8192),
+        EngineOptions(merges=True, compiles=True, cache_tokens=8192),
     )
     generator = InProcessGenerator(Engine(model, options, lambda *note: notes.append(note)))
     for asked in (

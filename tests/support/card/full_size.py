@@ -258,14 +258,12 @@ def token(model, rows, prompt, answer, use=None, group=8, mean_of=1, **job):
         sampler = sampler._lanes[0].engine if use == "SERVING" else sampler
     else:
         sampler, _ = sampler_for(model, rows, prompt, answer, **job)
-    if compiled := sampler._batch._compiled:
-        compiled._plain_steps = 0
     meter = Meter(sampler._batch.model)
     with patch.object(engine, "_TOKENS_BETWEEN_JOINS", 1):
         sampler.advance(requests(rows, prompt, answer, group))
         while len(sampler._batch._rows) < rows:
             sampler.advance({})
-        for _ in range(mean_of // 8):  # A group's rows part, and each new shape is recorded as a graph.
+        for _ in range(mean_of // 6):  # A group's rows part, and each new shape is recorded as a graph.
             sampler.advance({})
         meter.reset()
         for _ in range(mean_of):

@@ -97,6 +97,36 @@ class Card(TorchDispatchMode):
             return mapped(returned, ON_CPU.get(str(operator.overloadpacket), operator)(*args, **kwargs))
 
 
+def recorded(work, pool):
+    """Stand in for a CUDA graph: repeat the same operators on the same memory, without Python's decisions."""
+    calls = []
+
+    class Recorder(TorchDispatchMode):
+        @classmethod
+        def ignore_compile_internals(cls):
+            return True
+
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            output = operator(*args, **kwargs or {})
+            if not (operator.is_view or operator.overloadpacket in NATIVE):
+                calls.append((operator, args, kwargs or {}, output))
+            return output
+
+    def replay():
+        with torch._C._DisableAutocast():
+            for operator, args, kwargs, output in calls:
+                for old, new in zip(*map(tensors_in, (output, operator(*args, **kwargs))), strict=True):
+                    if old is not new and old.is_cuda:
+                        on_host(old).copy_(on_host(new))
+
+    before = syncs.total()
+    with Recorder():
+        work()
+    if syncs.total() > before:
+        raise RuntimeError("operation not permitted when stream is capturing")
+    return replay
+
+
 def require_one_device(operator, args, kwargs, given):
     kind = operator.overloadpacket
     may_mix = kwargs.get("device") or kind in CROSSING or (kind in INDEXING and args[0].is_cuda)

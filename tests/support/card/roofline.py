@@ -19,6 +19,8 @@ from torch._inductor.async_compile import AsyncCompile
 from torch.utils.flop_counter import flop_registry
 from triton.backends.compiler import GPUTarget
 
+from cockpit.generation import graphs
+
 aten = torch.ops.aten
 BYTES_A_SECOND, SHORTEST_KERNEL = 2.6e12, 2e-6
 FLOPS = {"matmul": 650e12, "fp32 matmul": 50e12, "flash": 330e12, "efficient": 150e12}
@@ -172,9 +174,9 @@ def install():
         tensors_in(args)
     )
     AsyncCompile.triton = lambda compiler, *args, **options: InductorKernel(*args, **options)
-    # These would time kernels, record CUDA graphs, or keep what must be built.
+    # These would time kernels, or keep what must be built.
     settings = {"shape_padding": False, "force_disable_caches": True, "compile_threads": 1}
     torch._inductor.config.load_config(settings)
-    usual = torch.compile
-    torch.compile = lambda function, mode=None, **options: usual(function, **options)
+    graphs.recorded = lambda work, pool: work  # A graph has the same kernels, and these are to be counted.
+    graphs.require_agreement = lambda *_: None
     operators.install(DryCard)

@@ -6,6 +6,8 @@ if {"cockpit.training", "cockpit.workers"} & set(sys.orig_argv):
     import torch
     from support.card import kernels, operators
 
+    from cockpit.generation import graphs
+
     def compile_without_kernels(*function, mode=None, options=None, usual=torch.compile, **others):
         """Graphs are traced and differentiated as on a GPU, and then run operator by operator."""
         return usual(*function, **others | {"backend": "aot_eager"})
@@ -13,6 +15,7 @@ if {"cockpit.training", "cockpit.workers"} & set(sys.orig_argv):
     torch.compile = compile_without_kernels
     kernels.mend_triton_interpreter()
     operators.install()
+    graphs.recorded = operators.recorded
 
 if "cockpit.workers" in sys.orig_argv and sys.orig_argv[-1] == "selftest":
     from cockpit.selftest import fixtures, speed
