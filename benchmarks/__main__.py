@@ -22,6 +22,7 @@ BENCHMARKS = {
         training.large_file,
         training.long_completions,
         rollouts.operators,
+        rollouts.long_episode,
         rollouts.waiting_episodes,
         rollouts.lag,
         rollouts.resample,

@@ -56,6 +56,12 @@ def operators():
     )
 
 
+def long_episode():
+    script = Path(__file__).with_name("long_episode.py")
+    many, one = (float(output(sys.executable, "-P", script, turns).split()[-1]) for turns in ("16", "1"))
+    yield "16,000 tokens in 16 turns, against one", f"{many:.0f} s against {one:.0f} s: {many / one:.2f}×"
+
+
 def waiting_episodes():
     Path("env.py").write_text(_WAITING_ENVIRONMENT)
     Path("job.toml").write_text(_ENVIRONMENT_JOB)

@@ -44,7 +44,7 @@ class PagedCache:
 
     def write(self, index: int, slots: Tensor, keys: Tensor, values: Tensor) -> list[Tensor]:
         """Write a layer's new keys and values, which have heads before tokens, and return its buffers."""
-        parts = [part.transpose(1, 2).flatten(0, 1) for part in (keys, values)]
+        parts = [_by_token(part) for part in (keys, values)]
         if index not in self.buffers:  # Autocast would convert full tuning's fp32 keys for each token.
             self.buffers[index] = [self._new_buffer(part, computed_in(values)) for part in parts]
         for buffer, part in zip(self.buffers[index], parts, strict=True):
@@ -96,6 +96,11 @@ class _PagedLayer(DynamicLayer):
     def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
         keys, values = self._cache.write(self._index, self._slots, keys, values)
         return self._read(keys), self._read(values)
+
+
+def _by_token(part: Tensor) -> Tensor:
+    """A pass has one token in each row, or one row."""
+    return part.squeeze(2) if part.size(2) == 1 else part[0].transpose(0, 1)
 
 
 def _copy(tensors: list[Tensor], sources: Sequence[int], targets: Sequence[int]) -> None:

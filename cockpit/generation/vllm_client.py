@@ -61,6 +61,9 @@ class VllmClient:
         [choice] = self._send("POST", "/v1/completions", json=body).json()["choices"]
         if choice["finish_reason"] not in ("stop", "length"):  # This happens when the server is shut down.
             raise _gone(f"it ended a completion with {one_line(str(choice['finish_reason']), 40)}")
+        if choice["finish_reason"] == "length" and len(choice["token_ids"]) < sampling.max_new_tokens:
+            reached = len(request.prompt) + len(choice["token_ids"])
+            raise VllmRefused(f"vLLM cut a reply short at {reached:,} tokens.", "Raise its max-model-len.")
         completion = Completion()
         for token, logprob in zip(choice["token_ids"], choice["logprobs"]["token_logprobs"], strict=True):
             completion.append(token, logprob)

@@ -1,6 +1,7 @@
 """A `vllm serve` of our own, on a private Unix socket. It ends when this process does, however that ends."""
 
 import os
+import re
 import subprocess
 import tempfile
 import time
@@ -34,6 +35,8 @@ _VARIABLES = {
 }
 # vLLM cannot sleep under the allocator's expandable segments, and would take torchrun's group for its own.
 _NOT_INHERITED = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF", "TORCHELASTIC_", "MASTER_", "VLLM_API_KEY")
+_TOO_MANY_SEQUENCES = re.compile(r"exceeds available Mamba cache blocks \((\d+)\)")
+"""A hybrid model needs a state for each sequence, and only vLLM knows how many it has room for."""
 
 
 class VllmServer:
@@ -41,33 +44,45 @@ class VllmServer:
         self, program: Path, model: Path, options: Mapping[str, object], gpus: str, log: Path
     ) -> None:
         """Start the server, on the CPU if there are no `gpus`. An option that is True becomes a flag."""
-        self._log = Log(log)
+        self._log_file = log
         self._folder = tempfile.TemporaryDirectory(prefix="cockpit-vllm-")  # Only its user can open it.
         self.socket = Path(self._folder.name, "socket")
-        given = {**_OPTIONS, **options, "uds": self.socket}.items()
-        words = [f"--{name}" if value is True else f"--{name}={value}" for name, value in given if value]
+        self._command = program, "serve", model
+        self._options = {**_OPTIONS, **options, "uds": self.socket}
         inherited = {n: v for n, v in environment_for(None).items() if not n.startswith(_NOT_INHERITED)}
         own = {"CUDA_VISIBLE_DEVICES": gpus, "PATH": f"{program.parent}{os.pathsep}{os.environ['PATH']}"}
-        with self._log as file:
-            self._guard = subprocess.Popen(
-                guarded(program, "serve", model, *words),
-                env=inherited | _VARIABLES | own,
-                stdin=subprocess.PIPE,
-                stdout=file,
-                stderr=file,
-                start_new_session=True,
-            )
+        self._variables = inherited | _VARIABLES | own
+        self._guard = self._start()
 
     def wait_until_up(self, client: VllmClient) -> None:
         deadline = time.monotonic() + _SECONDS_TO_START
         while not client.is_up():
             if self._guard.poll() is not None or time.monotonic() > deadline:
-                raise CockpitError(f"vLLM did not start. {self._reason()}".strip(), f"See {self._log.path}.")
+                too_many = _TOO_MANY_SEQUENCES.search(reason := self._reason())
+                if not too_many or self._options.get("max-num-seqs") == too_many[1]:
+                    raise CockpitError(f"vLLM did not start. {reason}".strip(), f"See {self._log.path}.")
+                self._guard.communicate()
+                self._options["max-num-seqs"] = too_many[1]
+                self._guard = self._start()
             time.sleep(0.2)
 
     def close(self) -> None:
         self._guard.communicate()
         self._folder.cleanup()
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        given = self._options.items()
+        words = [f"--{name}" if value is True else f"--{name}={value}" for name, value in given if value]
+        self._log = Log(self._log_file)
+        with self._log as file:
+            return subprocess.Popen(
+                guarded(*self._command, *words),
+                env=self._variables,
+                stdin=subprocess.PIPE,
+                stdout=file,
+                stderr=file,
+                start_new_session=True,
+            )
 
     def _reason(self) -> str:
         """Return the first exception in the log. The later ones only say that vLLM's engine has failed."""

@@ -65,9 +65,11 @@ def sampler(fixtures: Fixtures, **options: Any) -> str:
     need(gpus=1 if options.keys() & {"compiles", "records"} else 0)
     reference = _adapted("llama")
     name = choose_precision(reference.config)
-    model, prompts = _on_device(reference, name), [s.ids[: s.trained.index(True)] for s in _sequences()]
+    # These end a few tokens before a page does, so that the cache must grow under a recorded graph.
+    prompts = [(4 * s.ids[: s.trained.index(True)])[-250:] for s in _sequences()]
+    model = _on_device(reference, name)
     sampling = Sampling(12, _TEMPERATURE, tuple(token_ids("<end>")))
-    engine = Engine(model, EngineOptions(name, most_requests=8, cache_tokens=4096, **options), fail_on_note)
+    engine = Engine(model, EngineOptions(name, most_requests=8, cache_tokens=8192, **options), fail_on_note)
     requests = [Request(prompt, sampling, seed) for seed, prompt in enumerate(prompts)]
     completions = complete(InProcessGenerator(engine), requests)
     sequences = [_untrained(p).with_answer(c.ids) for p, c in zip(prompts, completions, strict=True)]

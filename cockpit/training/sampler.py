@@ -27,7 +27,10 @@ def policy_settings(job: Job, chat: ChatFormat) -> PolicySettings:
         return Sampling(job.rl.max_new_tokens, job.rl.temperature, tuple(chat.stop_ids), **filters)
 
     # Under a constraint, a token's weight would shrink to the chance of keeping to it unaided.
-    is_constrained = job.rl.vllm and job.trl.get("vllm_structured_outputs_regex")
+    # vLLM takes a filter such as top_p for one too, which is borne only where a lag must be corrected.
+    is_filtered = job.trl.get("top_k") or job.trl.get("min_p") or (job.trl.get("top_p") or 1) < 1
+    has_regex = job.trl.get("vllm_structured_outputs_regex")
+    is_constrained = job.rl.vllm and (has_regex or (is_filtered and not job.rl.lag))
     return PolicySettings(
         chat.max_tokens(job.train.max_length),
         sampling,

@@ -117,6 +117,23 @@ def test_a_vision_model_learns(on_card, tiny_vision):
     assert_learns(train(tiny_vision, "sft", "train.batch_size=2", "eval.examples=0", rows=rows), "bf16")
 
 
+def test_as_many_layers_keep_their_activations_as_fit_and_the_gradient_is_the_same(on_card, tmp_path):
+    model = build_tiny_model(tmp_path / "deep", intermediate_size=2048, num_hidden_layers=8)
+    rows = [{"prompt": f"{n} " * 40, "completion": "so"} for n in range(10, 26)]
+    settings = ["train.steps=1", "train.batch_size=16", "train.precision=fp32", "eval.examples=0"]
+    found = []
+    for name, checkpointing, left in (("none", "true", 2000), ("some", "auto", 300), ("all", "auto", 2000)):
+        on_card(CARD_LEFT_MIB=str(left))
+        run = train(
+            model, "sft", *settings, f"train.gradient_checkpointing={checkpointing}", rows=rows, name=name
+        )
+        assert "memory" not in run.state().notes
+        found.append(run.metrics.last())
+    none, some, every = (one["peak_memory_gib"] for one in found)
+    assert 1.2 * none < some < every / 1.2
+    assert [one["grad_norm"] for one in found] == pytest.approx([found[0]["grad_norm"]] * 3, rel=1e-5)
+
+
 def test_a_step_that_runs_out_of_memory_is_done_again_in_smaller_micro_batches(on_card, tmp_path):
     model = build_tiny_model(tmp_path / "wide", intermediate_size=2048)
     rows = [{"prompt": f"{n} " * 40, "completion": "so"} for n in range(10, 42)]

@@ -49,6 +49,14 @@ def test_a_merged_export_answers_as_chat_does(unbroken, tiny, export):
     assert dtypes() == {torch.float16}
 
 
+def test_an_exported_adapter_computes_what_the_run_does(unbroken, tiny, export):
+    export("unbroken", "adapter")
+    base = AutoModelForCausalLM.from_pretrained(tiny)
+    trained = ChatModel(find_weights("unbroken"), tiny).tuned
+    assert distance(base, trained) > 0.1
+    assert distance(PeftModel.from_pretrained(base, OUT), trained) < 1e-6
+
+
 def test_a_checkpoint_of_a_live_run_carries_its_own_history_and_no_secret(
     unbroken, tmp_path, export, monkeypatch
 ):
@@ -106,10 +114,9 @@ def test_the_format_is_the_smallest_that_keeps_the_change(tmp_path, make_run, ex
 def test_a_run_on_plain_text_is_exported(tiny, export):
     Path("rows.jsonl").write_text("".join(f'{{"text": "{n} lines of a story"}}\n' for n in range(20)))
     for samples in (0, 2):
-        run = train_here(
-            "sft", f"model={tiny}", "data.source=rows.jsonl", "train.steps=1", f"eval.samples={samples}"
-        )
-        assert f" of {samples or 4} prompts" in export(run.name, "merged", run.name)
+        settings = f"data.source=rows.jsonl train.steps=8 train.learning_rate=0.02 eval.samples={samples}"
+        run = train_here("sft", f"model={tiny}", *settings.split())
+        assert f"{samples or 4} of {samples or 4} prompts" in export(run.name, "merged", run.name)
 
 
 def test_a_model_that_overflows_fp16_is_exported_in_bf16(tmp_path, make_run, export):

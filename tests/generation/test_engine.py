@@ -140,7 +140,7 @@ def test_a_token_takes_few_operators_and_one_sync(monkeypatch):
     ids = torch.tensor([one.prompt for one in asked])
     with Operators() as plain:
         model.generate(input_ids=ids, max_new_tokens=8, min_new_tokens=8, do_sample=True)
-    assert ours.count < 0.65 * plain.count
+    assert ours.count < 0.6 * plain.count
 
 
 def test_a_merged_copy_follows_the_adapter_and_never_touches_the_weights():

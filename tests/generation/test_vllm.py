@@ -73,8 +73,10 @@ def test_the_client_gets_the_log_probabilities_of_the_weights_that_it_sent(reque
         client.load_adapter("one", Path("adapter").absolute())
         assert_sampled_by(model, client, "one")
         client.unload_adapter("one")
-        with pytest.raises(VllmRefused, match=r"400 to /v1/completions.*512"):
+        with pytest.raises(VllmRefused, match="cut a reply short at 512 tokens"):
             client.complete(base, Request(PROMPT, Sampling(300, 1, ())))
+        with pytest.raises(VllmRefused, match=r"400 to /v1/completions.*512"):
+            client.complete(base, Request(2 * PROMPT, Sampling(3, 1, ())))
         client.sleep()
         client.wake_up()
         model.merge_and_unload().save_pretrained("whole")
@@ -99,6 +101,20 @@ def test_the_server_is_private_and_silent_and_its_death_is_a_pause():
 def test_a_server_that_does_not_start_is_quoted():
     with pytest.raises(CockpitError, match="It said: ZeroDivisionError"):
         served(program_of("-c 1/0")).__enter__()
+
+
+FEWER_STATES = """
+import runpy, sys
+if "--max-num-seqs=7" not in sys.argv:
+    sys.exit("ValueError: max_num_seqs (32) exceeds available Mamba cache blocks (7). Each decode sequence")
+runpy.run_path({!r}, run_name="__main__")
+"""
+
+
+def test_a_hybrid_model_is_started_again_with_as_many_sequences_as_it_has_states_for():
+    Path("hybrid.py").write_text(FEWER_STATES.format(vllm_replay.__file__))
+    with served(program_of(Path("hybrid.py").absolute())):
+        assert "--max-num-seqs=7" in json.loads(Path("started.json").read_text())[0]
 
 
 class Desk:

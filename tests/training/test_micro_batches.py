@@ -99,6 +99,18 @@ def test_an_episode_is_not_cut_whatever_the_budget(budget, batches):
     assert not batcher.shrink(items[:20])
 
 
+def test_micro_batches_are_made_small_enough_to_recompute_nothing_unless_that_costs_more():
+    apart = [[Tokens.of_exchange([row] * 1000, [1] * 1000)] for row in range(8)]
+    group = [[Tokens.of_exchange([1] * 8000, [row] * 500)] for row in range(8)]
+
+    def sizes(items, kept_tokens):
+        batcher = MicroBatcher(16_384, None, 4096, True, 0.02, cost_of_a_pass=512, kept_tokens=kept_tokens)
+        return sorted(map(len, batcher.split(items)))
+
+    assert (sizes(apart, 0), sizes(apart, 9000), sizes(apart, 100)) == ([8], [4, 4], [8])
+    assert sizes(group, 9000) == [8]  # Cutting it would compute its prompt twice.
+
+
 def test_compiled_layers_give_the_same_run_and_a_wrong_or_failing_compiler_is_given_up(
     tiny, tmp_path, monkeypatch
 ):
