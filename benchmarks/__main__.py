@@ -30,6 +30,7 @@ BENCHMARKS = {
         inference.evaluation_share,
         card.card,
         card.card_memory,
+        card.gpu,
         tasks.tasks,
         tasks.suspects,
         tasks.search,

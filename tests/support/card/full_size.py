@@ -16,6 +16,7 @@ from unittest.mock import Mock, patch
 
 import torch
 from accelerate.state import AcceleratorState
+from bitsandbytes.nn import Linear4bit, Params4bit
 from datasets import Dataset
 from peft import LoraConfig, get_peft_model
 from support.tiny import tiny_tokenizer
@@ -58,6 +59,7 @@ MODELS = {
     "Qwen3-8B": ("qwen3", (4096, 12288, 36, 32, 8, 128, 151_936), {}),
     "Qwen3-32B": ("qwen3", (5120, 25600, 64, 64, 8, 128, 151_936), {}),
     "Llama-3.1-8B": ("llama", (4096, 14336, 32, 32, 8, 128, 128_256), {}),
+    "Llama-3.3-70B": ("llama", (8192, 28672, 80, 64, 8, 128, 128_256), {}),
     "Qwen3-30B-A3B": ("qwen3_moe", (2048, 6144, 48, 32, 4, 128, 151_936), {"moe_intermediate_size": 768}),
     "gpt-oss-20b": ("gpt_oss", (2880, 2880, 24, 64, 8, 64, 201_088), {"num_local_experts": 32}),
     "gemma-3-12b": ("gemma3_text", (3840, 15360, 48, 16, 8, 256, 262_208), {"sliding_window": 1024}),
@@ -79,14 +81,32 @@ def folder_of(name, layers=None):
     return folder.absolute()
 
 
-def empty_model(folder, chat=None, dtype=torch.bfloat16, *others):
-    with torch.device("cuda" if ON_GPU else "meta"):
+def empty_model(folder, chat=None, dtype=torch.bfloat16, place=None, in_4_bits=False):
+    """On a GPU the weights are random, since zeros would be multiplied faster."""
+    with torch.device("cuda" if ON_GPU and not in_4_bits else "meta"):
         model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder), dtype=dtype)
-    if not ON_GPU:
+    if in_4_bits:
+        quantize(model, dtype)
+    elif not ON_GPU:
         model.to_empty(device="cuda").tie_weights()
     torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
     return model
+
+
+def quantize(model, dtype):
+    """Fill a model on the meta device one layer at a time, as it would not fit in 16 bits."""
+    for name, layer in list(model.named_modules()):
+        layer.to_empty(device="cuda", recurse=False)
+        model._init_weights(layer)
+        if isinstance(layer, torch.nn.Linear) and name != "lm_head":
+            small = Linear4bit(
+                layer.in_features, layer.out_features, False, dtype, True, "nf4", device="meta"
+            )
+            small.weight = Params4bit(layer.weight.data, False, quant_type="nf4", module=small).to("cuda")
+            model.set_submodule(name, small)
+            del layer.weight
+    model.is_loaded_in_4bit = True
 
 
 def adapted(folder):

@@ -88,8 +88,10 @@ def is_large(tensor):
 
 
 def holds_values(tensor):
-    """Indices and masks are always computed. A matrix of int32 is the bits of a weight, as it is merged."""
-    return tensor.is_floating_point() or (tensor.dtype is torch.int32 and tensor.numel() > 10**5)
+    """Indices and masks are always computed. A large matrix of these integers holds a weight's bits."""
+    return tensor.is_floating_point() or (
+        tensor.dtype in (torch.int32, torch.uint8) and tensor.numel() > 10**5
+    )
 
 
 def stored_bytes(tensor):
