@@ -13,7 +13,6 @@ _ALLOCATOR_SLACK = 1.1
 _USABLE, _MODEST = 0.94, 0.4
 """The sampler's share of what the model leaves of a GPU: if it is alone there, and beside other work."""
 SHARE_FOR_ACTIVATIONS = 0.88
-_SAVED_FOR_BACKWARD = 0.75  # The rest of what a layer holds on a GPU is gone once it has run.
 _HELD_OUT_ROWS = 64
 _TURNS_SPREAD, _SEQUENCES_THAT_SHARE = 1.25, 4
 _VLLM_OVERHEAD = 2 * GIB  # This holds its context, CUDA graphs and activations.
@@ -33,6 +32,7 @@ class Shape:
     width: int
     inner_width: int
     """The width of the feed-forward layers, or of all the experts that one token passes through."""
+    query_width: int
     key_value_width: int
     vocabulary: int
     is_quantized: bool
@@ -115,7 +115,7 @@ def activation_memory(job: Job, shape: Shape, on_gpu: bool, device_memory: int) 
     return ActivationMemory(
         int(max(share * left, 0)) if is_auto and on_gpu else 0,
         _bytes_per_token(job, shape, on_gpu),
-        int(_SAVED_FOR_BACKWARD * _layer_bytes(job, shape, on_gpu) * shape.layers),
+        _layer_bytes(job, shape, on_gpu) * shape.layers,
     )
 
 
@@ -261,7 +261,7 @@ def _resident(job: Job, shape: Shape, on_gpu: bool) -> float:
 
 def _layer_bytes(job: Job, shape: Shape, on_gpu: bool) -> int:
     """Return the bytes of one token's activations in one layer."""
-    numbers = 10 * shape.width + 4 * shape.inner_width + 2 * shape.key_value_width
+    numbers = 6 * shape.width + 4 * (shape.inner_width + shape.query_width + shape.key_value_width)
     numbers += 3 * shape.width * shape.experts_per_token + shape.numbers_per_pair * shape.longest
     return numbers * _bytes_per_number(job, on_gpu)
 

@@ -22,8 +22,9 @@ from cockpit.generation.merged import ScratchModel, merged_bytes
 from cockpit.generation.policy import ModelPolicy, PolicySettings
 from cockpit.models.chat_format import ChatFormat
 from cockpit.models.download import fetch
-from cockpit.models.loading import is_spread, key_width, load
+from cockpit.models.loading import is_spread, load
 from cockpit.models.precision import device, free_bytes
+from cockpit.models.widths import key_width
 from cockpit.rollouts.episode import Turn
 from cockpit.runs.weights import Weights, start_of
 
