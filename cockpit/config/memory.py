@@ -1,5 +1,6 @@
 """How much memory and disk a job will take, from the model's sizes and the data's lengths."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -82,9 +83,7 @@ def memory_needed(job: Job, shape: Shape, on_gpu: bool, device_memory: int) -> i
 def memory_used(job: Job, shape: Shape, on_gpu: bool, device_memory: int) -> int:
     """Return each process's peak if it has the device to itself, and so takes more than it needs."""
     needed, held = memory_needed(job, shape, on_gpu, device_memory), always_held(job, shape, on_gpu)
-    activations = activation_memory(job, shape, on_gpu, device_memory)
-    all_kept = _update_tokens(job, shape, on_gpu, device_memory) * activations.kept_per_token
-    needed = int(max(needed, min(needed + all_kept, held + activations.room)))
+    needed = int(max(needed, held + _kept_bytes(job, shape, on_gpu, device_memory)))
     if job.rl.vllm or not (job.is_rl or job.eval.examples != 0):
         return needed
     room = sampler_memory(job, shape, on_gpu, device_memory)
@@ -192,6 +191,17 @@ def _cache_bytes(job: Job, shape: Shape, on_gpu: bool) -> int:
 def _update_bytes(job: Job, shape: Shape, on_gpu: bool, device_memory: int) -> int:
     tokens = _update_tokens(job, shape, on_gpu, device_memory)
     return tokens * _bytes_per_token(job, shape, on_gpu) + _chunk_bytes(shape, tokens)
+
+
+def _kept_bytes(job: Job, shape: Shape, on_gpu: bool, device_memory: int) -> int:
+    """Return what an update takes when it keeps the activations that fit."""
+    memory = activation_memory(job, shape, on_gpu, device_memory)
+    tokens = _update_tokens(job, shape, on_gpu, device_memory)
+    if job.kind is Kind.DEMONSTRATIONS and (fitting := memory.kept_tokens // shape.longest) > 0:
+        rows = -(-job.batch_size // job.world_size)  # They are cut evenly, into passes that keep everything.
+        tokens = min(tokens, shape.longest * math.ceil(rows / math.ceil(rows / fitting)))
+    wanted = tokens * (memory.needed_per_token + memory.kept_per_token) + _chunk_bytes(shape, tokens)
+    return min(wanted, memory.room)
 
 
 def _update_tokens(job: Job, shape: Shape, on_gpu: bool, device_memory: int) -> int:
