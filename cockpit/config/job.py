@@ -227,7 +227,9 @@ class Rl(Table):
         default=32, gt=0, le=1024, description="Most agents, or calls of tools, at once."
     )
     compile: Annotated[bool | None, Trait.RESUMABLE] = Field(
-        default=None, description="Compile the sampler's step. Default: on a GPU."
+        default=None,
+        description="Compile the sampler's step at once. Default: on a GPU, CUDA graphs at once, "
+        "and compiling in a long run. With false, neither.",
     )
     vllm: Literal["colocate", "server"] | None = Field(
         default=None, description="Sample through vLLM: colocate starts one, server uses a running one."

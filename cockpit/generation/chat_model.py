@@ -95,9 +95,8 @@ class ChatModel:
             is_fast = device().type == "cuda" and not is_plain
             options = EngineOptions(
                 is_continuous=can_batch_continuously(model.config, longest) and not is_spread(model),
-                # A server does not compile, since its clients would all wait for that.
-                compiles=is_fast and use is Use.MANY_PROMPTS,
-                compiles_after=STEPS_WORTH_COMPILING,
+                compiles=is_fast and use is not Use.CHAT,
+                compiles_after=0 if use is Use.SERVING else STEPS_WORTH_COMPILING,
                 records=is_fast,
                 most_requests=_MOST_REQUESTS,
                 cache_tokens=_room_in_tokens(model),

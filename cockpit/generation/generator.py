@@ -64,7 +64,7 @@ class Use(Enum):
     MANY_PROMPTS = auto()
     """It is compiled once it has been busy for long enough to gain by it."""
     SERVING = auto()
-    """It is never compiled, and no request holds up others."""
+    """It is compiled at once, and no request holds up others."""
 
 
 class Generator(Protocol):

@@ -62,7 +62,9 @@ class StepGraphs:
                 self.forget()
                 self._logits = torch.empty_like(expected)
             logits = self._logits[: len(expected)]
-            self._pool = self._pool or torch.cuda.graph_pool_handle()
+            if not self._pool:
+                torch.cuda.empty_cache()  # A pool needs new memory, and none is freed while recording.
+                self._pool = torch.cuda.graph_pool_handle()
             replay = recorded(lambda: logits.copy_(step(*inputs)), self._pool)
         logits.zero_()
         replay()
@@ -75,11 +77,14 @@ class StepGraphs:
 def recorded(work: Callable[[], object], pool: Any) -> Callable[[], None]:
     """Return a function that repeats the work's kernels. `torch.cuda.graph` would empty the allocator."""
     graph = torch.cuda.CUDAGraph()
+    # cuBLAS's workspace must come from the pool, since the end of any other graph frees the stream's own.
+    torch._C._cuda_clearCublasWorkspaces()
     graph.capture_begin(pool, capture_error_mode="thread_local")
     try:
         work()
     finally:
         graph.capture_end()
+        torch._C._cuda_clearCublasWorkspaces()
     return graph.replay
 
 

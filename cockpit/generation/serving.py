@@ -15,7 +15,7 @@ from cockpit.data.rows import Message, Row, conversation, text_of
 from cockpit.endpoints import server
 from cockpit.endpoints.protocol import ChatRequest, Reply
 from cockpit.errors import InputError
-from cockpit.generation.generator import Use
+from cockpit.generation.generator import Request, Sampling, Use
 from cockpit.generation.in_process import InProcessGenerator
 from cockpit.generation.named_model import NamedModel
 from cockpit.rollouts.episode import Turn
@@ -47,6 +47,9 @@ def serve(listener: Listener, request: ServeRequest) -> None:
     with server.listen(request.host, request.port) as socket:
         named = NamedModel(request.model, listener.status)
         with named.load().policy(named.side, _LONGEST_REPLY, request.temperature, Use.SERVING) as policy:
+            if policy.model.device.type == "cuda":  # No client is to wait for the compiler.
+                listener.status("compiling the model", None)
+                sample_until(policy.generator.submit([Request([0, 0], Sampling(2, 0, ()))])[0], policy)
             backend = ModelBackend(policy, named.name, named.identity)
             with server.serving(socket, backend_for) as url:
                 listener.part(url)

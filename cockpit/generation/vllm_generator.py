@@ -10,8 +10,6 @@ from pathlib import Path
 from secrets import token_hex
 from typing import Any, Protocol
 
-import torch
-
 from cockpit.errors import CockpitError
 from cockpit.generation.generator import Completion, Generator, Request
 from cockpit.generation.vllm_client import VllmClient, VllmRefused
@@ -23,6 +21,8 @@ class WeightSender(Protocol):
     def save_adapter(self, folder: Path) -> None: ...
 
     def save_whole(self, folder: Path) -> None: ...
+
+    def free_cached_memory(self) -> None: ...
 
     def verify(self, sample: Callable[[Request], Completion]) -> None:
         """Raise unless `sample` draws from the same model."""
@@ -75,7 +75,7 @@ class VllmGenerator:
     def serving(self, version: int) -> Iterator[None]:
         """Sample from this version. Unless the server sleeps, it goes on with that version afterwards."""
         if self._is_asleep:
-            torch.cuda.empty_cache()
+            self.weights.free_cached_memory()
             self.client.wake_up()
             self._is_asleep = False
         model = self._model if version == self._version else self._send_weights(version)

@@ -85,6 +85,11 @@ class SentWeights:
             for name in (name for piece in pieces_of(sizes) for name in piece):
                 value_of(name)
 
+    @on_all_ranks
+    def free_cached_memory(self) -> None:
+        """VLLM may share the GPU of every rank."""
+        torch.cuda.empty_cache()
+
     def verify(self, sample: Sample) -> None:
         """Raise unless `sample` draws from this model."""
         said = sample(request := self._request())

@@ -14,7 +14,7 @@ from typing import Any
 import psutil
 import torch
 from peft import PeftModel
-from torch.distributed.checkpoint.filesystem import FileSystemReader
+from torch.distributed.checkpoint.filesystem import FileSystemReader, FileSystemWriter
 from torch.distributed.checkpoint.state_dict import get_optimizer_state_dict
 from torch.distributed.checkpoint.state_dict_loader import load
 from torch.distributed.checkpoint.state_dict_saver import async_save, save
@@ -39,7 +39,9 @@ def begin_saving(model: Any, optimizer: Any, folder: Path) -> Callable[[], None]
     shapes = {name: (tensor.shape, tensor.dtype) for name, tensor in parts.get(_SLICES, {}).items()}
     has_room, writes = _has_room_for_a_copy(model), list[Any]()
     for name, state in parts.items():
-        options: dict[str, Any] = {"checkpoint_id": folder / name, "process_group": _group(name)}
+        # To copy ahead, the writer's thread would open a context on the first GPU, whatever its rank.
+        writer = FileSystemWriter(folder / name, per_thread_copy_ahead=0)
+        options: dict[str, Any] = {"storage_writer": writer, "process_group": _group(name)}
         if has_room:
             writes.append(async_save(state, **options))
         else:

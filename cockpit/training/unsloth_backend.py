@@ -43,7 +43,9 @@ def unsloth_model(
     )
     if adapter:
         model = PeftModel.from_pretrained(model, adapter, is_trainable=True)
-        return loader.patch_peft_model(model, use_gradient_checkpointing=checkpointing)
+        is_fused = os.environ.get("UNSLOTH_USE_NEW_MODEL") != "1"  # Unsloth sets this as it loads.
+        patch = FastLanguageModel.patch_peft_model if is_fused else FastModel.post_patch_model
+        return patch(model, use_gradient_checkpointing=checkpointing)
     return loader.get_peft_model(
         model,
         r=job.lora.rank,

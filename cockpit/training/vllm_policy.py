@@ -6,7 +6,6 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-import torch
 from peft import PeftModel
 from peft.tuners.lora import LoraLayer
 
@@ -48,7 +47,7 @@ def vllm_generator(job: Job, policy: ModelPolicy, base: Path, run: Run, gpus: li
             own = ",".join(gpus[:count] if shares_a_device(job) else gpus[-count:])
             if in_4_bits:
                 weights.save_base(base := folder / "base")
-            torch.cuda.empty_cache()
+            weights.free_cached_memory()
             server = VllmServer(vllm_program(job), base, options, own, run.folder / "vllm.log")
             stack.callback(server.close)
             client = stack.enter_context(closing(VllmClient(socket=server.socket, regex=regex)))
@@ -72,6 +71,10 @@ def vllm_generator(job: Job, policy: ModelPolicy, base: Path, run: Run, gpus: li
 
 
 def require_sendable(job: Job, model: Any, has_own_embeddings: bool) -> None:
+    heads, gpus = getattr(model.config.get_text_config(), "num_attention_heads", 0), vllm_gpu_count(job)
+    if job.rl.vllm == "colocate" and heads % gpus:
+        cause = f"vLLM cannot divide this model's {heads} attention heads among {gpus} GPUs."
+        raise InputError(cause, "Give it another number of GPUs of its own.", key="rl.vllm_device")
     if job.tuning == "full":
         if job.preset == CPU and job.rl.vllm == "colocate" and without_adapter(model).all_tied_weights_keys:
             cause = "On a CPU, vLLM would keep the old output layer of a model with tied embeddings."

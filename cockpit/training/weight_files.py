@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from copy import deepcopy
+from copy import copy, deepcopy
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from safetensors.torch import save_file
 from torch import Tensor
+from torch.distributed.fsdp import FSDPModule
 from transformers.core_model_loading import revert_weight_conversion
+from transformers.dynamic_module_utils import custom_object_save
+from transformers.integrations.bitsandbytes import Bnb4bitDeserialize
 
 from cockpit.files import write_json
 
@@ -34,12 +37,15 @@ def write_model(
     """Write what `save_pretrained` would. `sizes` names the weights, and `read` gives some on the CPU."""
     folder.mkdir(parents=True, exist_ok=True)
     pieces, files, total = list(pieces_of(sizes)), dict[str, str](), 0
+    unquantized = copy(model)
+    if conversions := getattr(model, "_weight_conversions", None):
+        unquantized._weight_conversions = list(filter(_is_reversible, conversions))
     for number, names in enumerate(pieces, 1):
         file = f"model-{number:05}-of-{len(pieces):05}.safetensors" if pieces[1:] else "model.safetensors"
         # Experts are saved as slices of one tensor, and safetensors takes none that share memory.
         saved = {
             name: tensor.contiguous() if tensor._base is None else tensor.clone().contiguous()
-            for name, tensor in revert_weight_conversion(model, read(names)).items()
+            for name, tensor in revert_weight_conversion(unquantized, read(names)).items()
         }
         save_file(saved, folder / file, metadata={"format": "pt"})
         files |= dict.fromkeys(saved, file)
@@ -48,7 +54,15 @@ def write_model(
         index = {"metadata": {"total_size": total}, "weight_map": files}
         write_json(folder / "model.safetensors.index.json", index)
     config = deepcopy(model.config)
-    config.architectures = [type(model).__name__.removeprefix("FSDP")]
+    kind = next(one for one in type(model).__mro__ if not issubclass(one, FSDPModule))
+    config.architectures = [kind.__name__]
+    if model.is_remote_code():
+        custom_object_save(kind.__new__(kind), folder, config)
     vars(config).pop("quantization_config", None)
     for part in (config, model.generation_config):
         part.save_pretrained(folder)
+
+
+def _is_reversible(conversion: Any) -> bool:
+    """Weights that were read in 4 bits are written as ordinary ones."""
+    return not any(isinstance(step, Bnb4bitDeserialize) for step in getattr(conversion, "operations", ()))

@@ -167,5 +167,14 @@ def test_a_sleeping_server_is_asked_nothing_until_it_has_the_new_weights():
     [ahead] = generator.submit(asked)
     with generator.serving(1):
         generator.wait([ahead])
-    assert desk.done[3:] == ["complete", "sleep", "wake_up", "load_weights", "verify", "complete", "sleep"]
+    assert desk.done[3:] == [
+        "complete",
+        "sleep",
+        "free_cached_memory",
+        "wake_up",
+        "load_weights",
+        "verify",
+        "complete",
+        "sleep",
+    ]
     assert (ahead.result().version, type(given_up.exception())) == (1, CancelledError)
