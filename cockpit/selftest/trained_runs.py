@@ -53,7 +53,7 @@ def unsloth_agrees(algorithm: str, fixtures: Fixtures) -> str:
     start = fixtures.train(_job(fixtures, algorithm, train={"steps": 3}))
     job = _job(fixtures, algorithm, train={"steps": 1 if algorithm == "grpo" else 4}, model=start.name)
     theirs, ours = fixtures.train_by_command(job | {"backend": "unsloth"}), fixtures.train(job)
-    if algorithm == "grpo":  # Its first loss is 0 whatever the model, and a few tokens are drawn otherwise.
+    if algorithm == "grpo":  # Its loss is near 0 whatever the model, and a few tokens may be drawn otherwise.
         return _same(theirs, ours, ("entropy", "reward", "grad_norm"), "transformers'", tolerance=0.15)
     return _same(theirs, ours, _LOSSES, "transformers'", tolerance=0.05)
 

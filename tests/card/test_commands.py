@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from statistics import fmean
 
@@ -147,12 +148,20 @@ def test_a_step_that_runs_out_of_memory_is_done_again_in_smaller_micro_batches(o
     assert column(run, "grad_norm") == pytest.approx(column(roomy, "grad_norm"), rel=1e-3)
 
 
+@pytest.mark.skipif(bool(find_spec("unsloth")), reason="Unsloth's kernels cannot be interpreted in bf16.")
 def test_the_self_test_passes(on_card):
     on_card()
     report = json.loads(cockpit("selftest", "--json").stdout)
     assert report["machine"]["device"] == "Stand-in sm90"
     skipped = {check["detail"] for check in report["checks"] if check["status"] != "passed"}
     assert skipped <= {"it needs 2 free GPUs", "unsloth is not installed", "vllm is not installed"}
+
+
+@pytest.mark.skipif(not find_spec("unsloth"), reason="It needs the unsloth extra.")
+def test_unsloth_agrees_with_transformers(on_card):
+    on_card(**card.T4)  # Triton's interpreter cannot compute in bf16.
+    report = json.loads(cockpit("selftest", "--only", "Unsloth agrees", "--json").stdout)
+    assert [check["status"] for check in report["checks"]] == ["passed", "passed"]
 
 
 def test_a_tensor_that_is_left_on_the_cpu_fails(on_card, card_variables, tiny, tmp_path):

@@ -44,6 +44,9 @@ def build(folder):
         "OMP_NUM_THREADS": "1",
         "TORCH_DISABLE_NATIVE_JIT": "1",
         "TRITON_INTERPRET": "1",
+        # Unsloth would ask for expandable segments, which the runtime lacks, and compile its kernels.
+        "PYTORCH_ALLOC_CONF": "expandable_segments:False",
+        "UNSLOTH_COMPILE_DISABLE": "1",
     }
 
 

@@ -57,6 +57,10 @@ class Card(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         kwargs, kind = dict(kwargs or {}), operator.overloadpacket
+        if torch.is_inference_mode_enabled():  # Operators such as `to` then arrive whole, as if views.
+            with self:
+                if (result := operator.decompose(*args, **kwargs)) is not NotImplemented:
+                    return result
         if operator.is_view or kind in NATIVE or torch.Tag.inplace_view in operator.tags:
             return operator(*args, **kwargs)
         given, target = tensors_in((args, kwargs)), kwargs.get("device")
