@@ -160,7 +160,7 @@ def test_the_self_test_passes(on_card):
 @pytest.mark.skipif(not find_spec("unsloth"), reason="It needs the unsloth extra.")
 def test_unsloth_agrees_with_transformers(on_card):
     on_card(**card.T4)  # Triton's interpreter cannot compute in bf16.
-    report = json.loads(cockpit("selftest", "--only", "Unsloth agrees", "--json").stdout)
+    report = json.loads(subprocess.check_output(command("selftest", "--only", "Unsloth agrees", "--json")))
     assert [check["status"] for check in report["checks"]] == ["passed", "passed"]
 
 
