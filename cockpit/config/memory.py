@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from cockpit.config.algorithms import Kind
 from cockpit.config.devices import GIB
 from cockpit.config.job import Job
+from cockpit.config.pass_costs import PassCosts
 from cockpit.config.vllm import shares_a_device, vllm_gpu_count
 
 _PROCESS = {False: 1.2 * GIB, True: 1.0 * GIB}  # Libraries take this on a CPU, and CUDA's context on a GPU.
@@ -21,6 +22,8 @@ _BYTES_PER_LOGIT, _LOGITS_PER_CHUNK = 16, 2**25
 _FEWEST_TOKENS, _MOST_TOKENS = 256, 16_384
 PAGE_TOKENS = {False: 16, True: 256}
 """The size of a page of the sampler's cache, on a CPU and on a GPU, where flash attention needs 256."""
+TOKENS_READ_AT_ONCE, KEYS_READ_AT_ONCE = 4096, 65_536
+"""The most tokens in a GPU's pass that reads prompts, and that they attend to, as each layer gathers them."""
 
 
 @dataclass(frozen=True)
@@ -197,9 +200,11 @@ def _kept_bytes(job: Job, shape: Shape, on_gpu: bool, device_memory: int) -> int
     """Return what an update takes when it keeps the activations that fit."""
     memory = activation_memory(job, shape, on_gpu, device_memory)
     tokens = _update_tokens(job, shape, on_gpu, device_memory)
-    if job.kind is Kind.DEMONSTRATIONS and (fitting := memory.kept_tokens // shape.longest) > 0:
-        rows = -(-job.batch_size // job.world_size)  # They are cut evenly, into passes that keep everything.
-        tokens = min(tokens, shape.longest * math.ceil(rows / math.ceil(rows / fitting)))
+    if job.kind is Kind.DEMONSTRATIONS:  # Its rows are cut evenly, into the passes that cost least.
+        costs = PassCosts.on_gpu(shape.width, memory.kept_tokens)
+        rows = math.ceil(job.batch_size / job.world_size)
+        sizes = {min(shape.longest * math.ceil(rows / passes), tokens) for passes in range(1, rows + 1)}
+        tokens = min(sizes, key=lambda size: costs.of(size, size) / size)
     wanted = tokens * (memory.needed_per_token + memory.kept_per_token) + _chunk_bytes(shape, tokens)
     return min(wanted, memory.room)
 
@@ -220,9 +225,8 @@ def _update_tokens(job: Job, shape: Shape, on_gpu: bool, device_memory: int) -> 
 def _sampling_bytes(job: Job, shape: Shape, on_gpu: bool) -> int:
     """Return the bytes beside the cache: those of a pass that reads prompts, or of a token's logits."""
     size = _bytes_per_number(job, on_gpu)
-    reading = (
-        4096 * size * (8 * shape.width + 3 * shape.inner_width) + 2**16 * 6 * size * shape.key_value_width
-    )
+    reading = TOKENS_READ_AT_ONCE * size * (8 * shape.width + 3 * shape.inner_width)
+    reading += KEYS_READ_AT_ONCE * size * 6 * shape.key_value_width
     return max(reading, 32 * shape.vocabulary * _most_requests(job))
 
 

@@ -10,7 +10,7 @@ from torch.nn.functional import embedding, scaled_dot_product_attention
 
 from cockpit.errors import is_out_of_memory
 from cockpit.generation.cache import PagedCache
-from cockpit.models.attention import additive, has_flash_attention, inputs_for, sliding_window, window_of
+from cockpit.models.attention import causal_mask, has_flash_attention, inputs_for, sliding_window, window_of
 
 HYBRID_ARCHITECTURES = ("qwen3_5_text", "qwen3_5_moe_text", "qwen3_next", "lfm2")
 
@@ -101,8 +101,8 @@ def _kernel_agrees(size: int, heads: int, width: int, dtype: torch.dtype, device
             if is_out_of_memory(error):
                 raise
             return False
-        sees = (distances >= 0) & (distances < (window or 2 * size))
-        expected = scaled_dot_product_attention(query, all_keys, all_values, sees).transpose(1, 2)
+        mask = causal_mask(distances, window, dtype)
+        expected = scaled_dot_product_attention(query, all_keys, all_values, mask).transpose(1, 2)
         if not (found - expected).abs().max() < 0.05:
             return False
     return True
@@ -117,9 +117,9 @@ def _gathered(table: Tensor, size: int, buffer: Tensor) -> Tensor:
 def _masks(model: Any, positions: Tensor, width: int) -> Any:
     distances = (positions[:, None] - torch.arange(width, device=positions.device))[:, None, None]
     dtype, window = model.get_input_embeddings().weight.dtype, sliding_window(model.config)
-    whole = additive(distances >= 0, dtype)
+    whole = causal_mask(distances, None, dtype)
     if not window:
         return whole
-    near = additive((distances >= 0) & (distances < window), dtype)
+    near = causal_mask(distances, window, dtype)
     has_types = hasattr(type(model.config.get_text_config()), "layer_types")
     return {"full_attention": whole, "sliding_attention": near} if has_types else near

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from cockpit.config.memory import KEYS_READ_AT_ONCE, TOKENS_READ_AT_ONCE
 from cockpit.generation.cache import PagedCache
 from cockpit.generation.pages import CachePage
 from cockpit.models.attention import inputs_for
@@ -12,9 +13,7 @@ from cockpit.models.logprobs import last_place
 from cockpit.models.precision import to_device
 from cockpit.models.prefix_tree import Branch, Indices
 
-_MOST_TOKENS = {"cpu": 512, "cuda": 4096}
-_MOST_KEYS = 65_536
-"""The most tokens that a pass's prompts attend to, as each layer gathers them."""
+_MOST_TOKENS = {"cpu": 512, "cuda": TOKENS_READ_AT_ONCE}
 _KEYS_IN_A_SMALL_PIECE = 2048
 
 
@@ -32,7 +31,7 @@ class Prefill:
     @property
     def is_full(self) -> bool:
         keys = sum(len(branch.path) for branch in self._branches)
-        return len(self._tokens) >= _MOST_TOKENS[self._model.device.type] or keys >= _MOST_KEYS
+        return len(self._tokens) >= _MOST_TOKENS[self._model.device.type] or keys >= KEYS_READ_AT_ONCE
 
     def borrow(self, page: CachePage, donor: CachePage, count: int) -> None:
         """Let a page begin as another does. Only whole pages can be shared, so these tokens are copied."""

@@ -56,7 +56,9 @@ def window_of(module: Any) -> int | None:
     return sliding_window(config) if slides else None
 
 
-def additive(sees: Tensor, dtype: torch.dtype) -> Tensor:
+def causal_mask(distances: Tensor, window: int | None, dtype: torch.dtype) -> Tensor:
+    """Return what is added to the scores of keys that come so many places before their queries."""
+    sees = (distances >= 0) & (distances < window) if window else distances >= 0
     return torch.zeros_like(sees, dtype=dtype).masked_fill_(~sees, -torch.inf)
 
 

@@ -17,7 +17,7 @@ from torch.nn.functional import embedding, pad, scaled_dot_product_attention
 
 from cockpit.models.attention import (
     EAGER,
-    additive,
+    causal_mask,
     computed_in,
     eager_attention,
     has_flash_attention,
@@ -113,7 +113,7 @@ class BranchAttention:
         if (shape := (queries, keys, min(window, keys), has_sink)) not in self._masks:
             places = torch.arange(keys, device=like.device)
             distances = places[-queries:, None] - places
-            mask = additive((distances >= 0) & (distances < window), like.dtype)
+            mask = causal_mask(distances, window, like.dtype)
             self._masks[shape] = pad(mask, (int(has_sink), 0))[None, None]
         return self._masks[shape]
 

@@ -51,7 +51,8 @@ def unsloth_agrees(algorithm: str, fixtures: Fixtures) -> str:
     """Both backends continue one adapter, since each would draw a new one from its own random numbers."""
     need("unsloth", gpus=1)
     start = fixtures.train(_job(fixtures, algorithm, train={"steps": 3}))
-    job = _job(fixtures, algorithm, train={"steps": 1 if algorithm == "grpo" else 4}, model=start.name)
+    train: Values = {"steps": 1} if algorithm == "grpo" else {"steps": 4, "replay": 0}
+    job = _job(fixtures, algorithm, train=train, model=start.name)
     theirs, ours = fixtures.train_by_command(job | {"backend": "unsloth"}), fixtures.train(job)
     if algorithm == "grpo":  # Its loss is near 0 whatever the model, and a few tokens may be drawn otherwise.
         return _same(theirs, ours, ("entropy", "reward", "grad_norm"), "transformers'", tolerance=0.15)

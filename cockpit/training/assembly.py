@@ -18,6 +18,7 @@ from cockpit.config.memory import (
     micro_batch_tokens,
     unshared_part,
 )
+from cockpit.config.pass_costs import PassCosts
 from cockpit.config.trl_options import acting_options
 from cockpit.errors import InputError
 from cockpit.generation.in_process import InProcessGenerator
@@ -28,7 +29,7 @@ from cockpit.models.prefix_sharing import SHARING_ARCHITECTURES, PrefixSharing, 
 from cockpit.runs.checkpoints import Checkpoints
 from cockpit.runs.weights import Weights
 from cockpit.training.arguments import trl_config
-from cockpit.training.micro_batches import MicroBatcher, cost_of_a_pass
+from cockpit.training.micro_batches import MicroBatcher
 from cockpit.training.model import shape_of, starting_model
 from cockpit.training.other_models import check_other_models, load_teacher
 from cockpit.training.sampler import Sampler, engine_options, policy_settings
@@ -133,8 +134,7 @@ def _micro_batcher(
         shares_prefixes,
         padded_share=unshared_part(job, shape, on_gpu),
         prefers_small=not (on_gpu or job.train.micro_batch_tokens),
-        cost_of_a_pass=cost_of_a_pass(shape.width, on_gpu),
-        kept_tokens=activations.kept_tokens,
+        costs=PassCosts.on_gpu(shape.width, activations.kept_tokens) if on_gpu else PassCosts(),
     )
 
 

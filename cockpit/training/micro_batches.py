@@ -2,29 +2,22 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cockpit.config.pass_costs import PassCosts
 from cockpit.models.masking import Tokens
 from cockpit.models.prefix_sharing import TREE_OVERHEAD, pass_cost
 from cockpit.models.prefix_tree import cheapest_cuts, shared_length, tree_size
-
-_RECOMPUTING = 0.4
-"""Recomputing every layer makes a pass this much dearer."""
 
 Item = Sequence[Tokens]
 """Sequences that stay together, such as the two sides of a pair."""
 Plan = list[list[int]]
 """The indices of the items in each micro-batch."""
-
-
-def cost_of_a_pass(width: int, on_gpu: bool) -> int:
-    """Return what a pass costs besides its tokens, in tokens. A GPU waits for a narrow model's launches."""
-    return max(2**33 // width**2, 256) if on_gpu else 64
 
 
 @dataclass
@@ -39,9 +32,7 @@ class MicroBatcher:
     """How much of a token's memory is needed again for each branch that it is part of."""
     prefers_small: bool = False
     """On a CPU, half the budget is as fast or faster, unless it cuts through what is shared."""
-    cost_of_a_pass: int = 64
-    kept_tokens: int = 0
-    """The size up to which a micro-batch has no layer recomputed, where that depends on its size."""
+    costs: PassCosts = field(default_factory=PassCosts)
 
     def __str__(self) -> str:
         return str(self.sequences) if self.sequences else f"{self.tokens:,} tokens"
@@ -72,14 +63,9 @@ class MicroBatcher:
         return self.tokens > 0
 
     def _best(self, items: Sequence[Item], texts: list[int], limit: int) -> tuple[float, Plan]:
-        limits = {limit, min(self.kept_tokens or limit, limit)}
+        limits = {limit, min(self.costs.kept_tokens or limit, limit)}
         plans = [self._padded(items, texts, most) for most in limits]
         return min([*plans, self._trees(items, texts, limit)] if self.shares_prefixes else plans)
-
-    def _cost(self, computed: Any, tokens: Any) -> Any:
-        """Return the cost of a pass that has so many tokens, from that of computing them once."""
-        recomputed = np.maximum(1 - self.kept_tokens / tokens, 0) if self.kept_tokens else 0
-        return self.cost_of_a_pass + computed * (1 + _RECOMPUTING * recomputed)
 
     def _padded(self, items: Sequence[Item], indices: list[int], limit: int) -> tuple[float, Plan]:
         by_length = sorted(indices, key=lambda index: -_length(items[index]))
@@ -96,7 +82,9 @@ class MicroBatcher:
 
         plan = _evenly(fill, limit)
         shapes = ((sum(len(items[index]) for index in batch), _length(items[batch[0]])) for batch in plan)
-        costs = (self._cost(rows * pass_cost(length, self.width), rows * length) for rows, length in shapes)
+        costs = (
+            self.costs.of(rows * pass_cost(length, self.width), rows * length) for rows, length in shapes
+        )
         return sum(costs), plan
 
     def _trees(self, items: Sequence[Item], indices: list[int], limit: int) -> tuple[float, Plan]:
@@ -118,7 +106,7 @@ class MicroBatcher:
             fits = (memory <= limit) | (leaves == 1)  # An episode takes no more than its last turn alone.
             fits[last] = True
             cost = _to(last, np.add, own_costs) + pass_cost(repeated, self.width)
-            return np.where(fits, self._cost(TREE_OVERHEAD * cost, memory), np.inf)
+            return np.where(fits, self.costs.of(TREE_OVERHEAD * cost, memory), np.inf)
 
         plan = cheapest_cuts(order, costs)
         ends = np.cumsum([0, *map(len, plan)])

@@ -52,7 +52,7 @@ def test_the_fastest_is_not_recommended_if_another_check_of_it_failed():
 
 
 def open_mask(usual):
-    return lambda sees, dtype: usual(sees | True, dtype)
+    return lambda distances, window, dtype: usual(0 * distances, window, dtype)
 
 
 BREAKAGES = {
@@ -65,7 +65,7 @@ BREAKAGES = {
             )
         ),
     ),
-    "prefix sharing, llama": (branches, "additive", open_mask),
+    "prefix sharing, llama": (branches, "causal_mask", open_mask),
     "precision fp32": (
         logprobs,
         "_chunk_logprobs",

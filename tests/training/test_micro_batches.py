@@ -12,6 +12,7 @@ from support.shell import column, write_job
 from support.trainer import resume_here, train_here
 from torch.utils._pytree import tree_map_only
 
+from cockpit.config.pass_costs import PassCosts
 from cockpit.models.masking import Tokens
 from cockpit.models.prefix_tree import tree_size
 from cockpit.training.micro_batches import MicroBatcher
@@ -104,7 +105,7 @@ def test_micro_batches_are_made_small_enough_to_recompute_nothing_unless_that_co
     group = [[Tokens.of_exchange([1] * 8000, [row] * 500)] for row in range(8)]
 
     def sizes(items, kept_tokens):
-        batcher = MicroBatcher(16_384, None, 4096, True, 0.02, cost_of_a_pass=512, kept_tokens=kept_tokens)
+        batcher = MicroBatcher(16_384, None, 4096, True, 0.02, costs=PassCosts.on_gpu(4096, kept_tokens))
         return sorted(map(len, batcher.split(items)))
 
     assert (sizes(apart, 0), sizes(apart, 9000), sizes(apart, 100)) == ([8], [4, 4], [8])
