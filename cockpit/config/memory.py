@@ -36,13 +36,15 @@ class Shape:
     width: int
     inner_width: int
     """The width of the feed-forward layers, or of all the experts that one token passes through."""
-    query_width: int
     key_value_width: int
     vocabulary: int
     is_quantized: bool
     longest: int
     """The longest sequence, in tokens."""
     can_share_prefixes: bool = False
+    query_width: int = 0
+    normed_width: int = 0
+    """How many numbers of each token a layer normalises. It keeps those in fp32."""
     experts_per_token: int = 0
     numbers_per_pair: int = 0
     """How many numbers a layer holds for each pair of tokens. Fused attention without a mask holds none."""
@@ -117,7 +119,7 @@ def activation_memory(job: Job, shape: Shape, on_gpu: bool, device_memory: int) 
     return ActivationMemory(
         int(max(share * left, 0)) if is_auto and on_gpu else 0,
         _bytes_per_token(job, shape, on_gpu),
-        _layer_bytes(job, shape, on_gpu) * shape.layers,
+        _saved_bytes(job, shape, on_gpu) * shape.layers,
     )
 
 
@@ -203,7 +205,8 @@ def _kept_bytes(job: Job, shape: Shape, on_gpu: bool, device_memory: int) -> int
     if job.kind is Kind.DEMONSTRATIONS:  # Its rows are cut evenly, into the passes that cost least.
         costs = PassCosts.on_gpu(shape.width, memory.kept_tokens)
         rows = math.ceil(job.batch_size / job.world_size)
-        sizes = {min(shape.longest * math.ceil(rows / passes), tokens) for passes in range(1, rows + 1)}
+        fitting = (max(most // shape.longest, 1) for most in (tokens, min(memory.kept_tokens, tokens)))
+        sizes = [shape.longest * math.ceil(rows / math.ceil(rows / count)) for count in fitting]
         tokens = min(sizes, key=lambda size: costs.of(size, size) / size)
     wanted = tokens * (memory.needed_per_token + memory.kept_per_token) + _chunk_bytes(shape, tokens)
     return min(wanted, memory.room)
@@ -273,15 +276,21 @@ def _resident(job: Job, shape: Shape, on_gpu: bool) -> float:
     return whole / job.world_size + gathered * (size + 4 if is_full else size)
 
 
-def _layer_bytes(job: Job, shape: Shape, on_gpu: bool) -> int:
-    """Return the bytes of one token's activations in one layer."""
-    numbers = 6 * shape.width + 4 * (shape.inner_width + shape.query_width + shape.key_value_width)
-    numbers += 3 * shape.width * shape.experts_per_token + shape.numbers_per_pair * shape.longest
-    return numbers * _bytes_per_number(job, on_gpu)
+def _saved_bytes(job: Job, shape: Shape, on_gpu: bool) -> int:
+    """Return the bytes of one token that a layer keeps for the backward pass, unless it is recomputed."""
+    numbers = 2 * (shape.width + shape.query_width + shape.key_value_width) + _wide_numbers(shape)
+    return numbers * _bytes_per_number(job, on_gpu) + 4 * shape.normed_width
+
+
+def _wide_numbers(shape: Shape) -> int:
+    """Return a token's numbers in a layer's feed-forward part, and in any matrix of scores."""
+    copies = 3 * shape.width * shape.experts_per_token
+    return 4 * shape.inner_width + copies + shape.numbers_per_pair * shape.longest
 
 
 def _bytes_per_token(job: Job, shape: Shape, on_gpu: bool) -> int:
-    size, layer = _bytes_per_number(job, on_gpu), _layer_bytes(job, shape, on_gpu)
+    size = _bytes_per_number(job, on_gpu)
+    layer = size * (10 * shape.width + 2 * shape.key_value_width + _wide_numbers(shape))
     # The layer that is being recomputed also holds its gradients, and the rows that attention gathers.
     checkpointed = layer + size * shape.width * (shape.layers + 6)
     kept = checkpointed if job.train.gradient_checkpointing else layer * shape.layers

@@ -1,4 +1,4 @@
-"""The mean widths of a model's layers, from its config."""
+"""The mean widths of a model's layers."""
 
 from statistics import fmean
 from typing import Any
@@ -38,3 +38,13 @@ def _heads_width(config: Any, count: str) -> int:
         head = getattr(layer, "head_dim", None) or layer.hidden_size // heads
         widths.append(head * (getattr(layer, count, None) or heads))
     return round(fmean(widths))
+
+
+def normed_width(model: Any) -> int:
+    """Return how many numbers of a token pass through the norms of one layer."""
+    text = model.config.get_text_config()
+    heads = {"q_norm": query_width(text), "k_norm": key_width(text)}
+    norms = (name for name, one in model.get_decoder().named_modules() if "Norm" in type(one).__name__)
+    return (
+        sum(heads.get(name.rpartition(".")[2], text.hidden_size) for name in norms) // text.num_hidden_layers
+    )

@@ -57,7 +57,7 @@ def _fits(size: int, tuning: str, on_gpu: bool, memory: int) -> bool:
     width = round(math.sqrt(size / (13 * layers or 1))) or 1
     embeddings = min(2 * _VOCABULARY * width, size // 3)
     adapter = 300 * width * layers
-    widths = width, 3 * width, width, width // 4
+    widths = width, 3 * width, width // 4
     shape = Shape(size, embeddings, adapter, layers or 1, *widths, _VOCABULARY, False, _LENGTH)
     train = Train(micro_batch=1, gradient_checkpointing=True)
     job = Job(model="-", algorithm="sft", tuning=tuning, data=[Data(source="-")], train=train)  # type: ignore[arg-type]

@@ -21,7 +21,7 @@ from cockpit.models.embeddings import token_layers, untrained_tokens
 from cockpit.models.loading import is_quantized, load, model_class, without_adapter
 from cockpit.models.precision import DTYPES, device
 from cockpit.models.prefix_sharing import why_job_shares_none, why_not_shared
-from cockpit.models.widths import inner_width, key_width, query_width
+from cockpit.models.widths import inner_width, key_width, normed_width, query_width
 from cockpit.runs.weights import Weights
 from cockpit.training import distributed
 from cockpit.training.other_models import other_parameters
@@ -141,6 +141,7 @@ def shape_of(job: Job, chat: ChatFormat, base: Path, longest: int) -> Shape:
         inner_width=inner_width(text),
         key_value_width=key_width(text),
         query_width=query_width(text),
+        normed_width=normed_width(model),
         vocabulary=text.vocab_size,
         is_quantized=is_quantized(base),
         longest=longest,

@@ -16,7 +16,7 @@ from cockpit.runs import store
 from cockpit.runs.weights import find_weights
 from cockpit.training.model import shape_of
 
-FOUR_BILLION = Shape(4_400_000_000, 390_000_000, 33_000_000, 36, 2560, 9728, 4096, 1024, 151_936, False, 8192)
+FOUR_BILLION = Shape(4_400_000_000, 390_000_000, 33_000_000, 36, 2560, 9728, 1024, 151_936, False, 8192)
 
 
 def write_rows():
