@@ -48,7 +48,10 @@ class StepGraphs:
 
     def forget(self) -> None:
         """Drop the graphs, when what they point to has moved."""
-        had_graphs, self._graphs, self._pool, self._logits = bool(self._graphs), {}, None, torch.empty(0)
+        had_graphs = bool(self._graphs)
+        self._graphs = {}
+        self._pool = None
+        self._logits = torch.empty(0)
         self._steps.clear()
         if had_graphs:
             torch.cuda.empty_cache()  # Nothing else can use their pool until then.

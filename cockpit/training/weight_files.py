@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from copy import copy, deepcopy
+from copy import deepcopy
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors.torch import save_file
 from torch import Tensor
 from torch.distributed.fsdp import FSDPModule
@@ -37,16 +38,12 @@ def write_model(
     """Write what `save_pretrained` would. `sizes` names the weights, and `read` gives some on the CPU."""
     folder.mkdir(parents=True, exist_ok=True)
     pieces, files, total = list(pieces_of(sizes)), dict[str, str](), 0
-    unquantized = copy(model)
-    if conversions := getattr(model, "_weight_conversions", None):
-        unquantized._weight_conversions = list(filter(_is_reversible, conversions))
+    plain = _plain_copy(model)
     for number, names in enumerate(pieces, 1):
         file = f"model-{number:05}-of-{len(pieces):05}.safetensors" if pieces[1:] else "model.safetensors"
         # Experts are saved as slices of one tensor, and safetensors takes none that share memory.
-        saved = {
-            name: tensor.contiguous() if tensor._base is None else tensor.clone().contiguous()
-            for name, tensor in revert_weight_conversion(unquantized, read(names)).items()
-        }
+        converted = revert_weight_conversion(plain, read(names))
+        saved = {name: one.clone(memory_format=torch.contiguous_format) for name, one in converted.items()}
         save_file(saved, folder / file, metadata={"format": "pt"})
         files |= dict.fromkeys(saved, file)
         total += sum(tensor.nbytes for tensor in saved.values())
@@ -54,13 +51,22 @@ def write_model(
         index = {"metadata": {"total_size": total}, "weight_map": files}
         write_json(folder / "model.safetensors.index.json", index)
     config = deepcopy(model.config)
-    kind = next(one for one in type(model).__mro__ if not issubclass(one, FSDPModule))
-    config.architectures = [kind.__name__]
+    config.architectures = [type(plain).__name__]
     if model.is_remote_code():
-        custom_object_save(kind.__new__(kind), folder, config)
+        custom_object_save(plain, folder, config)
     vars(config).pop("quantization_config", None)
     for part in (config, model.generation_config):
         part.save_pretrained(folder)
+
+
+def _plain_copy(model: Any) -> Any:
+    """Return a shallow copy in the model's own class, without FSDP's, that knows nothing of 4 bits."""
+    kind: Any = next(one for one in type(model).__mro__ if not issubclass(one, FSDPModule))
+    plain = kind.__new__(kind)
+    vars(plain).update(vars(model))
+    if conversions := getattr(model, "_weight_conversions", None):
+        plain._weight_conversions = list(filter(_is_reversible, conversions))
+    return plain
 
 
 def _is_reversible(conversion: Any) -> bool:

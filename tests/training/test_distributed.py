@@ -110,7 +110,7 @@ def test_a_sharded_run_that_is_killed_while_saving_resumes_on_three_ranks_and_is
     cockpit("train", job, *settings, "fsdp=true", "processes=2", "--name", "two", "--detach")
     run = store.find_run("two")
     wait_for(lambda: run.state().step >= 5 or not run.is_alive())  # Training has gone on past the save.
-    assert len(list(run.checkpoints.drafts.glob("checkpoint-4/optimizer/*.distcp"))) == 2
+    wait_for(lambda: len(list(run.checkpoints.drafts.glob("checkpoint-4/optimizer/*.distcp"))) == 2)
     for process in [leader := psutil.Process(run.state().pid), *leader.children(recursive=True)]:
         process.kill()
     wait_for(lambda: not run.is_alive())
