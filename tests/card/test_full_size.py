@@ -31,7 +31,7 @@ def test_an_update_computes_what_is_shared_once_and_within_the_estimate(measure)
     episodes, completions, gpt_oss = results = measure(
         ("update", EIGHT | shallow | {"shape": EPISODES, "rl": {"generations": 2, "compile": False}}),
         ("update", EIGHT | shallow | {"shape": group, "rl": {"compile": False}}),
-        ("update", sinks),
+        ("update", sinks | {"train": {"gradient_checkpointing": True}}),
     )
     assert 1.9 * 32_000 < episodes["tokens"] < 2 * 32_000
     assert 11_900 < completions["tokens"] < 12_000
