@@ -19,7 +19,7 @@ from cockpit.models.precision import DTYPES, autocast, device
 from cockpit.text import number
 from cockpit.training import distributed, fsdp
 from cockpit.training.distributed import on_all_ranks
-from cockpit.training.weight_files import pieces_of, write_model
+from cockpit.training.weight_files import write_model
 
 Sample = Callable[[Request], Completion]
 
@@ -32,7 +32,7 @@ _MOST_UNEXPLAINED = 0.2
 
 
 def is_in_4_bits(model: Any) -> bool:
-    """VLLM cannot run bitsandbytes' weights, so it is given their values in the training precision."""
+    """Such weights are given to vLLM as their values in the training precision, as it cannot run them."""
     return any(hasattr(parameter, "quant_state") for parameter in model.parameters())
 
 
@@ -82,12 +82,12 @@ class SentWeights:
         if distributed.rank() == 0:
             write_model(model, sizes, lambda names: {name: value_of(name).cpu() for name in names}, folder)
         elif fsdp.is_sharded(self._model):
-            for name in (name for piece in pieces_of(sizes) for name in piece):
+            for name in sizes:  # Rank 0 gathers them in this order.
                 value_of(name)
 
     @on_all_ranks
     def free_cached_memory(self) -> None:
-        """VLLM may share the GPU of every rank."""
+        """The server may share the GPU of every rank."""
         torch.cuda.empty_cache()
 
     def verify(self, sample: Sample) -> None:

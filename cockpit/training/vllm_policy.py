@@ -33,10 +33,8 @@ def vllm_generator(job: Job, policy: ModelPolicy, base: Path, run: Run, gpus: li
     folder, regex = run.folder / ".vllm", job.trl.get("vllm_structured_outputs_regex")
     on_gpu, is_ours = device().type == "cuda", job.rl.vllm == "colocate"
     sleeps = is_ours and job.trl.get("vllm_enable_sleep_mode", on_gpu and shares_a_device(job))
-    weights, in_4_bits = (
-        SentWeights(policy.model, policy.chat, job.train.precision),
-        is_in_4_bits(policy.model),
-    )
+    weights = SentWeights(policy.model, policy.chat, job.train.precision)
+    in_4_bits = is_in_4_bits(policy.model)
     shutil.rmtree(folder, ignore_errors=True)
     with ExitStack() as stack:
         stack.callback(shutil.rmtree, folder, ignore_errors=True)

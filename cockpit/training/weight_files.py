@@ -21,7 +21,7 @@ _NUMBERS_IN_A_FILE = 2**30
 _LAYER = re.compile(r".*?\.\d+\.")
 
 
-def pieces_of(sizes: Mapping[str, int]) -> Iterator[list[str]]:
+def _pieces_of(sizes: Mapping[str, int]) -> Iterator[list[str]]:
     """Yield the names in each file. A layer stays whole, since its weights may be saved as one."""
     piece = list[str]()
     for _, names in groupby(sizes, lambda name: found[0] if (found := _LAYER.match(name)) else ""):
@@ -37,7 +37,7 @@ def write_model(
 ) -> None:
     """Write what `save_pretrained` would. `sizes` names the weights, and `read` gives some on the CPU."""
     folder.mkdir(parents=True, exist_ok=True)
-    pieces, files, total = list(pieces_of(sizes)), dict[str, str](), 0
+    pieces, files, total = list(_pieces_of(sizes)), dict[str, str](), 0
     plain = _plain_copy(model)
     for number, names in enumerate(pieces, 1):
         file = f"model-{number:05}-of-{len(pieces):05}.safetensors" if pieces[1:] else "model.safetensors"
